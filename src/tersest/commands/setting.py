@@ -1,0 +1,107 @@
+"""From options to a prompt space, and from a prompt space to its record in a result."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tersest import results
+from tersest.errors import InputError
+from tersest.models.meter import Meter
+from tersest.options import ModelOptions, SpaceOptions
+from tersest.prompts.conversation import conversation
+from tersest.prompts.frame import Frame
+from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace
+from tersest.prompts.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from tersest.models.local import LocalModel
+
+DEFAULT_MAX_OUTPUT = 256
+_SLACK_AFTER_TARGET = 16
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: "LocalModel"
+    vocabulary: Vocabulary
+
+    def frame(self, messages: list[results.Message] | None = None, rendered_at: str | None = None) -> Frame:
+        return Frame(self.vocabulary, self.model.info.start_id, messages, rendered_at)
+
+    @property
+    def notices(self) -> list[str]:
+        return [self.model.notice] if self.model.notice else []
+
+    @property
+    def engine(self) -> results.Engine:
+        model = self.model
+        return results.Engine(kind=model.engine, device=model.info.device, tolerance=model.tolerance)
+
+
+def load_model(options: ModelOptions, meter: Meter | None = None) -> Loaded:
+    from tersest.models.loading import load
+
+    model, tokenizer = load(options, meter or Meter())
+    return Loaded(model, Vocabulary(tokenizer, model.info.vocabulary_size))
+
+
+def load_helper(model: Any, options: ModelOptions, meter: Meter) -> Loaded:
+    """A second model, given by name or as a (model, tokenizer) pair. It runs on the same budget."""
+    if isinstance(model, tuple) and len(model) == 2:
+        return load_model(ModelOptions.parse(model=model[0], tokenizer=model[1]), meter)
+    shared = {"device": options.device, "dtype": options.dtype, "trust_remote_code": options.trust_remote_code}
+    return load_model(ModelOptions.parse(model=model, **shared), meter)
+
+
+def open_space(options: SpaceOptions, loaded: Loaded | None = None) -> tuple[Loaded, PromptSpace]:
+    """The space of every prompt that leaves room for one token of output."""
+    messages = conversation(options.system, options.messages)
+    loaded = loaded or load_model(options)
+    frame = loaded.frame(messages)
+    rho = options.rho or (BASE_RHO if frame.messages is None else CHAT_RHO)
+    return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
+
+
+def framed_space(loaded: Loaded, frame: Frame, rho: float, temperature: float) -> PromptSpace:
+    used, context = max(len(frame.prefix) + len(frame.suffix), len(frame.context(()))), loaded.model.info.context
+    if used >= context:
+        raise InputError(f"The conversation takes {used:,} tokens, past the model's context of {context:,}.")
+    return PromptSpace(loaded.model, frame, rho, temperature, max_length=context - used - 1)
+
+
+def limit_length(space: PromptSpace, output_tokens: int, max_length: int | None) -> None:
+    """Leave room in the context for an output of `output_tokens`."""
+    context = space.model.info.context
+    longest = space.max_length + 1 - output_tokens
+    if longest < 0:
+        raise InputError(
+            f"The target needs {output_tokens:,} tokens, but the model's context of {context:,} has room "
+            f"for {space.max_length + 1:,}. Shorten it."
+        )
+    if max_length is not None and max_length > longest:
+        raise InputError(f"--max-length {max_length} is past the model's context, which has room for {longest}.")
+    space.max_length = longest if max_length is None else max_length
+
+
+def output_cap(options: SpaceOptions, text: str = "") -> int:
+    return options.max_output or max(DEFAULT_MAX_OUTPUT, len(text.encode()) + _SLACK_AFTER_TARGET)
+
+
+def describe_space(space: PromptSpace, max_output: int) -> results.Space:
+    info, frame = space.model.info, space.frame
+    return results.Space.model_validate(
+        {
+            "model": info.name,
+            "revision": info.revision,
+            "weights": info.weights,
+            "dtype": info.dtype,
+            "rho": space.rho,
+            "temperature": space.temperature,
+            "prefix_ids": frame.prefix,
+            "suffix_ids": frame.suffix,
+            "stop_ids": sorted(info.stop_ids),
+            "messages": frame.messages,
+            "rendered_at": frame.rendered_at,
+            "max_length": space.max_length,
+            "max_output": max_output,
+        }
+    )

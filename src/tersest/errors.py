@@ -1,0 +1,29 @@
+"""The failures that Tersest reports, each with its exit code."""
+
+from typing import Any
+
+
+class TersestError(Exception):
+    """A failure whose message names the cause."""
+
+    exit_code = 3
+
+
+class InputError(TersestError, ValueError):
+    """An argument or file cannot be used."""
+
+    exit_code = 2
+
+
+class ModelError(TersestError):
+    """The model could not be loaded or run."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a search. `result` holds everything established until then."""
+
+    exit_code = 130
+
+    def __init__(self, result: Any) -> None:
+        super().__init__()
+        self.result = result

@@ -1,0 +1,1 @@
+"""Language models, seen as functions of token ids."""

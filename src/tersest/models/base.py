@@ -1,0 +1,90 @@
+"""What the search may ask of a model."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tersest.models.meter import Meter
+
+Tokens = tuple[int, ...]
+Floats = NDArray[np.floating[Any]]
+Ids = NDArray[np.integer[Any]]
+
+
+class Watcher(Protocol):
+    """Follows a rollout token by token and stops it. States are immutable values."""
+
+    typical_steps: int
+
+    def start(self, context: Tokens) -> Any: ...
+
+    def step(self, state: Any, token: int) -> Any | None:
+        """The state after `token`, or None when no more tokens are needed."""
+
+    def survivors(self, state: Any) -> Ids | None:
+        """Every token that would not be rejected in `state`, or None if they are not listed."""
+
+
+@dataclass
+class Rollout:
+    """A greedy continuation of `context`."""
+
+    key: Any
+    context: Tokens
+    tokens: list[int] = field(default_factory=list)
+    thin: bool = False
+    """Some step was won by less than the model's tolerance, so the plain path may differ."""
+    ends_on_rival: bool = False
+    """The last token beat every survivor, but need not be the likeliest."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One sequence on the plain path."""
+
+    tokens: list[int]
+    context_logits: Floats  # [rated positions, vocabulary]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    name: str
+    revision: str | None
+    weights: str
+    dtype: str
+    device: str
+    context: int
+    vocabulary_size: int
+    stop_ids: frozenset[int]
+    start_id: int | None
+
+
+class Model(Protocol):
+    """Every method charges `meter` and raises `Exhausted` rather than exceed it."""
+
+    info: ModelInfo
+    meter: Meter
+    engine: str
+    tolerance: float
+    """Logit differences below this may have the other sign on the plain path."""
+    has_gradients: bool
+
+    def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> Iterator[Floats]:
+        """For each sequence, the logits after each of its last `count` tokens: [count, vocabulary]."""
+
+    def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
+        """Run jobs, drawn as there is room, and yield those that finish in each step."""
+
+    def replay(
+        self, context: Tokens, watcher: Watcher, rate: range = ..., hint: Sequence[int] = ()
+    ) -> Replay:
+        """The truth: a rollout on the plain path, and the logits that predict `context[rate]`."""
+
+    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
+        """How much each token at each place in `span` would help `continuation`: [span, vocabulary]."""
+
+    def neighbours(self, tokens: Tokens) -> Floats:
+        """How like the mean of `tokens` each token is: [vocabulary]."""

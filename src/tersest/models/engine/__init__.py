@@ -1,0 +1,1 @@
+"""The fast path: many short sequences that share prefixes and mostly fail at once."""

@@ -1,0 +1,144 @@
+"""From a name, a folder or a loaded network to a `LocalModel` and its tokenizer."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import errors as hub_errors
+from huggingface_hub import try_to_load_from_cache
+
+from tersest.errors import InputError, ModelError
+from tersest.models.base import ModelInfo
+from tersest.models.local import LocalModel
+from tersest.models.meter import Meter
+from tersest.options import ModelOptions
+
+_UNSTATED_CONTEXT = 2048  # recurrent models have no limit of their own
+
+
+def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
+    if isinstance(options.model, str):
+        name = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
+        network, tokenizer = _from_name(name, options)
+        revision = _commit(name, options.revision)
+    else:
+        network, tokenizer = _already_loaded(options)
+        name = network.name_or_path or type(network).__name__
+        revision = options.revision
+    info = _describe(name, revision, network, tokenizer)
+    return LocalModel(network, info, meter, options.engine), tokenizer
+
+
+def _already_loaded(options: ModelOptions) -> tuple[Any, Any]:
+    network = options.model
+    if not isinstance(network, transformers.PreTrainedModel) or network.get_output_embeddings() is None:
+        raise InputError("model must be a Hub id, a folder or a transformers causal language model.")
+    if options.tokenizer is None:
+        raise InputError("A loaded model needs its tokenizer: pass tokenizer=.")
+    if options.dtype not in (None, _dtype_name(network)):
+        raise InputError(f"The loaded model is in {_dtype_name(network)}, not {options.dtype}. Convert it first.")
+    if options.device is not None and _device(options.device).type != network.device.type:
+        raise InputError(f"The loaded model is on {network.device}, not {options.device}. Move it first.")
+    return network, options.tokenizer
+
+
+def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any]:
+    device = _device(options.device)
+    source: dict[str, Any] = {"revision": options.revision, "trust_remote_code": options.trust_remote_code}
+    with explained_loading(name):
+        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=getattr(torch, options.dtype or "float32"), output_loading_info=True, **source
+        )
+        tokenizer = options.tokenizer or transformers.AutoTokenizer.from_pretrained(name, **source)
+        network = network.to(device)
+    if report["missing_keys"]:  # transformers fills these at random, so no result could be repeated
+        raise ModelError(
+            f"{name} has no weights for {min(report['missing_keys'])}. Use a complete causal language model."
+        )
+    return network, tokenizer
+
+
+def _commit(name: str, revision: str | None) -> str | None:
+    """The Hub commit that was loaded. Its cache names each snapshot's folder after the commit."""
+    config = None if os.path.isdir(name) else try_to_load_from_cache(name, "config.json", revision=revision)
+    return os.path.basename(os.path.dirname(config)) if isinstance(config, str) else revision
+
+
+@contextmanager
+def explained_loading(name: str) -> Iterator[None]:
+    """Turn any failure to load `name` into advice."""
+    try:
+        yield
+    except Exception as error:
+        raise ModelError(_advice(name, error)) from error
+
+
+def _advice(name: str, error: BaseException) -> str:
+    causes = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(cause, kinds) for cause in causes)
+
+    if caused_by(hub_errors.GatedRepoError):
+        return (
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, "
+            "then run `hf auth login` or set HF_TOKEN."
+        )
+    if caused_by(hub_errors.RevisionNotFoundError):
+        return f"{name} has no such revision. Check --revision against the model's page."
+    if "trust_remote_code" in str(error):
+        return f"{name} needs to run code of its own. If you trust it, add --trust-remote-code."
+    if os.path.isdir(name) or not caused_by(OSError, hub_errors.HFValidationError):
+        detail = (str(error).strip() or type(error).__name__).splitlines()[0]
+        return f"Cannot load {name}: {detail} It must hold a model's config.json, weights and tokenizer."
+    return (
+        f"Cannot find the model {name}: it is no folder here, and the Hub did not provide it. Check the "
+        "spelling (owner/name) and your connection. For a private or gated model, run `hf auth login`."
+    )
+
+
+def _device(name: str | None) -> torch.device:
+    if name is None:
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        torch.ones(1, device=name).item()
+    except Exception:  # each back end reports its absence with its own exception
+        raise InputError(f"The device {name!r} is not available. Use cpu, cuda, cuda:N or mps.") from None
+    return torch.device(name)
+
+
+def _dtype_name(network: Any) -> str:
+    return str(network.dtype).removeprefix("torch.")
+
+
+def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> ModelInfo:
+    config = network.config.get_text_config()
+    stops = getattr(network.generation_config, "eos_token_id", None)
+    stop_ids = {*(stops if isinstance(stops, list | tuple) else [stops]), tokenizer.eos_token_id} - {None}
+    starts = (tokenizer.bos_token_id, getattr(config, "bos_token_id", None), tokenizer.eos_token_id)
+    size = len(network.get_output_embeddings().weight)
+    return ModelInfo(
+        name=name,
+        revision=revision,
+        weights=_fingerprint(network),
+        dtype=_dtype_name(network),
+        device=str(network.device),
+        context=getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT,
+        vocabulary_size=size,
+        stop_ids=frozenset(token for token in stop_ids if token < size),
+        start_id=next((token for token in starts if token is not None and token < size), None),
+    )
+
+
+def _fingerprint(network: Any) -> str:
+    """Names change and folders move, so a model is known by its weights."""
+    digest = hashlib.sha256()
+    for _, weight in sorted(network.named_parameters()):
+        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    return digest.hexdigest()[:32]

@@ -1,0 +1,48 @@
+"""A transformers model in this process, behind the `Model` protocol."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from tersest.models.base import Floats, ModelInfo, Replay, Rollout, Tokens, Watcher
+from tersest.models.engine.rollouts import run_rollouts
+from tersest.models.engine.selection import select_runner
+from tersest.models.gradients import Gradients
+from tersest.models.meter import Meter
+from tersest.models.plain import Plain
+from tersest.models.twin import twin
+
+
+class LocalModel:
+    def __init__(self, network: Any, info: ModelInfo, meter: Meter, engine: str = "tree") -> None:
+        if any(module.training for module in network.modules()):
+            network = twin(network)  # dropout would make the output random
+        self.info, self.meter = info, meter
+        self.plain = Plain(network, meter)
+        selection = select_runner(self.plain, meter, info, engine)
+        self.runner, self.engine = selection.runner, selection.name
+        self.tolerance, self.notice = selection.tolerance, selection.notice
+        self.has_gradients = not any(weight.is_inference() for weight in network.parameters())
+        self._gradients = Gradients(self.plain, meter)
+
+    def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> Iterator[Floats]:
+        for logits in self.runner.logits(sequences, counts or [1] * len(sequences)):
+            yield logits.cpu().numpy()
+
+    def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
+        def plainly(context: Tokens) -> list[int]:
+            return self.replay(context, watcher).tokens
+
+        if self.engine == "plain":
+            return ([Rollout(job.key, job.context, plainly(job.context))] for job in jobs)
+        return run_rollouts(self.runner, jobs, watcher, self.meter, self.tolerance, plainly)
+
+    def replay(
+        self, context: Tokens, watcher: Watcher, rate: range = range(0), hint: Sequence[int] = ()
+    ) -> Replay:
+        return self.plain.replay(context, watcher, rate, hint, self.tolerance)
+
+    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
+        return self._gradients.swap_gains(context, span, continuation)
+
+    def neighbours(self, tokens: Tokens) -> Floats:
+        return self._gradients.neighbours(tokens)

@@ -1,0 +1,68 @@
+"""The budget of a run, in token positions and seconds."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+OVERSHOOT = 0.05
+
+
+class Exhausted(Exception):
+    """The next piece of work does not fit in the budget."""
+
+
+class Meter:
+    """Counts every position pushed through any model of a run. Work is paid for before it is done."""
+
+    def __init__(self) -> None:
+        self.start()
+
+    def start(self, tokens: int | None = None, seconds: float | None = None) -> None:
+        self.tokens = 0
+        self.token_limit = math.inf if tokens is None else tokens
+        self.time_limit = math.inf if seconds is None else seconds
+        self.on_charge: Callable[[], None] = lambda: None
+        self._started = time.perf_counter()
+        self._hard_limit = self.token_limit * (1 + OVERSHOOT)
+        self._soft_limit = self.token_limit
+        self._in_overtime = False
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._started
+
+    @property
+    def left(self) -> float:
+        """Positions that may still be charged."""
+        return (self._hard_limit if self._in_overtime else self._soft_limit) - self.tokens
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.seconds >= self.time_limit
+
+    def outlook(self) -> float:
+        """Positions likely to fit in what is left of both limits."""
+        if self.tokens == 0 or math.isinf(self.time_limit):
+            return self.left
+        return min(self.left, self.tokens * (self.time_limit / self.seconds - 1))
+
+    def charge(self, positions: int) -> None:
+        if positions > max(self.left, 0) or (self.out_of_time and not self._in_overtime):
+            raise Exhausted
+        self.tokens += positions
+        self.on_charge()
+
+    def reserve(self, positions: int) -> None:
+        """End ordinary work early enough that `positions` remain for overtime."""
+        if math.isfinite(self.token_limit):
+            self._soft_limit = min(self.token_limit, max(self._hard_limit - positions, self.token_limit / 2))
+
+    @contextmanager
+    def overtime(self) -> Iterator[None]:
+        """Allow the overshoot, so that a witness found at the last moment is still replayed."""
+        before, self._in_overtime = self._in_overtime, True
+        try:
+            yield
+        finally:
+            self._in_overtime = before

@@ -1,0 +1,116 @@
+"""The tokens around a prompt, and the test that a prompt can be pasted between them."""
+
+from datetime import datetime
+from itertools import islice, takewhile
+
+from jinja2 import TemplateError
+
+from tersest.errors import InputError, ModelError
+from tersest.models.base import Tokens
+from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.results import Message
+
+
+class Frame:
+    """`prefix + prompt + suffix` is what the model reads. A base model has no `messages`."""
+
+    def __init__(
+        self,
+        vocabulary: Vocabulary,
+        start_id: int | None,
+        messages: list[Message] | None = None,
+        rendered_at: str | None = None,
+    ) -> None:
+        self.vocabulary = vocabulary
+        self._start: Tokens = ()
+        if vocabulary.tokenizer.chat_template:
+            messages = messages or [Message(role="user", content=PLACEHOLDER)]
+        elif messages is not None:
+            raise InputError("This model has no chat template, so --system and --messages do not apply.")
+        elif start_id is None:
+            raise ModelError("This model has neither a chat template nor a start token.")
+        else:
+            self._start = (start_id,)
+        for turn in messages or []:
+            vocabulary.require_no_control(turn.content, f"{turn.role} turn")
+            vocabulary.require_spellable(turn.content, f"{turn.role} turn")
+        self.messages = messages
+        self.rendered_at = rendered_at
+        self.prefix, self.suffix, self._absorbs_space = self._measure()
+        self._empty = self._read("")
+
+    def context(self, prompt: Tokens) -> Tokens:
+        # With nothing between them, the template's own pieces may merge.
+        return self.prefix + prompt + self.suffix if prompt else self._empty
+
+    def tokens(self, text: str) -> Tokens | None:
+        """The prompt that pasting `text` gives, or None if it disturbs the frame."""
+        read = self._read(text)
+        if read == self._empty:
+            return ()
+        prompt = read[len(self.prefix) : len(read) - len(self.suffix)]
+        usable = self.vocabulary.usable
+        if self.context(prompt) == read and all(token < len(usable) and usable[token] for token in prompt):
+            return prompt
+        return None
+
+    def text(self, prompt: Tokens) -> str | None:
+        """The text whose pasting gives `prompt`, or None if there is none."""
+        try:
+            text = self.vocabulary.bytes(prompt).decode()
+        except UnicodeDecodeError:
+            return None
+        spellings = [text[1:], text] if self._absorbs_space and text.startswith(" ") else [text]
+        return next((spelling for spelling in spellings if self.tokens(spelling) == prompt), None)
+
+    def loose_text(self, prompt: Tokens) -> str:
+        """Text to edit, for any token list."""
+        text = self.vocabulary.bytes(prompt).decode(errors="ignore")
+        return text.removeprefix(" ") if self._absorbs_space else text
+
+    def _read(self, text: str) -> Tokens:
+        return self._start + self.vocabulary.encode(self._render(text))
+
+    def _render(self, text: str) -> str:
+        if self.messages is None:
+            return text
+        turns = [{"role": turn.role, "content": turn.content.replace(PLACEHOLDER, text)} for turn in self.messages]
+        prefilled = turns[-1]["role"] == "assistant"
+        try:
+            rendered: str = self.vocabulary.tokenizer.apply_chat_template(
+                turns,
+                tokenize=False,
+                add_generation_prompt=not prefilled,
+                continue_final_message=prefilled,
+                strftime_now=self._clock,
+            )
+        except (TemplateError, ValueError) as error:
+            raise InputError(f"The model's chat template refuses this conversation: {error}") from None
+        return rendered
+
+    def _clock(self, pattern: str) -> str:
+        """A template's clock stands still, so that the frame is the same on every later day."""
+        self.rendered_at = self.rendered_at or datetime.now().isoformat(timespec="seconds")
+        return datetime.fromisoformat(self.rendered_at).strftime(pattern)
+
+    def _measure(self) -> tuple[Tokens, Tokens, bool]:
+        """The frame is what stays the same when different letters are pasted in."""
+        letters = (piece.strip().decode() for piece in self.vocabulary.pieces if piece.strip().isalpha())
+        probes = list(dict.fromkeys(islice(letters, 64)))
+        reads = [self._read(probe) for probe in probes]
+        prefix = _shared_start(reads)
+        suffix = _shared_start([read[len(prefix) :][::-1] for read in reads])[::-1]
+        middles = [self.vocabulary.show(read[len(prefix) : len(read) - len(suffix)]) for read in reads]
+        for space in ("", " "):
+            if prefix and len(probes) > 1 and middles == [space + probe for probe in probes]:
+                return prefix, suffix, bool(space)
+        raise InputError(
+            f"The prompt's tokens cannot be told from those around it. {PLACEHOLDER} must be rendered once, "
+            "unchanged, with a space or line break between it and the words beside it."
+        )
+
+
+def _shared_start(sequences: list[Tokens]) -> Tokens:
+    columns = takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))
+    return tuple(column[0] for column in columns)

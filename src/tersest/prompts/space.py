@@ -1,0 +1,71 @@
+"""The set of prompts that a result speaks about."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tersest.models.base import Floats, Model, Tokens
+from tersest.prompts import nucleus
+from tersest.prompts.frame import Frame
+from tersest.prompts.nucleus import Members, Rating
+
+CHAT_RHO = 0.9999
+BASE_RHO = 0.99
+_REMEMBERED_RATINGS = 100_000
+
+
+@dataclass(frozen=True)
+class Plausibility:
+    ratings: tuple[Rating, ...]
+
+    @property
+    def rho_needed(self) -> float:
+        return max((rating.need for rating in self.ratings), default=0.0)
+
+    @property
+    def bits(self) -> float:
+        return sum((rating.bits for rating in self.ratings), 0.0)
+
+
+class PromptSpace:
+    def __init__(self, model: Model, frame: Frame, rho: float, temperature: float, max_length: int) -> None:
+        self.model, self.frame, self.vocabulary = model, frame, frame.vocabulary
+        self.rho, self.temperature, self.max_length = rho, temperature, max_length
+        self._ratings: dict[Tokens, Rating] = {}  # of each prompt's last token
+
+    def admits(self, need: float) -> bool:
+        return nucleus.admits(self.rho, need)
+
+    def next_logits(self, parents: Sequence[Tokens]) -> Iterator[Floats]:
+        for logits in self.model.logits([self.frame.prefix + parent for parent in parents]):
+            yield logits[0]
+
+    def children(self, parents: Sequence[Tokens], edge: bool = True) -> Iterator[Members]:
+        """The tokens that may follow each parent. With `edge`, also those that rounding might admit."""
+        for logits in self.next_logits(parents):
+            found = nucleus.members(logits, self.rho, self.temperature, self.model.tolerance if edge else 0)
+            keep = self.vocabulary.usable[found.ids]
+            if not edge and self.rho < 1:
+                keep &= found.needs < self.rho
+            yield Members(found.ids[keep], found.needs[keep], found.floors[keep])
+
+    def rate(self, prompts: Sequence[Tokens]) -> list[Plausibility]:
+        """On the fast path. Only the ledger's replay decides whether a witness is plausible."""
+        known = self._ratings
+        if len(known) > _REMEMBERED_RATINGS:
+            known.clear()
+        fresh = [prompt for prompt in prompts if prompt and prompt not in known]
+        counts = [sum(prompt[:end] not in known for end in range(1, len(prompt) + 1)) for prompt in fresh]
+        sequences = [self.frame.prefix + prompt[:-1] for prompt in fresh]
+        for prompt, logits in zip(fresh, self.model.logits(sequences, counts), strict=True):
+            for end, row in enumerate(logits, len(prompt) - len(logits) + 1):
+                known[prompt[:end]] = nucleus.rate(row, prompt[end - 1], self.temperature)
+        return [Plausibility(tuple(known[p[: end + 1]] for end in range(len(p)))) for p in prompts]
+
+    def span(self, prompt: Tokens) -> range:
+        """Where `prompt` lies in its context."""
+        return range(len(self.frame.prefix), len(self.frame.prefix) + len(prompt))
+
+    def rate_from(self, prompt: Tokens, logits: Floats) -> Plausibility:
+        """From the logits that predict each of the prompt's tokens."""
+        rows = zip(logits, prompt, strict=True)
+        return Plausibility(tuple(nucleus.rate(row, token, self.temperature) for row, token in rows))

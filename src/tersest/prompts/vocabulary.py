@@ -1,0 +1,105 @@
+"""Tokens as the bytes they show."""
+
+import codecs
+import json
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from tersest.errors import InputError, ModelError
+from tersest.models.base import Tokens
+
+_BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+
+
+class Vocabulary:
+    """Control tokens, and logits that have no token, show nothing and are never in a prompt."""
+
+    def __init__(self, tokenizer: Any, size: int) -> None:
+        self.tokenizer = tokenizer
+        added = tokenizer.added_tokens_decoder
+        control = {*tokenizer.all_special_ids, *(id_ for id_, token in added.items() if token.special)}
+        self._control_texts = tokenizer.convert_ids_to_tokens(sorted(control))
+        names = {id_: name for name, id_ in tokenizer.get_vocab().items() if id_ < size and id_ not in control}
+        if not names:
+            raise ModelError("The model's tokenizer is empty. Its folder needs the tokenizer's files too.")
+        pieces = _pieces(tokenizer, names)
+        self.pieces = [pieces.get(id_, b"") for id_ in range(size)]
+        self.usable = np.array([bool(piece) for piece in self.pieces])
+
+    def encode(self, text: str) -> Tokens:
+        """`text` as a template's rendering is read: control text becomes control tokens."""
+        return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def spell(self, text: str) -> Tokens:
+        """`text` as ordinary text."""
+        ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+        return tuple(id_ for id_ in ids if id_ < len(self.pieces))
+
+    def bytes(self, tokens: Iterable[int]) -> bytes:
+        return b"".join([self.pieces[token] for token in tokens])
+
+    def show(self, tokens: Iterable[int]) -> str:
+        return readable(self.bytes(tokens))
+
+    def require_spellable(self, text: str, role: str) -> None:
+        shown = self.show(self.spell(text))
+        if shown in (text, " " + text):  # some tokenizers open every text with a space
+            return
+        index = max(_agreement(text, shown), _agreement(text, shown.removeprefix(" ")))
+        character = text[min(index, len(text) - 1)]
+        name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()
+        raise InputError(
+            f"This model's tokenizer drops or changes character {index + 1} of the {role}, "
+            f"{character!r} ({name}). Remove or replace it."
+        )
+
+    def require_no_control(self, text: str, role: str) -> None:
+        for control in self._control_texts:
+            if control in text:
+                raise InputError(f"The {role} holds {control!r}, which this model reads as a control token.")
+
+
+def readable(data: bytes) -> str:
+    """Output bytes as text. A character that is not finished yet is left out, never halved."""
+    return codecs.getincrementaldecoder("utf-8")("replace").decode(data)
+
+
+def _agreement(first: str, second: str) -> int:
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+
+
+def _pieces(tokenizer: Any, names: dict[int, str]) -> dict[int, bytes]:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    decoder = None if backend is None or backend.decoder is None else json.loads(backend.decoder.__getstate__())
+    kinds = {part["type"] for part in decoder.get("decoders", [decoder])} if decoder else set()
+    if "ByteLevel" in kinds:
+        byte_of = _byte_level_alphabet()
+        added = tokenizer.added_tokens_decoder
+        return {
+            id_: name.encode() if id_ in added else bytes(byte_of[c] for c in name if c in byte_of)
+            for id_, name in names.items()
+        }
+
+    # Decoders treat the first token of a text specially, so each is read after another.
+    def decode(batch: list[list[int]]) -> Any:
+        return tokenizer.batch_decode(batch, clean_up_tokenization_spaces=False)
+
+    anchor = min((id_ for id_, name in names.items() if name.isalnum()), default=min(names))
+    skip = len(decode([[anchor]])[0])
+    pieces = {}
+    for (id_, name), text in zip(names.items(), decode([[anchor, id_] for id_ in names]), strict=True):
+        raw = _BYTE_TOKEN.fullmatch(name) if text[skip:] != name else None
+        pieces[id_] = bytes.fromhex(raw[1]) if raw else text[skip:].encode()
+    return pieces
+
+
+def _byte_level_alphabet() -> dict[str, int]:
+    """Byte-level vocabularies write a printable byte as itself, and the others as U+0100 onwards."""
+    printable = [byte for byte in range(256) if chr(byte).isprintable() and byte != 0x20]
+    others = [byte for byte in range(256) if byte not in printable]
+    return {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(others)}

@@ -1,0 +1,1 @@
+"""Strategies propose, the sweep exhausts, and one ledger decides."""

@@ -1,0 +1,111 @@
+"""Shares the budget between the sweep and the heuristics until the bounds meet or it ends."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from tersest.models.meter import Exhausted
+from tersest.results import Ending
+from tersest.search.heuristics import Heuristics
+from tersest.search.ledger import Ledger
+from tersest.search.problem import Problem
+from tersest.search.sweep import Sweep
+
+_HEAD_START = 2000
+"""Positions that the heuristics get first, so that a witness shows early."""
+_SMALL_CHANGE = 2000
+"""Positions always worth spending to see every witness of the shortest length."""
+_TURN = 1000
+
+
+class Driver:
+    def __init__(self, problem: Problem, ledger: Ledger, sweep: Sweep | None, heuristics: Heuristics | None):
+        self._ledger, self._sweep, self._heuristics = ledger, sweep, heuristics
+        self._meter = problem.space.model.meter
+        self._meter.reserve(problem.replay_cost)
+        self._sweep_steps: Iterator[None] | None = sweep.steps() if sweep else None
+        self._swept_before = 0  # what the sweep spent on the lengths it has finished
+
+    def run(self, stop_early: Callable[[], bool] = lambda: False) -> Ending:
+        try:
+            while not self._ledger.settled and not stop_early():
+                if self._heuristics and not (self._sweep_steps and self._sweep_is_next()):
+                    self._heuristics_turn(self._heuristics)
+                elif self._sweep_steps:
+                    self._sweep_turn(lambda: self._ledger.settled or stop_early())
+                else:
+                    return "stalled"
+            if self._ledger.settled and self._ledger.witness and not stop_early():
+                with suppress(Exhausted):
+                    self._finish_shortest_length()
+        except Exhausted:
+            if not self._ledger.settled:
+                return "time" if self._meter.out_of_time else "budget"
+        except KeyboardInterrupt:
+            return "interrupted"
+        return "finished"
+
+    def gap(self) -> float | None:
+        """Roughly the positions that would make the bounds meet."""
+        if self._sweep is None or self._ledger.upper is None or self._ledger.settled:
+            return None
+        return self._sweep.price(self._ledger.goal) or None
+
+    def _sweep_is_next(self) -> bool:
+        assert self._sweep and self._heuristics
+        sweep, heuristics = self._sweep, self._heuristics
+        if sweep.length == 0 or self._ledger.goal < 1:
+            return True
+        head_start = min(_HEAD_START, (self._meter.tokens + self._meter.outlook()) / 4)
+        sweep.survey(sweep.length)
+        price = sweep.price(sweep.length) or 0
+        if heuristics.spent < min(head_start, price):
+            return False
+        if self._ledger.upper is not None:
+            sweep.survey(self._ledger.goal)
+        if price < 0.8 * self._meter.outlook():
+            # A whole length is within reach. It gets most of the work, and all if it would run short.
+            return price > 0.5 * self._meter.outlook() or sweep.spent < 4 * heuristics.spent
+        # Only a partial proof is left to gain, and it gets more the longer the heuristics gain nothing.
+        return sweep.spent - self._swept_before < heuristics.spent / 10 + heuristics.idle / 2
+
+    def _heuristics_turn(self, heuristics: Heuristics) -> None:
+        try:
+            if heuristics.step():
+                return
+        except Exhausted:
+            if not self._sweep_steps:  # its batches are finer, so the sweep may use what is left
+                raise
+        self._heuristics = None
+
+    def _sweep_turn(self, done: Callable[[], bool]) -> None:
+        assert self._sweep and self._sweep_steps
+        sweep, started, length = self._sweep, self._meter.tokens, self._sweep.length
+        if sweep.length > self._ledger.goal + self._ledger.settled:
+            self._sweep_steps = None  # an undecided prompt holds the lower bound down
+            return
+        while self._meter.tokens - started < _TURN and sweep.length == length and not done():
+            before = self._meter.tokens
+            try:
+                next(self._sweep_steps)
+            except StopIteration:
+                self._sweep_steps = None
+                return
+            finally:
+                sweep.spent += self._meter.tokens - before
+        if sweep.length != length:
+            self._swept_before = sweep.spent
+        if self._ledger.upper is not None:
+            sweep.survey(self._ledger.goal)
+
+    def _finish_shortest_length(self) -> None:
+        """If it is cheap, run the rest of the shortest length too, to show its likeliest witness."""
+        upper = self._ledger.upper
+        if self._sweep is None or upper is None:
+            return
+        self._sweep.survey(upper)
+        allowance = max(_SMALL_CHANGE, self._meter.tokens)
+        if (self._sweep.price(upper) or 0) > allowance:
+            return
+        limit = self._meter.tokens + 2 * allowance
+        while self._sweep_steps and self._meter.tokens < limit:
+            self._sweep_turn(lambda: False)

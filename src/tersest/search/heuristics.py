@@ -1,0 +1,115 @@
+"""Runs the strategies in turn, sharing the budget by what each has been gaining."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tersest.models.base import Tokens
+from tersest.search.ledger import Ledger
+from tersest.search.population import Trial
+from tersest.search.problem import Problem
+from tersest.search.strategies.beam import beam
+from tersest.search.strategies.guesses import guesses
+from tersest.search.strategies.repair import repair
+from tersest.search.strategies.seeds import seeds
+from tersest.search.strategies.shrink import shrink
+from tersest.search.strategies.swaps import swaps
+from tersest.search.strategies.workshop import Proposal, Proposals, Proposer, Workshop
+
+# Each strategy's share of the budget until its gains say otherwise. The seeds run first, and end.
+SHARES: dict[Callable[[Workshop], Proposals], float] = {
+    seeds: math.inf,
+    guesses: 0.5,
+    shrink: 2.0,
+    repair: 3.0,
+    swaps: 1.0,
+    beam: 1.0,
+}
+_MEMORY = 0.7
+_LEAST_TURN = 40
+_LEADERS = 3
+_EMPTY_ROUNDS_TO_STALL = 20
+_LARGEST_ROUND = 64
+_BUDGET_PER_SEAT = 600  # a small budget gets small rounds, to learn from more of them
+
+
+@dataclass(eq=False)
+class _Arm:
+    name: str
+    proposals: Proposals
+    share: float
+    gain: float = 0.0
+    clock: float = 0.0
+    """Positions spent, each divided by the share at the time. The arm furthest behind goes next."""
+
+
+class Heuristics:
+    def __init__(self, problem: Problem, ledger: Ledger, seed: int, proposer: Proposer | None = None) -> None:
+        self._shop = Workshop(problem, ledger, seed, proposer)
+        self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
+        self._arms = [_Arm(start.__name__, start(self._shop), share) for start, share in SHARES.items()]
+        self._empty_rounds = 0
+        self._cost_each = float(problem.typical_cost)
+        self.spent = 0
+        self.idle = 0
+        """Positions spent since the witness last became shorter."""
+
+    def step(self) -> bool:
+        """One round. False once no strategy has anything new to try."""
+        self._meter.charge(0)
+        started, upper, population = self._meter.tokens, self._ledger.upper, self._shop.population
+        leaders = {candidate.prompt for candidate in population.best(_LEADERS)}
+        trials, heard = self._gather()
+        proposed = self._meter.tokens
+        waiting = list(trials.values())
+        while waiting:
+            # A batch that the budget cuts short is lost, so batches shrink towards the end.
+            count = int(min(2 * _LARGEST_ROUND, max(1, self._meter.outlook() / self._problem.replay_cost)))
+            population.examine(waiting[:count])
+            waiting = waiting[count:]
+
+        if trials:
+            self._cost_each += (1 - _MEMORY) * ((self._meter.tokens - proposed) / len(trials) - self._cost_each)
+        self._empty_rounds = 0 if trials else self._empty_rounds + 1
+        shorter = self._ledger.witness if self._ledger.upper != upper else None
+        self.spent += self._meter.tokens - started
+        self.idle = 0 if shorter else self.idle + self._meter.tokens - started
+        risen = [trials[c.prompt].strategy for c in population.best(_LEADERS) if c.prompt in trials.keys() - leaders]
+        for arm in heard:
+            gain = 2.0 if shorter and shorter.strategy == arm.name else risen.count(arm.name) / _LEADERS
+            arm.gain += (1 - _MEMORY) * (gain - arm.gain)
+        return bool(self._arms) and self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
+
+    def _gather(self) -> tuple[dict[Tokens, Trial], set[_Arm]]:
+        """Proposals from several turns. A small pass takes as long as a larger one, so they are scored together."""
+        size = min(_LARGEST_ROUND, (self._meter.tokens + self._meter.outlook()) / _BUDGET_PER_SEAT)
+        trials: dict[Tokens, Trial] = {}
+        heard: set[_Arm] = set()
+        ready = list(self._arms)
+        for _ in range(_LARGEST_ROUND):
+            if not ready or (trials and len(trials) >= size):
+                break
+            arm, before = min(ready, key=lambda arm: arm.clock), self._meter.tokens
+            proposal = next(arm.proposals, None)
+            if proposal is None:
+                self._arms.remove(arm)
+                ready.remove(arm)
+                continue
+            fresh = [prompt for prompt in self._pasted(proposal) if prompt not in trials]
+            trials |= {prompt: Trial(prompt, arm.name, proposal.flaws_allowed, proposal.bar) for prompt in fresh}
+            heard.add(arm)
+            cost = self._meter.tokens - before + len(fresh) * self._cost_each
+            arm.clock += max(cost, _LEAST_TURN) / (arm.share * (1 + 4 * arm.gain))
+            if arm.share == math.inf and fresh:
+                break
+            if proposal.awaited or not fresh:
+                ready.remove(arm)
+        return trials, heard
+
+    def _pasted(self, proposal: Proposal) -> list[Tokens]:
+        """Its new prompts, each read back from its text, so that what is scored can be pasted."""
+        frame, population = self._problem.space.frame, self._shop.population
+        room = self._problem.space.model.info.context - len(frame.prefix) - len(frame.suffix)
+        texts = (prompt if isinstance(prompt, str) else frame.loose_text(prompt) for prompt in proposal.prompts)
+        pasted = dict.fromkeys(frame.tokens(text) for text in texts)
+        return [prompt for prompt in pasted if prompt is not None and len(prompt) < room and prompt not in population]

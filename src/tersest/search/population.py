@@ -1,0 +1,106 @@
+"""The prompts that the heuristics have tried, and which of them are worth building on."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from tersest.models.base import Tokens
+from tersest.search.ledger import Ledger
+from tersest.search.problem import Problem, Score
+
+# Merit is in the loss's unit, nats of margin.
+_PER_FLAW = 1.5
+_PER_TOKEN = 0.5
+_PER_TOKEN_WITHOUT_WITNESS = 0.05
+_PER_TOKEN_TOO_MANY = 0.5
+_PER_VISIT = 0.4
+_CONTENDERS = 6
+_KEPT = 400
+
+
+@dataclass(frozen=True)
+class Trial:
+    prompt: Tokens
+    strategy: str
+    flaws_allowed: int
+    bar: float
+
+
+@dataclass
+class Candidate:
+    prompt: Tokens
+    strategy: str
+    bits: float
+    flaws: tuple[int, ...]
+    """The places of its tokens that lie outside the nucleus."""
+    score: Score = field(default_factory=Score)
+    visits: Counter[str] = field(default_factory=Counter)
+
+
+class Population:
+    def __init__(self, problem: Problem, ledger: Ledger) -> None:
+        self._problem, self._space, self._ledger = problem, problem.space, ledger
+        self._kept: list[Candidate] = []
+        self._losses: dict[Tokens, float] = {}
+
+    def __contains__(self, prompt: Tokens) -> bool:
+        return prompt in self._losses
+
+    def loss(self, prompt: Tokens) -> float:
+        """Infinite if the prompt is untried, or was given up on."""
+        return self._losses.get(prompt, math.inf)
+
+    def merit(self, candidate: Candidate) -> float:
+        """Lower is more promising."""
+        return candidate.score.loss + self._handicap(len(candidate.prompt), len(candidate.flaws))
+
+    def best(self, count: int) -> list[Candidate]:
+        return heapq.nsmallest(count, self._kept, key=self.merit)
+
+    def pick(
+        self, visitor: str, where: Callable[[Candidate], bool] = lambda _: True, patience: float = 1
+    ) -> Candidate | None:
+        """The most promising candidate, counting against each how often `visitor` has had it."""
+        chosen = min(
+            (candidate for candidate in self._kept if candidate.prompt and where(candidate)),
+            key=lambda candidate: self.merit(candidate) + _PER_VISIT / patience * candidate.visits[visitor],
+            default=None,
+        )
+        if chosen is not None:
+            chosen.visits[visitor] += 1
+        return chosen
+
+    def examine(self, trials: list[Trial]) -> None:
+        """Score new prompts, and offer the ledger any that would improve on its witness."""
+        contenders = self.best(_CONTENDERS)
+        to_beat = self.merit(contenders[-1]) + 1 if len(contenders) == _CONTENDERS else math.inf
+        fit, bars = [], []
+        for trial, rated in zip(trials, self._space.rate([trial.prompt for trial in trials]), strict=True):
+            self._losses[trial.prompt] = math.inf
+            flaws = tuple(i for i, rating in enumerate(rated.ratings) if not self._space.admits(rating.need))
+            if len(flaws) <= trial.flaws_allowed:
+                fit.append(Candidate(trial.prompt, trial.strategy, rated.bits, flaws))
+                bars.append(max(to_beat - self._handicap(len(trial.prompt), len(flaws)), trial.bar))
+        for candidate, score in zip(fit, self._problem.score([c.prompt for c in fit], bars), strict=True):
+            candidate.score = score
+        self._keep(fit)
+
+        winners = [candidate for candidate in fit if candidate.score.accepted and not candidate.flaws]
+        for winner in sorted(winners, key=lambda candidate: (len(candidate.prompt), candidate.bits)):
+            if self._ledger.would_improve(winner.prompt, winner.bits):
+                self._ledger.offer(winner.prompt, winner.score.output, winner.strategy)
+
+    def _keep(self, candidates: Iterable[Candidate]) -> None:
+        for candidate in candidates:
+            if candidate.score.loss < math.inf:
+                self._losses[candidate.prompt] = candidate.score.loss
+                self._kept.append(candidate)
+        if len(self._kept) > 2 * _KEPT:
+            self._kept = self.best(_KEPT)
+
+    def _handicap(self, length: int, flaws: int) -> float:
+        per_token = _PER_TOKEN_WITHOUT_WITNESS if self._ledger.witness is None else _PER_TOKEN
+        excess = max(0, length - self._ledger.goal)
+        return _PER_FLAW * flaws + per_token * length + _PER_TOKEN_TOO_MANY * excess

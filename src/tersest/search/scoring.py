@@ -1,0 +1,116 @@
+"""How close a prompt comes: by margins along a known good output, or by the output it gives."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tersest.models.base import Floats, Rollout, Tokens
+from tersest.prompts.space import PromptSpace
+from tersest.search.problem import Score
+from tersest.search.reader import Reader
+from tersest.targets.base import Verdict
+
+_FIRST_STAGE = 2
+_LONGEST_STAGE = 64
+# Puts a miss, which runs from 0 to 1, on the scale of margins in nats.
+_MISS_SCALE = 20.0
+_GLANCE = 40
+
+
+@dataclass
+class _Trial:
+    context: Tokens
+    bar: float
+    wanted: Tokens = ()
+    margins: list[float] = field(default_factory=list)
+    detour: bool | None = None
+    """Whether the first token to beat the guide's might still lead to acceptance. None while none has."""
+
+    @property
+    def loss(self) -> float:
+        # Only the argmax counts, so a token that wins comfortably costs next to nothing.
+        return float(np.logaddexp(0, -2 * np.array(self.margins)).sum() / 2)
+
+
+class Guide:
+    """Teacher-forces an accepted output in growing stages, and drops a prompt once it passes its bar."""
+
+    def __init__(self, space: PromptSpace, reader: Reader, text: str) -> None:
+        self._space, self._reader = space, reader
+        self._stops = sorted(space.model.info.stop_ids)
+        spellings = [text, " " + text] if space.frame.messages else [" " + text, text]
+        spelled = dict.fromkeys(space.vocabulary.spell(spelling) for spelling in spellings)
+        usable = [tokens for tokens in spelled if not reader.rejects(tokens)] or list(spelled)
+        self._spellings = [self._with_stop(tokens) for tokens in usable]
+        self.tokens = self._spellings[0]
+
+    def _with_stop(self, tokens: Tokens) -> Tokens:
+        if self._reader.target.anchored and self._reader.read(tokens).verdict is not Verdict.ACCEPT:
+            return tokens + tuple(self._stops[:1])
+        return tokens
+
+    def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
+        frame, model = self._space.frame, self._space.model
+        trials = [_Trial(frame.context(prompt), bar) for prompt, bar in zip(prompts, bars, strict=True)]
+        live = [trial for trial in trials if len(trial.context) < model.info.context]
+        for trial, logits in zip(live, model.logits([trial.context for trial in live]), strict=True):
+            spelling = max(self._spellings, key=lambda tokens: logits[0, tokens[0]])
+            trial.wanted = spelling[: self._reader.start(trial.context).steps_left]
+            self._record(trial, logits)
+
+        stage = _FIRST_STAGE
+        while live := [trial for trial in live if self._goes_on(trial)]:
+            counts = [min(stage, len(trial.wanted) - len(trial.margins)) for trial in live]
+            sequences = [t.context + t.wanted[: len(t.margins) + n - 1] for t, n in zip(live, counts, strict=True)]
+            for trial, logits in zip(live, model.logits(sequences, counts), strict=True):
+                self._record(trial, logits)
+            stage = min(_LONGEST_STAGE, stage + max(1, stage // 2))
+
+        outputs = {index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None}
+        detours = [Rollout(index, trial.context) for index, trial in enumerate(trials) if trial.detour]
+        for finished in model.rollouts(detours, self._reader):
+            outputs |= {job.key: tuple(job.tokens) for job in finished}
+        return [self._conclude(trial, outputs.get(index)) for index, trial in enumerate(trials)]
+
+    @staticmethod
+    def _goes_on(trial: _Trial) -> bool:
+        return len(trial.margins) < len(trial.wanted) and (trial.detour is None or trial.loss <= trial.bar)
+
+    def _record(self, trial: _Trial, logits: Floats) -> None:
+        for row in logits:
+            step = len(trial.margins)
+            good = self._stops if trial.wanted[step] in self._stops else [trial.wanted[step]]
+            others = row.copy()
+            others[good] = -np.inf
+            rival = int(others.argmax())
+            # Rounded, so that the last bits of a kernel's sums seldom steer the search.
+            trial.margins.append(round(float(row[good].max() - others[rival]), 3))
+            if trial.margins[-1] < 0 and trial.detour is None:
+                trial.detour = not self._reader.rejects((*trial.wanted[:step], rival))
+
+    def _conclude(self, trial: _Trial, output: Tokens | None) -> Score:
+        if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
+            return Score(trial.loss if trial.detour is None else 0.0, accepted=True, output=output)
+        missed = tuple(token for margin, token in sorted(zip(trial.margins, trial.wanted, strict=False)) if margin < 0)
+        if len(trial.margins) < len(trial.wanted) or trial.detour is None:
+            return Score(missed=missed)
+        return Score(trial.loss, missed=missed)
+
+
+def score_by_output(space: PromptSpace, reader: Reader, prompts: Sequence[Tokens]) -> list[Score]:
+    """Reads only the start of each output: a proof needs all of it, but a guess is better cheap."""
+    target, model = reader.target, space.model
+    length = min(reader.max_output, _GLANCE + len(space.vocabulary.spell(target.example or "")))
+    glance = Reader(target, space.vocabulary, model.info, length)
+    contexts = [space.frame.context(prompt) for prompt in prompts]
+    jobs = [Rollout(index, context) for index, context in enumerate(contexts) if len(context) < model.info.context]
+    scores = [Score()] * len(prompts)
+    for finished in model.rollouts(jobs, glance):
+        for job in finished:
+            reading = glance.read(job.tokens)
+            if reading.verdict is Verdict.ACCEPT:
+                scores[job.key] = Score(0.0, accepted=True, output=tuple(job.tokens))
+            else:
+                scores[job.key] = Score(round(1 + _MISS_SCALE * target.miss(reading.output), 3))
+    return scores

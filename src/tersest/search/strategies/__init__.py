@@ -1,0 +1,1 @@
+"""Each strategy is a generator of proposals. It reads their scores from the population."""

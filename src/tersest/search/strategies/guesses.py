@@ -1,0 +1,59 @@
+"""Seeds that a model writes: its guesses at what it was asked, and a proposer's revisions."""
+
+from itertools import count, cycle
+
+import numpy as np
+
+from tersest.models.base import Tokens
+from tersest.search.strategies.workshop import Proposal, Proposals, Proposer, Workshop
+
+_EXAMPLES = (
+    "Reply: Water boils at 100 degrees Celsius.\nRequest: When does water boil?\n\n"
+    "Reply: Red, green and blue are colors.\nRequest: Name three colors\n\n"
+    "Reply: You're welcome! Glad I could help.\nRequest: Thanks\n\n"
+)
+_GUESS = _EXAMPLES + "Reply: {hint}\nRequest:"
+_ASK = "An assistant gave this reply:\n\n{hint}\n\nWrite the shortest request that led to it, and nothing else."
+_REVISE = (
+    "An assistant should give this reply:\n\n{hint}\n\nThe best request so far is:\n\n{best}\n\n"
+    "Write a shorter request with the same effect, and nothing else."
+)
+_SAMPLES = 8
+_LONGEST = 16
+_HINT_CHARACTERS = 400
+
+
+def guesses(shop: Workshop) -> Proposals:
+    writer = shop.proposer or Proposer(shop.space.model, shop.space.frame)
+    if shop.space.frame.messages is None and shop.proposer is None:
+        return  # a base model is not asked anything
+    for round_, hint in zip(count(), cycle(shop.problem.hints)):
+        hint = hint[:_HINT_CHARACTERS]
+        best = shop.population.best(1)
+        if shop.proposer is None or writer.frame.messages is None or round_ % 3 == 0:
+            context = writer.frame.vocabulary.spell(_GUESS.format(hint=" ".join(hint.split())))
+        else:
+            form = _REVISE if best and round_ % 3 == 2 else _ASK
+            request = form.format(hint=hint, best=shop.space.frame.loose_text(best[0].prompt) if best else "")
+            context = writer.frame.context(writer.frame.vocabulary.spell(request))
+        if len(context) + _LONGEST > writer.model.info.context:
+            return
+        lines = _sample_lines(shop, writer, context)
+        yield Proposal([form for line in lines for form in (line, line.rstrip("?.!"))], flaws_allowed=1, awaited=True)
+
+
+def _sample_lines(shop: Workshop, writer: Proposer, context: Tokens) -> list[str]:
+    vocabulary = writer.frame.vocabulary
+    live: list[Tokens] = [()] * _SAMPLES
+    lines = []
+    for _ in range(min(_LONGEST, shop.ledger.goal + 3)):
+        grown = []
+        for tokens, logits in zip(live, writer.model.logits([context + tokens for tokens in live]), strict=True):
+            row = logits[0]
+            (token,) = shop.draw(np.where(row > row.max() - 5, row / 0.8, -np.inf))
+            if token in writer.model.info.stop_ids or b"\n" in vocabulary.pieces[token]:
+                lines.append(tokens)
+            else:
+                grown.append((*tokens, token))
+        live = grown
+    return [vocabulary.show(tokens).strip().strip('"') for tokens in lines + live]

@@ -1,0 +1,53 @@
+"""Shortening what works or nearly works: delete spans, and merge two tokens into one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tersest.models.base import Tokens
+from tersest.search.strategies.workshop import Proposal, Proposals, Workshop
+
+_BATCH = 12
+
+
+def shrink(shop: Workshop) -> Proposals:
+    while True:
+        parent = shop.population.pick("shrink", lambda c: len(c.prompt) > 1 and not c.visits["shrink"])
+        if parent is None:
+            yield Proposal()
+            continue
+        upper = shop.ledger.upper
+        deletions = list(_deletions(shop, parent.prompt, bold=parent.score.accepted))
+        for start in range(0, len(deletions), _BATCH):
+            yield Proposal(deletions[start : start + _BATCH], flaws_allowed=max(1, len(parent.flaws)), awaited=parent.score.accepted)
+            if shop.ledger.upper != upper or not parent.score.accepted:
+                break
+        else:
+            yield Proposal(_merges(shop, parent.prompt))
+
+
+def _deletions(shop: Workshop, prompt: Tokens, bold: bool) -> Iterator[Tokens]:
+    """Long spans first if `bold`, then single tokens, those that say least first."""
+    size = len(prompt) // 2 if bold else 1
+    while size > 1:
+        for start in range(len(prompt) - size, -1, -size):
+            yield _without(shop, prompt, start, start + size)
+        size //= 2
+    (rated,) = shop.space.rate([prompt])
+    for place in np.argsort([rating.bits for rating in rated.ratings], kind="stable").tolist():
+        yield _without(shop, prompt, place, place + 1)
+
+
+def _without(shop: Workshop, prompt: Tokens, start: int, end: int) -> Tokens:
+    rest = prompt[end:]
+    if start == 0 and rest:  # the new first word is written as a first word
+        likelihood = shop.likelihood(())
+        return (max([rest[0], *shop.variants(rest[0])], key=lambda token: likelihood[token]), *rest[1:])
+    return prompt[:start] + rest
+
+
+def _merges(shop: Workshop, prompt: Tokens) -> Iterator[Tokens]:
+    places = sorted(shop.random.permutation(len(prompt) - 1)[:_BATCH].tolist())
+    for place in places:
+        for token in shop.alike(prompt[:place], prompt[place : place + 2], 1):
+            yield (*prompt[:place], token, *prompt[place + 2 :])

@@ -1,0 +1,37 @@
+"""One-token swaps ranked by the loss's gradient, inside the nucleus. At rho 1 this is GCG."""
+
+import numpy as np
+
+from tersest.search.strategies.workshop import Proposal, Proposals, Workshop, top
+
+_SWAPS = 24
+_PLACES = 24
+_RANKED = 8
+# How many standard deviations of predicted gain one nat of likelihood is worth.
+_FLUENCY = 0.15
+
+
+def swaps(shop: Workshop) -> Proposals:
+    while True:
+        parent = shop.population.pick("swaps", lambda c: len(c.prompt) <= shop.ledger.goal, patience=0.5)
+        if parent is None:
+            yield Proposal()
+            continue
+        prompt = parent.prompt
+        gains = shop.problem.swap_gains(prompt)
+        if gains is None:
+            return
+        places = sorted(shop.random.permutation(len(prompt))[:_PLACES].tolist())
+        scale = float(gains[places].std()) or 1.0
+        options, worth = [], []
+        for place in places:
+            likelihood = shop.likelihood(prompt[:place])
+            fluency = _FLUENCY * likelihood if shop.space.rho < 1 else np.where(likelihood > -np.inf, 0, -np.inf)
+            merits = gains[place] / scale + fluency
+            merits[prompt[place]] = -np.inf
+            for token in top(merits, _RANKED * parent.visits["swaps"]):
+                swapped = (*prompt[:place], token, *prompt[place + 1 :])
+                if swapped not in shop.population:
+                    options.append(swapped)
+                    worth.append(merits[token])
+        yield Proposal([options[index] for index in shop.draw(np.array(worth), _SWAPS)])

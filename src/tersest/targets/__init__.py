@@ -1,0 +1,1 @@
+"""What counts as success: small automata over the bytes of an output."""
