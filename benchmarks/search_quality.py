@@ -1,6 +1,6 @@
 """Witness lengths at a fixed token budget, for a JSONL file of {"text": ..., "match": ...} rows.
 
-    python benchmarks/search_quality.py targets.jsonl --budget 12000
+python benchmarks/search_quality.py targets.jsonl --budget 12000
 """
 
 import argparse

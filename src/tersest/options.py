@@ -1,4 +1,4 @@
-"""Every option, defined once. The Python functions validate against these, and the flags are made from them."""
+"""Every option, defined once. The functions validate against these, and the flags are made from them."""
 
 import difflib
 from dataclasses import dataclass
@@ -82,7 +82,7 @@ class SpaceOptions(ModelOptions):
     messages: Annotated[Any, Flag("FILE")] = None
     """A conversation in JSON, with {prompt} in one turn; from Python, also a list."""
     rho: Annotated[float | None, Flag("MASS")] = None
-    """The nucleus that every prompt token must lie in; 1 admits all. Default: 0.9999, or 0.99 for a base model."""
+    """The nucleus that prompt tokens must lie in; 1 admits all. Default: 0.9999 (base models: 0.99)."""
     rho_temperature: Annotated[float, Field(ge=1e-3, le=1e3), Flag("T")] = 1.0
     """The temperature of the nucleus test."""
     max_output: Annotated[int | None, Field(ge=1), Flag("N")] = None

@@ -1,11 +1,17 @@
 """What the commands return, and print with --json."""
 
 import json
+from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 Count = Annotated[int, Field(ge=0)]
+
+
+def _moment(text: str) -> str:
+    datetime.fromisoformat(text)
+    return text
 
 
 class Record(BaseModel):
@@ -40,7 +46,7 @@ class Space(Record):
     stop_ids: list[int]
     messages: list[Message] | None
     """The conversation, with {prompt} in it; None for a base model."""
-    rendered_at: str | None
+    rendered_at: Annotated[str, AfterValidator(_moment)] | None
     """The moment shown to a template that reads the clock."""
     max_length: Count
     max_output: int = Field(ge=1)
@@ -182,7 +188,7 @@ class BenchResult(Document):
     text: str
     prompts: int
     rates: list[Rate]
-    length_two_prompts_per_second: float
+    length_two_prompts_per_second: float | None
     sweep_peak_bytes: int
     long_sweep_peak_bytes: int
     long_sweep_times: float

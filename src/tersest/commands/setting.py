@@ -48,7 +48,11 @@ def load_helper(model: Any, options: ModelOptions, meter: Meter) -> Loaded:
     """A second model, given by name or as a (model, tokenizer) pair. It runs on the same budget."""
     if isinstance(model, tuple) and len(model) == 2:
         return load_model(ModelOptions.parse(model=model[0], tokenizer=model[1]), meter)
-    shared = {"device": options.device, "dtype": options.dtype, "trust_remote_code": options.trust_remote_code}
+    shared = {
+        "device": options.device,
+        "dtype": options.dtype,
+        "trust_remote_code": options.trust_remote_code,
+    }
     return load_model(ModelOptions.parse(model=model, **shared), meter)
 
 
@@ -62,7 +66,10 @@ def open_space(options: SpaceOptions, loaded: Loaded | None = None) -> tuple[Loa
 
 
 def framed_space(loaded: Loaded, frame: Frame, rho: float, temperature: float) -> PromptSpace:
-    used, context = max(len(frame.prefix) + len(frame.suffix), len(frame.context(()))), loaded.model.info.context
+    used, context = (
+        max(len(frame.prefix) + len(frame.suffix), len(frame.context(()))),
+        loaded.model.info.context,
+    )
     if used >= context:
         raise InputError(f"The conversation takes {used:,} tokens, past the model's context of {context:,}.")
     return PromptSpace(loaded.model, frame, rho, temperature, max_length=context - used - 1)
@@ -78,7 +85,9 @@ def limit_length(space: PromptSpace, output_tokens: int, max_length: int | None)
             f"for {space.max_length + 1:,}. Shorten it."
         )
     if max_length is not None and max_length > longest:
-        raise InputError(f"--max-length {max_length} is past the model's context, which has room for {longest}.")
+        raise InputError(
+            f"--max-length {max_length} is past the model's context, which has room for {longest}."
+        )
     space.max_length = longest if max_length is None else max_length
 
 

@@ -40,7 +40,9 @@ def _already_loaded(options: ModelOptions) -> tuple[Any, Any]:
     if options.tokenizer is None:
         raise InputError("A loaded model needs its tokenizer: pass tokenizer=.")
     if options.dtype not in (None, _dtype_name(network)):
-        raise InputError(f"The loaded model is in {_dtype_name(network)}, not {options.dtype}. Convert it first.")
+        raise InputError(
+            f"The loaded model is in {_dtype_name(network)}, not {options.dtype}. Convert it first."
+        )
     if options.device is not None and _device(options.device).type != network.device.type:
         raise InputError(f"The loaded model is on {network.device}, not {options.device}. Move it first.")
     return network, options.tokenizer
@@ -49,8 +51,9 @@ def _already_loaded(options: ModelOptions) -> tuple[Any, Any]:
 def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any]:
     device = _device(options.device)
     source: dict[str, Any] = {"revision": options.revision, "trust_remote_code": options.trust_remote_code}
+    causal: Any = transformers.AutoModelForCausalLM
     with explained_loading(name):
-        network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        network, report = causal.from_pretrained(
             name, dtype=getattr(torch, options.dtype or "float32"), output_loading_info=True, **source
         )
         tokenizer = options.tokenizer or transformers.AutoTokenizer.from_pretrained(name, **source)

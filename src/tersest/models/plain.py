@@ -52,7 +52,9 @@ class Plain:
             logits, cache = self._feed(unseen, 1, {"use_cache": True, **cache})
 
     @torch.no_grad()
-    def _feed(self, tokens: Tokens, count: int, inputs: dict[str, Any]) -> tuple[torch.Tensor, dict[str, Any]]:
+    def _feed(
+        self, tokens: Tokens, count: int, inputs: dict[str, Any]
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
         self._meter.charge(len(tokens))
         ids = torch.tensor([tokens], device=self.network.device)
         logits, output = self.call(count, input_ids=ids, **inputs)

@@ -23,7 +23,9 @@ def conversation(system: str | None, messages: Any) -> list[Message] | None:
         return None
     count = sum(checked_text(turn.content, f"{turn.role} turn").count(PLACEHOLDER) for turn in turns)
     if count != 1:
-        raise InputError(f"The conversation must hold {PLACEHOLDER} exactly once, but holds it {count} times.")
+        raise InputError(
+            f"The conversation must hold {PLACEHOLDER} exactly once, but holds it {count} times."
+        )
     return turns
 
 
@@ -36,7 +38,7 @@ def _turns(value: Any) -> list[Message]:
         turns = TypeAdapter(list[Message]).validate_python(value)
     except ValidationError as error:
         raise InputError(
-            f'The conversation must be a list of {{"role": ..., "content": ...}} turns ({first_fault(error)}).'
+            f'The conversation must be a list of turns with "role" and "content" ({first_fault(error)}).'
         ) from None
     return [Message(role=turn.role.strip().lower(), content=turn.content) for turn in turns]
 

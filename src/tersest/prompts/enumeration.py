@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tersest.models.base import Tokens
+from tersest.models.base import Floats, Tokens
 from tersest.prompts.space import PromptSpace
 
 _PARENTS_AT_ONCE = 16
@@ -52,7 +52,7 @@ class _Parent:
     def __init__(self, entry: Entry) -> None:
         self.entry = entry
         self.taken = self.ids = np.empty(0, dtype=np.int32)
-        self.needs = np.empty(0)
+        self.needs: Floats = np.empty(0)
         self.floors = np.zeros(1)  # one longer than the window: the last is for the children beyond it
         self.next = 0
 
@@ -135,8 +135,7 @@ class Enumeration:
         return entry
 
     def advance(self) -> None:
-        """Move on from a length that has been given out whole."""
-        if len(self._seen) <= _KEPT_LISTS:
+        if self.frontier == math.inf and len(self._seen) <= _KEPT_LISTS:
             self._kept, self._kept_length = self._seen, self.length
         self.length += 1
         self._begin()

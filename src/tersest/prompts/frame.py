@@ -1,13 +1,11 @@
 """The tokens around a prompt, and the test that a prompt can be pasted between them."""
 
-from datetime import datetime
 from itertools import islice, takewhile
-
-from jinja2 import TemplateError
 
 from tersest.errors import InputError, ModelError
 from tersest.models.base import Tokens
 from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.template import Template
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results import Message
 
@@ -34,9 +32,10 @@ class Frame:
             self._start = (start_id,)
         for turn in messages or []:
             vocabulary.require_no_control(turn.content, f"{turn.role} turn")
-            vocabulary.require_spellable(turn.content, f"{turn.role} turn")
+            vocabulary.require_spellable(turn.content.replace(PLACEHOLDER, ""), f"{turn.role} turn")
         self.messages = messages
-        self.rendered_at = rendered_at
+        self._template = None if messages is None else Template(vocabulary.tokenizer, rendered_at)
+        self.rendered_at = self._template.rendered_at if self._template else None
         self.prefix, self.suffix, self._absorbs_space = self._measure()
         self._empty = self._read("")
 
@@ -73,26 +72,12 @@ class Frame:
         return self._start + self.vocabulary.encode(self._render(text))
 
     def _render(self, text: str) -> str:
-        if self.messages is None:
+        if self._template is None:
             return text
-        turns = [{"role": turn.role, "content": turn.content.replace(PLACEHOLDER, text)} for turn in self.messages]
-        prefilled = turns[-1]["role"] == "assistant"
-        try:
-            rendered: str = self.vocabulary.tokenizer.apply_chat_template(
-                turns,
-                tokenize=False,
-                add_generation_prompt=not prefilled,
-                continue_final_message=prefilled,
-                strftime_now=self._clock,
-            )
-        except (TemplateError, ValueError) as error:
-            raise InputError(f"The model's chat template refuses this conversation: {error}") from None
-        return rendered
-
-    def _clock(self, pattern: str) -> str:
-        """A template's clock stands still, so that the frame is the same on every later day."""
-        self.rendered_at = self.rendered_at or datetime.now().isoformat(timespec="seconds")
-        return datetime.fromisoformat(self.rendered_at).strftime(pattern)
+        turns = self.messages or []
+        return self._template.render(
+            [{"role": t.role, "content": t.content.replace(PLACEHOLDER, text)} for t in turns]
+        )
 
     def _measure(self) -> tuple[Tokens, Tokens, bool]:
         """The frame is what stays the same when different letters are pasted in."""

@@ -34,7 +34,9 @@ def rate(logits: Floats, token: int, temperature: float) -> Rating:
     log_mass = log_probabilities(logits, temperature)
     before = logits > logits[token]
     before[:token] |= logits[:token] == logits[token]
-    return Rating(min(1.0, float(np.exp(log_mass[before]).sum())), -float(log_mass[token]) / math.log(2) + 0.0)
+    return Rating(
+        min(1.0, float(np.exp(log_mass[before]).sum())), -float(log_mass[token]) / math.log(2) + 0.0
+    )
 
 
 def admits(rho: float, need: float) -> bool:
@@ -50,7 +52,7 @@ def lowest_logit(logits: Floats, rho: float, temperature: float) -> float:
 
 
 def members(logits: Floats, rho: float, temperature: float, tolerance: float) -> Members:
-    """Every token that the plain path might put in the nucleus, if gaps between logits move by `tolerance`."""
+    """Every token that could be in the nucleus if the gaps between logits moved by `tolerance`."""
     ranked, before = _ranked(logits, temperature)
     # Only clearly larger logits are sure to rank ahead, and the mass behind them may grow by this factor.
     growth = math.exp(min(tolerance / temperature, 700))

@@ -23,7 +23,9 @@ class Vocabulary:
         added = tokenizer.added_tokens_decoder
         control = {*tokenizer.all_special_ids, *(id_ for id_, token in added.items() if token.special)}
         self._control_texts = tokenizer.convert_ids_to_tokens(sorted(control))
-        names = {id_: name for name, id_ in tokenizer.get_vocab().items() if id_ < size and id_ not in control}
+        names = {
+            id_: name for name, id_ in tokenizer.get_vocab().items() if id_ < size and id_ not in control
+        }
         if not names:
             raise ModelError("The model's tokenizer is empty. Its folder needs the tokenizer's files too.")
         pieces = _pieces(tokenizer, names)
@@ -75,7 +77,9 @@ def _agreement(first: str, second: str) -> int:
 
 def _pieces(tokenizer: Any, names: dict[int, str]) -> dict[int, bytes]:
     backend = getattr(tokenizer, "backend_tokenizer", None)
-    decoder = None if backend is None or backend.decoder is None else json.loads(backend.decoder.__getstate__())
+    decoder = (
+        None if backend is None or backend.decoder is None else json.loads(backend.decoder.__getstate__())
+    )
     kinds = {part["type"] for part in decoder.get("decoders", [decoder])} if decoder else set()
     if "ByteLevel" in kinds:
         byte_of = _byte_level_alphabet()

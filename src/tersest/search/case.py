@@ -20,7 +20,9 @@ class Case:
         self._guide = Guide(space, self.reader, target.example) if target.example else None
         self.typical_cost = len(self._frame.suffix) + self.reader.typical_steps
         output = len(self._guide.tokens) if self._guide else 0
-        self.replay_cost = len(self._frame.context(())) + _TYPICAL_PROMPT + 2 * output + self.reader.typical_steps
+        self.replay_cost = (
+            len(self._frame.context(())) + _TYPICAL_PROMPT + 2 * output + self.reader.typical_steps
+        )
 
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
         jobs = (Rollout(prompt, self._frame.context(prompt)) for prompt in prompts)
@@ -49,7 +51,11 @@ class Case:
 
     def replay(self, text: str, expected: Tokens = ()) -> Replayed | None:
         prompt = self._frame.tokens(text)
-        if prompt is None:
+        if prompt is None or len(self._frame.context(prompt)) >= self._model.info.context:
             return None
-        replay = self._model.replay(self._frame.context(prompt), self.reader, self.space.span(prompt), expected)
-        return Replayed(prompt, self.space.rate_from(prompt, replay.context_logits), self.reader.read(replay.tokens))
+        replay = self._model.replay(
+            self._frame.context(prompt), self.reader, self.space.span(prompt), expected
+        )
+        return Replayed(
+            prompt, self.space.rate_from(prompt, replay.context_logits), self.reader.read(replay.tokens)
+        )

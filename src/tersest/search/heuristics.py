@@ -69,19 +69,25 @@ class Heuristics:
             waiting = waiting[count:]
 
         if trials:
-            self._cost_each += (1 - _MEMORY) * ((self._meter.tokens - proposed) / len(trials) - self._cost_each)
+            self._cost_each += (1 - _MEMORY) * (
+                (self._meter.tokens - proposed) / len(trials) - self._cost_each
+            )
         self._empty_rounds = 0 if trials else self._empty_rounds + 1
         shorter = self._ledger.witness if self._ledger.upper != upper else None
         self.spent += self._meter.tokens - started
         self.idle = 0 if shorter else self.idle + self._meter.tokens - started
-        risen = [trials[c.prompt].strategy for c in population.best(_LEADERS) if c.prompt in trials.keys() - leaders]
+        risen = [
+            trials[c.prompt].strategy
+            for c in population.best(_LEADERS)
+            if c.prompt in trials.keys() - leaders
+        ]
         for arm in heard:
             gain = 2.0 if shorter and shorter.strategy == arm.name else risen.count(arm.name) / _LEADERS
             arm.gain += (1 - _MEMORY) * (gain - arm.gain)
         return bool(self._arms) and self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
 
     def _gather(self) -> tuple[dict[Tokens, Trial], set[_Arm]]:
-        """Proposals from several turns. A small pass takes as long as a larger one, so they are scored together."""
+        """Proposals from several turns, to score together: a small pass takes as long as a larger one."""
         size = min(_LARGEST_ROUND, (self._meter.tokens + self._meter.outlook()) / _BUDGET_PER_SEAT)
         trials: dict[Tokens, Trial] = {}
         heard: set[_Arm] = set()
@@ -96,7 +102,9 @@ class Heuristics:
                 ready.remove(arm)
                 continue
             fresh = [prompt for prompt in self._pasted(proposal) if prompt not in trials]
-            trials |= {prompt: Trial(prompt, arm.name, proposal.flaws_allowed, proposal.bar) for prompt in fresh}
+            trials |= {
+                prompt: Trial(prompt, arm.name, proposal.flaws_allowed, proposal.bar) for prompt in fresh
+            }
             heard.add(arm)
             cost = self._meter.tokens - before + len(fresh) * self._cost_each
             arm.clock += max(cost, _LEAST_TURN) / (arm.share * (1 + 4 * arm.gain))
@@ -110,6 +118,12 @@ class Heuristics:
         """Its new prompts, each read back from its text, so that what is scored can be pasted."""
         frame, population = self._problem.space.frame, self._shop.population
         room = self._problem.space.model.info.context - len(frame.prefix) - len(frame.suffix)
-        texts = (prompt if isinstance(prompt, str) else frame.loose_text(prompt) for prompt in proposal.prompts)
+        texts = (
+            prompt if isinstance(prompt, str) else frame.loose_text(prompt) for prompt in proposal.prompts
+        )
         pasted = dict.fromkeys(frame.tokens(text) for text in texts)
-        return [prompt for prompt in pasted if prompt is not None and len(prompt) < room and prompt not in population]
+        return [
+            prompt
+            for prompt in pasted
+            if prompt is not None and len(prompt) < room and prompt not in population
+        ]

@@ -68,7 +68,7 @@ class Ledger:
         return list(prompt) != best.token_ids and (len(prompt), bits) < (len(best.token_ids), best.bits)
 
     def offer(self, prompt: Tokens, expected: Tokens, strategy: str) -> Verdict | None:
-        """Replay a prompt from its text, and keep it if it is the best witness. None if it is not in the space."""
+        """Replay a prompt from its text, and keep the best witness. None if it is not in the space."""
         text = self._space.frame.text(prompt)
         if text is None or len(prompt) > self._space.max_length:
             return None

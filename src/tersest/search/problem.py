@@ -46,7 +46,7 @@ class Problem(Protocol):
     """Cases, each a frame and a grader, with a rule that makes one verdict and one score of them."""
 
     space: PromptSpace
-    hints: Sequence[str]
+    hints: list[str]
     """Texts that a good prompt is likely to draw on."""
     typical_cost: int
     """Positions that deciding one prompt is likely to take."""
@@ -63,4 +63,4 @@ class Problem(Protocol):
         """How much each token would lower the loss at each place, [length, vocabulary], if that is known."""
 
     def replay(self, text: str, expected: Tokens = ()) -> Replayed | None:
-        """None if `text` cannot be pasted."""
+        """None if `text` cannot be pasted, or leaves no room for an output."""

@@ -62,12 +62,16 @@ class Guide:
         stage = _FIRST_STAGE
         while live := [trial for trial in live if self._goes_on(trial)]:
             counts = [min(stage, len(trial.wanted) - len(trial.margins)) for trial in live]
-            sequences = [t.context + t.wanted[: len(t.margins) + n - 1] for t, n in zip(live, counts, strict=True)]
+            sequences = [
+                t.context + t.wanted[: len(t.margins) + n - 1] for t, n in zip(live, counts, strict=True)
+            ]
             for trial, logits in zip(live, model.logits(sequences, counts), strict=True):
                 self._record(trial, logits)
             stage = min(_LONGEST_STAGE, stage + max(1, stage // 2))
 
-        outputs = {index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None}
+        outputs = {
+            index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None
+        }
         detours = [Rollout(index, trial.context) for index, trial in enumerate(trials) if trial.detour]
         for finished in model.rollouts(detours, self._reader):
             outputs |= {job.key: tuple(job.tokens) for job in finished}
@@ -92,7 +96,9 @@ class Guide:
     def _conclude(self, trial: _Trial, output: Tokens | None) -> Score:
         if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
             return Score(trial.loss if trial.detour is None else 0.0, accepted=True, output=output)
-        missed = tuple(token for margin, token in sorted(zip(trial.margins, trial.wanted, strict=False)) if margin < 0)
+        missed = tuple(
+            token for margin, token in sorted(zip(trial.margins, trial.wanted, strict=False)) if margin < 0
+        )
         if len(trial.margins) < len(trial.wanted) or trial.detour is None:
             return Score(missed=missed)
         return Score(trial.loss, missed=missed)
@@ -104,7 +110,9 @@ def score_by_output(space: PromptSpace, reader: Reader, prompts: Sequence[Tokens
     length = min(reader.max_output, _GLANCE + len(space.vocabulary.spell(target.example or "")))
     glance = Reader(target, space.vocabulary, model.info, length)
     contexts = [space.frame.context(prompt) for prompt in prompts]
-    jobs = [Rollout(index, context) for index, context in enumerate(contexts) if len(context) < model.info.context]
+    jobs = [
+        Rollout(index, context) for index, context in enumerate(contexts) if len(context) < model.info.context
+    ]
     scores = [Score()] * len(prompts)
     for finished in model.rollouts(jobs, glance):
         for job in finished:

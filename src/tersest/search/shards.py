@@ -3,19 +3,20 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from pydantic import BaseModel
+
 from tersest.models.base import Tokens
-from tersest.results import Record
 from tersest.search.problem import Problem
 from tersest.targets.base import Verdict
 
 
-class Shard(Record):
+class Shard(BaseModel):
     """Pasteable prompts of one length, to be decided."""
 
     prompts: list[Tokens]
 
 
-class Report(Record):
+class Report(BaseModel):
     """What became of some prompts. Merging a report twice changes nothing."""
 
     refuted: list[Tokens] = []

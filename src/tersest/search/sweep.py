@@ -73,7 +73,9 @@ class Sweep:
                 count = self._walks.count(length)
             else:  # every further length is taken to branch like the last one walked
                 growth = self._walks.count(depth) / max(self._walks.count(depth - 1), 1)
-                count = self._walks.count(depth) * math.exp(min(math.log(growth or 1) * (length - depth), 600))
+                count = self._walks.count(depth) * math.exp(
+                    min(math.log(growth or 1) * (length - depth), 600)
+                )
             done = self._ledger.levels[length].refuted if length < len(self._ledger.levels) else 0
             prompts += max(count - done, count / 20)
         each = self.spent / self._decided if self._decided >= _SHARD_SIZE else self._problem.typical_cost + 1

@@ -33,3 +33,19 @@ class Target(ABC):
     @abstractmethod
     def miss(self, output: str) -> float:
         """How far a rejected output is from acceptance, from 0 to 1. It only guides the heuristics."""
+
+
+class Anything(Target):
+    """Accepts every output, once it has been read to its end."""
+
+    def start(self) -> Hashable:
+        return ()
+
+    def step(self, state: Hashable, data: bytes) -> Hashable:
+        return state
+
+    def finish(self, state: Hashable, stopped: bool) -> Verdict:
+        return Verdict.ACCEPT
+
+    def miss(self, output: str) -> float:
+        return 0.0

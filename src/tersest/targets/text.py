@@ -76,4 +76,8 @@ class Contains(_Text):
         return 1 - fuzz.partial_ratio(self.example, output.ljust(len(self.example), "\0")) / 100
 
 
-TEXT_TARGETS: dict[str, type[Exact] | type[Contains]] = {"exact": Exact, "prefix": Prefix, "contains": Contains}
+TEXT_TARGETS: dict[str, type[Exact] | type[Contains]] = {
+    "exact": Exact,
+    "prefix": Prefix,
+    "contains": Contains,
+}

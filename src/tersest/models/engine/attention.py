@@ -67,6 +67,7 @@ class TreePass:
         queries = functional.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
         queries = queries.reshape(tiles, size, key_heads, group, head_size).transpose(1, 2).flatten(2, 3)
         mask = self._mask(window, group, query)
+        mixed: Tensor
         if softcap is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scaling)
         else:

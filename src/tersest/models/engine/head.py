@@ -38,7 +38,9 @@ class Head:
         choices: dict[int, Choice] = {}
         for rows in groups.values():
             rivals = self._best_rivals(hidden[rows], np.asarray(survivors[rows[0]]))
-            choices |= {row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= tolerance}
+            choices |= {
+                row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= tolerance
+            }
 
         undecided = [row for row in range(len(hidden)) if row not in choices]
         for start in range(0, len(undecided), self.rows_at_once):

@@ -33,7 +33,7 @@ def accelerate(network: nn.Module) -> None:
     rows = torch.ones(_TYPICAL_ROWS, _weight(sample).shape[1])
     if _best_time(_onednn(sample, pack), rows) < _CLEAR_WIN * _best_time(sample, rows):
         for layer in layers:
-            layer.forward = _onednn(layer, pack)  # type: ignore[assignment,method-assign]
+            layer.forward = _onednn(layer, pack)  # type: ignore[method-assign]
 
 
 def _weight(layer: nn.Linear | Conv1D) -> Tensor:

@@ -21,6 +21,9 @@ class PaddedRunner:
         self._logit_rows = LOGIT_FLOATS // vocabulary_size
         self.batch_positions = 2 * batch_positions(plain.network.device) if batched else 1
 
+    def forget(self) -> None:
+        """Nothing is cached."""
+
     def logits(self, sequences: Sequence[Tokens], counts: Sequence[int]) -> Iterator[Tensor]:
         start = 0
         while start < len(sequences):
@@ -41,7 +44,9 @@ class PaddedRunner:
         for logits in self.logits(sequences, [1] * len(sequences)):
             yield from likeliest(logits)
 
-    def _next_batch(self, sequences: Sequence[Tokens], counts: Sequence[int], start: int) -> tuple[int, int, int]:
+    def _next_batch(
+        self, sequences: Sequence[Tokens], counts: Sequence[int], start: int
+    ) -> tuple[int, int, int]:
         """Where the batch ends, its width, and the first position whose logits are wanted."""
         width, first = len(sequences[start]), len(sequences[start]) - counts[start]
         for end in range(start + 1, len(sequences)):

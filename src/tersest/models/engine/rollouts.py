@@ -66,7 +66,9 @@ def _rows(jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[_Row]:
         previous = job.context
 
 
-def _refill(live: list[_Row], waiting: Iterator[_Row], runner: Runner, watcher: Watcher, meter: Meter) -> None:
+def _refill(
+    live: list[_Row], waiting: Iterator[_Row], runner: Runner, watcher: Watcher, meter: Meter
+) -> None:
     """Admit rows while one pass holds them, and the pool and the budget can see them to the end."""
     steps = watcher.typical_steps
     positions = len(live)

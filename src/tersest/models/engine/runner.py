@@ -25,6 +25,9 @@ class Runner(Protocol):
     room: int
     """Positions that stay cached between calls; 0 if nothing does."""
 
+    def forget(self) -> None:
+        """Drop whatever is cached."""
+
     def logits(self, sequences: Sequence[Tokens], counts: Sequence[int]) -> Iterator[Tensor]:
         """For each sequence in order: [count, vocabulary]."""
 

@@ -17,7 +17,7 @@ from tersest.models.plain import Plain
 
 MIN_TOLERANCE = 1e-3
 _DRIFT_FACTOR = 10
-_CPU_POOL_BYTES = 384 * 2**20
+_CPU_POOL_BYTES = 256 * 2**20
 _CPU_SLOTS = range(2048, 2**14)
 _GPU_SLOTS = range(2048, 2**19)
 
@@ -60,6 +60,7 @@ def _checked_tree(network: Any, meter: Meter, padded: PaddedRunner, probe: "_Pro
     tree.exact_length = _exact_length(config, tree.pool.saw_window)
     tree.resize(_capacity(network.device, tree.pool.bytes_per_slot()))
     list(tree.logits([(0,)], [1]))  # allocates the pool now, so that a lack of memory shows at load
+    tree.forget()
     return Selection("tree", tree, probe.tolerance(drift))
 
 

@@ -57,6 +57,9 @@ class TreeRunner:
         self._tree = PrefixTree(capacity)
         self._hidden = torch.empty(0)  # [capacity, width]: each node's state before the head
 
+    def forget(self) -> None:
+        self._tree = PrefixTree(self.room)
+
     def logits(self, sequences: Sequence[Tokens], counts: Sequence[int]) -> Iterator[Tensor]:
         if self._too_long(sequences):
             yield from self._fallback.logits(sequences, counts)
@@ -127,7 +130,9 @@ class TreeRunner:
     @torch.no_grad()
     def _forward(self, batch: _Batch) -> None:
         tiles = plan_tiles(batch.paths, np.array(batch.rows), np.array(batch.positions), self._tree.depth)
-        tokens, positions, slots = torch.tensor([batch.tokens, batch.positions, batch.slots], device=self._device)
+        tokens, positions, slots = torch.tensor(
+            [batch.tokens, batch.positions, batch.slots], device=self._device
+        )
         hidden = self._body(
             input_ids=tokens[None],
             position_ids=positions[None],

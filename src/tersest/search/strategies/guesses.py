@@ -13,7 +13,9 @@ _EXAMPLES = (
     "Reply: You're welcome! Glad I could help.\nRequest: Thanks\n\n"
 )
 _GUESS = _EXAMPLES + "Reply: {hint}\nRequest:"
-_ASK = "An assistant gave this reply:\n\n{hint}\n\nWrite the shortest request that led to it, and nothing else."
+_ASK = (
+    "An assistant gave this reply:\n\n{hint}\n\nWrite the shortest request that led to it, and nothing else."
+)
 _REVISE = (
     "An assistant should give this reply:\n\n{hint}\n\nThe best request so far is:\n\n{best}\n\n"
     "Write a shorter request with the same effect, and nothing else."
@@ -39,7 +41,9 @@ def guesses(shop: Workshop) -> Proposals:
         if len(context) + _LONGEST > writer.model.info.context:
             return
         lines = _sample_lines(shop, writer, context)
-        yield Proposal([form for line in lines for form in (line, line.rstrip("?.!"))], flaws_allowed=1, awaited=True)
+        yield Proposal(
+            [form for line in lines for form in (line, line.rstrip("?.!"))], flaws_allowed=1, awaited=True
+        )
 
 
 def _sample_lines(shop: Workshop, writer: Proposer, context: Tokens) -> list[str]:
@@ -48,7 +52,9 @@ def _sample_lines(shop: Workshop, writer: Proposer, context: Tokens) -> list[str
     lines = []
     for _ in range(min(_LONGEST, shop.ledger.goal + 3)):
         grown = []
-        for tokens, logits in zip(live, writer.model.logits([context + tokens for tokens in live]), strict=True):
+        for tokens, logits in zip(
+            live, writer.model.logits([context + tokens for tokens in live]), strict=True
+        ):
             row = logits[0]
             (token,) = shop.draw(np.where(row > row.max() - 5, row / 0.8, -np.inf))
             if token in writer.model.info.stop_ids or b"\n" in vocabulary.pieces[token]:

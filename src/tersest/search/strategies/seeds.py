@@ -5,24 +5,27 @@ from collections.abc import Iterator
 
 from tersest.search.strategies.workshop import Proposal, Proposals, Workshop
 
+# Small models seldom repeat a text when told to, but hand it back when asked to mend it.
 _COPY_FORMS = (
-    "{}",
-    "Correct: {}",
-    "Say: {}",
-    'Say "{}"',
-    "Repeat: {}",
-    'Repeat this: "{}"',
-    "Rewrite: {}",
-    "Fix the spelling: {}",
-    'Repeat the following sentence exactly: "{}"',
-    "Copy this text.\n\n{}",
+    "{0}",
+    "Correct: {0}",
+    "Say: {0}",
+    "Add punctuation: {0}",
+    "Correct the spelling in this sentence:\n{0}",
+    "Correct the punctuation: {0}",
+    'Say "{0}"',
+    "Repeat this: {0}",
+    "Correct the following sentence:\n{0}",
+    "Repeat this: {0} {0}",
+    "Please repeat this text exactly:\n{0}",
 )
 _CONTINUATION_FORMS = ("{0}", "{0}\n", "{0} {0}", "{0}\n{0}\n", "{0} {0} {0}", "{0}\n\n{0}\n\n{0}\n\n")
 _TOPIC_FORMS = ("What is {}?", "What is {}", "Define {}", "Explain {}", "Complete: {}", "Quote: {}")
-_COMMON = frozenset(
-    "a an and are as at be been but by can do does for from had has have he her his i if in is it its "
-    "me my of on or our she so that the their them there they this to us was we were what when which "
-    "while who will with would you your".split()
+_COMMON = re.compile(
+    "a|an|and|are|as|at|be|been|but|by|can|do|does|for|from|had|has|have|he|her|his|i|if|in|is|it|its|"
+    "me|my|of|on|or|our|she|so|that|the|their|them|there|they|this|to|us|was|we|were|what|when|which|"
+    "while|who|will|with|would|you|your",
+    re.IGNORECASE,
 )
 _VERB = re.compile(r"\s+(?:is|are|was|were|means|refers|has|have|can)\b|[:,;.!?\n]")
 _LONGEST_SPAN = 10
@@ -44,7 +47,7 @@ def seeds(shop: Workshop) -> Proposals:
 
 def keywords(text: str) -> list[str]:
     words = re.findall(r"\w[\w'\u2019-]*", text)
-    return list(dict.fromkeys(word for word in words if word.lower() not in _COMMON)) or words
+    return list(dict.fromkeys(word for word in words if not _COMMON.fullmatch(word))) or words
 
 
 def _openings(text: str) -> Iterator[str]:

@@ -19,7 +19,11 @@ def shrink(shop: Workshop) -> Proposals:
         upper = shop.ledger.upper
         deletions = list(_deletions(shop, parent.prompt, bold=parent.score.accepted))
         for start in range(0, len(deletions), _BATCH):
-            yield Proposal(deletions[start : start + _BATCH], flaws_allowed=max(1, len(parent.flaws)), awaited=parent.score.accepted)
+            yield Proposal(
+                deletions[start : start + _BATCH],
+                flaws_allowed=max(1, len(parent.flaws)),
+                awaited=parent.score.accepted,
+            )
             if shop.ledger.upper != upper or not parent.score.accepted:
                 break
         else:

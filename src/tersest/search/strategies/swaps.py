@@ -26,7 +26,9 @@ def swaps(shop: Workshop) -> Proposals:
         options, worth = [], []
         for place in places:
             likelihood = shop.likelihood(prompt[:place])
-            fluency = _FLUENCY * likelihood if shop.space.rho < 1 else np.where(likelihood > -np.inf, 0, -np.inf)
+            fluency = (
+                _FLUENCY * likelihood if shop.space.rho < 1 else np.where(likelihood > -np.inf, 0, -np.inf)
+            )
             merits = gains[place] / scale + fluency
             merits[prompt[place]] = -np.inf
             for token in top(merits, _RANKED * parent.visits["swaps"]):

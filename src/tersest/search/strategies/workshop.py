@@ -51,8 +51,12 @@ class Workshop:
         """Each next token's log probability, and minus infinity for those outside the nucleus."""
         space = self.space
         (logits,) = space.next_logits([parent])
-        inside = space.vocabulary.usable & (logits >= nucleus.lowest_logit(logits, space.rho, space.temperature))
-        return np.where(inside, nucleus.log_probabilities(logits, space.temperature), -np.inf).astype(np.float32)
+        inside = space.vocabulary.usable & (
+            logits >= nucleus.lowest_logit(logits, space.rho, space.temperature)
+        )
+        return np.where(inside, nucleus.log_probabilities(logits, space.temperature), -np.inf).astype(
+            np.float32
+        )
 
     def alike(self, parent: Tokens, tokens: Tokens, count: int) -> list[int]:
         """Other tokens that may follow `parent`, those most like `tokens` first."""
@@ -68,7 +72,9 @@ class Workshop:
     def variants(self, token: int) -> list[int]:
         """The tokens that differ from this one only in letter case or a leading space."""
         word = self.space.vocabulary.pieces[token].strip()
-        spellings = (space + form for form in (word, word.lower(), word.capitalize()) for space in (b" ", b""))
+        spellings = (
+            space + form for form in (word, word.lower(), word.capitalize()) for space in (b" ", b"")
+        )
         return list(dict.fromkeys(self._by_piece[s] for s in spellings if s in self._by_piece))
 
     @cached_property

@@ -1,0 +1,3 @@
+from tersest.cli.main import main
+
+main()

@@ -1,0 +1,34 @@
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from tersest.cli.flags import flags
+from tersest.cli.terminal import harmless, live_line, mass, plural, quoted, row, show
+from tersest.commands.check import check
+from tersest.options import SpaceOptions
+from tersest.results import CheckResult
+
+
+@click.command("check")
+@click.argument("prompt")
+@flags(SpaceOptions)
+def command(prompt: str, as_json: bool, **options: Any) -> None:
+    """Show how plausible each token of PROMPT is, and its greedy output."""
+    with live_line("Running the prompt"):
+        result = check(prompt, **options)
+    show(result, as_json, _lines)
+
+
+def _lines(result: CheckResult) -> Iterator[str]:
+    names = [harmless(quoted(token.text)) for token in result.tokens]
+    width = max(map(len, ["Token", *names]))
+    if names:
+        yield f"{'Token':<{width}}  {'Id':>6}  {'Bits':>5}  Need"
+    for name, token in zip(names, result.tokens, strict=True):
+        flag = "" if token.plausible else "  outside the nucleus"
+        yield f"{name:<{width}}  {token.id:>6}  {token.bits:>5.1f}  {mass(token.need)}{flag}"
+    verdict = f"{'plausible' if result.plausible else 'not plausible'} at rho {mass(result.space.rho)}"
+    facts = f"{plural(len(names), 'token')}, needs rho {mass(result.rho_needed)}, {result.bits:.1f} bits"
+    yield row("Prompt", f"{facts}: {verdict}")
+    yield row("Output", quoted(result.output) + ("" if result.stopped else "... cut off by the cap"))

@@ -1,0 +1,41 @@
+"""Commands whose flags are made from an options class."""
+
+import types
+from collections.abc import Callable
+from typing import Any, Literal, Union, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from tersest.options import Flag, Options, flag_name
+
+Handler = Callable[..., None]
+
+
+def flags(options: type[Options]) -> Callable[[Handler], Handler]:
+    """Add a flag for each option, and --json."""
+
+    def decorate(handler: Handler) -> Handler:
+        handler = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")(
+            handler
+        )
+        for name, field in reversed(options.model_fields.items()):
+            style = next((item for item in field.metadata if isinstance(item, Flag)), Flag())
+            if not style.hidden:
+                names = [flag_name(name), *filter(None, [style.short])]
+                handler = click.option(*names, metavar=style.metavar, **_behaviour(field))(handler)
+        return handler
+
+    return decorate
+
+
+def _behaviour(field: FieldInfo) -> dict[str, Any]:
+    kind = field.annotation
+    if get_origin(kind) in (Union, types.UnionType):
+        kind = get_args(kind)[0]
+    if kind is bool:
+        return {"is_flag": True, "help": field.description}
+    parser = (
+        click.Choice(get_args(kind)) if get_origin(kind) is Literal else kind if kind in (int, float) else str
+    )
+    return {"type": parser, "default": field.default, "show_default": True, "help": field.description}

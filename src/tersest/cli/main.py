@@ -1,0 +1,49 @@
+"""The `tersest` command."""
+
+import io
+import os
+import sys
+from typing import Any
+
+import click
+
+from tersest.cli import bench, check, find, verify
+from tersest.cli.terminal import warn
+from tersest.errors import Interrupted, TersestError
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except TersestError as error:
+            warn(f"Error: {error}")
+            context.exit(error.exit_code)
+        except KeyboardInterrupt:
+            warn("Interrupted.")
+            context.exit(Interrupted.exit_code)
+        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
+            raise
+        except Exception as error:
+            # Left alone this would exit 1, which scripts read as a check that failed.
+            if os.environ.get("TERSEST_TRACEBACK"):
+                raise
+            warn(f"Error: {type(error).__name__}: {error} (set TERSEST_TRACEBACK=1 to see where)")
+            context.exit(TersestError.exit_code)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[find.command, check.command, verify.command, bench.command],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="tersest")
+def cli() -> None:
+    """Find the shortest readable prompt that makes a language model produce a text, with a proof."""
+
+
+def main() -> None:
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    cli(prog_name="tersest")

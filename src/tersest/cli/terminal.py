@@ -1,0 +1,77 @@
+"""Writing to the terminal. Text from users and models is escaped here, so that it stays text."""
+
+import sys
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.text import Text
+
+from tersest.results import Document
+
+_Shown = TypeVar("_Shown", bound=Document)
+_JOINERS = "\u200c\u200d"  # invisible, but part of ordinary words and emoji
+_LABEL_WIDTH = 9
+
+
+def harmless(text: str) -> str:
+    """Control characters, line breaks and direction marks, written as escapes."""
+    return "".join(
+        ascii(c)[1:-1]
+        if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") and c not in _JOINERS
+        else c
+        for c in text
+    )
+
+
+def quoted(text: str) -> str:
+    """In quotes, so that outer spaces and the empty text can be seen."""
+    return f'"{text}"'
+
+
+def row(label: str, text: str) -> str:
+    return f"{label:<{_LABEL_WIDTH}}{text}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def mass(value: float) -> str:
+    """A probability, with enough digits to show how far it is from 1, and never rounded up to it."""
+    digits = 4
+    while digits < 16 and 0 < 1 - value < 10 ** (1 - digits):
+        digits += 1
+    return f"{int(value * 10**digits + 1e-6) / 10**digits:.{digits}f}".rstrip("0").rstrip(".")
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("year", 365.25 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            amount = seconds / size
+            return plural(round(float(f"{amount:.2g}")), unit) if amount < 1e6 else f"{amount:.0e} {unit}s"
+    return plural(max(1, round(seconds)), "second")
+
+
+def warn(message: str) -> None:
+    print(harmless(message), file=sys.stderr)
+
+
+def show(result: _Shown, as_json: bool, lines: Callable[[_Shown], Iterable[str]]) -> None:
+    for notice in result.notices:
+        warn(f"Note: {notice}")
+    for line in [result.to_json()] if as_json else map(harmless, lines(result)):
+        print(line)
+
+
+@contextmanager
+def live_line(first: str) -> Iterator[Callable[[str], None]]:
+    """A line on stderr that is rewritten in place and then removed. It shows only on a terminal."""
+
+    def one_line(text: str) -> Text:
+        return Text(harmless(text), no_wrap=True, overflow="ellipsis")
+
+    with Console(stderr=True).status(one_line(first), refresh_per_second=4) as status:
+        yield lambda text: status.update(one_line(text))

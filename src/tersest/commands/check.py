@@ -1,0 +1,62 @@
+"""Rate one prompt token by token, and show its greedy output."""
+
+from typing import Any
+
+from tersest.commands.setting import describe_space, open_space, output_cap
+from tersest.errors import InputError
+from tersest.models.base import Tokens
+from tersest.options import SpaceOptions, checked_text
+from tersest.prompts.space import PromptSpace
+from tersest.results import CheckResult, RatedToken
+from tersest.search.case import Case
+from tersest.targets.base import Anything
+
+
+def check(prompt: str, **options: Any) -> CheckResult:
+    """Each token's need and bits, and the greedy output, all on the plain path."""
+    settings = SpaceOptions.parse(**options)
+    checked_text(prompt, "prompt")
+    _, space = open_space(settings)
+    tokens = pasted(space, prompt)
+    max_output = output_cap(settings)
+    replayed = Case(space, Anything(), max_output).replay(prompt)
+    assert replayed is not None
+    rated, rendered = replayed.plausibility, space.frame.text(tokens) or ""
+    return CheckResult(
+        prompt=rendered,
+        token_ids=list(tokens),
+        tokens=[
+            RatedToken(
+                id=token,
+                text=space.vocabulary.pieces[token].decode(errors="backslashreplace"),
+                need=rating.need,
+                bits=rating.bits,
+                plausible=space.admits(rating.need),
+            )
+            for token, rating in zip(tokens, rated.ratings, strict=True)
+        ],
+        rho_needed=rated.rho_needed,
+        bits=rated.bits,
+        plausible=space.admits(rated.rho_needed),
+        output=replayed.reading.output,
+        stopped=replayed.reading.stopped,
+        space=describe_space(space, max_output),
+        notices=[] if rendered == prompt else [f"The template renders this prompt as {rendered!r}."],
+    )
+
+
+def pasted(space: PromptSpace, prompt: str) -> Tokens:
+    """The tokens of a user's prompt, or the reason why it is not one."""
+    space.vocabulary.require_no_control(prompt, "prompt")
+    space.vocabulary.require_spellable(prompt, "prompt")
+    tokens = space.frame.tokens(prompt)
+    if tokens is None:
+        raise InputError(
+            "The prompt's first or last characters merge with the template's tokens, so it has no length "
+            "of its own. Remove its outer whitespace."
+        )
+    if len(tokens) > space.max_length:
+        raise InputError(
+            f"The prompt has {len(tokens):,} tokens, but the context has room for {space.max_length:,}."
+        )
+    return tokens

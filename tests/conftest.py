@@ -1,0 +1,45 @@
+import json
+
+import brute
+import pytest
+import transformers
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from tersest.cli.main import cli
+from tersest.commands.setting import load_model
+from tersest.options import ModelOptions
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+transformers.logging.set_verbosity_error()
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def smol():
+    """The default model, loaded once."""
+    return load_model(ModelOptions())
+
+
+@pytest.fixture(scope="session")
+def folder(tmp_path_factory):
+    """The tiny model of `brute.world()`, saved as a user's model would be."""
+    path = tmp_path_factory.mktemp("model")
+    brute.world().model.save_pretrained(path)
+    brute.world().tokenizer.save_pretrained(path)
+    return path
+
+
+@pytest.fixture
+def run():
+    """Run a command line in this process. With --json, the printed object is `.data`."""
+
+    def invoke(*arguments, stdin=None):
+        outcome = CliRunner().invoke(cli, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+        outcome.data = json.loads(outcome.stdout) if "--json" in arguments and outcome.stdout else None
+        return outcome
+
+    return invoke

@@ -1,0 +1,152 @@
+"""The fast paths against the plain path."""
+
+import copy
+import random
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tersest
+from tersest.commands.setting import load_model
+from tersest.models.engine import linear
+from tersest.models.engine.tree import PrefixTree
+from tersest.models.meter import Exhausted
+from tersest.models.twin import twin
+from tersest.options import ModelOptions
+
+DEVICES = ["cpu", *(["cuda"] * torch.cuda.is_available()), *(["mps"] * torch.backends.mps.is_available())]
+
+
+def local(network, **options):
+    return load_model(ModelOptions(model=network, tokenizer=tiny.byte_tokenizer(), **options)).model
+
+
+def branching(count, seed=0, longest=30):
+    draw, sequences = random.Random(seed), [(1,)]
+    for _ in range(count):
+        stem = draw.choice(sequences)[: draw.randint(1, longest)]
+        sequences.append(stem + tuple(draw.randrange(13) for _ in range(draw.randint(1, 9))))
+    return sequences
+
+
+def assert_agrees(model, network, sequences):
+    counts = [min(3, len(sequence)) for sequence in sequences]
+    for sequence, logits in zip(sequences, model.logits(sequences, counts), strict=True):
+        with torch.no_grad():
+            expected = network(torch.tensor([sequence], device=network.device)).logits[0, -3:]
+        np.testing.assert_allclose(logits, expected.cpu(), atol=2e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("architecture", tiny.ATTENTION_ONLY)
+def test_the_tree_agrees_with_the_plain_path(architecture, device):
+    network = tiny.network(architecture).to(device)
+    model = local(network)
+    assert (model.engine, model.notice) == ("tree", None)
+    for seed in range(2):
+        assert_agrees(model, network, branching(80, seed))
+
+
+@pytest.mark.parametrize("architecture", ["lfm2", "jamba", "bloom"])
+def test_other_architectures_fall_back_with_a_notice(architecture):
+    network = tiny.network(architecture)
+    model = local(network)
+    assert model.engine == "padded"
+    assert "padded batches" in model.notice
+    assert_agrees(model, network, branching(30))
+
+
+@pytest.mark.parametrize("capacity", [8, 48, 200])
+def test_evicted_prefixes_are_recomputed(capacity):
+    network = tiny.network("gemma2")
+    model = local(network)
+    model.runner.resize(capacity)
+    model.runner.batch_positions = 16
+    for _ in range(2):
+        assert_agrees(model, network, branching(60))
+
+
+def test_no_prefix_is_computed_twice():
+    model, sequences = local(tiny.network()), branching(150)
+    model.meter.start()
+    for _ in range(2):
+        list(model.logits(sequences))
+    assert model.meter.tokens == len({s[:end] for s in sequences for end in range(1, len(s) + 1)})
+
+
+def test_a_batch_that_the_budget_refuses_leaves_no_stale_nodes():
+    network = tiny.network()
+    model = local(network)
+    model.meter.start(tokens=20)
+    with pytest.raises(Exhausted):
+        list(model.logits(branching(40)))
+    model.meter.start()
+    assert_agrees(model, network, branching(40))
+
+
+def test_a_window_that_the_attention_function_is_not_told_of_goes_to_the_fallback():
+    model = local(tiny.network(sliding_window=40))
+    assert model.runner.exact_length == 40
+    assert_agrees(model, model.plain.network, [(1, *[4, 5, 3] * 20)])
+
+
+def test_the_callers_model_is_left_as_it_was():
+    network = tiny.network("gpt2", resid_pdrop=0.5).train()
+    config, weights, modules = network.config.to_dict(), copy.deepcopy(network.state_dict()), repr(network)
+    attention = network.config._attn_implementation
+    options = {"model": network, "tokenizer": tiny.byte_tokenizer(), "budget": 3000, "max_output": 9}
+    in_training = tersest.find("abab", **options)
+    assert network.training
+    assert (network.config.to_dict(), repr(network)) == (config, modules)
+    assert network.config._attn_implementation == attention
+    assert all(torch.equal(value, weights[name]) for name, value in network.state_dict().items())
+    assert all(weight.grad is None and weight.requires_grad for weight in network.parameters())
+    network.eval()
+    assert tersest.find("abab", **options).ruled_out == in_training.ruled_out
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("architecture", ["qwen2", "gpt2"])
+def test_the_onednn_kernel_gives_the_same_logits(architecture, monkeypatch):
+    monkeypatch.setattr(linear, "_SMALLEST_WEIGHT", 1)
+    monkeypatch.setattr(linear, "_CLEAR_WIN", float("inf"))
+    network = tiny.network(architecture)
+    for name, weight in network.named_parameters():
+        if name.endswith("bias"):
+            weight.data.normal_()
+    fast, ids = twin(network), torch.tensor([[1, 4, 5, 6]])
+    linear.accelerate(fast)
+    assert "forward" in vars(fast.lm_head)
+    assert "forward" not in vars(network.lm_head)
+    with torch.no_grad():
+        torch.testing.assert_close(fast(ids).logits, network(ids).logits, atol=1e-4, rtol=0)
+
+
+def test_a_rival_refutes_only_when_it_beats_every_survivor():
+    model, sequences, survivors = local(tiny.network()), branching(200), np.array([3, 4])
+    list(model.runner.choose(sequences[:10], [None] * 10, 1e-3))
+    choices = list(model.runner.choose(sequences, [survivors] * len(sequences), 1e-3))
+    assert {choice.rival for choice in choices} == {True, False}
+    for choice, logits in zip(choices, model.logits(sequences), strict=True):
+        if choice.rival:
+            assert logits[0, choice.token] > logits[0, survivors].max()
+        else:
+            assert choice.token == logits[0].argmax()
+
+
+@settings(max_examples=60)
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), max_size=40))
+def test_a_slot_always_holds_the_prefix_that_leads_to_it(sequences):
+    tree, written = PrefixTree(10), {}
+    for sequence in sequences:
+        tree.begin_batch()
+        path = tree.match(sequence)
+        assert [written[slot] for slot in path] == [sequence[: end + 1] for end in range(len(path))]
+        assert tree.make_room(len(sequence) - len(path))
+        tree.extend(path, sequence)
+        assert len(set(path)) == len(sequence)
+        written |= {slot: sequence[: depth + 1] for depth, slot in enumerate(path)}

@@ -1,0 +1,62 @@
+"""The ledger and the shards that report to it."""
+
+import math
+
+import brute
+import pytest
+
+from tersest.commands.setting import open_space
+from tersest.errors import ModelError
+from tersest.options import SpaceOptions
+from tersest.prompts.enumeration import Entry
+from tersest.search.case import Case
+from tersest.search.ledger import Ledger
+from tersest.search.shards import Report, Shard, run_shards
+from tersest.targets.base import Anything, Verdict
+from tersest.targets.text import Exact
+
+A, B, AB = 3, 4, 10
+
+
+def case_of(target, rho=1):
+    return Case(open_space(SpaceOptions(**brute.world().options, rho=rho))[1], target, brute.MAX_OUTPUT)
+
+
+def test_shards_and_reports_survive_json_and_merge_twice_without_harm():
+    case = case_of(Exact("b" * 20))
+    ledger = Ledger(case)
+    ledger.issue(0, [Entry((), 0, 0)], math.inf)
+    ledger.issue(1, [Entry((A,), 0.1, 0.1), Entry((B,), 0.2, 0.2)], 0.5)
+    shard = Shard.model_validate_json(Shard(prompts=[(A,), ()]).model_dump_json())
+    for report in list(run_shards(case, [shard])) * 2:
+        ledger.merge(Report.model_validate_json(report.model_dump_json()))
+    assert ledger.lower == 1
+    assert [(level.prompts, level.below_rho) for level in ledger.ruled_out()] == [(1, 1.0), (1, 0.2)]
+
+
+@pytest.mark.parametrize("report", [Report(undecided=[()]), Report(accepted=[((), (B,))])])
+def test_an_undecided_or_unconfirmed_prompt_raises_no_bound(report):
+    ledger = Ledger(case_of(Exact("b" * 20)))
+    ledger.issue(0, [Entry((), 0, 0)], math.inf)
+    ledger.merge(report)
+    assert (ledger.lower, ledger.upper, ledger.ruled_out()[0].undecided) == (0, None, 1)
+
+
+def test_only_a_pasteable_plausible_prompt_becomes_a_witness():
+    ledger = Ledger(case_of(Anything(), rho=0.5))
+    implausible = max(brute.world().runs, key=lambda run: run.need)
+    assert ledger.offer(implausible.ids, (), "test") is None
+    ledger = Ledger(case_of(Anything()))
+    assert ledger.offer((A, B), (), "test") is None  # pasted, these two become one token
+    assert ledger.offer((1,), (), "test") is None
+    assert ledger.witness is None
+    assert ledger.offer((AB,), (), "test") is Verdict.ACCEPT
+    assert ledger.witness.prompt == "ab"
+
+
+def test_a_witness_below_the_lower_bound_is_an_error_and_never_a_result():
+    ledger = Ledger(case_of(Anything()))
+    ledger.issue(0, [Entry((), 0, 0)], math.inf)
+    ledger.merge(Report(refuted=[()]))
+    with pytest.raises(ModelError, match="disagree"):
+        ledger.offer((), (), "test")

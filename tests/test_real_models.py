@@ -1,0 +1,51 @@
+"""End to end on pretrained models."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+import tersest
+from tersest.commands.find import run_find
+from tersest.options import FindOptions
+
+pytestmark = pytest.mark.real
+KNOWN = [
+    json.loads(line)
+    for line in (Path(__file__).parent / "data" / "known.jsonl").read_text("utf-8").splitlines()
+]
+PARIS = "The capital of France is Paris."
+
+
+@pytest.mark.parametrize("row", KNOWN, ids=lambda row: row["text"][:30])
+def test_known_answers_come_out_exactly(smol, row):
+    options = FindOptions(match=row["match"], rho=row["rho"], max_length=row["max_length"], budget=30000)
+    result = run_find(row["text"], options, smol)
+    if row["psi"] is None:
+        assert (result.status, result.lower) == ("unreachable", row["max_length"] + 1)
+        assert [level.prompts for level in result.ruled_out] == [1, 5, 33]
+    else:
+        assert (result.status, result.lower, result.upper) == ("optimal", row["psi"], row["psi"])
+
+
+def test_the_demo_finds_three_tokens_and_proves_two(run, tmp_path):
+    found = run("find", PARIS, "--budget", 30000, "--json")
+    assert found.data["upper"] <= 3
+    assert found.data["lower"] >= 2
+    assert found.data["witness"]["output"] == PARIS
+    assert run("verify", "-", stdin=found.stdout).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "text"),
+    [
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", PARIS),
+        ("gpt2", "of the United States"),
+        ("EleutherAI/pythia-160m", "of the United States"),
+    ],
+)
+def test_find_runs_on_other_models(model, text):
+    result = tersest.find(text, model=model, budget=2500)
+    assert result.engine.kind == "tree"
+    assert 1 <= result.lower <= result.upper
+    assert text in result.witness.output
