@@ -17,18 +17,18 @@ _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 FilePath = str | os.PathLike[str]
 
 
-def read_text(path: FilePath) -> str:
+def read_text(path: FilePath, limit: int = MAX_FILE_BYTES) -> str:
     """A file's text, with Unix line ends. `-` is standard input."""
     try:
         if path == "-":
-            data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+            data = sys.stdin.buffer.read(limit + 1)
         else:
             with open(path, "rb") as file:
-                data = file.read(MAX_FILE_BYTES + 1)
+                data = file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MB.")
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit >> 20} MB.")
     decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
     if decoded is None:
         raise InputError(f"Cannot tell the encoding of {path}. Save it as UTF-8 text.")
