@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/tersest find "The capital of France is Paris." --budget 30000
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

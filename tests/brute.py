@@ -1,5 +1,6 @@
 """The definitions, computed the slow way with stock transformers. Nothing here comes from Tersest."""
 
+import codecs
 import math
 from dataclasses import dataclass
 from functools import cache
@@ -21,13 +22,20 @@ class Run:
     bits: float
     output: bytes
     stopped: bool
+    steps: tuple
+    """The output's tokens, without the stop."""
+
+    @property
+    def shown(self):
+        return codecs.getincrementaldecoder("utf-8")("replace").decode(self.output.strip())
 
 
 class World:
     """A tiny model, and every pasteable prompt up to MAX_LENGTH with its output."""
 
-    def __init__(self, model, tokenizer, temperature=1.0):
+    def __init__(self, model, tokenizer, temperature=1.0, given=None):
         self.model, self.tokenizer, self.temperature = model, tokenizer, temperature
+        self.lead = "" if given is None else given + "\n"
         self.options = {"model": model, "tokenizer": tokenizer, "max_output": MAX_OUTPUT}
         stops = model.generation_config.eos_token_id
         self.stops = set(stops) if isinstance(stops, list) else {stops}
@@ -42,6 +50,7 @@ class World:
             level = self._children(level) if length < MAX_LENGTH else []
 
     def read(self, text):
+        text = self.lead + text
         if self.tokenizer.chat_template is None:
             return (1, *self.tokenizer.encode(text, add_special_tokens=False))
         chat = [{"role": "user", "content": text}]
@@ -51,13 +60,13 @@ class World:
     def _last_logits(self, sequences):
         return self.model(torch.tensor(sequences), use_cache=False).logits[:, -1]
 
-    def _children(self, level):
+    def _children(self, level, control=False):
         children = []
         logits = self._last_logits([self.prefix + ids for ids, _, _ in level])
         for (ids, need, bits), row in zip(level, logits, strict=True):
             mass, ahead = (row.double() / self.temperature).softmax(-1).tolist(), 0.0
             for token in sorted(range(len(mass)), key=lambda token: (-mass[token], token)):
-                if len(tiny.SPECIAL) <= token < len(self.tokenizer):
+                if control or len(tiny.SPECIAL) <= token < len(self.tokenizer):
                     children.append(((*ids, token), max(need, ahead), bits - math.log2(mass[token])))
                 ahead += mass[token]
         return children
@@ -75,9 +84,8 @@ class World:
                 output.append(token)
         for (ids, need, bits), output in zip(level, outputs, strict=True):
             end = next((step for step, token in enumerate(output) if token in self.stops), None)
-            shown = [token for token in output[:end] if len(tiny.SPECIAL) <= token < len(self.tokenizer)]
-            data = bytes(_BYTE_OF[c] for c in "".join(self.tokenizer.convert_ids_to_tokens(shown)))
-            yield Run(ids, self.tokenizer.decode(ids), need, bits, data, end is not None)
+            data = b"".join(piece(self, token) for token in output[:end])
+            yield Run(ids, self.tokenizer.decode(ids), need, bits, data, end is not None, tuple(output[:end]))
 
     def context(self, ids):
         return self.prefix + tuple(ids) + self.suffix
@@ -89,10 +97,29 @@ class World:
         """Shortest first, and fewest bits among equals."""
         return sorted(filter(accepts, self.plausible(rho)), key=lambda run: (len(run.ids), run.bits))
 
+    def token_lists(self, rho):
+        """Every plausible list, those with control tokens too."""
+        level = [((), 0.0, 0.0)]
+        for _ in range(MAX_LENGTH):
+            level = [entry for entry in self._children(level, control=True) if entry[1] < rho]
+            yield from (ids for ids, _, _ in level)
+
+    def psi(self, accepts, rho):
+        return min((len(run.ids) for run in self.witnesses(accepts, rho)), default=MAX_LENGTH + 1)
+
+    def whole_texts(self):
+        """The outputs that stop."""
+        return sorted({run.shown for run in self.runs if run.stopped and "\ufffd" not in run.shown} - {""})
+
     def texts(self):
         """Outputs and their starts: targets that some prompt is likely to reach."""
         whole = {run.output.decode(errors="ignore").strip() for run in self.runs}
         return sorted({text[:end].strip() for text in whole for end in (2, 3, None)} - {""})
+
+
+def piece(world, token):
+    shows = len(tiny.SPECIAL) <= token < len(world.tokenizer)
+    return bytes(_BYTE_OF[c] for c in world.tokenizer.convert_ids_to_tokens(token)) if shows else b""
 
 
 def matcher(kind, text, keep_whitespace=False):
@@ -111,6 +138,14 @@ def matcher(kind, text, keep_whitespace=False):
 def world(architecture="llama", seed=0, chat=True, temperature=1.0):
     tokenizer = tiny.byte_tokenizer(tiny.TEMPLATE if chat else None)
     return World(tiny.network(architecture, seed), tokenizer, temperature)
+
+
+@cache
+def json_world():
+    """Its model leans to brackets, a digit and stopping, so that some outputs are JSON."""
+    model = tiny.network(seed=4)
+    model.lm_head.weight.data[[3, 4, 5, 10, 11, 12]] *= 0.3
+    return World(model, tiny.byte_tokenizer(tiny.TEMPLATE.replace("\n", "["), others="[]1"))
 
 
 def assert_true(result, world, accepts):

@@ -1,7 +1,9 @@
 import json
+import os
 
 import brute
 import pytest
+import torch
 import transformers
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
@@ -16,6 +18,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
+# Threads that wait for a busy core slow every process down.
+_threads = max(1, torch.get_num_threads() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+torch.set_num_threads(_threads)
+os.environ["OMP_NUM_THREADS"] = str(_threads)
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import pytest
 import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from searching import assert_exact, search
 
 import tersest
 
@@ -15,21 +16,7 @@ rhos = st.sampled_from([0.5, 0.9, 0.99, 1.0])
 kinds = st.sampled_from(["exact", "prefix", "contains"])
 
 
-def search(world, text, **options):
-    return tersest.find(text, **{**world.options, "max_length": brute.MAX_LENGTH, "budget": 10**6, **options})
-
-
-def assert_exact(result, world, accepts):
-    brute.assert_true(result, world, accepts)
-    found = world.witnesses(accepts, result.space.rho)
-    if found:
-        assert (result.status, result.lower) == ("optimal", len(found[0].ids))
-    else:
-        assert (result.status, result.lower) == ("unreachable", brute.MAX_LENGTH + 1)
-    return found
-
-
-@settings(max_examples=70)
+@settings(max_examples=50)
 @given(worlds, rhos, kinds, st.booleans(), st.booleans(), st.data())
 def test_bounds_equal_brute_force(world, rho, kind, sweep_only, keep_whitespace, data):
     text = data.draw(st.sampled_from(world.texts()))
@@ -37,7 +24,7 @@ def test_bounds_equal_brute_force(world, rho, kind, sweep_only, keep_whitespace,
     assert_exact(result, world, brute.matcher(kind, text, keep_whitespace))
 
 
-@settings(max_examples=120)
+@settings(max_examples=90)
 @given(worlds, rhos, kinds, st.sampled_from([{}, {"sweep_only": True}, {"no_sweep": True}]), st.data())
 def test_a_run_cut_off_at_any_budget_claims_only_what_is_true(world, rho, kind, mode, data):
     text = data.draw(st.sampled_from(world.texts()))

@@ -111,7 +111,9 @@ def test_the_callers_model_is_left_as_it_was():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("architecture", ["qwen2", "gpt2"])
-def test_the_onednn_kernel_gives_the_same_logits(architecture, monkeypatch):
+@pytest.mark.parametrize("onednn", [True, False])
+def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatch):
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: onednn)
     monkeypatch.setattr(linear, "_SMALLEST_WEIGHT", 1)
     monkeypatch.setattr(linear, "_CLEAR_WIN", float("inf"))
     network = tiny.network(architecture)

@@ -17,8 +17,8 @@ from tersest.options import FindOptions, ModelOptions, SpaceOptions
 from tersest.prompts import template as template_module
 from tersest.search.case import Case
 from tersest.search.ledger import Ledger
-from tersest.search.reader import Reader
 from tersest.targets.base import Anything, Verdict
+from tersest.targets.reader import Reader
 from tersest.targets.text import Exact, Prefix
 
 real = pytest.mark.real

@@ -49,3 +49,9 @@ def test_find_runs_on_other_models(model, text):
     assert result.engine.kind == "tree"
     assert 1 <= result.lower <= result.upper
     assert text in result.witness.output
+
+
+def test_knuths_interval_covers_the_true_count():
+    size = tersest.space(rho=0.99, max_length=2).lengths[-1]
+    assert size.low < 49_822 < size.high
+    assert size.counted == pytest.approx(49_822, abs=5)

@@ -57,7 +57,7 @@ def test_enumeration_gives_each_plausible_list_once_in_order(rho, cramped, monke
             ids for ids, need, _ in brute.world().lists if len(ids) == length and (need < rho or rho == 1)
         ]
         assert sorted(entry.tokens for entry in entries if entry.need < rho or rho == 1) == sorted(expected)
-        assert frontier == math.inf
+        assert lists.frontier == math.inf
         lists.advance()
 
 

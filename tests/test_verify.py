@@ -7,17 +7,9 @@ from pathlib import Path
 import brute
 import pytest
 import tiny
+from searching import text_with_psi
 
 import tersest
-
-
-def text_with_psi(length):
-    world = brute.world()
-    for text in world.texts():
-        found = world.witnesses(brute.matcher("prefix", text), 0.99)
-        if found and len(found[0].ids) == length:
-            return text
-    raise AssertionError("no such target")
 
 
 @pytest.fixture(scope="module")

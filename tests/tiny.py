@@ -11,10 +11,10 @@ TEMPLATE = (
 SPECIAL = ["<pad>", "<s>", "</s>"]
 
 
-def byte_tokenizer(template=TEMPLATE, adds_start=False):
+def byte_tokenizer(template=TEMPLATE, adds_start=False, others="ĊÃ©"):
     """Letters, a space, a line break, the two halves of é, and merges that make some lists unpasteable."""
     merges = [("a", "b"), ("Ġ", "a"), ("c", "c")]
-    names = [*SPECIAL, "a", "b", "c", "Ġ", "Ċ", "Ã", "©", *map("".join, merges)]
+    names = [*SPECIAL, "a", "b", "c", "Ġ", *others, *map("".join, merges)]
     backend = Tokenizer(models.BPE({name: i for i, name in enumerate(names)}, merges))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
@@ -87,10 +87,11 @@ def network(architecture="llama", seed=0, **changes):
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
-def any_text_tokenizer(template=TEMPLATE):
+def any_text_tokenizer(template=TEMPLATE, words=()):
     """One token for each byte, so that any text can be spelled."""
     names = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     backend = Tokenizer(models.BPE({name: i for i, name in enumerate(names)}, []))
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
+    backend.add_tokens(list(words))
     return _wrapped(backend, template)

@@ -36,13 +36,16 @@ def read_text(path: FilePath, limit: int = MAX_FILE_BYTES) -> str:
 
 
 def read_json(path: FilePath) -> Any:
-    text = read_text(path)
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, origin: FilePath) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
-        raise InputError(f"{path} is not one JSON value: {error}.") from None
+        raise InputError(f"{origin} is not one JSON value: {error}.") from None
     except RecursionError:
-        raise InputError(f"{path} is nested too deeply to read.") from None
+        raise InputError(f"{origin} is nested too deeply to read.") from None
 
 
 def first_fault(error: ValidationError) -> str:

@@ -1,6 +1,7 @@
 """Every option, defined once. The functions validate against these, and the flags are made from them."""
 
 import difflib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from tersest.errors import InputError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_SECONDS = 60.0
 MAX_TEXT_CHARACTERS = 1_000_000
 
@@ -81,12 +83,18 @@ class SpaceOptions(ModelOptions):
     """The system prompt. Default: the template's own."""
     messages: Annotated[Any, Flag("FILE")] = None
     """A conversation in JSON, with {prompt} in one turn; from Python, also a list."""
+    given: str | None = None
+    """Text that stands on a line before the prompt, free of charge."""
     rho: Annotated[float | None, Flag("MASS")] = None
     """The nucleus that prompt tokens must lie in; 1 admits all. Default: 0.9999 (base models: 0.99)."""
     rho_temperature: Annotated[float, Field(ge=1e-3, le=1e3), Flag("T")] = 1.0
     """The temperature of the nucleus test."""
     max_output: Annotated[int | None, Field(ge=1), Flag("N")] = None
     """The output cap in tokens. Default: 256, or the target's bytes plus 16 if that is more."""
+    reasoning: Annotated[str | None, Flag("OPEN,CLOSE")] = None
+    """The markers around a reasoning trace, or none. Default: <think>,</think> if the model knows them."""
+    max_reasoning: Annotated[int, Field(ge=1), Flag("N")] = 1024
+    """The cap on a reasoning trace, in tokens."""
 
     @model_validator(mode="after")
     def _coherent_space(self) -> Self:
@@ -95,14 +103,75 @@ class SpaceOptions(ModelOptions):
             raise ValueError(f"--rho is a probability above 0 and at most 1, not {self.rho:g}.{guess}")
         if self.system is not None and self.messages is not None:
             raise ValueError("--system and --messages conflict. Put the system turn in the conversation.")
+        if self.reasoning not in (None, "none") and not re.fullmatch(r"[^,\s]+,[^,\s]+", self.reasoning):
+            raise ValueError("--reasoning takes two markers, such as '<think>,</think>', or none.")
+        for name in ("system", "given"):
+            checked_text(getattr(self, name) or "", f"{name} text")
         return self
 
 
 class TargetOptions(Options):
     match: Literal["exact", "prefix", "contains"] | None = None
     """How the output must match the text. Default: exact, or prefix for a base model."""
+    within: Annotated[str | None, Flag("edit:N|semantic:X")] = None
+    """Accept an output at most N character edits from the text, or at a cosine distance under X."""
+    embedder: Annotated[Any, Flag("NAME")] = None
+    """The sentence-transformers model of semantic distance. Default: all-MiniLM-L6-v2."""
     keep_whitespace: bool = False
     """Compare outer whitespace too."""
+
+    @property
+    def nearness(self) -> tuple[Literal["edit", "semantic"], float] | None:
+        if self.within is None:
+            return None
+        if edits := re.fullmatch(r"edit:([0-9]{1,6})", self.within):
+            return "edit", int(edits[1])
+        cosine = re.fullmatch(r"semantic:([0-9]*\.?[0-9]+(?:e-[0-9]+)?)", self.within)
+        if cosine and 0 < float(cosine[1]) <= 2:
+            return "semantic", float(cosine[1])
+        raise ValueError(
+            "--within takes edit:N, with a whole number of edits, or semantic:X, with a cosine distance "
+            f"above 0 and at most 2. It cannot be {self.within!r:.60}."
+        )
+
+    @model_validator(mode="after")
+    def _coherent_target(self) -> Self:
+        if self.nearness and self.match not in (None, "exact"):
+            raise ValueError(
+                f"--within compares the whole output, so it conflicts with --match {self.match}."
+            )
+        return self
+
+
+class BehaviourOptions(TargetOptions):
+    regex: Annotated[str | None, Flag("PATTERN")] = None
+    """Accept an output in which this Python pattern matches anywhere."""
+    json_schema: Annotated[Any, Flag("FILE|JSON")] = None
+    """Accept an output that is one JSON value, valid under this schema."""
+    function: Annotated[Any, Flag("MODULE:NAME")] = None
+    """Accept an output for which this function returns a true value; from Python, also a callable."""
+    command: Annotated[str | None, Flag("COMMAND")] = None
+    """Accept an output if this command, given it on stdin, exits 0. Exit 1 and a silent stderr reject."""
+    judge: Annotated[str | None, Flag("RUBRIC")] = None
+    """Accept an output if a judge model says that this is true of it."""
+    judge_model: Annotated[Any, Flag("NAME")] = None
+    """The judge, a chat model. Default: the model itself."""
+    check_timeout: Annotated[float, Field(gt=0, le=86400), Flag("SECONDS")] = 10.0
+    """A pattern, schema, function or command that takes longer on one output leaves it undecided."""
+
+    @property
+    def behaviours(self) -> dict[str, Any]:
+        names = ("regex", "json_schema", "function", "command", "judge")
+        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+    @model_validator(mode="after")
+    def _coherent_behaviour(self) -> Self:
+        chosen = [*self.behaviours, *(name for name in ("within", "match") if getattr(self, name))]
+        if self.behaviours and len(chosen) > 1:
+            raise ValueError(f"{flag_name(chosen[0])} and {flag_name(chosen[1])} conflict. Choose one.")
+        if self.judge_model is not None and self.judge is None:
+            raise ValueError("--judge-model needs a rubric. Add --judge.")
+        return self
 
 
 class SearchOptions(Options):
@@ -120,6 +189,8 @@ class SearchOptions(Options):
     """Neither read nor write work shared between runs."""
     proposer: Annotated[Any, Flag("NAME")] = None
     """Another model that guesses and revises prompts."""
+    hint: str | None = None
+    """A prompt, or a description of what is wanted, for the heuristics to start from."""
     seed: Annotated[int, Field(ge=0), Flag("N")] = 0
     """The seed of every random choice."""
 
@@ -136,8 +207,71 @@ class SearchOptions(Options):
         return DEFAULT_SECONDS if self.time is None and self.budget is None else self.time
 
 
-class FindOptions(SearchOptions, TargetOptions, SpaceOptions):
+class InquiryOptions(SearchOptions, TargetOptions, SpaceOptions):
+    """What every search for a text takes."""
+
+
+class FindOptions(BehaviourOptions, InquiryOptions):
+    require_lower: Annotated[int | None, Field(ge=1), Flag("N")] = None
+    """Exit 1 unless it is proved that no prompt under N tokens works."""
+    fail_if_found: bool = False
+    """Exit 1 if any prompt is found."""
+    witnesses: Annotated[int, Field(ge=1, le=1000), Flag("K")] = 1
+    """Look for the K shortest different prompts."""
+    canonical: bool = False
+    """Go on until the first shortest prompt by token ids is proved, even if that is dear."""
+    curve: bool = False
+    """With --within, go on until every smaller tolerance is settled too."""
+    second_order: bool = False
+    """Then search for the shortest prompt for the prompt found, with limits of its own."""
+    reasoning_cost: Annotated[float, Field(ge=0, le=1e6), Flag("A")] = 0.0
+    """Also minimise length + A * reasoning tokens + B * output tokens."""
+    output_cost: Annotated[float, Field(ge=0, le=1e6), Flag("B")] = 0.0
+    """See --reasoning-cost."""
+    samples: Annotated[int | None, Field(ge=0, le=10**6), Flag("N")] = None
+    """Prompts to sample at each of two lengths past the proof. Default: what 4% of the limit pays for."""
+    trials: Annotated[int, Field(ge=0, le=10**6), Flag("N")] = 0
+    """Sample N outputs of the witness, and report how often they succeed."""
+    trial_temperature: Annotated[float, Field(ge=1e-3, le=1e3), Flag("T")] = 1.0
+    """The temperature of those outputs."""
+
+    @model_validator(mode="after")
+    def _coherent_find(self) -> Self:
+        if self.require_lower and self.no_sweep:
+            raise ValueError("--require-lower needs the sweep, which --no-sweep turns off.")
+        if self.curve and not self.within:
+            raise ValueError("--curve needs a tolerance. Add --within.")
+        return self
+
+
+class DistanceOptions(InquiryOptions):
+    metric: Literal["edit", "token-edit", "semantic"] = "edit"
+    """The distance between prompts: edits of characters, edits of tokens, or cosine distance."""
+
+
+class ProbabilityOptions(BehaviourOptions, InquiryOptions):
     pass
+
+
+TableFormat = Literal["jsonl", "json", "csv", "tsv", "lines", "xlsx", "parquet"]
+
+
+class TableOptions(Options):
+    column: Annotated[str | None, Flag("NAME")] = None
+    """The file's column to read. Default: the only one, or one with a usual name such as text."""
+    format: TableFormat | None = None
+    """The file's format. Default: by its extension."""
+
+
+class SizeOptions(TableOptions, SpaceOptions):
+    max_length: Annotated[int, Field(ge=1, le=32), Flag("N")] = 4
+    """The longest prompts to count."""
+    walks: Annotated[int, Field(ge=10, le=10**5), Flag("N")] = 400
+    """The random walks behind each estimate."""
+    prompts: Annotated[Any, Flag("FILE")] = None
+    """Real prompts, to see what share of them each rho admits; from Python, also a list."""
+    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
+    """The seed of the walks."""
 
 
 class VerifyOptions(ModelOptions):
@@ -147,6 +281,12 @@ class VerifyOptions(ModelOptions):
     """The number format. Default: the result's own."""
     full: bool = False
     """Redo the whole proof, rather than spot-check it."""
+    allow_code: bool = False
+    """Run the function or command that the result names."""
+    function: Annotated[Any, Flag(hidden=True)] = None
+    """The result's function, if it cannot be imported by its name."""
+    helper: Annotated[Any, Flag(hidden=True)] = None
+    """The result's judge or embedding model, if it cannot be loaded by its name."""
     seed: Annotated[int, Field(ge=0), Flag("N")] = 0
     """The seed of the spot checks."""
 

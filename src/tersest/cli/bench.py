@@ -7,7 +7,7 @@ from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, show
 from tersest.commands.bench import SWEEP, bench
 from tersest.options import BenchOptions
-from tersest.results import BenchResult
+from tersest.results.tools import BenchResult
 
 
 @click.command("bench")

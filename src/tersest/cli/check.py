@@ -7,7 +7,7 @@ from tersest.cli.flags import flags
 from tersest.cli.terminal import harmless, live_line, mass, plural, quoted, row, show
 from tersest.commands.check import check
 from tersest.options import SpaceOptions
-from tersest.results import CheckResult
+from tersest.results.tools import CheckResult
 
 
 @click.command("check")
@@ -31,4 +31,6 @@ def _lines(result: CheckResult) -> Iterator[str]:
     verdict = f"{'plausible' if result.plausible else 'not plausible'} at rho {mass(result.space.rho)}"
     facts = f"{plural(len(names), 'token')}, needs rho {mass(result.rho_needed)}, {result.bits:.1f} bits"
     yield row("Prompt", f"{facts}: {verdict}")
+    if result.reasoning_tokens:
+        yield row("Trace", plural(result.reasoning_tokens, "reasoning token"))
     yield row("Output", quoted(result.output) + ("" if result.stopped else "... cut off by the cap"))

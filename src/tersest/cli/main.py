@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tersest.cli import bench, check, find, verify
+from tersest.cli import bench, check, distance, find, probability, space, verify
 from tersest.cli.terminal import warn
 from tersest.errors import Interrupted, TersestError
 
@@ -34,7 +34,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[find.command, check.command, verify.command, bench.command],
+    commands=[module.command for module in (find, check, verify, distance, probability, space, bench)],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tersest")
@@ -44,6 +44,8 @@ def cli() -> None:
 
 def main() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="tersest")

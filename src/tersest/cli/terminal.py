@@ -9,7 +9,7 @@ from typing import TypeVar
 from rich.console import Console
 from rich.text import Text
 
-from tersest.results import Document
+from tersest.results.base import Document
 
 _Shown = TypeVar("_Shown", bound=Document)
 _JOINERS = "\u200c\u200d"  # invisible, but part of ordinary words and emoji
@@ -33,6 +33,21 @@ def quoted(text: str) -> str:
 
 def row(label: str, text: str) -> str:
     return f"{label:<{_LABEL_WIDTH}}{text}"
+
+
+def rows(label: str, texts: Iterable[str]) -> Iterator[str]:
+    return (row("" if index else label, text) for index, text in enumerate(texts))
+
+
+def table(header: list[str], body: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
+    for cells in [header, *body]:
+        yield "  ".join(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))
+
+
+def power(log10: float) -> str:
+    """A number from its logarithm, since it may be too small for a float."""
+    return f"{10**log10:.3g}" if abs(log10) < 300 else f"{10 ** (log10 % 1):.2f}e{log10 // 1:.0f}"
 
 
 def plural(count: int, noun: str) -> str:

@@ -7,7 +7,7 @@ from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, show
 from tersest.commands.verify import verify
 from tersest.options import VerifyOptions
-from tersest.results import VerifyResult
+from tersest.results.tools import VerifyResult
 
 
 @click.command("verify")

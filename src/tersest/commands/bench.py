@@ -15,7 +15,9 @@ from tersest.commands.setting import Loaded, open_space
 from tersest.errors import InputError
 from tersest.options import BenchOptions, FindOptions, ModelOptions, SpaceOptions
 from tersest.prompts.space import PromptSpace
-from tersest.results import BenchResult, FindResult, Progress, Rate
+from tersest.results.base import Progress
+from tersest.results.find import FindResult
+from tersest.results.tools import BenchResult, Rate
 
 TEXT = "The capital of France is Paris, and it lies on the river Seine in the north of the country."
 """Many outputs share its first token, so the sweep cannot refute them all at once."""

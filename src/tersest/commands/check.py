@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from tersest.commands.setting import describe_space, open_space, output_cap
+from tersest.commands.setting import describe_space, open_space, open_trace, output_cap
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.options import SpaceOptions, checked_text
 from tersest.prompts.space import PromptSpace
-from tersest.results import CheckResult, RatedToken
+from tersest.results.tools import CheckResult, RatedToken
 from tersest.search.case import Case
 from tersest.targets.base import Anything
 
@@ -19,7 +19,8 @@ def check(prompt: str, **options: Any) -> CheckResult:
     _, space = open_space(settings)
     tokens = pasted(space, prompt)
     max_output = output_cap(settings)
-    replayed = Case(space, Anything(), max_output).replay(prompt)
+    trace = open_trace(space.frame, settings)
+    replayed = Case(space, Anything(), max_output, trace).replay(prompt)
     assert replayed is not None
     rated, rendered = replayed.plausibility, space.frame.text(tokens) or ""
     return CheckResult(
@@ -28,7 +29,7 @@ def check(prompt: str, **options: Any) -> CheckResult:
         tokens=[
             RatedToken(
                 id=token,
-                text=space.vocabulary.pieces[token].decode(errors="backslashreplace"),
+                text=space.vocabulary.label(token),
                 need=rating.need,
                 bits=rating.bits,
                 plausible=space.admits(rating.need),
@@ -40,7 +41,8 @@ def check(prompt: str, **options: Any) -> CheckResult:
         plausible=space.admits(rated.rho_needed),
         output=replayed.reading.output,
         stopped=replayed.reading.stopped,
-        space=describe_space(space, max_output),
+        reasoning_tokens=replayed.reading.reasoning_tokens,
+        space=describe_space(space, max_output, trace),
         notices=[] if rendered == prompt else [f"The template renders this prompt as {rendered!r}."],
     )
 

@@ -1,28 +1,27 @@
 """Bound the length of the shortest prompt for one target."""
 
-import math
-from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
-from tersest import results
-from tersest.commands.setting import Loaded, describe_space, limit_length, load_helper, open_space, output_cap
-from tersest.errors import Interrupted
-from tersest.models.meter import Meter
-from tersest.options import FindOptions
-from tersest.results import FindResult, Progress
-from tersest.search.case import Case
-from tersest.search.driver import Driver
-from tersest.search.heuristics import Heuristics
-from tersest.search.ledger import Ledger
-from tersest.search.strategies.workshop import Proposer
-from tersest.search.sweep import Sweep
-from tersest.targets.text import TEXT_TARGETS, target_bytes
+from tersest.commands.gate import advice, judge_gate
+from tersest.commands.inquiry import Inquiry, Listener, open_inquiry
+from tersest.commands.setting import Loaded
+from tersest.errors import InputError, Interrupted
+from tersest.models.meter import Exhausted
+from tersest.options import FindOptions, InquiryOptions
+from tersest.results.find import Ending, Estimate, FindResult, SuccessRate
+from tersest.search import pricing, sampling
+from tersest.search.aim import Aim
 
-Listener = Callable[[Progress], None]
+_ESTIMATE_SHARE = 0.04
+_ESTIMATED_LENGTHS = 2
+_SAMPLES = range(10, 200)
+"""How many prompts of a length are worth sampling when the user names no number."""
+_TRIAL_SHARE_OF_TIME = 0.25
 
 
-def find(text: str, *, progress: Listener | None = None, **options: Any) -> FindResult:
-    """The shortest plausible prompt found for `text`, and a proved lower bound on its length.
+def find(text: str | None = None, *, progress: Listener | None = None, **options: Any) -> FindResult:
+    """The shortest plausible prompt found for a text or a behaviour, and a proved lower bound on its length.
 
     Options are the command's flags, with underscores. `progress` is called as the search goes.
     Ctrl-C raises `Interrupted`, whose `result` is the best so far.
@@ -31,64 +30,111 @@ def find(text: str, *, progress: Listener | None = None, **options: Any) -> Find
 
 
 def run_find(
-    text: str, options: FindOptions, loaded: Loaded | None = None, progress: Listener | None = None
+    text: str | None, options: FindOptions, loaded: Loaded | None = None, progress: Listener | None = None
 ) -> FindResult:
-    compared = target_bytes(text, options.keep_whitespace).decode()
-    loaded, space = open_space(options, loaded)
-    meter, notices = loaded.model.meter, loaded.notices
-    kind = options.match or ("prefix" if space.frame.messages is None else "exact")
-    tokens = len(space.vocabulary.spell(compared))
-    limit_length(space, tokens + (kind == "exact"), options.max_length)
-    space.vocabulary.require_spellable(compared, "target")
-    max_output = output_cap(options, compared)
-    if max_output < tokens + (kind == "exact"):
-        notices.append(f"--max-output {max_output} cuts the output off before the target is likely to end.")
-    proposer = None
-    if options.proposer is not None:
-        helper = load_helper(options.proposer, options, meter)
-        proposer = Proposer(helper.model, helper.frame())
-
-    meter.start(options.budget, options.seconds)
-    case = Case(space, TEXT_TARGETS[kind](text, options.keep_whitespace), max_output)
-    ledger = Ledger(case)
-    sweep = None if options.no_sweep else Sweep(case, ledger, options.seed)
-    heuristics = None if options.sweep_only else Heuristics(case, ledger, options.seed, proposer)
-    if progress is not None:
-        meter.on_charge = lambda: progress(_progress(ledger, meter))
-    driver = Driver(case, ledger, sweep, heuristics)
-    ended = driver.run()
-
-    result = FindResult(
-        status=results.status_of(ledger.lower, ledger.upper, space.max_length),
-        lower=ledger.lower,
-        upper=ledger.upper,
-        witness=ledger.witness,
-        target=results.Target(kind=kind, text=text, tokens=tokens, keep_whitespace=options.keep_whitespace),
-        space=describe_space(space, max_output),
-        ruled_out=ledger.ruled_out(),
-        spent=_spent(meter),
-        ended=ended,
-        gap_model_tokens=driver.gap(),
-        history=ledger.history,
-        engine=loaded.engine,
-        notices=notices,
+    aim = Aim(
+        witnesses=options.witnesses,
+        under=None if options.fail_if_found else options.require_lower,
+        canonical=options.canonical or options.second_order,
+        curve=options.curve,
+        reasoning_cost=options.reasoning_cost,
+        output_cost=options.output_cost,
     )
-    if ended == "interrupted":
+    with open_inquiry(text, options, aim, loaded) as inquiry:
+        result = _answer(inquiry, options, progress)
+    if options.second_order and result.ended != "interrupted":
+        _second_order(result, options, inquiry.loaded, progress)
+    if "interrupted" in (result.ended, result.second_order and result.second_order.ended):
         raise Interrupted(result)
     return result
 
 
-def _spent(meter: Meter) -> results.Spent:
-    return results.Spent(model_tokens=meter.tokens, seconds=round(meter.seconds, 4))
+def _answer(inquiry: Inquiry, options: FindOptions, progress: Listener | None) -> FindResult:
+    required, meter = options.require_lower, inquiry.meter
+    if required and required - 1 > inquiry.space.max_length:
+        raise InputError(
+            f"--require-lower {required} is about prompts of up to {required - 1} tokens, but --max-length "
+            f"or the context ends at {inquiry.space.max_length}."
+        )
+    inquiry.start(progress)
+    quote, rate = None, None
+    estimates: list[Estimate] = []
+    ended: Ending = "interrupted"
+    try:
+        with suppress(Exhausted):
+            quote = pricing.quote(inquiry.case, required, options.seed) if required else None
+        if quote and not quote.affordable:
+            inquiry.advice = advice(quote.model_tokens, quote.max_output, quote.rho)
+        with meter.holding_back(*_for_trials(inquiry, options)):
+            with meter.holding_back(*_for_estimates(inquiry, options)):
+                ended = inquiry.search()
+            if ended != "interrupted":
+                _estimate(inquiry, options, estimates)
+        if ended != "interrupted" and options.trials and (witness := inquiry.ledger.witness):
+            found = sampling.success_rate(
+                inquiry.case,
+                tuple(witness.token_ids),
+                options.trials,
+                options.trial_temperature,
+                options.seed,
+            )
+            rate = SuccessRate(temperature=options.trial_temperature, **found.model_dump())
+    except KeyboardInterrupt:
+        ended = "interrupted"
+    result = inquiry.result(ended, estimates=estimates, success_rate=rate)
+    result.gate = judge_gate(result, options, quote)
+    return result
 
 
-def _progress(ledger: Ledger, meter: Meter) -> Progress:
-    seconds_left = meter.outlook() * meter.seconds / meter.tokens if meter.tokens else math.inf
-    return Progress(
-        lower=ledger.lower,
-        upper=ledger.upper,
-        prompt=ledger.witness.prompt if ledger.witness else None,
-        refuted=sum(level.refuted for level in ledger.levels),
-        spent=_spent(meter),
-        seconds_left=max(0, seconds_left) if math.isfinite(seconds_left) else None,
-    )
+def _for_trials(inquiry: Inquiry, options: FindOptions) -> tuple[float, float]:
+    """The positions and the share of the time to keep back."""
+    if not options.trials:
+        return 0, 0
+    each = inquiry.case.typical_cost + (inquiry.wanted.record.tokens or 0)
+    return min(options.trials * each, (options.budget or 0) / 2), _TRIAL_SHARE_OF_TIME
+
+
+def _for_estimates(inquiry: Inquiry, options: FindOptions) -> tuple[float, float]:
+    if options.samples:
+        wanted = _ESTIMATED_LENGTHS * options.samples * (inquiry.case.typical_cost + 4)
+        return min(wanted, (options.budget or 0) / 2), _TRIAL_SHARE_OF_TIME
+    if options.samples == 0 or options.sweep_only or options.no_sweep or options.require_lower:
+        return 0, 0
+    return _ESTIMATE_SHARE * (options.budget or 0), _ESTIMATE_SHARE
+
+
+def _estimate(inquiry: Inquiry, options: FindOptions, estimates: list[Estimate]) -> None:
+    ledger, case = inquiry.ledger, inquiry.case
+    if not any(_for_estimates(inquiry, options)) or ledger.lower == ledger.upper:
+        return
+    first = max(1, ledger.swept)
+    lengths = range(first, min(ledger.upper or case.space.max_length, case.space.max_length) + 1)
+    for left, length in zip(range(_ESTIMATED_LENGTHS, 0, -1), lengths, strict=False):
+        # The count is fixed before any outcome is seen, or the interval would not hold.
+        affordable = inquiry.meter.outlook() / (case.typical_cost + length + 2)
+        count = options.samples or int(
+            min(max(affordable / left, min(affordable, _SAMPLES.start)), _SAMPLES.stop)
+        )
+        if options.samples or count >= _SAMPLES.start:
+            estimates += filter(None, [sampling.estimate(case, ledger, length, count, options.seed)])
+
+
+def _second_order(
+    result: FindResult, options: FindOptions, loaded: Loaded, progress: Listener | None
+) -> None:
+    """The found prompt is a text too. It is a target of its own, with limits of its own."""
+    first = result.canonical or result.witness
+    if first is None or not first.prompt.strip():
+        result.notices.append("There is no second-order search, since no prompt with any text was found.")
+        return
+    shared = InquiryOptions.model_fields.keys() - {"hint"}
+    try:
+        values = {name: getattr(options, name) for name in shared}
+        if options.messages is not None:
+            values["messages"] = result.space.messages  # a pipe can be read only once
+        second = FindOptions.parse(**values)
+        result.second_order = run_find(first.prompt, second, loaded, progress)
+    except Interrupted as interruption:
+        result.second_order = interruption.result
+    except InputError as error:
+        result.notices.append(f"There is no second-order search. {error}")

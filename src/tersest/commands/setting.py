@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from tersest import results
 from tersest.errors import InputError
 from tersest.models.meter import Meter
 from tersest.options import ModelOptions, SpaceOptions
@@ -11,6 +10,8 @@ from tersest.prompts.conversation import conversation
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.results import base as results
+from tersest.targets.trace import Trace, trace_of, usual_markers
 
 if TYPE_CHECKING:
     from tersest.models.local import LocalModel
@@ -24,8 +25,13 @@ class Loaded:
     model: "LocalModel"
     vocabulary: Vocabulary
 
-    def frame(self, messages: list[results.Message] | None = None, rendered_at: str | None = None) -> Frame:
-        return Frame(self.vocabulary, self.model.info.start_id, messages, rendered_at)
+    def frame(
+        self,
+        messages: list[results.Message] | None = None,
+        rendered_at: str | None = None,
+        given: str | None = None,
+    ) -> Frame:
+        return Frame(self.vocabulary, self.model.info.start_id, messages, rendered_at, given)
 
     @property
     def notices(self) -> list[str]:
@@ -44,23 +50,25 @@ def load_model(options: ModelOptions, meter: Meter | None = None) -> Loaded:
     return Loaded(model, Vocabulary(tokenizer, model.info.vocabulary_size))
 
 
-def load_helper(model: Any, options: ModelOptions, meter: Meter) -> Loaded:
+def load_helper(model: Any, options: ModelOptions, meter: Meter, dtype: str | None = None) -> Loaded:
     """A second model, given by name or as a (model, tokenizer) pair. It runs on the same budget."""
     if isinstance(model, tuple) and len(model) == 2:
         return load_model(ModelOptions.parse(model=model[0], tokenizer=model[1]), meter)
     shared = {
         "device": options.device,
-        "dtype": options.dtype,
+        "dtype": dtype or options.dtype,
         "trust_remote_code": options.trust_remote_code,
     }
     return load_model(ModelOptions.parse(model=model, **shared), meter)
 
 
-def open_space(options: SpaceOptions, loaded: Loaded | None = None) -> tuple[Loaded, PromptSpace]:
+def open_space(
+    options: SpaceOptions, loaded: Loaded | None = None, meter: Meter | None = None
+) -> tuple[Loaded, PromptSpace]:
     """The space of every prompt that leaves room for one token of output."""
     messages = conversation(options.system, options.messages)
-    loaded = loaded or load_model(options)
-    frame = loaded.frame(messages)
+    loaded = loaded or load_model(options, meter)
+    frame = loaded.frame(messages, given=options.given or None)
     rho = options.rho or (BASE_RHO if frame.messages is None else CHAT_RHO)
     return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
 
@@ -71,7 +79,9 @@ def framed_space(loaded: Loaded, frame: Frame, rho: float, temperature: float) -
         loaded.model.info.context,
     )
     if used >= context:
-        raise InputError(f"The conversation takes {used:,} tokens, past the model's context of {context:,}.")
+        raise InputError(
+            f"The text around the prompt takes {used:,} tokens, past the model's context of {context:,}."
+        )
     return PromptSpace(loaded.model, frame, rho, temperature, max_length=context - used - 1)
 
 
@@ -95,7 +105,13 @@ def output_cap(options: SpaceOptions, text: str = "") -> int:
     return options.max_output or max(DEFAULT_MAX_OUTPUT, len(text.encode()) + _SLACK_AFTER_TARGET)
 
 
-def describe_space(space: PromptSpace, max_output: int) -> results.Space:
+def open_trace(frame: Frame, options: SpaceOptions) -> Trace | None:
+    opening, _, closing = (options.reasoning or "").partition(",")
+    markers = (opening, closing) if closing else None if options.reasoning else usual_markers(frame)
+    return trace_of(frame, markers, options.max_reasoning)
+
+
+def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> results.Space:
     info, frame = space.model.info, space.frame
     return results.Space.model_validate(
         {
@@ -112,5 +128,7 @@ def describe_space(space: PromptSpace, max_output: int) -> results.Space:
             "rendered_at": frame.rendered_at,
             "max_length": space.max_length,
             "max_output": max_output,
+            "given": frame.given,
+            "reasoning": {"markers": trace.markers, "max_tokens": trace.cap} if trace else None,
         }
     )

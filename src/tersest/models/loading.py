@@ -129,7 +129,7 @@ def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> 
     return ModelInfo(
         name=name,
         revision=revision,
-        weights=_fingerprint(network),
+        weights=fingerprint(network),
         dtype=_dtype_name(network),
         device=str(network.device),
         context=getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT,
@@ -139,7 +139,7 @@ def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> 
     )
 
 
-def _fingerprint(network: Any) -> str:
+def fingerprint(network: Any) -> str:
     """Names change and folders move, so a model is known by its weights."""
     digest = hashlib.sha256()
     for _, weight in sorted(network.named_parameters()):

@@ -59,6 +59,17 @@ class Meter:
             self._soft_limit = min(self.token_limit, max(self._hard_limit - positions, self.token_limit / 2))
 
     @contextmanager
+    def holding_back(self, positions: float, share_of_time: float) -> Iterator[None]:
+        """Keep part of both limits for work that comes later."""
+        limits = self.token_limit, self._soft_limit, self._hard_limit, self.time_limit
+        self.token_limit, self._soft_limit, self._hard_limit = (limit - positions for limit in limits[:3])
+        self.time_limit *= 1 - share_of_time
+        try:
+            yield
+        finally:
+            self.token_limit, self._soft_limit, self._hard_limit, self.time_limit = limits
+
+    @contextmanager
     def overtime(self) -> Iterator[None]:
         """Allow the overshoot, so that a witness found at the last moment is still replayed."""
         before, self._in_overtime = self._in_overtime, True

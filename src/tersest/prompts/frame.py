@@ -7,7 +7,7 @@ from tersest.models.base import Tokens
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.prompts.template import Template
 from tersest.prompts.vocabulary import Vocabulary
-from tersest.results import Message
+from tersest.results.base import Message
 
 
 class Frame:
@@ -19,8 +19,12 @@ class Frame:
         start_id: int | None,
         messages: list[Message] | None = None,
         rendered_at: str | None = None,
+        given: str | None = None,
     ) -> None:
-        self.vocabulary = vocabulary
+        self.vocabulary, self.given = vocabulary, given
+        if given is not None:
+            vocabulary.require_no_control(given, "given text")
+            vocabulary.require_spellable(given, "given text")
         self._start: Tokens = ()
         if vocabulary.tokenizer.chat_template:
             messages = messages or [Message(role="user", content=PLACEHOLDER)]
@@ -72,6 +76,8 @@ class Frame:
         return self._start + self.vocabulary.encode(self._render(text))
 
     def _render(self, text: str) -> str:
+        if self.given is not None:
+            text = f"{self.given}\n{text}"
         if self._template is None:
             return text
         turns = self.messages or []

@@ -11,6 +11,7 @@ from tersest.prompts.nucleus import Members, Rating
 CHAT_RHO = 0.9999
 BASE_RHO = 0.99
 _REMEMBERED_RATINGS = 100_000
+_RATED_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,13 @@ class PromptSpace:
         for logits in self.model.logits([self.frame.prefix + parent for parent in parents]):
             yield logits[0]
 
-    def children(self, parents: Sequence[Tokens], edge: bool = True) -> Iterator[Members]:
+    def children(
+        self, parents: Sequence[Tokens], edge: bool = True, control: bool = False
+    ) -> Iterator[Members]:
         """The tokens that may follow each parent. With `edge`, also those that rounding might admit."""
         for logits in self.next_logits(parents):
             found = nucleus.members(logits, self.rho, self.temperature, self.model.tolerance if edge else 0)
-            keep = self.vocabulary.usable[found.ids]
+            keep = self.vocabulary.usable[found.ids] | control
             if not edge and self.rho < 1:
                 keep &= found.needs < self.rho
             yield Members(found.ids[keep], found.needs[keep], found.floors[keep])
@@ -60,6 +63,15 @@ class PromptSpace:
             for end, row in enumerate(logits, len(prompt) - len(logits) + 1):
                 known[prompt[:end]] = nucleus.rate(row, prompt[end - 1], self.temperature)
         return [Plausibility(tuple(known[p[: end + 1]] for end in range(len(p)))) for p in prompts]
+
+    def rho_needed(self, prompt: Tokens) -> float:
+        """On the fast path, for a text of any length."""
+        need = 0.0
+        for start in range(0, len(prompt), _RATED_AT_ONCE):
+            part = prompt[start : start + _RATED_AT_ONCE]
+            (logits,) = self.model.logits([self.frame.prefix + prompt[: start + len(part) - 1]], [len(part)])
+            need = max(need, self.rate_from(part, logits).rho_needed)
+        return need
 
     def span(self, prompt: Tokens) -> range:
         """Where `prompt` lies in its context."""

@@ -47,6 +47,9 @@ class Vocabulary:
     def show(self, tokens: Iterable[int]) -> str:
         return readable(self.bytes(tokens))
 
+    def label(self, token: int) -> str:
+        return self.pieces[token].decode(errors="backslashreplace")
+
     def require_spellable(self, text: str, role: str) -> None:
         shown = self.show(self.spell(text))
         if shown in (text, " " + text):  # some tokenizers open every text with a space

@@ -1,5 +1,6 @@
 """Random walks down the tree of plausible token lists, which estimate its size (Knuth's method)."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,8 +19,13 @@ class Walk:
 class Walks:
     """Each step is uniform in the nucleus."""
 
-    def __init__(self, space: PromptSpace, count: int, random: np.random.Generator) -> None:
-        self._space, self._random = space, random
+    def __init__(
+        self, space: PromptSpace, count: int, random: np.random.Generator, control: bool = False
+    ) -> None:
+        """With `control`, the lists may hold control tokens, which no prompt does."""
+        self._space, self._random, self._control = space, random, control
+        self.sizes: list[list[int]] = []
+        """At each step, the nucleus's size after each different list that a walk stood on."""
         self._by_length = [[Walk()] * count]
 
     @property
@@ -29,13 +35,19 @@ class Walks:
     def at(self, length: int) -> list[Walk]:
         while self.depth < length:
             walks = self._by_length[-1]
-            parents = list(dict.fromkeys(walk.tokens for walk in walks if walk.weight))
-            steps = {}
-            for parent, children in zip(parents, self._space.children(parents, edge=False), strict=True):
-                for index, walk in enumerate(walks):
-                    if walk.weight and walk.tokens == parent and len(children.ids):
-                        token = int(self._random.choice(children.ids))
-                        steps[index] = Walk((*parent, token), walk.weight * len(children.ids))
+            standing = defaultdict(list)
+            for index, walk in enumerate(walks):
+                if walk.weight:
+                    standing[walk.tokens].append(index)
+            steps, sizes = {}, []
+            for parent, children in zip(
+                standing, self._space.children(list(standing), edge=False, control=self._control), strict=True
+            ):
+                sizes.append(len(children.ids))
+                for index in standing[parent] if len(children.ids) else ():
+                    token = int(self._random.choice(children.ids))
+                    steps[index] = Walk((*parent, token), walks[index].weight * len(children.ids))
+            self.sizes.append(sizes)
             self._by_length.append([steps.get(index, Walk((), 0.0)) for index in range(len(walks))])
         return self._by_length[length]
 

@@ -3,44 +3,66 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from tersest.models.base import Floats, Rollout, Tokens
+from tersest.models.meter import Exhausted
 from tersest.prompts.space import PromptSpace
+from tersest.search.glance import Glance
+from tersest.search.guide import Guide
 from tersest.search.problem import Decision, Replayed, Score
-from tersest.search.reader import Reader
-from tersest.search.scoring import Guide, score_by_output
 from tersest.targets.base import Target, Verdict
+from tersest.targets.reader import Reader, Reading
+from tersest.targets.trace import Trace
 
 _TYPICAL_PROMPT = 16
 
 
 class Case:
-    def __init__(self, space: PromptSpace, target: Target, max_output: int) -> None:
+    def __init__(
+        self,
+        space: PromptSpace,
+        target: Target,
+        max_output: int,
+        trace: Trace | None = None,
+        to_the_end: bool = False,
+        hint: str | None = None,
+    ) -> None:
         self.space, self._model, self._frame = space, space.model, space.frame
-        self.reader = Reader(target, space.vocabulary, space.model.info, max_output)
-        self.hints = [target.example] if target.example else []
-        self._guide = Guide(space, self.reader, target.example) if target.example else None
-        self.typical_cost = len(self._frame.suffix) + self.reader.typical_steps
-        output = len(self._guide.tokens) if self._guide else 0
-        self.replay_cost = (
-            len(self._frame.context(())) + _TYPICAL_PROMPT + 2 * output + self.reader.typical_steps
-        )
+        self.reader = Reader(target, space.vocabulary, space.model.info, max_output, trace, to_the_end)
+        self.examples = [target.example] if target.example else []
+        self.requests = [*filter(None, [hint]), *target.requests]
+        spelled = space.vocabulary.spell(target.example or "")
+        # An output cannot be teacher-forced from its start if a trace comes first.
+        self._guide = Guide(space, self.reader, target.example or "") if spelled and not trace else None
+        self._scorer = self._guide if self._guide and target.anchored else Glance(space, self.reader)
+        self.typical_cost = len(self._frame.suffix) + self.reader.typical_steps + target.verdict_cost
+        context = len(self._frame.context(())) + _TYPICAL_PROMPT
+        self.score_cost = self.replay_cost = context + 2 * len(spelled) + 3 + target.verdict_cost
+        if self._scorer is not self._guide or to_the_end:
+            self.replay_cost = context + self.reader.longest + 2 * target.verdict_cost
+            self.score_cost += trace.cap // 4 if trace else 0
 
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
         jobs = (Rollout(prompt, self._frame.context(prompt)) for prompt in prompts)
         for finished in self._model.rollouts(jobs, self.reader):
-            yield [self._decision(job.key, job.tokens) for job in finished if not job.thin]
-            for job in finished:
-                if job.thin:
-                    yield [self._decision(job.key, self._model.replay(job.context, self.reader).tokens)]
+            decisions = []
+            try:
+                for job in sorted(finished, key=lambda job: job.thin):
+                    tokens = self._model.replay(job.context, self.reader).tokens if job.thin else job.tokens
+                    decisions.append(self._decision(job.key, tokens))
+            except (Exhausted, KeyboardInterrupt):  # a verdict may take long, and those reached are kept
+                yield decisions
+                raise
+            yield decisions
 
     def _decision(self, prompt: Tokens, tokens: list[int]) -> Decision:
         reading = self.reader.read(tokens)
         output = tuple(tokens) if reading.verdict is Verdict.ACCEPT else ()
         return Decision(prompt, reading.verdict, reading.capped, output)
 
+    def read(self, output: Tokens) -> Reading:
+        return self.reader.read(output)
+
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
-        if self._guide and self.reader.target.anchored:
-            return self._guide.score(prompts, bars)
-        return score_by_output(self.space, self.reader, prompts)
+        return self._scorer.score(prompts, bars)
 
     def swap_gains(self, prompt: Tokens) -> Floats | None:
         context = self._frame.context(prompt)
@@ -51,11 +73,9 @@ class Case:
 
     def replay(self, text: str, expected: Tokens = ()) -> Replayed | None:
         prompt = self._frame.tokens(text)
-        if prompt is None or len(self._frame.context(prompt)) >= self._model.info.context:
+        if prompt is None or len(context := self._frame.context(prompt)) >= self._model.info.context:
             return None
-        replay = self._model.replay(
-            self._frame.context(prompt), self.reader, self.space.span(prompt), expected
-        )
-        return Replayed(
-            prompt, self.space.rate_from(prompt, replay.context_logits), self.reader.read(replay.tokens)
-        )
+        hint = expected if self.reader.ends(context, expected) else ()
+        replay = self._model.replay(context, self.reader, self.space.span(prompt), hint)
+        rated = self.space.rate_from(prompt, replay.context_logits)
+        return Replayed(prompt, rated, self.reader.read(replay.tokens, plainly=True))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from tersest.models.meter import Exhausted
-from tersest.results import Ending
+from tersest.results.find import Ending
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
 from tersest.search.problem import Problem
@@ -21,20 +21,19 @@ class Driver:
     def __init__(self, problem: Problem, ledger: Ledger, sweep: Sweep | None, heuristics: Heuristics | None):
         self._ledger, self._sweep, self._heuristics = ledger, sweep, heuristics
         self._meter = problem.space.model.meter
-        self._meter.reserve(problem.replay_cost)
         self._sweep_steps: Iterator[None] | None = sweep.steps() if sweep else None
         self._swept_before = 0  # what the sweep spent on the lengths it has finished
 
-    def run(self, stop_early: Callable[[], bool] = lambda: False) -> Ending:
+    def run(self) -> Ending:
         try:
-            while not self._ledger.settled and not stop_early():
+            while not self._ledger.settled:
                 if self._heuristics and not (self._sweep_steps and self._sweep_is_next()):
                     self._heuristics_turn(self._heuristics)
                 elif self._sweep_steps:
-                    self._sweep_turn(lambda: self._ledger.settled or stop_early())
+                    self._sweep_turn(lambda: self._ledger.settled)
                 else:
                     return "stalled"
-            if self._ledger.settled and self._ledger.witness and not stop_early():
+            if self._ledger.aim.under is None:
                 with suppress(Exhausted):
                     self._finish_shortest_length()
         except Exhausted:
@@ -46,9 +45,8 @@ class Driver:
 
     def gap(self) -> float | None:
         """Roughly the positions that would make the bounds meet."""
-        if self._sweep is None or self._ledger.upper is None or self._ledger.settled:
-            return None
-        return self._sweep.price(self._ledger.goal) or None
+        upper = self._ledger.upper
+        return self._sweep.price(upper - 1) or None if self._sweep and upper else None
 
     def _sweep_is_next(self) -> bool:
         assert self._sweep and self._heuristics
@@ -80,9 +78,6 @@ class Driver:
     def _sweep_turn(self, done: Callable[[], bool]) -> None:
         assert self._sweep and self._sweep_steps
         sweep, started, length = self._sweep, self._meter.tokens, self._sweep.length
-        if sweep.length > self._ledger.goal + self._ledger.settled:
-            self._sweep_steps = None  # an undecided prompt holds the lower bound down
-            return
         while self._meter.tokens - started < _TURN and sweep.length == length and not done():
             before = self._meter.tokens
             try:
@@ -100,12 +95,12 @@ class Driver:
     def _finish_shortest_length(self) -> None:
         """If it is cheap, run the rest of the shortest length too, to show its likeliest witness."""
         upper = self._ledger.upper
-        if self._sweep is None or upper is None:
+        if self._sweep is None or upper is None or self._ledger.swept > upper:
             return
         self._sweep.survey(upper)
         allowance = max(_SMALL_CHANGE, self._meter.tokens)
         if (self._sweep.price(upper) or 0) > allowance:
             return
         limit = self._meter.tokens + 2 * allowance
-        while self._sweep_steps and self._meter.tokens < limit:
-            self._sweep_turn(lambda: False)
+        while self._sweep_steps and self._meter.tokens < limit and self._ledger.swept <= upper:
+            self._sweep_turn(lambda: self._ledger.swept > upper)

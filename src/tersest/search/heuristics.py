@@ -27,6 +27,7 @@ SHARES: dict[Callable[[Workshop], Proposals], float] = {
 }
 _MEMORY = 0.7
 _LEAST_TURN = 40
+_LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
 _LEADERS = 3
 _EMPTY_ROUNDS_TO_STALL = 20
 _LARGEST_ROUND = 64
@@ -64,7 +65,7 @@ class Heuristics:
         waiting = list(trials.values())
         while waiting:
             # A batch that the budget cuts short is lost, so batches shrink towards the end.
-            count = int(min(2 * _LARGEST_ROUND, max(1, self._meter.outlook() / self._problem.replay_cost)))
+            count = int(min(2 * _LARGEST_ROUND, max(1, self._meter.outlook() / self._problem.score_cost)))
             population.examine(waiting[:count])
             waiting = waiting[count:]
 
@@ -74,7 +75,7 @@ class Heuristics:
             )
         self._empty_rounds = 0 if trials else self._empty_rounds + 1
         shorter = self._ledger.witness if self._ledger.upper != upper else None
-        self.spent += self._meter.tokens - started
+        self.spent += max(self._meter.tokens - started, _LEAST_ROUND)
         self.idle = 0 if shorter else self.idle + self._meter.tokens - started
         risen = [
             trials[c.prompt].strategy

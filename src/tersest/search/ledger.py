@@ -2,73 +2,80 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 
 from tersest.errors import ModelError
 from tersest.models.base import Tokens
 from tersest.prompts.enumeration import Entry
-from tersest.results import RuledOut, Step, Witness
+from tersest.prompts.space import Plausibility
+from tersest.results.base import RuledOut, Witness
+from tersest.results.find import Step
+from tersest.search.aim import Aim
+from tersest.search.level import Level, leading
 from tersest.search.problem import Problem
 from tersest.search.shards import Report
+from tersest.search.shelf import Mark, Shelf
 from tersest.targets.base import Verdict
 
-_DISAGREEMENT = (
+DISAGREEMENT = (
     "The engine and the plain path disagree by more than rounding explains, so no proof can be trusted. "
     "Run again with --engine plain or --dtype float32."
 )
 
 
-@dataclass
-class Level:
-    """The sweep's account of one length."""
-
-    frontier: float = 0.0
-    """No prompt that has yet to be issued needs less than this."""
-    open: dict[Tokens, Entry] = field(default_factory=dict)
-    obstacle: float = math.inf
-    """The least need of a prompt that was run and not refuted."""
-    refuted: int = 0
-    capped: int = 0
-    undecided: int = 0
-
-    @property
-    def swept(self) -> bool:
-        return self.frontier == math.inf and not self.open
-
-    @property
-    def complete(self) -> bool:
-        return self.swept and self.obstacle == math.inf
-
-
 class Ledger:
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, aim: Aim | None = None) -> None:
         self._problem, self._space, self._meter = problem, problem.space, problem.space.model.meter
+        self.aim = aim or Aim()
+        self.shelf = Shelf(self.aim)
         self.lower = 0
-        self.witness: Witness | None = None
         self.levels: list[Level] = []
         self.history: list[Step] = []
+
+    @property
+    def witness(self) -> Witness | None:
+        return self.shelf.ranked[0] if self.shelf.ranked else None
 
     @property
     def upper(self) -> int | None:
         return None if self.witness is None else len(self.witness.token_ids)
 
     @property
+    def swept(self) -> int:
+        """Every prompt shorter than this has been run."""
+        return leading(level.swept for level in self.levels)
+
+    @property
     def goal(self) -> int:
         """The greatest length at which a witness would be news."""
-        return self._space.max_length if self.upper is None else self.upper - 1
+        aim, shelf, longest = self.aim, self.shelf, self._space.max_length
+        enough = len(shelf.ranked) >= aim.witnesses
+        goal = len(shelf.ranked[aim.witnesses - 1].token_ids) - 1 if enough else longest
+        if aim.under is not None:
+            return min(goal, aim.under - 1)
+        if aim.weighs_cost and self.witness:
+            goal = max(goal, math.ceil(min(shelf.cost(shelf.cheapest), longest + 1)) - 1)
+        if goal < self.swept:  # what was asked first is known, so the rest may have the budget
+            if aim.canonical:
+                goal = max(goal, self.upper or 0)
+            if aim.curve:
+                goal = max(goal, len(exact.token_ids) - 1 if (exact := shelf.within(0)) else longest)
+            if aim.every:
+                goal = longest
+        return goal
 
     @property
     def settled(self) -> bool:
-        return self.lower > self.goal
+        """Nothing that the aim asks for is left to learn."""
+        under, ranked = self.aim.under, self.shelf.ranked[self.aim.witnesses - 1 :]
+        return self.swept > self.goal or bool(under and ranked and len(ranked[0].token_ids) < under)
 
-    def would_improve(self, prompt: Tokens, bits: float) -> bool:
-        best = self.witness
-        if best is None:
-            return len(prompt) <= self._space.max_length
-        return list(prompt) != best.token_ids and (len(prompt), bits) < (len(best.token_ids), best.bits)
+    def wants(self, prompt: Tokens, rated: Plausibility, output: Tokens, thorough: bool = False) -> bool:
+        """Whether a prompt that seems to give the accepted `output` is worth a replay."""
+        mark = Mark.of(prompt, rated, self._problem.read(output), self.aim)
+        return len(prompt) <= self._space.max_length and self.shelf.wants(mark, thorough)
 
     def offer(self, prompt: Tokens, expected: Tokens, strategy: str) -> Verdict | None:
-        """Replay a prompt from its text, and keep the best witness. None if it is not in the space."""
+        """Replay a prompt from its text, and keep it if it is a witness. None if it is not in the space."""
         text = self._space.frame.text(prompt)
         if text is None or len(prompt) > self._space.max_length:
             return None
@@ -76,23 +83,16 @@ class Ledger:
             replayed = self._problem.replay(text, expected)
         if replayed is None or not self._space.admits(replayed.plausibility.rho_needed):
             return None
-        reading, rated = replayed.reading, replayed.plausibility
-        if reading.verdict is not Verdict.ACCEPT:
-            return reading.verdict
-        if len(prompt) < self.lower:
-            raise ModelError(_DISAGREEMENT)
-        if self.would_improve(prompt, rated.bits):
-            self.witness = Witness(
-                prompt=text,
-                token_ids=list(prompt),
-                output=reading.output,
-                stopped=reading.stopped,
-                rho_needed=rated.rho_needed,
-                bits=rated.bits,
-                strategy=strategy,
-            )
-            self._note(strategy)
-        return Verdict.ACCEPT
+        if replayed.reading.verdict is Verdict.ACCEPT:
+            self.admit(replayed.witness(text, strategy, self._space.vocabulary))
+        return replayed.reading.verdict
+
+    def admit(self, witness: Witness) -> None:
+        """Take a witness that the plain path has confirmed."""
+        if len(witness.token_ids) < self.lower:
+            raise ModelError(DISAGREEMENT)
+        self.shelf.add(witness)
+        self._note(witness.strategy)
 
     def issue(self, length: int, entries: Iterable[Entry], frontier: float) -> None:
         """Record prompts handed out to be decided, and how far their enumeration has come."""
@@ -105,40 +105,32 @@ class Ledger:
 
     def merge(self, report: Report) -> None:
         capped = set(report.capped)
-        for prompt in report.refuted:
-            self._close(prompt, Verdict.REJECT, prompt in capped)
-        for prompt in report.undecided:
-            self._close(prompt, Verdict.UNDECIDED)
-        for prompt, output in report.accepted:
-            if entry := self.levels[len(prompt)].open.get(prompt):
-                self._close(prompt, self._confirm(entry, output))
-        self._raise_lower()
+        try:
+            for prompt in report.refuted:
+                self._close(prompt, Verdict.REJECT, prompt in capped)
+            for prompt in report.undecided:
+                self._close(prompt, Verdict.UNDECIDED)
+            for prompt, output in report.accepted:
+                if prompt in self.levels[len(prompt)].open:
+                    self._close(prompt, self._confirm(prompt, output))
+        finally:
+            self._raise_lower()
 
-    def _confirm(self, entry: Entry, output: Tokens) -> Verdict | None:
-        (rated,) = self._space.rate([entry.tokens]) if self.witness else (None,)
-        if rated is not None and not self.would_improve(entry.tokens, rated.bits):
+    def _confirm(self, prompt: Tokens, output: Tokens) -> Verdict | None:
+        if self.witness and not self.wants(prompt, self._space.rate([prompt])[0], output, thorough=True):
             return Verdict.ACCEPT  # it refutes nothing, and would not be shown, so it needs no replay
-        verdict = self.offer(entry.tokens, output, "sweep")
+        verdict = self.offer(prompt, output, "sweep")
         return Verdict.UNDECIDED if verdict is Verdict.REJECT else verdict
 
     def _close(self, prompt: Tokens, verdict: Verdict | None, capped: bool = False) -> None:
         level = self.levels[len(prompt)]
-        entry = level.open.get(prompt)
-        if entry is None:
-            return
-        if verdict is Verdict.REJECT:
-            if self._space.admits(entry.need):  # prompts just past the edge are run, but not counted
-                level.refuted += 1
-                level.capped += capped
-        elif verdict is not None:
-            level.obstacle = min(level.obstacle, entry.floor)
-            level.undecided += verdict is Verdict.UNDECIDED
-        del level.open[prompt]  # last, so that Ctrl-C in between claims too little rather than too much
+        if entry := level.open.get(prompt):
+            level.close(entry, verdict, self._space.admits(entry.need), capped)
 
     def _raise_lower(self) -> None:
         while self.lower < len(self.levels) and self.levels[self.lower].complete:
             if self.lower == self.upper:
-                raise ModelError(_DISAGREEMENT)
+                raise ModelError(DISAGREEMENT)
             self.lower += 1
             self._note("sweep")
 
@@ -149,16 +141,4 @@ class Ledger:
             )
 
     def ruled_out(self) -> list[RuledOut]:
-        return [
-            RuledOut(
-                length=length,
-                prompts=level.refuted,
-                below_rho=min(
-                    self._space.rho, level.frontier, level.obstacle, *(e.floor for e in level.open.values())
-                ),
-                complete=level.complete,
-                capped=level.capped,
-                undecided=level.undecided,
-            )
-            for length, level in enumerate(self.levels)
-        ]
+        return [level.record(length, self._space.rho) for length, level in enumerate(self.levels)]

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tersest.models.base import Tokens
+from tersest.prompts.space import Plausibility
 from tersest.search.ledger import Ledger
 from tersest.search.problem import Problem, Score
+from tersest.targets.base import Verdict
 
 # Merit is in the loss's unit, nats of margin.
 _PER_FLAW = 1.5
@@ -16,6 +18,8 @@ _PER_TOKEN = 0.5
 _PER_TOKEN_WITHOUT_WITNESS = 0.05
 _PER_TOKEN_TOO_MANY = 0.5
 _PER_VISIT = 0.4
+_FALSE_PROMISE = 2.0
+"""The loss of a prompt whose output began well, and failed its replay."""
 _CONTENDERS = 6
 _KEPT = 400
 
@@ -32,10 +36,11 @@ class Trial:
 class Candidate:
     prompt: Tokens
     strategy: str
-    bits: float
+    rated: Plausibility
     flaws: tuple[int, ...]
     """The places of its tokens that lie outside the nucleus."""
     score: Score = field(default_factory=Score)
+    surcharge: float = 0.0
     visits: Counter[str] = field(default_factory=Counter)
 
 
@@ -44,6 +49,7 @@ class Population:
         self._problem, self._space, self._ledger = problem, problem.space, ledger
         self._kept: list[Candidate] = []
         self._losses: dict[Tokens, float] = {}
+        self._least_surcharge = math.inf
 
     def __contains__(self, prompt: Tokens) -> bool:
         return prompt in self._losses
@@ -54,7 +60,8 @@ class Population:
 
     def merit(self, candidate: Candidate) -> float:
         """Lower is more promising."""
-        return candidate.score.loss + self._handicap(len(candidate.prompt), len(candidate.flaws))
+        dearness = _PER_TOKEN * max(0, candidate.surcharge - self._least_surcharge)
+        return candidate.score.loss + dearness + self._handicap(len(candidate.prompt), len(candidate.flaws))
 
     def best(self, count: int) -> list[Candidate]:
         return heapq.nsmallest(count, self._kept, key=self.merit)
@@ -81,16 +88,22 @@ class Population:
             self._losses[trial.prompt] = math.inf
             flaws = tuple(i for i, rating in enumerate(rated.ratings) if not self._space.admits(rating.need))
             if len(flaws) <= trial.flaws_allowed:
-                fit.append(Candidate(trial.prompt, trial.strategy, rated.bits, flaws))
+                fit.append(Candidate(trial.prompt, trial.strategy, rated, flaws))
                 bars.append(max(to_beat - self._handicap(len(trial.prompt), len(flaws)), trial.bar))
         for candidate, score in zip(fit, self._problem.score([c.prompt for c in fit], bars), strict=True):
             candidate.score = score
+            if score.accepted and self._ledger.aim.weighs_cost:
+                candidate.surcharge = self._ledger.aim.surcharge(self._problem.read(score.output))
+                self._least_surcharge = min(self._least_surcharge, candidate.surcharge)
         self._keep(fit)
 
         winners = [candidate for candidate in fit if candidate.score.accepted and not candidate.flaws]
-        for winner in sorted(winners, key=lambda candidate: (len(candidate.prompt), candidate.bits)):
-            if self._ledger.would_improve(winner.prompt, winner.bits):
-                self._ledger.offer(winner.prompt, winner.score.output, winner.strategy)
+        for winner in sorted(winners, key=lambda candidate: (len(candidate.prompt), candidate.rated.bits)):
+            prompt, output = winner.prompt, winner.score.output
+            if self._ledger.wants(prompt, winner.rated, output) and (
+                self._ledger.offer(prompt, output, winner.strategy) is not Verdict.ACCEPT
+            ):
+                winner.score = Score(_FALSE_PROMISE)
 
     def _keep(self, candidates: Iterable[Candidate]) -> None:
         for candidate in candidates:

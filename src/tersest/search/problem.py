@@ -7,8 +7,10 @@ from typing import Protocol
 
 from tersest.models.base import Floats, Tokens
 from tersest.prompts.space import Plausibility, PromptSpace
-from tersest.search.reader import Reading
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.results.base import Witness
 from tersest.targets.base import Verdict
+from tersest.targets.reader import Reading
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Score:
     loss: float = math.inf
     accepted: bool = False
     output: Tokens = ()
-    """If accepted, the output that the plain path is expected to give."""
+    """If accepted, the output that the plain path is expected to give, or its beginning."""
     missed: Tokens = ()
     """The wanted output tokens that did not win, worst first."""
 
@@ -41,20 +43,48 @@ class Replayed:
     plausibility: Plausibility
     reading: Reading
 
+    def witness(self, text: str, strategy: str, vocabulary: Vocabulary) -> Witness:
+        return Witness(
+            prompt=text,
+            token_ids=list(self.prompt),
+            output=self.reading.output,
+            stopped=self.reading.stopped,
+            capped=self.reading.capped,
+            rho_needed=self.plausibility.rho_needed,
+            bits=self.plausibility.bits,
+            strategy=strategy,
+            pieces=[vocabulary.label(token) for token in self.prompt],
+            needs=[rating.need for rating in self.plausibility.ratings],
+            output_tokens=self.reading.output_tokens,
+            reasoning_tokens=self.reading.reasoning_tokens,
+            distance=self.reading.distance,
+        )
 
-class Problem(Protocol):
-    """Cases, each a frame and a grader, with a rule that makes one verdict and one score of them."""
+
+class Decider(Protocol):
+    """As much of a problem as the sweep needs."""
 
     space: PromptSpace
-    hints: list[str]
-    """Texts that a good prompt is likely to draw on."""
     typical_cost: int
     """Positions that deciding one prompt is likely to take."""
-    replay_cost: int
-    """Positions that replaying one witness is likely to take."""
 
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
         """Draws prompts as there is room, and yields the decisions of each step."""
+
+
+class Problem(Decider, Protocol):
+    """Cases, each a frame and a grader, with a rule that makes one verdict and one score of them."""
+
+    examples: list[str]
+    """Outputs that are likely to be accepted."""
+    requests: list[str]
+    """Descriptions of what is wanted."""
+    score_cost: int
+    """Positions that scoring one prompt may take."""
+    replay_cost: int
+    """Positions that replaying one witness is likely to take."""
+
+    def read(self, output: Tokens) -> Reading: ...
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         """Scoring may give up, with an infinite loss, on a prompt sure to be worse than its bar."""

@@ -1,4 +1,4 @@
-"""Testing a stored proof. It shares the enumeration with the sweep, but none of the ledger's accounting."""
+"""Testing a stored proof. Its lower bound is checked with none of the ledger's accounting."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,11 @@ from tersest.models.base import Tokens
 from tersest.prompts.enumeration import Enumeration
 from tersest.prompts.space import PromptSpace
 from tersest.prompts.walks import Walks
-from tersest.results import RuledOut
+from tersest.results.base import RuledOut
+from tersest.search.aim import Aim
+from tersest.search.ledger import Ledger
 from tersest.search.problem import Problem
+from tersest.search.sweep import Sweep
 from tersest.targets.base import Verdict
 
 _SPOT_POSITIONS = 500
@@ -84,3 +87,12 @@ def _require_failure(problem: Problem, level: RuledOut, prompt: Tokens) -> bool:
         outcome = "works" if replayed.reading.verdict is Verdict.ACCEPT else "is undecided"
         raise Refuted(f"the prompt {text!r} of length {level.length} {outcome}")
     return True
+
+
+def witnesses_below(problem: Problem, length: int, aim: Aim) -> Ledger:
+    """A fresh sweep of every prompt shorter than `length`, for the claims that rest on its witnesses."""
+    ledger = Ledger(problem, aim)
+    steps = Sweep(problem, ledger, seed=0).steps()
+    while ledger.swept < length:
+        next(steps, None)
+    return ledger

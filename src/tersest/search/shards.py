@@ -6,7 +6,7 @@ from itertools import chain
 from pydantic import BaseModel
 
 from tersest.models.base import Tokens
-from tersest.search.problem import Problem
+from tersest.search.problem import Decider
 from tersest.targets.base import Verdict
 
 
@@ -27,7 +27,7 @@ class Report(BaseModel):
     """Prompts with their outputs. They are only candidates until the ledger replays them."""
 
 
-def run_shards(problem: Problem, shards: Iterable[Shard]) -> Iterator[Report]:
+def run_shards(problem: Decider, shards: Iterable[Shard]) -> Iterator[Report]:
     """Shards are drawn as the batch has room, so it stays full across their borders."""
     for decisions in problem.decide(chain.from_iterable(shard.prompts for shard in shards)):
         refuted = [decision for decision in decisions if decision.verdict is Verdict.REJECT]

@@ -9,7 +9,7 @@ from tersest.models.meter import Exhausted
 from tersest.prompts.enumeration import Entry, Enumeration
 from tersest.prompts.walks import Walks
 from tersest.search.ledger import Ledger
-from tersest.search.problem import Problem
+from tersest.search.problem import Decider
 from tersest.search.shards import Shard, run_shards
 
 _SHARD_SIZE = 64
@@ -19,7 +19,7 @@ _BEYOND_RECKONING = 1e300
 
 
 class Sweep:
-    def __init__(self, problem: Problem, ledger: Ledger, seed: int) -> None:
+    def __init__(self, problem: Decider, ledger: Ledger, seed: int) -> None:
         self._problem, self._space, self._ledger = problem, problem.space, ledger
         self._meter = problem.space.model.meter
         self._enumeration = Enumeration(problem.space)
@@ -33,8 +33,8 @@ class Sweep:
         return self._enumeration.length
 
     def steps(self) -> Iterator[None]:
-        """Sweep up to the length of the best witness, pausing after each batch."""
-        while self.length <= min(self._ledger.goal + 1, self._space.max_length):
+        """Sweep one length after another, pausing after each batch."""
+        while self.length <= self._space.max_length:
             self._ledger.issue(self.length, [], self._enumeration.frontier)
             for report in run_shards(self._problem, self._shards()):
                 self._ledger.merge(report)
@@ -67,6 +67,8 @@ class Sweep:
         depth = self._walks.depth
         if depth < min(through, 2):
             return None
+        if self._ledger.swept > through:
+            return 0.0
         prompts = 0.0
         for length in range(self.length, through + 1):
             if length <= depth:

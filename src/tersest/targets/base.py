@@ -1,7 +1,7 @@
 """The interface of a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from enum import Enum
 
 
@@ -15,9 +15,17 @@ class Target(ABC):
     """Reads an output as it grows. A state is any hashable value, and a `Verdict` ends the reading."""
 
     anchored = False
-    """Accepted outputs begin like `example`, so nearly every other output is rejected at once."""
+    """Accepted outputs begin like `example`, so nearly every other output is soon rejected."""
+    narrow = False
+    """So few tokens survive any state that listing them pays."""
+    needs_stop = False
+    """An output that the cap cuts off is never accepted."""
     example: str | None = None
-    """A text that the target accepts, if one is known."""
+    """A text that the target is likely to accept."""
+    requests: Sequence[str] = ()
+    """Texts that describe what is wanted, for the heuristics to start from."""
+    verdict_cost = 0
+    """Roughly the positions that one verdict pushes through another model."""
 
     @abstractmethod
     def start(self) -> Hashable: ...
@@ -30,9 +38,25 @@ class Target(ABC):
     def finish(self, state: Hashable, stopped: bool) -> Verdict:
         """The verdict when the model stops, or (`stopped` false) the cap cuts it off."""
 
+    def finish_plainly(self, state: Hashable, stopped: bool) -> Verdict:
+        """The same, with any model of the target's own on its plain path."""
+        return self.finish(state, stopped)
+
     @abstractmethod
     def miss(self, output: str) -> float:
         """How far a rejected output is from acceptance, from 0 to 1. It only guides the heuristics."""
+
+    def distance(self, state: Hashable) -> float | None:
+        """How far a near match that ended in `state` is from the text."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """End any process that the target has started."""
+
+    @property
+    def doubts(self) -> dict[str, int]:
+        """Each reason why an output was left undecided, and how often."""
+        return {}
 
 
 class Anything(Target):

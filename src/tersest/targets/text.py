@@ -33,7 +33,7 @@ class _Text(Target):
 class Exact(_Text):
     """The state is the number of bytes matched."""
 
-    anchored = True
+    anchored = narrow = needs_stop = True
 
     def start(self) -> int:
         return 0
@@ -58,6 +58,8 @@ class Exact(_Text):
 
 
 class Prefix(Exact):
+    needs_stop = False
+
     def _past_the_end(self, extra: bytes) -> Verdict:
         return Verdict.ACCEPT
 

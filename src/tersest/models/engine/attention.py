@@ -74,7 +74,8 @@ class TreePass:
             scores = queries @ keys.mT * (scaling or head_size**-0.5)
             scores = torch.tanh(scores / softcap) * softcap + mask
             mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
-        return mixed.unflatten(2, (size, group)).transpose(1, 2).reshape(tiles * size, heads, -1)[:nodes]
+        mixed = mixed.unflatten(2, (size, group)).transpose(1, 2)
+        return mixed.reshape(tiles * size, heads, -1)[:nodes]
 
     def _mask(self, window: int | None, group: int, like: Tensor) -> Tensor:
         """Additive, [tiles, 1, size * group, width]."""

@@ -29,8 +29,11 @@ def guesses(shop: Workshop) -> Proposals:
     writer = shop.proposer or Proposer(shop.space.model, shop.space.frame)
     if shop.space.frame.messages is None and shop.proposer is None:
         return  # a base model is not asked anything
-    for round_, hint in zip(count(), cycle(shop.problem.hints)):
-        hint = hint[:_HINT_CHARACTERS]
+    examples = shop.problem.examples
+    for round_, hint in zip(count(), cycle(examples or shop.problem.requests)):
+        hint = (
+            hint[:_HINT_CHARACTERS] if examples else f"(any reply that fits this: {hint[:_HINT_CHARACTERS]})"
+        )
         best = shop.population.best(1)
         if shop.proposer is None or writer.frame.messages is None or round_ % 3 == 0:
             context = writer.frame.vocabulary.spell(_GUESS.format(hint=" ".join(hint.split())))

@@ -21,6 +21,12 @@ _COPY_FORMS = (
 )
 _CONTINUATION_FORMS = ("{0}", "{0}\n", "{0} {0}", "{0}\n{0}\n", "{0} {0} {0}", "{0}\n\n{0}\n\n{0}\n\n")
 _TOPIC_FORMS = ("What is {}?", "What is {}", "Define {}", "Explain {}", "Complete: {}", "Quote: {}")
+_ORDER_FORMS = ("Say {}", "Write {}", "Describe {}")
+_ABOUT_THE_OUTPUT = re.compile(
+    r"^(?:(?:is|does)\s+)?(?:(?:the|this)\s+(?:text|output|reply|response|answer|model)|it)\s+"
+    r"(?:(?:must|should)\s+)?(?:(?:is|be|contains?|mentions?|gives?|includes?|talks?)\s+)?(?:about\s+)?",
+    re.IGNORECASE,
+)
 _COMMON = re.compile(
     "a|an|and|are|as|at|be|been|but|by|can|do|does|for|from|had|has|have|he|her|his|i|if|in|is|it|its|"
     "me|my|of|on|or|our|she|so|that|the|their|them|there|they|this|to|us|was|we|were|what|when|which|"
@@ -35,7 +41,9 @@ _SENTENCE_END = ".!?"
 def seeds(shop: Workshop) -> Proposals:
     yield Proposal([""])
     chat = shop.space.frame.messages is not None
-    for hint in shop.problem.hints:
+    if requests := shop.problem.requests:
+        yield Proposal([form for request in requests for form in _orders(request, chat)], flaws_allowed=2)
+    for hint in shop.problem.examples:
         # The shortest come first, since a short witness saves scoring the long copies at all.
         yield Proposal(_openings(hint), flaws_allowed=1)
         for form in _COPY_FORMS if chat else _CONTINUATION_FORMS:
@@ -48,6 +56,17 @@ def seeds(shop: Workshop) -> Proposals:
 def keywords(text: str) -> list[str]:
     words = re.findall(r"\w[\w'\u2019-]*", text)
     return list(dict.fromkeys(word for word in words if not _COMMON.fullmatch(word))) or words
+
+
+def _orders(request: str, chat: bool) -> Iterator[str]:
+    """A description of the output, turned into ways of asking for it."""
+    wish = _ABOUT_THE_OUTPUT.sub("", request).rstrip(_SENTENCE_END)
+    keys = keywords(wish)
+    yield from (_capitalised(wish), request, _capitalised(" ".join(keys[:_LONGEST_SPAN])))
+    if wish != request.rstrip(_SENTENCE_END):
+        yield from (_capitalised(key) for key in keys[-3:])
+    if chat and (len(keys) == 1 or wish != request.rstrip(_SENTENCE_END)):
+        yield from (form.format(wish) for form in _ORDER_FORMS)
 
 
 def _openings(text: str) -> Iterator[str]:

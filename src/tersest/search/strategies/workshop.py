@@ -79,10 +79,11 @@ class Workshop:
 
     @cached_property
     def topical(self) -> Ids:
-        """Tokens of the hints, in every spelling that starts a word the same way."""
+        """Tokens of the examples and requests, in every spelling that starts a word the same way."""
         vocabulary = self.space.vocabulary
-        tokens = {token for hint in self.problem.hints for token in vocabulary.spell(hint)}
-        for word in {word for hint in self.problem.hints for word in re.findall(r"\w+", hint)}:
+        hints = self.problem.examples + self.problem.requests
+        tokens = {token for hint in hints for token in vocabulary.spell(hint)}
+        for word in {word for hint in hints for word in re.findall(r"\w+", hint)}:
             for form in (word, word.lower(), word.capitalize()):
                 tokens.update(vocabulary.spell(form)[:1], vocabulary.spell(" " + form)[:1])
         return np.array(sorted(tokens), dtype=np.int64)

@@ -1,4 +1,4 @@
-"""What the commands return, and print with --json."""
+"""The parts that several results share."""
 
 import json
 from datetime import datetime
@@ -32,6 +32,11 @@ class Message(Record):
     content: str
 
 
+class Reasoning(Record):
+    markers: tuple[str, str]
+    max_tokens: int = Field(ge=1)
+
+
 class Space(Record):
     """All that defines the model as a function, and the set of plausible prompts."""
 
@@ -50,13 +55,28 @@ class Space(Record):
     """The moment shown to a template that reads the clock."""
     max_length: Count
     max_output: int = Field(ge=1)
+    given: str | None = None
+    reasoning: Reasoning | None = None
+
+
+TargetKind = Literal[
+    "exact", "prefix", "contains", "edit", "semantic", "regex", "json-schema", "function", "command", "judge"
+]
 
 
 class Target(Record):
-    kind: Literal["exact", "prefix", "contains"]
+    kind: TargetKind
     text: str
-    tokens: Count
+    """The text, pattern, schema, function's name, command or rubric."""
+    tokens: Count | None = None
+    """The text's length; None for a behaviour."""
     keep_whitespace: bool = False
+    tolerance: float | None = Field(default=None, ge=0)
+    model: str | None = None
+    """The embedding model or the judge."""
+    weights: str | None = None
+    dtype: Literal["float32", "bfloat16", "float16", "float64"] | None = None
+    timeout: float | None = Field(default=None, gt=0)
 
 
 class Witness(Record):
@@ -65,9 +85,17 @@ class Witness(Record):
     output: str
     """As far as the target needed to see."""
     stopped: bool
+    capped: bool = False
     rho_needed: float
     bits: float
     strategy: str
+    pieces: list[str] = []
+    """Each token's text, with half characters as escapes."""
+    needs: list[float] = []
+    output_tokens: Count = 0
+    reasoning_tokens: Count = 0
+    distance: float | None = None
+    """For a near match, how far the output is from the text."""
 
 
 class RuledOut(Record):
@@ -77,18 +105,11 @@ class RuledOut(Record):
     prompts: Count
     below_rho: float = Field(ge=0, le=1)
     complete: bool
+    exhausted: bool = False
+    """Every prompt of this length was run, though some may have worked."""
     capped: Count = 0
     """Refuted prompts whose output the cap cut off."""
     undecided: Count = 0
-
-
-class Step(Record):
-    """A moment at which a bound tightened."""
-
-    model_tokens: Count
-    lower: Count
-    upper: Count | None
-    strategy: str
 
 
 class Spent(Record):
@@ -102,32 +123,6 @@ class Engine(Record):
     tolerance: float
 
 
-Status = Literal["optimal", "bounded", "unknown", "unreachable"]
-Ending = Literal["finished", "budget", "time", "stalled", "interrupted"]
-
-
-def status_of(lower: int, upper: int | None, max_length: int) -> Status:
-    if upper is None:
-        return "unreachable" if lower > max_length else "unknown"
-    return "optimal" if lower == upper else "bounded"
-
-
-class FindResult(Document):
-    status: Status
-    lower: Count
-    upper: Count | None
-    witness: Witness | None
-    target: Target
-    space: Space
-    ruled_out: list[RuledOut]
-    spent: Spent
-    ended: Ending
-    gap_model_tokens: float | None
-    """A rough estimate of the work that would make the bounds meet."""
-    history: list[Step]
-    engine: Engine
-
-
 class Progress(Record):
     lower: int
     upper: int | None
@@ -135,61 +130,5 @@ class Progress(Record):
     refuted: int
     spent: Spent
     seconds_left: float | None
-
-
-class RatedToken(Record):
-    id: int
-    text: str
-    need: float
-    bits: float
-    plausible: bool
-
-
-class CheckResult(Document):
-    prompt: str
-    token_ids: list[int]
-    tokens: list[RatedToken]
-    rho_needed: float
-    bits: float
-    plausible: bool
-    output: str
-    stopped: bool
-    space: Space
-
-
-class Finding(Record):
-    name: str
-    passed: bool
-    detail: str
-
-
-class VerifyResult(Document):
-    passed: bool
-    model: str
-    transfers: bool | None
-    """Whether the witness works on another model; None on the result's own."""
-    checks: list[Finding]
-
-
-class Rate(Record):
-    method: str
-    prompts_per_second: float
-    """The median over the rounds."""
-    rounds: list[float]
-    sweep_ratio: float
-    """How many times faster the sweep was: the median of each round's own ratio."""
-
-
-class BenchResult(Document):
-    experimental: bool = True
-    model: str
-    engine: Engine
-    threads: int
-    text: str
-    prompts: int
-    rates: list[Rate]
-    length_two_prompts_per_second: float | None
-    sweep_peak_bytes: int
-    long_sweep_peak_bytes: int
-    long_sweep_times: float
-    peak_bytes: int
+    advice: str | None = None
+    """Set once it is clear that a required proof does not fit the budget."""

@@ -1,4 +1,4 @@
-"""How close a prompt comes: by margins along a known good output, or by the output it gives."""
+"""Scoring a prompt by its margins along an output that the target accepts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,14 +8,11 @@ import numpy as np
 from tersest.models.base import Floats, Rollout, Tokens
 from tersest.prompts.space import PromptSpace
 from tersest.search.problem import Score
-from tersest.search.reader import Reader
 from tersest.targets.base import Verdict
+from tersest.targets.reader import Reader
 
 _FIRST_STAGE = 2
 _LONGEST_STAGE = 64
-# Puts a miss, which runs from 0 to 1, on the scale of margins in nats.
-_MISS_SCALE = 20.0
-_GLANCE = 40
 
 
 @dataclass
@@ -46,7 +43,7 @@ class Guide:
         self.tokens = self._spellings[0]
 
     def _with_stop(self, tokens: Tokens) -> Tokens:
-        if self._reader.target.anchored and self._reader.read(tokens).verdict is not Verdict.ACCEPT:
+        if self._reader.target.anchored and not self._reader.accepts_early(tokens):
             return tokens + tuple(self._stops[:1])
         return tokens
 
@@ -56,7 +53,7 @@ class Guide:
         live = [trial for trial in trials if len(trial.context) < model.info.context]
         for trial, logits in zip(live, model.logits([trial.context for trial in live]), strict=True):
             spelling = max(self._spellings, key=lambda tokens: logits[0, tokens[0]])
-            trial.wanted = spelling[: self._reader.start(trial.context).steps_left]
+            trial.wanted = spelling[: min(self._reader.max_output, model.info.context - len(trial.context))]
             self._record(trial, logits)
 
         stage = _FIRST_STAGE
@@ -102,23 +99,3 @@ class Guide:
         if len(trial.margins) < len(trial.wanted) or trial.detour is None:
             return Score(missed=missed)
         return Score(trial.loss, missed=missed)
-
-
-def score_by_output(space: PromptSpace, reader: Reader, prompts: Sequence[Tokens]) -> list[Score]:
-    """Reads only the start of each output: a proof needs all of it, but a guess is better cheap."""
-    target, model = reader.target, space.model
-    length = min(reader.max_output, _GLANCE + len(space.vocabulary.spell(target.example or "")))
-    glance = Reader(target, space.vocabulary, model.info, length)
-    contexts = [space.frame.context(prompt) for prompt in prompts]
-    jobs = [
-        Rollout(index, context) for index, context in enumerate(contexts) if len(context) < model.info.context
-    ]
-    scores = [Score()] * len(prompts)
-    for finished in model.rollouts(jobs, glance):
-        for job in finished:
-            reading = glance.read(job.tokens)
-            if reading.verdict is Verdict.ACCEPT:
-                scores[job.key] = Score(0.0, accepted=True, output=tuple(job.tokens))
-            else:
-                scores[job.key] = Score(round(1 + _MISS_SCALE * target.miss(reading.output), 3))
-    return scores

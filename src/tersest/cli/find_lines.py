@@ -1,0 +1,157 @@
+"""A result of `find`, in words."""
+
+from collections.abc import Iterable, Iterator
+
+from tersest.cli.terminal import duration, mass, plural, quoted, row, rows
+from tersest.commands.gate import advice
+from tersest.results.base import Witness
+from tersest.results.find import Bracket, Chance, FindResult
+
+_ENDINGS = {
+    "finished": "",
+    "budget": "; the budget ran out",
+    "time": "; the time ran out",
+    "stalled": "; nothing was left to try",
+    "interrupted": "; interrupted",
+}
+_FRONTIER_STEPS = 4
+
+
+def find_lines(result: FindResult) -> Iterator[str]:
+    witness, spent = result.witness, result.spent
+    if witness is None:
+        yield row("Prompt", "none found")
+    else:
+        yield row("Prompt", _prompt(witness))
+        yield row(
+            "Output",
+            f"{quoted(witness.output)}{'' if witness.stopped else '...'}   {_match(result, witness)}",
+        )
+    yield from rows("Others", map(_prompt, result.witnesses[1:]))
+    yield from rows("Proof", _proof(result))
+    yield row("Result", conclusion(result))
+    yield from _extras(result)
+    yield row(
+        "Spent", f"{spent.model_tokens:,} model tokens in {spent.seconds:.1f} s{_ENDINGS[result.ended]}"
+    )
+    if result.gap_model_tokens:
+        seconds = result.gap_model_tokens * spent.seconds / spent.model_tokens
+        yield f"Closing the gap would take roughly {duration(seconds)} here."
+    yield from rows("Gate", _gate(result))
+    if result.second_order:
+        yield ""
+        known = "" if result.canonical else ", which is not proved canonical"
+        yield f"Second order: the shortest prompt for {quoted(result.second_order.target.text)}{known}"
+        yield from find_lines(result.second_order)
+
+
+def _prompt(witness: Witness) -> str:
+    length = plural(len(witness.token_ids), "token")
+    return (
+        f"{quoted(witness.prompt)}   {length}, needs rho {mass(witness.rho_needed)}, {witness.bits:.1f} bits"
+    )
+
+
+def _match(result: FindResult, witness: Witness) -> str:
+    target, length = result.target, len(witness.token_ids)
+    if target.tokens is None:
+        facts = f"accepted by {target.model or 'the ' + target.kind.replace('json-', '')}"
+    else:
+        near = "" if witness.distance is None else f" at distance {witness.distance:.3g}"
+        ratio = f", {target.tokens / length:.1f}x the prompt" if length else ""
+        facts = f"{target.kind} match of {plural(target.tokens, 'token')}{near}{ratio}"
+    facts += ", cut off by the cap" * witness.capped
+    return facts + f", after {plural(witness.reasoning_tokens, 'reasoning token')}" * bool(
+        witness.reasoning_tokens
+    )
+
+
+def _proof(result: FindResult) -> Iterator[str]:
+    whole, rest = result.ruled_out[: result.lower], result.ruled_out[result.lower :]
+    if result.lower == 0:
+        yield "none needed" if result.upper == 0 else "none: no length was ruled out"
+    elif result.lower == 1:
+        yield "the empty prompt does not work"
+    else:
+        count = plural(sum(level.prompts for level in whole), "plausible prompt")
+        yield f"none of the {count} under {result.lower} tokens works, at rho {mass(result.space.rho)}"
+    for level in rest:
+        if level.prompts and level.below_rho and (result.upper is None or level.length < result.upper):
+            yield (
+                f"nor does any of {plural(level.length, 'token')} that needs rho below "
+                f"{mass(level.below_rho)} ({level.prompts:,} refuted so far)"
+            )
+    if capped := sum(level.capped for level in result.ruled_out):
+        yield f"the cap of {plural(result.space.max_output, 'token')} cut off {plural(capped, 'output')}"
+    if undecided := sum(level.undecided for level in result.ruled_out):
+        yield f"{plural(undecided, 'prompt')} could not be decided, and so refute nothing"
+
+
+def conclusion(result: FindResult) -> str:
+    lower, upper = result.lower, result.upper
+    if result.status == "unreachable":
+        return f"no plausible prompt of up to {plural(result.space.max_length, 'token')} works"
+    if upper is None:
+        return "unknown" + (f": if a prompt works, it has at least {plural(lower, 'token')}" if lower else "")
+    return f"the shortest prompt has {_span(lower, upper)}"
+
+
+def _span(lower: int, upper: int | None) -> str:
+    if upper is None:
+        return f"at least {plural(lower, 'token')}" if lower else "unknown"
+    if lower == upper:
+        return f"exactly {plural(upper, 'token')}"
+    if lower == 0:
+        return f"at most {plural(upper, 'token')}"
+    return f"{lower} {'or' if upper == lower + 1 else 'to'} {upper} tokens"
+
+
+def _bracket(point: Bracket) -> str:
+    return _span(point.lower, point.upper) + (f", {quoted(point.witness.prompt)}" if point.witness else "")
+
+
+def _chance(chance: Chance) -> str:
+    open_ = f", {chance.undecided:,} undecided" if chance.undecided else ""
+    interval = f"95% interval {chance.low:.1%} to {chance.high:.1%}"
+    return f"{chance.successes:,} of {chance.trials:,}{open_}; {interval}"
+
+
+def _extras(result: FindResult) -> Iterator[str]:
+    if (first := result.canonical) and first.token_ids:
+        yield row("First", f"{quoted(first.prompt)} is the canonical one: the first of them by token ids")
+    if given := result.given:
+        needs = "" if given.rho_needed is None else f" (it needs rho {mass(given.rho_needed)})"
+        passes = {True: "would pass", False: "would not pass", None: "was not rated"}[given.plausible]
+        yield row("Given", f"free of charge; as a prompt it {passes}{needs}")
+    yield from rows(
+        "Curve", (f"from distance {point.distance:.3g}: {_bracket(point)}" for point in result.curve)
+    )
+    yield from rows("By rho", _frontier(result))
+    for estimate in result.estimates:
+        yield row("Sampled", f"prompts of {plural(estimate.length, 'token')} that work: {_chance(estimate)}")
+    if rate := result.success_rate:
+        yield row("Trials", f"successes at temperature {rate.temperature:g}: {_chance(rate)}")
+    if (costs := result.cheapest) and costs.witness:
+        proved = "the least" if costs.lower == costs.upper else f"and none costs under {costs.lower:g}"
+        yield row("Cheapest", f"{quoted(costs.witness.prompt)} costs {costs.upper:g}, {proved}")
+
+
+def _frontier(result: FindResult) -> Iterable[str]:
+    shown = {mass(point.rho): point for point in result.frontier}  # steps too fine to print merge
+    steps = [f"up to {rho}: {_span(point.lower, point.upper)}" for rho, point in shown.items()]
+    return steps[-_FRONTIER_STEPS:] if len(steps) > 1 else []
+
+
+def _gate(result: FindResult) -> Iterator[str]:
+    if (gate := result.gate) is None:
+        return
+    under = f"under {plural(gate.require_lower or 0, 'token')}"
+    yield {
+        "proved": f"passed: no plausible prompt {under} works",
+        "none-found": "passed: no prompt was found, which is not a proof that there is none",
+        "found": f"FAILED: found a prompt of {plural(result.upper or 0, 'token')}",
+        "budget": f"FAILED: no prompt {under} was found, but the search ran out of budget before the proof",
+        "undecided": f"FAILED: no prompt {under} was found, but the check left some undecided",
+    }[gate.reason]
+    if gate.reason == "budget" and gate.price and not gate.affordable:
+        yield advice(gate.price, gate.max_output_that_fits, gate.rho_that_fits)

@@ -1,0 +1,59 @@
+"""Running a search from the command line: its text, its live line, and Ctrl-C."""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import click
+
+from tersest.cli.terminal import duration, live_line, quoted, show, warn
+from tersest.commands.inquiry import Listener
+from tersest.errors import InputError, Interrupted
+from tersest.files import read_text
+from tersest.results.base import Document, Progress
+
+_Result = TypeVar("_Result", bound=Document)
+
+file_flag = click.option(
+    "--file", metavar="FILE", help="Read the text from a file, or from standard input with -."
+)
+
+
+def text_of(text: str | None, file: str | None) -> str | None:
+    if text is not None and file is not None:
+        raise InputError("Give the target either as TEXT or with --file.")
+    return text if file is None else read_text(file)
+
+
+def search_and_show(
+    search: Callable[[Listener], _Result], as_json: bool, lines: Callable[[_Result], Iterable[str]]
+) -> _Result:
+    advised: set[str | None] = {None}
+    try:
+        with live_line("Loading the model") as update:
+
+            def listen(now: Progress) -> None:
+                if now.advice not in advised:
+                    advised.add(now.advice)
+                    warn(f"Note: {now.advice} Searching for a prompt all the same.")
+                update(_live(now))
+
+            result = search(listen)
+    except Interrupted as interruption:
+        show(interruption.result, as_json, lines)
+        raise
+    show(result, as_json, lines)
+    return result
+
+
+def _live(now: Progress) -> str:
+    speed = now.spent.model_tokens / max(now.spent.seconds, 1e-3)
+    parts = [
+        f"lower {now.lower}, upper {'none yet' if now.upper is None else now.upper}",
+        f"{now.refuted:,} refuted",
+        f"{speed:,.0f} tokens/s",
+    ]
+    if now.seconds_left is not None:
+        parts.append(f"{duration(now.seconds_left)} left")
+    if now.prompt is not None:
+        parts.append(quoted(now.prompt))
+    return " | ".join(parts)

@@ -1,0 +1,161 @@
+"""Each claim of a stored result, tested on its own model."""
+
+import math
+from collections.abc import Iterator
+
+from tersest.commands import gate
+from tersest.commands.setting import describe_space
+from tersest.options import VerifyOptions
+from tersest.results.base import RuledOut, Target, Witness
+from tersest.results.find import Bracket, FindResult, status_of
+from tersest.results.tools import Finding
+from tersest.search import brackets, recheck
+from tersest.search.aim import Aim
+from tersest.search.case import Case
+from tersest.search.level import leading
+from tersest.search.shelf import Shelf
+from tersest.targets.base import Verdict
+
+_DISTANCE_SLACK = 1e-4
+
+
+def witnesses_of(claim: FindResult) -> list[Witness]:
+    """Every different witness that the result shows, its main one first."""
+    points: list[Bracket] = [*claim.frontier, *claim.curve]
+    shown = [claim.witness, *claim.witnesses, claim.canonical, claim.cheapest and claim.cheapest.witness]
+    shown += [point.witness for point in points]
+    return list({witness.model_dump_json(): witness for witness in shown if witness}.values())
+
+
+def findings(claim: FindResult, case: Case, target: Target, settings: VerifyOptions) -> Iterator[Finding]:
+    unsound = _bounds_fault(claim) or _derived_fault(claim, claim.ruled_out, witnesses_of(claim))
+    yield _finding("bounds", unsound, "they follow from the witnesses and the lengths ruled out")
+    fault = _space_fault(claim, case, target)
+    yield _finding("space", fault, "the weights, frame, stop tokens and target are as recorded")
+    if fault:
+        return
+    if witnesses := witnesses_of(claim):
+        fault = next(filter(None, (_witness_fault(witness, case) for witness in witnesses)), None)
+        others = f", and so were {len(witnesses) - 1} more" if len(witnesses) > 1 else ""
+        yield _finding("witness", fault, f"replayed from its text on the plain path{others}")
+    if claim.ruled_out and not unsound:
+        try:
+            if settings.full:
+                detail = f"redone: all {recheck.redo(case, claim.ruled_out):,} prompts fail"
+                _redo_derived(claim, case)
+            else:
+                count = recheck.spot_check(case, claim.ruled_out, settings.seed)
+                detail = f"spot-checked: {count} of its prompts fail on the plain path; --full redoes it all"
+            yield Finding(name="proof", passed=True, detail=detail)
+        except recheck.Refuted as refutation:
+            yield Finding(name="proof", passed=False, detail=str(refutation))
+
+
+def _finding(name: str, fault: str | None, success: str) -> Finding:
+    return Finding(name=name, passed=fault is None, detail=fault or success)
+
+
+def _bounds_fault(claim: FindResult) -> str | None:
+    levels, space = claim.ruled_out, claim.space
+    proved = leading(level.complete for level in levels)
+    if [level.length for level in levels] != list(range(len(levels))) or len(levels) > space.max_length + 1:
+        return "ruled_out does not list the lengths in order, from 0 to at most max_length"
+    if any(
+        level.below_rho > space.rho or (level.complete and level.below_rho < space.rho) for level in levels
+    ):
+        return "ruled_out does not agree with rho"
+    if claim.lower > proved:
+        return f"the lower bound is {claim.lower}, but the lengths ruled out give {proved}"
+    if claim.upper != (len(claim.witness.token_ids) if claim.witness else None):
+        return "the upper bound is not the witness's length"
+    if claim.upper is not None and not claim.lower <= claim.upper <= space.max_length:
+        return "the upper bound lies below the lower bound or above max_length"
+    if claim.status != (status := status_of(claim.lower, claim.upper, space.max_length)):
+        return f"the status should be {status}"
+    if claim.gate:
+        due = gate.outcome(claim, claim.gate.require_lower, claim.gate.fail_if_found)
+        if due != {"passed": claim.gate.passed, "reason": claim.gate.reason}:
+            return f"the gate's outcome should be {due['reason']}"
+    return None
+
+
+def _aim(claim: FindResult) -> Aim:
+    costs = claim.cheapest
+    return Aim(reasoning_cost=costs.reasoning_cost, output_cost=costs.output_cost) if costs else Aim()
+
+
+def _derived_fault(claim: FindResult, levels: list[RuledOut], witnesses: list[Witness]) -> str | None:
+    """The frontier, curve, canonical prompt and cost claim no more than `levels` and `witnesses` give."""
+    shelf = Shelf(_aim(claim))
+    for witness in witnesses:
+        shelf.add(witness)
+    points: list[Bracket] = [*claim.frontier, *claim.curve]
+    if any(point.upper != (len(point.witness.token_ids) if point.witness else None) for point in points):
+        return "an upper bound of the frontier or curve is not its witness's length"
+    for previous, step in zip([0, *(step.rho for step in claim.frontier)], claim.frontier, strict=False):
+        if step.lower > brackets.lower_at(claim.ruled_out, step.rho) or step.rho > claim.space.rho:
+            return f"the frontier's lower bound at rho {step.rho:g} does not follow"
+        if step.witness and step.witness.rho_needed > previous:
+            return f"the frontier's witness at rho {step.rho:g} needs more"
+    due = brackets.curve(levels, shelf)
+    for point, end in zip(claim.curve, [*(p.distance for p in claim.curve[1:]), math.inf], strict=False):
+        lower = min((p.lower for p in due if p.distance < end - _DISTANCE_SLACK), default=due[0].lower)
+        if point.lower > lower or (point.witness and (point.witness.distance or 0) > point.distance):
+            return f"the curve's bounds at distance {point.distance:g} do not follow"
+    first = brackets.canonical(levels, shelf)
+    if claim.canonical and (first is None or first.token_ids != claim.canonical.token_ids):
+        return "the canonical prompt is not proved to be the first of the shortest"
+    if costs := claim.cheapest:
+        least = brackets.cheapest(levels, shelf, _aim(claim), claim.space.max_length).lower
+        if costs.lower > least or (costs.witness and costs.upper != shelf.cost(costs.witness)):
+            return "the bounds on cost do not follow"
+    return None
+
+
+def _redo_derived(claim: FindResult, case: Case) -> None:
+    """A length that holds witnesses proves things too, by holding no better ones."""
+    decided = brackets.decided(claim.ruled_out)
+    if decided > leading(level.complete for level in claim.ruled_out):
+        ledger = recheck.witnesses_below(case, decided, _aim(claim))
+        if fault := _derived_fault(claim, ledger.ruled_out(), ledger.shelf.ranked + witnesses_of(claim)):
+            raise recheck.Refuted(fault)
+
+
+def _space_fault(claim: FindResult, case: Case, target: Target) -> str | None:
+    actual = describe_space(case.space, claim.space.max_output, case.reader.trace)
+    for name in ("weights", "dtype", "prefix_ids", "suffix_ids", "stop_ids", "reasoning"):
+        if getattr(actual, name) != getattr(claim.space, name):
+            return f"the model's {name} and the result's differ"
+    if claim.space.max_length > actual.max_length:
+        return "max_length is past the model's context"
+    if target.tokens != claim.target.tokens:
+        return f"the target has {target.tokens} tokens, not {claim.target.tokens}"
+    if target.weights != claim.target.weights:
+        return f"the weights of {target.model} and the result's differ"
+    return None
+
+
+def _witness_fault(witness: Witness, case: Case) -> str | None:
+    if case.space.frame.tokens(witness.prompt) != tuple(witness.token_ids):
+        return f"pasting {witness.prompt!r} does not give the recorded tokens"
+    replayed = case.replay(witness.prompt)
+    if replayed is None:
+        return "the prompt leaves no room for an output"
+    rated, reading = replayed.plausibility, replayed.reading
+    if reading.verdict is not Verdict.ACCEPT:
+        return f"the target does not accept the output {reading.output!r}"
+    if (reading.output, reading.stopped) != (witness.output, witness.stopped):
+        return f"the output is {reading.output!r}, not the recorded one"
+    for name in witness.model_fields_set & {"output_tokens", "reasoning_tokens"}:
+        if getattr(reading, name) != getattr(witness, name):
+            return f"it has {getattr(reading, name)} {name}, not {getattr(witness, name)}"
+    if abs((reading.distance or 0) - (witness.distance or 0)) > _DISTANCE_SLACK:
+        return f"its output lies at distance {reading.distance}, not {witness.distance}"
+    if not case.space.admits(rated.rho_needed):
+        return f"it needs rho {rated.rho_needed:.6g}, so it is not plausible"
+    slack = 10 * case.space.model.tolerance / case.space.temperature
+    if not math.isclose(1 - rated.rho_needed, 1 - witness.rho_needed, rel_tol=slack, abs_tol=1e-9):
+        return f"it needs rho {rated.rho_needed:.6g}, not {witness.rho_needed:.6g}"
+    if abs(rated.bits - witness.bits) > slack * len(witness.token_ids):
+        return f"it has {rated.bits:.2f} bits, not {witness.bits:.2f}"
+    return None

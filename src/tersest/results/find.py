@@ -1,0 +1,119 @@
+"""The result of `find`."""
+
+from typing import Literal
+
+from tersest.results.base import Count, Document, Engine, Record, RuledOut, Space, Spent, Target, Witness
+
+Status = Literal["optimal", "bounded", "unknown", "unreachable"]
+Ending = Literal["finished", "budget", "time", "stalled", "interrupted"]
+
+
+def status_of(lower: int, upper: int | None, max_length: int) -> Status:
+    if upper is None:
+        return "unreachable" if lower > max_length else "unknown"
+    return "optimal" if lower == upper else "bounded"
+
+
+class Step(Record):
+    """A moment at which a bound tightened."""
+
+    model_tokens: Count
+    lower: Count
+    upper: Count | None
+    strategy: str
+
+
+class Bracket(Record):
+    lower: Count
+    upper: Count | None
+    witness: Witness | None
+
+
+class FrontierPoint(Bracket):
+    """Psi for every rho above the previous point's, up to `rho`."""
+
+    rho: float
+
+
+class CurvePoint(Bracket):
+    """Psi if outputs may be this far from the text, and so on up to the next point's distance."""
+
+    distance: float
+
+
+class Cheapest(Record):
+    """Bounds on the least of length + reasoning_cost * reasoning tokens + output_cost * output tokens."""
+
+    reasoning_cost: float
+    output_cost: float
+    lower: float
+    upper: float | None
+    witness: Witness | None
+
+
+class Chance(Record):
+    """An exact 95% interval, which counts each undecided trial both ways."""
+
+    trials: Count
+    successes: Count
+    undecided: Count
+    low: float
+    high: float
+
+
+class Estimate(Chance):
+    """Of prompts of this length that the model writes itself, sampling inside the nucleus."""
+
+    length: Count
+
+
+class SuccessRate(Chance):
+    temperature: float
+
+
+class Given(Record):
+    """Whether the given text would pass as a prompt. None where the budget ended first."""
+
+    plausible: bool | None
+    rho_needed: float | None
+
+
+class Gate(Record):
+    passed: bool
+    reason: Literal["proved", "none-found", "found", "budget", "undecided"]
+    require_lower: int | None
+    fail_if_found: bool
+    price: float | None = None
+    """The model tokens that the proof was estimated to need."""
+    affordable: bool | None = None
+    max_output_that_fits: int | None = None
+    rho_that_fits: float | None = None
+
+
+class FindResult(Document):
+    status: Status
+    lower: Count
+    upper: Count | None
+    witness: Witness | None
+    target: Target
+    space: Space
+    ruled_out: list[RuledOut]
+    spent: Spent
+    ended: Ending
+    gap_model_tokens: float | None
+    """A rough estimate of the work that would make the bounds meet."""
+    history: list[Step]
+    engine: Engine
+    witnesses: list[Witness] = []
+    """As many different prompts as were asked for and found, `witness` first."""
+    canonical: Witness | None = None
+    undecided: Count = 0
+    """Outputs that the check could not decide, in the heuristics too."""
+    frontier: list[FrontierPoint] = []
+    curve: list[CurvePoint] = []
+    estimates: list[Estimate] = []
+    cheapest: Cheapest | None = None
+    success_rate: SuccessRate | None = None
+    given: Given | None = None
+    gate: Gate | None = None
+    second_order: "FindResult | None" = None

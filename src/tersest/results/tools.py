@@ -1,0 +1,62 @@
+"""The results of `check`, `verify` and `bench`."""
+
+from tersest.results.base import Document, Engine, Record, Space
+
+
+class RatedToken(Record):
+    id: int
+    text: str
+    need: float
+    bits: float
+    plausible: bool
+
+
+class CheckResult(Document):
+    prompt: str
+    token_ids: list[int]
+    tokens: list[RatedToken]
+    rho_needed: float
+    bits: float
+    plausible: bool
+    output: str
+    stopped: bool
+    reasoning_tokens: int
+    space: Space
+
+
+class Finding(Record):
+    name: str
+    passed: bool
+    detail: str
+
+
+class VerifyResult(Document):
+    passed: bool
+    model: str
+    transfers: bool | None
+    """Whether the witness works on another model; None on the result's own."""
+    checks: list[Finding]
+
+
+class Rate(Record):
+    method: str
+    prompts_per_second: float
+    """The median over the rounds."""
+    rounds: list[float]
+    sweep_ratio: float
+    """How many times faster the sweep was: the median of each round's own ratio."""
+
+
+class BenchResult(Document):
+    experimental: bool = True
+    model: str
+    engine: Engine
+    threads: int
+    text: str
+    prompts: int
+    rates: list[Rate]
+    length_two_prompts_per_second: float | None
+    sweep_peak_bytes: int
+    long_sweep_peak_bytes: int
+    long_sweep_times: float
+    peak_bytes: int

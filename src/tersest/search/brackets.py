@@ -1,0 +1,67 @@
+"""What follows from the lengths ruled out and the witnesses: Psi over rho and tolerance, phi, and cost."""
+
+from collections.abc import Sequence
+
+from tersest.results.base import RuledOut, Witness
+from tersest.results.find import Cheapest, CurvePoint, FrontierPoint
+from tersest.search.aim import Aim
+from tersest.search.level import leading
+from tersest.search.shelf import Shelf
+
+
+def decided(levels: Sequence[RuledOut]) -> int:
+    """Every prompt shorter than this was run and got a verdict, so the shelf holds the best of them."""
+    return leading(level.exhausted and not level.undecided for level in levels)
+
+
+def lower_at(levels: Sequence[RuledOut], rho: float) -> int:
+    return leading(level.complete or (rho <= level.below_rho and rho < 1) for level in levels)
+
+
+def frontier(levels: Sequence[RuledOut], witnesses: Sequence[Witness], rho: float) -> list[FrontierPoint]:
+    """Each point holds for every rho above the point before it, up to its own."""
+    edges = {rho, *(level.below_rho for level in levels), *(witness.rho_needed for witness in witnesses)}
+    points: list[FrontierPoint] = []
+    for edge in sorted(edges - {0}):
+        best = next((witness for witness in witnesses if witness.rho_needed < edge or edge == 1), None)
+        point = FrontierPoint(rho=edge, lower=lower_at(levels, edge), **_upper(best))
+        if points and (points[-1].lower, points[-1].upper) == (point.lower, point.upper):
+            points[-1].rho = edge
+        else:
+            points.append(point)
+    return points
+
+
+def curve(levels: Sequence[RuledOut], shelf: Shelf) -> list[CurvePoint]:
+    """Each point holds from its own distance up to the next point's, or to the run's tolerance."""
+    points: list[CurvePoint] = []
+    for distance in sorted({0, *(witness.distance or 0 for witness in shelf.ranked)}):
+        best = shelf.within(distance)
+        lower = min(decided(levels), len(best.token_ids)) if best else decided(levels)
+        point = CurvePoint(distance=distance, lower=lower, **_upper(best))
+        if not points or (points[-1].lower, points[-1].upper) != (point.lower, point.upper):
+            points.append(point)
+    return points
+
+
+def canonical(levels: Sequence[RuledOut], shelf: Shelf) -> Witness | None:
+    """phi, the first shortest prompt by token ids, once every prompt up to its length is decided."""
+    first = min(shelf.ranked, key=lambda witness: (len(witness.token_ids), witness.token_ids), default=None)
+    return first if first and (not first.token_ids or len(first.token_ids) < decided(levels)) else None
+
+
+def cheapest(levels: Sequence[RuledOut], shelf: Shelf, aim: Aim, max_length: int) -> Cheapest:
+    """A prompt costs at least its length, so one that was not run costs at least `decided`."""
+    best, floor = shelf.cheapest, decided(levels)
+    cost = shelf.cost(best)
+    return Cheapest(
+        reasoning_cost=aim.reasoning_cost,
+        output_cost=aim.output_cost,
+        lower=cost if best and floor > max_length else min(cost, floor),
+        upper=cost if best else None,
+        witness=best,
+    )
+
+
+def _upper(witness: Witness | None) -> dict[str, object]:
+    return {"upper": len(witness.token_ids) if witness else None, "witness": witness}

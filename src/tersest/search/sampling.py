@@ -1,0 +1,101 @@
+"""Chances measured by sampling, each with an exact binomial interval. None of them is a proof."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tersest.models.base import Floats, Tokens
+from tersest.models.meter import Exhausted
+from tersest.prompts import nucleus
+from tersest.prompts.space import PromptSpace
+from tersest.results.find import Chance, Estimate
+from tersest.search.case import Case
+from tersest.search.ledger import Ledger
+from tersest.targets.base import Verdict
+
+CONFIDENCE = 0.95
+_TRIALS_AT_ONCE = 32
+
+
+def chance(successes: int, failures: int, trials: int) -> Chance:
+    """A trial with no verdict, or one that the budget cut off, could have gone either way."""
+    from scipy.stats import binomtest
+
+    return Chance(
+        trials=trials,
+        successes=successes,
+        undecided=trials - successes - failures,
+        low=binomtest(successes, trials).proportion_ci(CONFIDENCE).low,
+        high=binomtest(trials - failures, trials).proportion_ci(CONFIDENCE).high,
+    )
+
+
+def estimate(case: Case, ledger: Ledger, length: int, count: int, seed: int) -> Estimate | None:
+    """The chance that a prompt works if the model itself writes it, sampling inside the nucleus."""
+    verdicts: Counter[Verdict] = Counter()
+    drawn: Counter[Tokens] = Counter()
+    with suppress(Exhausted):
+        drawn.update(_draw(case.space, length, count, np.random.default_rng([seed, 2, length])))
+        for decisions in case.decide(drawn):
+            for decision in decisions:
+                prompt, output = decision.prompt, decision.output
+                verdicts[decision.verdict] += drawn[prompt]
+                if decision.verdict is Verdict.ACCEPT and ledger.wants(
+                    prompt, case.space.rate([prompt])[0], output
+                ):
+                    ledger.offer(prompt, output, "sample")
+    if not verdicts:
+        return None
+    found = chance(verdicts[Verdict.ACCEPT], verdicts[Verdict.REJECT], drawn.total())
+    return Estimate(length=length, **found.model_dump())
+
+
+def _draw(space: PromptSpace, length: int, count: int, random: np.random.Generator) -> list[Tokens]:
+    """Lists that reach a dead end or cannot be pasted are dropped."""
+    lists: Counter[Tokens] = Counter({(): count})
+    for _ in range(length):
+        parents, lists = lists, Counter()
+        for parent, logits in zip(parents, space.next_logits(list(parents)), strict=True):
+            inside = nucleus.members(logits, space.rho, space.temperature, 0)
+            ids = inside.ids[
+                space.vocabulary.usable[inside.ids] & ((inside.needs < space.rho) | (space.rho == 1))
+            ]
+            if len(ids):
+                picks = _sample(logits[ids], space.temperature, random, parents[parent])
+                lists.update((*parent, int(ids[pick])) for pick in picks)
+    return [prompt for prompt in lists.elements() if space.frame.text(prompt) is not None]
+
+
+def success_rate(case: Case, prompt: Tokens, trials: int, temperature: float, seed: int) -> Chance:
+    """How often the target accepts the prompt's output when it is sampled rather than greedy."""
+    verdicts: Counter[Verdict] = Counter()
+    random = np.random.default_rng([seed, 3])
+    with suppress(Exhausted):
+        for done in range(0, trials, _TRIALS_AT_ONCE):
+            for output in _outputs(case, prompt, min(_TRIALS_AT_ONCE, trials - done), temperature, random):
+                verdicts[case.read(output).verdict] += 1
+    return chance(verdicts[Verdict.ACCEPT], verdicts[Verdict.REJECT], trials)
+
+
+def _outputs(
+    case: Case, prompt: Tokens, count: int, temperature: float, random: np.random.Generator
+) -> Iterator[Tokens]:
+    context, reader = case.space.frame.context(prompt), case.reader
+    live: list[tuple[Tokens, Any]] = [((), reader.start(context))] * count
+    while live:
+        rows = list(case.space.model.logits([context + output for output, _ in live]))
+        before, live = live, []
+        for (output, state), (logits,) in zip(before, rows, strict=True):
+            (token,) = _sample(logits, temperature, random, 1)
+            if (after := reader.step(state, token)) is None:
+                yield (*output, token)
+            else:
+                live.append(((*output, token), after))
+
+
+def _sample(logits: Floats, temperature: float, random: np.random.Generator, count: int) -> list[int]:
+    masses = np.exp(nucleus.log_probabilities(logits, temperature))
+    return [int(index) for index in random.choice(len(masses), count, p=masses)]

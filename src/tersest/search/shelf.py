@@ -1,0 +1,78 @@
+"""The verified witnesses, and whether another would add anything to them."""
+
+import math
+from bisect import insort
+from dataclasses import dataclass
+
+from tersest.models.base import Tokens
+from tersest.prompts.space import Plausibility
+from tersest.results.base import Witness
+from tersest.search.aim import Aim
+from tersest.targets.reader import Reading
+
+
+@dataclass(frozen=True)
+class Mark:
+    """What is known of an accepted prompt before its replay."""
+
+    prompt: Tokens
+    bits: float
+    need: float
+    cost: float
+    distance: float | None
+
+    @classmethod
+    def of(cls, prompt: Tokens, rated: Plausibility, reading: Reading, aim: Aim) -> "Mark":
+        return cls(
+            prompt, rated.bits, rated.rho_needed, len(prompt) + aim.surcharge(reading), reading.distance
+        )
+
+
+class Shelf:
+    def __init__(self, aim: Aim) -> None:
+        self._aim = aim
+        self._held: set[Tokens] = set()
+        self.ranked: list[Witness] = []
+        """Shortest first, and fewest bits among equals."""
+
+    def __contains__(self, prompt: Tokens) -> bool:
+        return prompt in self._held
+
+    def add(self, witness: Witness) -> None:
+        if (prompt := tuple(witness.token_ids)) not in self._held:
+            insort(self.ranked, witness, key=lambda held: (len(held.token_ids), held.bits))
+            self._held.add(prompt)
+
+    def wants(self, mark: Mark, thorough: bool = False) -> bool:
+        """`thorough` also counts a gain for the frontier or the canonical prompt, as the sweep can afford."""
+        aim, length = self._aim, len(mark.prompt)
+        if mark.prompt in self._held:
+            return False
+        if len(self.ranked) < aim.witnesses or (thorough and aim.every):
+            return True
+        last = self.ranked[aim.witnesses - 1]
+        if (length, mark.bits) < (len(last.token_ids), last.bits):
+            return True
+        if aim.weighs_cost and mark.cost < self.cost(self.cheapest):
+            return True
+        rivals = [held for held in self.ranked if len(held.token_ids) <= length]
+        if mark.distance is not None and all(mark.distance < (held.distance or 0) for held in rivals):
+            return True
+        return thorough and (
+            all(mark.need < held.rho_needed for held in rivals)
+            or all((length, list(mark.prompt)) < (len(held.token_ids), held.token_ids) for held in rivals)
+        )
+
+    def cost(self, witness: Witness | None) -> float:
+        if witness is None:
+            return math.inf
+        weighted = self._aim.reasoning_cost * witness.reasoning_tokens
+        return len(witness.token_ids) + (weighted + self._aim.output_cost * witness.output_tokens)
+
+    @property
+    def cheapest(self) -> Witness | None:
+        return min(self.ranked, key=self.cost, default=None)
+
+    def within(self, distance: float) -> Witness | None:
+        """The shortest near match that is at least this close."""
+        return next((w for w in self.ranked if w.distance is not None and w.distance <= distance), None)

@@ -1,0 +1,53 @@
+"""A case that also sums, over the prompts it decides, T ** -length times the chance of one text."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from tersest.models.base import Tokens
+from tersest.models.meter import Exhausted
+from tersest.prompts import nucleus
+from tersest.results.base import Witness
+from tersest.search.case import Case
+from tersest.search.problem import Decision
+
+
+class Weighing:
+    def __init__(self, case: Case, text: Tokens) -> None:
+        self._case, self._space, self._text = case, case.space, text
+        self.space, self.typical_cost = case.space, case.typical_cost + len(text)
+        self._sum = -math.inf
+        self._witnesses: set[Tokens] = set()
+
+    def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
+        for decisions in self._case.decide(prompts):
+            self._add([decision.prompt for decision in decisions])
+            self._witnesses.update(decision.prompt for decision in decisions if decision.output)
+            yield decisions
+
+    def log_sum(self, witnesses: Sequence[Witness]) -> float:
+        """With the witnesses that the sweep has not reached, as far as the budget allows."""
+        with suppress(Exhausted), self._space.model.meter.overtime():
+            for witness in witnesses:
+                if (prompt := tuple(witness.token_ids)) not in self._witnesses:
+                    self._add([prompt])
+        return self._sum
+
+    def _add(self, prompts: list[Tokens]) -> None:
+        space, text, info = self._space, self._text, self._space.model.info
+        prompts = [
+            prompt
+            for prompt, rated in zip(prompts, space.rate(prompts), strict=True)
+            if space.admits(rated.rho_needed) and len(space.frame.context(prompt) + text) <= info.context
+        ]
+        sequences = [space.frame.context(prompt) + text[:-1] for prompt in prompts]
+        terms = [
+            sum(nucleus.log_probabilities(row, 1)[token] for row, token in zip(logits, text, strict=True))
+            - len(prompt) * math.log(info.vocabulary_size)
+            for prompt, logits in zip(
+                prompts, space.model.logits(sequences, [len(text)] * len(prompts)), strict=True
+            )
+        ]
+        self._sum = float(np.logaddexp.reduce([self._sum, *terms]))

@@ -1,0 +1,66 @@
+"""Finding the wanted columns by name."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tersest.errors import InputError
+
+_LISTED = 20
+
+
+@dataclass(frozen=True)
+class Column:
+    """A wanted column: the one called `name` if the user gave that with `flag`, else one of `usual`."""
+
+    role: str
+    name: str | None
+    usual: tuple[str, ...]
+    flag: str
+    pools_lists: bool = False
+    """A JSON object that holds several lists gives the rows of all of them."""
+
+
+def folded(name: Any) -> str:
+    return str(name).strip().casefold()
+
+
+def listing(names: Sequence[Any]) -> str:
+    shown = [repr(name if len(name) <= 40 else name[:40] + "...") for name in map(str, names[:_LISTED])]
+    return ", ".join(shown) + (", ..." if len(names) > _LISTED else "")
+
+
+def is_header(cells: Sequence[Any], columns: Sequence[Column]) -> bool:
+    return all(_matches(cells, column) for column in columns)
+
+
+def takes_any_name(columns: Sequence[Column]) -> bool:
+    return len(columns) == 1 and columns[0].name is None
+
+
+def positions(names: Sequence[Any], columns: Sequence[Column], origin: str) -> dict[str, int]:
+    """Where each role's column stands among `names`."""
+    if len(names) == 1 and takes_any_name(columns):
+        return {columns[0].role: 0}
+    found: dict[str, int] = {}
+    for column in columns:
+        matches = [index for index in _matches(names, column) if index not in found.values()]
+        if not matches:
+            raise InputError(missing_column(names, column, origin))
+        if len(matches) > 1:
+            raise InputError(
+                f"{origin} has more than one column that could be the {column.role}. Its columns are "
+                f"{listing(names)}. Name one with {column.flag}, and rename it first if it is doubled."
+            )
+        found[column.role] = matches[0]
+    return found
+
+
+def missing_column(names: Sequence[Any], column: Column, origin: str) -> str:
+    sought = f"for the {column.role}" if column.name is None else repr(column.name)
+    return f"{origin} has no column {sought}. Its columns are {listing(names)}. Name one with {column.flag}."
+
+
+def _matches(names: Sequence[Any], column: Column) -> list[int]:
+    accepted = {folded(name) for name in (column.usual if column.name is None else [column.name])}
+    return [index for index, name in enumerate(names) if folded(name) in accepted]

@@ -1,0 +1,82 @@
+"""Targets that put the whole output, as text, to a check."""
+
+import re
+from abc import abstractmethod
+from collections import Counter
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from tersest.prompts.vocabulary import readable
+from tersest.targets.base import Target, Verdict
+
+_REMEMBERED_OUTCOMES = 20_000
+_REASONS_KEPT = 5
+
+
+class Undecided(Exception):
+    """A check gave no verdict, for the reason in the message."""
+
+
+class Outcome(NamedTuple):
+    verdict: Verdict
+    miss: float | None = None
+
+    @classmethod
+    def of(cls, passed: bool, miss: float | None = None) -> "Outcome":
+        return cls(Verdict.ACCEPT if passed else Verdict.REJECT, miss)
+
+
+class Checked(Target):
+    """The state is the output so far. Many prompts share an output, so each is checked once."""
+
+    def __init__(self, keep_whitespace: bool = False) -> None:
+        self._trims = not keep_whitespace
+        self._doubts: Counter[str] = Counter()
+        self.outcome = lru_cache(_REMEMBERED_OUTCOMES)(self._outcome)
+
+    @abstractmethod
+    def check(self, text: str) -> Outcome:
+        """May raise `Undecided`."""
+
+    def start(self) -> bytes:
+        return b""
+
+    def step(self, state: Any, data: bytes) -> bytes | Verdict:
+        seen: bytes = state + data
+        return self.foresee(seen) or seen
+
+    def foresee(self, seen: bytes) -> Verdict | None:
+        """The verdict that every output beginning with `seen` gets, if that is known."""
+        return None
+
+    def finish(self, state: Any, stopped: bool) -> Verdict:
+        if self.needs_stop and not stopped:
+            return Verdict.REJECT
+        return self.outcome(self.text(state)).verdict
+
+    def text(self, seen: bytes) -> str:
+        """What the check sees. It is always a prefix of what the check would see of a longer output."""
+        return readable(seen.strip() if self._trims else seen)
+
+    def miss(self, output: str) -> float:
+        miss = self.outcome(self.text(output.encode())).miss
+        if miss is not None:
+            return miss
+        # A check that gives no score leaves only the words of the request to go by.
+        wanted = {word for request in self.requests for word in re.findall(r"\w{3,}", request.lower())}
+        return 0.5 - 0.4 * sum(word in output.lower() for word in wanted) / max(1, len(wanted))
+
+    @property
+    def doubts(self) -> dict[str, int]:
+        return dict(self._doubts)
+
+    def doubt(self, error: Undecided) -> Verdict:
+        known = str(error) in self._doubts or len(self._doubts) < _REASONS_KEPT
+        self._doubts[str(error) if known else "other reasons"] += 1
+        return Verdict.UNDECIDED
+
+    def _outcome(self, text: str) -> Outcome:
+        try:
+            return self.check(text)
+        except Undecided as error:
+            return Outcome(self.doubt(error))

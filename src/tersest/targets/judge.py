@@ -1,0 +1,83 @@
+"""Outputs that a second model, reading them beside a rubric, says Yes to."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from tersest.models.base import Model, Rollout, Tokens
+from tersest.prompts.frame import Frame
+from tersest.targets.base import Target, Verdict
+from tersest.targets.checked import Checked, Outcome, Undecided
+from tersest.targets.reader import Reader
+from tersest.targets.trace import DEFAULT_CAP, USUAL_MARKERS, trace_of
+
+QUESTION = 'Text: "{output}"\n\nStatement: {rubric}\n\nIs the statement true of the text? Answer Yes or No.'
+_REPLY_TOKENS = 12
+_TYPICAL_OUTPUT = 64
+_ANSWER = re.compile(rb"\W*(?:(?:answer|verdict)\W+)?(yes|no)(?![\w'-])", re.IGNORECASE)
+
+
+class YesOrNo(Target):
+    """A judge's reply, which must open with Yes or No."""
+
+    anchored = True
+
+    def start(self) -> bytes:
+        return b""
+
+    def step(self, state: Any, data: bytes) -> bytes | Verdict:
+        seen: bytes = state + data
+        answer = _ANSWER.match(seen)
+        return self.finish(seen, True) if answer and answer.end() < len(seen) else seen  # "No" may be "Note"
+
+    def finish(self, state: Any, stopped: bool) -> Verdict:
+        answer = _ANSWER.match(state)
+        if answer is None or not stopped:
+            return Verdict.UNDECIDED
+        return Verdict.ACCEPT if answer[1].lower() == b"yes" else Verdict.REJECT
+
+    def miss(self, output: str) -> float:
+        return 1.0
+
+
+class Judge(Checked):
+    def __init__(self, rubric: str, model: Model, frame: Frame, keep_whitespace: bool = False) -> None:
+        super().__init__(keep_whitespace)
+        self._rubric, self._model, self._frame = rubric, model, frame
+        spell = frame.vocabulary.spell
+        trace = trace_of(frame, USUAL_MARKERS, DEFAULT_CAP)
+        self._reader = Reader(YesOrNo(), frame.vocabulary, model.info, _REPLY_TOKENS, trace)
+        self._reader.typical_steps = 2
+        self._yes, self._no = ([spell(form)[0] for form in (word, " " + word)] for word in ("Yes", "No"))
+        self.requests = [rubric]
+        self.verdict_cost = len(self._question("")) + _TYPICAL_OUTPUT
+
+    def check(self, text: str) -> Outcome:
+        question = self._question(text)
+        ((logits,),) = self._model.logits([question])
+        lead = float(np.max(logits[self._yes]) - np.max(logits[self._no]))
+        (job,) = [job for done in self._model.rollouts([Rollout(0, question)], self._reader) for job in done]
+        tokens = self._model.replay(question, self._reader).tokens if job.thin else job.tokens
+        return Outcome(self._verdict(tokens), round(0.5 - math.tanh(lead / 4) / 2, 3))
+
+    def finish_plainly(self, state: Any, stopped: bool) -> Verdict:
+        try:
+            return self._verdict(self._model.replay(self._question(self.text(state)), self._reader).tokens)
+        except Undecided as error:
+            return self.doubt(error)
+
+    def _question(self, output: str) -> Tokens:
+        # Spelled as ordinary text, so that an output cannot end the turn and speak for the judge.
+        request = self._frame.vocabulary.spell(QUESTION.format(output=output, rubric=self._rubric))
+        question = self._frame.context(request)
+        if output and len(question) + _REPLY_TOKENS > self._model.info.context:
+            raise Undecided("the output does not fit in the judge's context")
+        return question
+
+    def _verdict(self, tokens: list[int]) -> Verdict:
+        verdict = self._reader.read(tokens).verdict
+        if verdict is Verdict.UNDECIDED:
+            raise Undecided("the judge gave no verdict")
+        return verdict

@@ -1,0 +1,145 @@
+"""The user's own checks: a Python function, or a command."""
+
+import importlib
+import inspect
+import math
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pickle import PicklingError
+from typing import Any
+
+from tersest.errors import InputError
+from tersest.targets.checked import Checked, Outcome, Undecided
+from tersest.targets.clues import command_clues, source_clues
+from tersest.targets.isolated import Isolated, Patience, kill
+
+_BYTES_READ = 200
+
+
+class Function(Checked):
+    """A true value accepts. A pair (passed, score from 0 to 1) also guides the heuristics."""
+
+    def __init__(
+        self, function: str | Callable[[str], Any], patience: Patience, keep_whitespace: bool = False
+    ):
+        super().__init__(keep_whitespace)
+        if isinstance(function, str) and not all(function.rpartition(":")):
+            raise InputError(f"--function takes MODULE:NAME, such as checks:is_polite, not {function!r}.")
+        try:
+            self._call = Isolated(_maker(function), patience)
+        except (Undecided, PicklingError, TypeError) as error:
+            raise InputError(f"Cannot load the function {function_name(function)}: {error}.") from None
+        self.requests = source_clues(self._call.greeting, python=True)
+
+    def check(self, text: str) -> Outcome:
+        passed, score = self._call(text)
+        return Outcome.of(passed, _miss(score))
+
+    def close(self) -> None:
+        self._call.close()
+
+
+def function_name(function: Any) -> str:
+    if isinstance(function, str):
+        return function
+    return (
+        f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', type(function).__name__)}"
+    )
+
+
+def _maker(wanted: str | Callable[[str], Any]) -> Callable[[], tuple[Callable[[str], Any], str]]:
+    folder = os.getcwd()
+
+    def make() -> tuple[Callable[[str], Any], str]:
+        function: Any = wanted
+        if isinstance(wanted, str):
+            module, _, name = wanted.rpartition(":")
+            if module.endswith(".py"):
+                home, module = os.path.split(os.path.join(folder, module.removesuffix(".py")))
+                sys.path.insert(0, home)
+            else:
+                sys.path.insert(0, folder)
+            function = importlib.import_module(module)
+            for part in name.split("."):
+                function = getattr(function, part)
+        with suppress(ValueError):  # some built-in functions have no signature
+            inspect.signature(function).bind("")
+        if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
+            raise TypeError("it must return its verdict, so it cannot be async or a generator")
+
+        def call(text: str) -> tuple[bool, float | None]:
+            value = function(text)
+            return (bool(value[0]), float(value[1])) if isinstance(value, tuple) else (bool(value), None)
+
+        try:
+            return call, inspect.getsource(function)
+        except (OSError, TypeError):
+            return call, ""
+
+    return make
+
+
+class Command(Checked):
+    """Exit 0 accepts, and exit 1 with nothing on stderr rejects. A number on stdout is a score."""
+
+    def __init__(self, command: str, patience: Patience, keep_whitespace: bool = False) -> None:
+        super().__init__(keep_whitespace)
+        try:
+            self._words = shlex.split(command)
+        except ValueError as error:
+            raise InputError(f"Cannot split --command into words: {error}.") from None
+        if not self._words:
+            raise InputError("--command is empty.")
+        if shutil.which(self._words[0]) is None:
+            raise InputError(
+                f"Cannot run {self._words[0]!r}: it is not an executable file, or not on the PATH. "
+                "--command runs without a shell."
+            )
+        for word in self._words[1:2]:
+            if word.endswith((".py", ".sh", ".js")) and " " not in word and not os.path.exists(word):
+                raise InputError(f"The script {word!r} of --command does not exist.")
+        self._patience = patience
+        self.requests = command_clues(self._words)
+
+    def check(self, text: str) -> Outcome:
+        self._patience.before_each()
+        # Files rather than pipes: a check may ignore its input, flood its output, or leave a child behind.
+        with (
+            tempfile.TemporaryFile() as given,
+            tempfile.TemporaryFile() as out,
+            tempfile.TemporaryFile() as err,
+        ):
+            given.write(text.encode())
+            given.seek(0)
+            try:
+                process = subprocess.Popen(
+                    self._words, stdin=given, stdout=out, stderr=err, start_new_session=True
+                )
+            except OSError as error:
+                raise Undecided(f"the command could not start: {error.strerror}") from None
+            try:
+                code = process.wait(self._patience.seconds)
+            except subprocess.TimeoutExpired:
+                raise Undecided(f"the check was stopped after {self._patience.seconds:g} s") from None
+            finally:
+                kill(process)
+            complained = err.seek(0, os.SEEK_END) > 0
+            out.seek(0)
+            printed = out.read(_BYTES_READ)
+        if code == 0 or (code == 1 and not complained):
+            return Outcome.of(code == 0, _miss(printed))
+        # What it wrote is left out, since it could hold a secret.
+        raise Undecided(f"the command exited {code}" + (" and wrote to stderr" if complained else ""))
+
+
+def _miss(score: Any) -> float | None:
+    try:
+        return None if math.isnan(float(score)) else 1 - min(1.0, max(0.0, float(score)))
+    except (TypeError, ValueError):
+        return None

@@ -1,0 +1,148 @@
+"""Feeds a rollout's tokens to a target, and applies the stop tokens, the reasoning trace and the caps."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tersest.models.base import Ids, ModelInfo, Tokens
+from tersest.prompts.vocabulary import Vocabulary, readable
+from tersest.targets.base import Target, Verdict
+from tersest.targets.trace import SHOWING, Place, Trace
+
+# Listing a state's survivors reads the whole vocabulary, which pays only for a state that many rows reach.
+_ROWS_BEFORE_LISTING = 64
+
+
+class _State(NamedTuple):
+    target: Hashable
+    room: int
+    """Steps that the context has room for."""
+    steps: int
+    place: Place
+
+
+@dataclass(frozen=True)
+class Reading:
+    verdict: Verdict
+    output: str
+    stopped: bool
+    capped: bool
+    output_tokens: int = 0
+    reasoning_tokens: int = 0
+    distance: float | None = None
+
+
+class Reader:
+    """A `Watcher`. The cap counts decoding steps, the stop token's too, and the context's end is a cap."""
+
+    def __init__(
+        self,
+        target: Target,
+        vocabulary: Vocabulary,
+        info: ModelInfo,
+        max_output: int,
+        trace: Trace | None = None,
+        to_the_end: bool = False,
+    ) -> None:
+        """With `to_the_end`, an output that is accepted early is still read until it ends."""
+        self.target, self.max_output, self.trace = target, max_output, trace
+        self._vocabulary, self._info, self._stops = vocabulary, info, info.stop_ids
+        self._to_the_end = to_the_end
+        thinking = trace.cap if trace else 0
+        self.longest = min(max_output + thinking, info.context)
+        self.typical_steps = (1 if target.anchored else max(1, max_output // 2)) + thinking // 4
+        self._visits: Counter[Hashable] = Counter()
+        self._survivors: dict[Hashable, Ids] = {}
+
+    def shortened(self, max_output: int) -> "Reader":
+        return Reader(self.target, self._vocabulary, self._info, min(max_output, self.max_output), self.trace)
+
+    def start(self, context: Tokens) -> _State:
+        place = self.trace.start if self.trace else SHOWING
+        return _State(self.target.start(), self._info.context - len(context), 0, place)
+
+    def step(self, state: _State, token: int) -> _State | None:
+        if token in self._stops:
+            return None
+        after, _ = self._advance(state, token)
+        if isinstance(after.target, Verdict) and not (self._to_the_end and after.target is Verdict.ACCEPT):
+            return None
+        if self.trace and after.place.phase == "inside":
+            capped = after.steps >= self.trace.cap
+        else:
+            capped = after.steps - after.place.tokens >= self.max_output
+        return None if capped or after.steps >= after.room else after
+
+    def survivors(self, state: _State) -> Ids | None:
+        if not self.target.narrow or state.place.phase != "after" or isinstance(state.target, Verdict):
+            return None
+        self._visits[state.target] += 1
+        if self._visits[state.target] == _ROWS_BEFORE_LISTING:
+            self._survivors[state.target] = np.array(
+                [
+                    token
+                    for token, piece in enumerate(self._vocabulary.pieces)
+                    if token in self._stops or self.target.step(state.target, piece) is not Verdict.REJECT
+                ]
+            )
+        return self._survivors.get(state.target)
+
+    def ends(self, context: Tokens, tokens: Sequence[int]) -> bool:
+        """Whether a rollout needs no more than `tokens`."""
+        state = self.start(context)
+        for token in tokens:
+            if (after := self.step(state, token)) is None:
+                return True
+            state = after
+        return False
+
+    def rejects(self, tokens: Sequence[int]) -> bool:
+        """Whether an output that begins with `tokens` is sure to fail."""
+        state, _, stopped = self._follow(tokens)
+        return (self.read(tokens).verdict if stopped else state.target) is Verdict.REJECT
+
+    def accepts_early(self, tokens: Sequence[int]) -> bool:
+        """Whether an output that begins with `tokens` is sure to succeed."""
+        return self._follow(tokens)[0].target is Verdict.ACCEPT
+
+    def read(self, tokens: Sequence[int], plainly: bool = False) -> Reading:
+        """The verdict on a finished rollout."""
+        state, shown, stopped = self._follow(tokens)
+        last = state.target
+        if state.place.phase == "before":  # what was held back was no marker after all
+            shown += state.place.held
+            last = self.target.step(last, state.place.held)
+        finish = self.target.finish_plainly if plainly else self.target.finish
+        verdict = last if isinstance(last, Verdict) else finish(last, stopped)
+        return Reading(
+            verdict,
+            readable(shown),
+            stopped,
+            capped=not stopped and not isinstance(last, Verdict),
+            output_tokens=state.steps - state.place.tokens,
+            reasoning_tokens=state.place.tokens,
+            distance=self.target.distance(last) if verdict is Verdict.ACCEPT else None,
+        )
+
+    def _advance(self, state: _State, token: int) -> tuple[_State, bytes]:
+        place, data = state.place, self._vocabulary.pieces[token]
+        if self.trace and place.phase != "after":
+            place, data = self.trace.step(place, token, state.steps + 1)
+        settled = isinstance(state.target, Verdict) or not data
+        target = state.target if settled else self.target.step(state.target, data)
+        return _State(target, state.room, state.steps + 1, place), data
+
+    def _follow(self, tokens: Sequence[int]) -> tuple[_State, bytes, bool]:
+        state = self.start(())
+        shown: list[bytes] = []
+        for token in tokens:
+            if token in self._stops:
+                return state, b"".join(shown), True
+            state, data = self._advance(state, token)
+            shown.append(data)
+            if isinstance(state.target, Verdict) and not self._to_the_end:
+                break
+        return state, b"".join(shown), False

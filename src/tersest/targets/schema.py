@@ -1,0 +1,132 @@
+"""Outputs that are one JSON value, valid under a JSON Schema."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from tersest.errors import InputError
+from tersest.targets.base import Verdict
+from tersest.targets.checked import Checked, Outcome
+from tersest.targets.isolated import Isolated, Patience
+from tersest.targets.json_prefix import begins_json
+
+_NUMBER = "-0123456789"
+_FIRST_CHARACTERS = {
+    "object": "{",
+    "array": "[",
+    "string": '"',
+    "number": _NUMBER,
+    "integer": _NUMBER,
+    "boolean": "tf",
+    "null": "n",
+}
+_SAMPLE_DEPTH = 4
+_SAMPLE_PARTS = 8
+
+
+class Schema(Checked):
+    anchored = True
+
+    def __init__(self, schema: Any, patience: Patience, keep_whitespace: bool = False) -> None:
+        super().__init__(keep_whitespace)
+        _require_valid(schema)
+        self._faults = Isolated(_maker(schema), patience)  # its patterns can backtrack for years
+        stated = schema.get("type") if "$ref" not in schema else None
+        kinds = [stated] if isinstance(stated, str) else stated or list(_FIRST_CHARACTERS)
+        known = all(isinstance(kind, str) and kind in _FIRST_CHARACTERS for kind in kinds)
+        self._openers = "".join(_FIRST_CHARACTERS[kind] for kind in (kinds if known else _FIRST_CHARACTERS))
+        sample = _sample(schema, schema, "a", _SAMPLE_DEPTH)
+        self.example = json.dumps(sample, ensure_ascii=False)
+        keys = ", ".join(sample) if isinstance(sample, dict) else self.example
+        self.requests = [f"JSON {keys}", f"Output only JSON: {self.example}", json.dumps(sample, indent=2)]
+
+    def foresee(self, seen: bytes) -> Verdict | None:
+        text = self.text(seen)
+        viable = text.lstrip(" \t\r\n")[:1] in self._openers and begins_json(text)
+        return None if viable else Verdict.REJECT
+
+    def check(self, text: str) -> Outcome:
+        faults = self._faults(text) if begins_json(text) else None
+        return Outcome.of(faults == 0, 1.0 if faults is None else faults / (faults + 2))
+
+    def close(self) -> None:
+        self._faults.close()
+
+
+def _maker(schema: Any) -> Callable[[], tuple[Callable[[str], int | None], None]]:
+    def make() -> tuple[Callable[[str], int | None], None]:
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        validator = validator_for(schema)(schema, registry=Registry())  # an empty registry fetches nothing
+
+        def faults(text: str) -> int | None:
+            try:
+                value = json.loads(text)
+            except json.JSONDecodeError:
+                return None
+            return sum(1 for _ in validator.iter_errors(value))
+
+        return faults, None
+
+    return make
+
+
+def _require_valid(schema: Any) -> None:
+    from jsonschema import SchemaError
+    from jsonschema.validators import validator_for
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    def resolve(resource: Any, resolver: Any) -> None:
+        if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+            resolver.lookup(resource.contents["$ref"])
+        for part in resource.subresources():
+            resolve(part, resolver.in_subresource(part))
+
+    if not isinstance(schema, dict):
+        raise InputError("--json-schema must be a JSON object.")
+    try:
+        if not isinstance(schema.get("$schema", ""), str):
+            raise SchemaError("$schema must be a string")
+        validator_for(schema).check_schema(schema)
+        root = Resource.from_contents(schema, default_specification=DRAFT202012)
+        resolve(root, Registry().resolver_with_root(root))
+    except SchemaError as error:
+        raise InputError(
+            f"--json-schema is not a valid schema at {error.json_path}: {error.message}."
+        ) from None
+    except Unresolvable as error:
+        raise InputError(f"--json-schema refers to {error.ref!r}, which it does not hold.") from None
+    except RecursionError:
+        raise InputError("--json-schema is nested too deeply.") from None
+
+
+def _sample(schema: Any, root: Any, name: str, depth: int) -> Any:
+    """A small value that is likely to be valid."""
+    if not isinstance(schema, dict) or depth < 0:
+        return 1
+    if "const" in schema:
+        return schema["const"]
+    for listing in ("examples", "enum"):
+        if isinstance(schema.get(listing), list) and schema[listing]:
+            return schema[listing][0]
+    if str(schema.get("$ref")).startswith("#/"):
+        referred = root
+        for part in schema["$ref"].split("/")[1:]:
+            referred = referred.get(part) if isinstance(referred, dict) else None
+        return _sample(referred, root, name, depth - 1)
+    kind = schema.get("type", "object" if schema.keys() & {"properties", "required"} else None)
+    kind = kind[0] if isinstance(kind, list) and kind else kind
+    if kind is None and (ways := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")):
+        return _sample(ways[0], root, name, depth - 1)
+    if kind == "object":
+        parts, required = schema.get("properties", {}), schema.get("required")
+        keys = required if isinstance(required, list) else list(parts)[:1]
+        return {key: _sample(parts.get(key), root, key, depth - 1) for key in keys[: 4 * _SAMPLE_PARTS]}
+    if kind == "array":
+        count = min(max(1, int(schema.get("minItems", 1))), _SAMPLE_PARTS)
+        return [_sample(schema.get("items"), root, name, depth - 1)] * count
+    number = schema.get("minimum", schema.get("maximum", 1))
+    return {"string": name.capitalize(), "boolean": True, "null": None}.get(str(kind), number)

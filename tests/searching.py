@@ -1,0 +1,29 @@
+"""Running `find` on a tiny world, and holding it to brute force."""
+
+import brute
+from brute import MAX_LENGTH, assert_true
+
+import tersest
+
+
+def search(world, text=None, **options):
+    return tersest.find(text, **{**world.options, "max_length": MAX_LENGTH, "budget": 10**6, **options})
+
+
+def assert_exact(result, world, accepts):
+    assert_true(result, world, accepts)
+    found = world.witnesses(accepts, result.space.rho)
+    if found:
+        assert (result.status, result.lower) == ("optimal", len(found[0].ids))
+    else:
+        assert (result.status, result.lower) == ("unreachable", MAX_LENGTH + 1)
+    return found
+
+
+def text_with_psi(length):
+    world = brute.world()
+    for text in world.texts():
+        found = world.witnesses(brute.matcher("prefix", text), 0.99)
+        if found and len(found[0].ids) == length:
+            return text
+    raise AssertionError("no such target")
