@@ -24,6 +24,18 @@ torch.set_num_threads(_threads)
 os.environ["OMP_NUM_THREADS"] = str(_threads)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _spare_the_users_atlas(tmp_path_factory):
+    os.environ["TERSEST_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty atlas."""
+    monkeypatch.setenv("TERSEST_CACHE_DIR", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def smol():
     """The default model, loaded once."""
@@ -43,9 +55,10 @@ def folder(tmp_path_factory):
 def run():
     """Run a command line in this process. With --json, the printed object is `.data`."""
 
-    def invoke(*arguments, stdin=None):
+    def invoke(*arguments, stdin=None, lines=False):
         outcome = CliRunner().invoke(cli, list(map(str, arguments)), input=stdin, catch_exceptions=False)
-        outcome.data = json.loads(outcome.stdout) if "--json" in arguments and outcome.stdout else None
+        printed = list(map(json.loads, outcome.stdout.splitlines())) if "--json" in arguments else []
+        outcome.data = printed if lines else printed[0] if printed else None
         return outcome
 
     return invoke

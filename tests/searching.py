@@ -7,7 +7,9 @@ import tersest
 
 
 def search(world, text=None, **options):
-    return tersest.find(text, **{**world.options, "max_length": MAX_LENGTH, "budget": 10**6, **options})
+    return tersest.find(
+        text, **{**world.options, "max_length": MAX_LENGTH, "budget": 10**6, "no_cache": True, **options}
+    )
 
 
 def assert_exact(result, world, accepts):

@@ -28,7 +28,7 @@ def reading(target, reply, words=(), special=False, template=tiny.TEMPLATE, max_
     _, space = open_space(settings)
     reader = Reader(target, space.vocabulary, space.model.info, max_output, open_trace(space.frame, settings))
     tokens = [*tokenizer.encode(reply), 2]
-    return reader.read(next(tokens[:end] for end in range(99) if reader.ends((), tokens[:end])))
+    return reader.read(next(tokens[:end] for end in range(99) if reader.needs((), tokens[:end])))
 
 
 MARKERS = ("<think>", "</think>")

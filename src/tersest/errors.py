@@ -27,3 +27,7 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Any) -> None:
         super().__init__()
         self.result = result
+
+
+class StorageError(TersestError):
+    """A run or the atlas could not be read or written."""

@@ -1,14 +1,16 @@
-"""Reading the user's files."""
+"""Reading and writing the user's files."""
 
 import json
 import os
 import sys
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 import charset_normalizer
 from pydantic import ValidationError
 
-from tersest.errors import InputError
+from tersest.errors import InputError, StorageError
 
 MAX_FILE_BYTES = 16 * 2**20
 # A short text fits dozens of legacy code pages equally well, so only the commonest is tried.
@@ -53,3 +55,30 @@ def first_fault(error: ValidationError) -> str:
     fault = error.errors()[0]
     place = ".".join(map(str, fault["loc"]))
     return f"{place}: {fault['msg']}" if place else fault["msg"]
+
+
+def require_writable(path: FilePath, inputs: Iterable[Any] = ()) -> None:
+    """Checked before the work, so that none is lost to a mistyped path."""
+    folder = os.path.dirname(os.path.abspath(path))
+    if os.path.isdir(path) or not os.access(folder, os.W_OK):
+        raise InputError(f"Cannot write {path}: it is a folder, or its own folder is missing or read-only.")
+    files = [each for each in inputs if isinstance(each, str | os.PathLike) and os.path.isfile(each)]
+    if os.path.exists(path) and any(os.path.samefile(path, each) for each in files):
+        raise InputError(f"{path} is an input, so it cannot be overwritten. Choose another name.")
+
+
+@contextmanager
+def written(path: FilePath, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A file that takes the place of any earlier one only once it is whole."""
+    special = os.path.exists(path) and not os.path.isfile(path)  # such as a pipe
+    draft = path if special else f"{os.path.realpath(path)}.{os.getpid()}.part"
+    try:
+        with open(draft, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
+            yield file
+        if not special:
+            os.replace(draft, os.path.realpath(path))
+    except OSError as error:
+        raise StorageError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if not special and os.path.exists(draft):
+            os.remove(draft)

@@ -23,6 +23,7 @@ class Flag:
     metavar: str | None = None
     short: str | None = None
     hidden: bool = False
+    repeats: bool = False
 
 
 class Options(BaseModel):
@@ -186,7 +187,7 @@ class SearchOptions(Options):
     no_sweep: bool = False
     """Run only the heuristics."""
     no_cache: bool = False
-    """Neither read nor write work shared between runs."""
+    """Neither read nor write the atlas."""
     proposer: Annotated[Any, Flag("NAME")] = None
     """Another model that guesses and revises prompts."""
     hint: str | None = None
@@ -203,15 +204,24 @@ class SearchOptions(Options):
         return self
 
     @property
-    def seconds(self) -> float | None:
-        return DEFAULT_SECONDS if self.time is None and self.budget is None else self.time
+    def limits(self) -> tuple[int | None, float | None]:
+        return self.budget, DEFAULT_SECONDS if self.time is None and self.budget is None else self.time
+
+
+class ScaleOptions(Options):
+    run: Annotated[str | Path | None, Flag("DIR")] = None
+    """Save the work in this folder as it goes. Repeating the command resumes it."""
+    workers: Annotated[int | None, Field(ge=1, le=4096), Flag("N")] = None
+    """Processes that each load the model. Default: 1, or with --ray one for each GPU or node."""
+    ray: Annotated[str | None, Flag("ADDRESS")] = None
+    """Run the workers on this Ray cluster: HOST:PORT, or auto."""
 
 
 class InquiryOptions(SearchOptions, TargetOptions, SpaceOptions):
     """What every search for a text takes."""
 
 
-class FindOptions(BehaviourOptions, InquiryOptions):
+class FindOptions(ScaleOptions, BehaviourOptions, InquiryOptions):
     require_lower: Annotated[int | None, Field(ge=1), Flag("N")] = None
     """Exit 1 unless it is proved that no prompt under N tokens works."""
     fail_if_found: bool = False
@@ -274,6 +284,49 @@ class SizeOptions(TableOptions, SpaceOptions):
     """The seed of the walks."""
 
 
+class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
+    model: Annotated[Any, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL
+    """A Hub id or a folder. Repeat it to compare models."""
+    match: Literal["exact", "prefix", "contains"] | None = None
+    """How an output must match a text. Default: prefix."""
+    keep_whitespace: bool = False
+    """Compare outer whitespace too."""
+    controls: Annotated[Any, Flag("FILE")] = None
+    """Like texts that the model cannot have seen. They set the threshold for flagging a text."""
+    false_alarm: Annotated[float, Field(gt=0, lt=1), Flag("RATE")] = 0.05
+    """The chance that an unseen text like the controls is flagged."""
+    window: Annotated[int, Field(ge=8), Flag("N")] = 128
+    """Longer texts are cut into windows of about this many tokens at most."""
+    thorough: bool = False
+    """Spend a text's whole limit even once its verdict is closed."""
+    export_pairs: Annotated[str | Path | None, Flag("FILE")] = None
+    """Write (prompt, text) pairs as chat JSONL, each marked exact or near."""
+    summary: Annotated[str | Path | None, Flag("FILE")] = None
+    """Write the summary as JSON."""
+
+    @property
+    def models(self) -> list[Any]:
+        models = self.model if isinstance(self.model, list | tuple) else [self.model]
+        return [str(model) if isinstance(model, Path) else model for model in models]
+
+    @model_validator(mode="after")
+    def _coherent_audit(self) -> Self:
+        if not self.models or len(set(self.models)) < len(self.models):
+            raise ValueError("Name each model once.")
+        if len(self.models) > 1 and self.revision:
+            raise ValueError(
+                "--revision belongs to one model. Audit each in a --run of its own, and report on both."
+            )
+        return self
+
+
+class AtlasOptions(Options):
+    clear: bool = False
+    """Remove everything from it."""
+    limit: Annotated[float | None, Field(ge=0, le=1e9), Flag("MB")] = None
+    """Set its size limit, which starts at 1024. Past it, what was used longest ago goes first."""
+
+
 class VerifyOptions(ModelOptions):
     model: Annotated[Any, Flag("NAME", short="-m")] = None
     """Another model, to test whether the witness transfers. Default: the result's own."""
@@ -300,12 +353,12 @@ class BenchOptions(ModelOptions):
     """How many times longer the memory test runs than one timed sweep."""
 
 
-def checked_text(text: Any, role: str) -> str:
+def checked_text(text: Any, role: str, limit: int = MAX_TEXT_CHARACTERS) -> str:
     """`text`, if it is a string of a size and kind that a tokenizer can take."""
     if not isinstance(text, str):
         raise InputError(f"The {role} must be a string, not {type(text).__name__}.")
-    if len(text) > MAX_TEXT_CHARACTERS:
-        raise InputError(f"The {role} is longer than the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+    if len(text) > limit:
+        raise InputError(f"The {role} is longer than the limit of {limit:,} characters.")
     try:
         text.encode()
     except UnicodeEncodeError as error:

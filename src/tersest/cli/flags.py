@@ -10,20 +10,22 @@ from pydantic.fields import FieldInfo
 from tersest.options import Flag, Options, flag_name
 
 Handler = Callable[..., None]
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON on stdout.")
 
 
 def flags(options: type[Options]) -> Callable[[Handler], Handler]:
     """Add a flag for each option, and --json."""
 
     def decorate(handler: Handler) -> Handler:
-        handler = click.option("--json", "as_json", is_flag=True, help="Print one JSON object on stdout.")(
-            handler
-        )
+        handler = json_flag(handler)
         for name, field in reversed(options.model_fields.items()):
             style = next((item for item in field.metadata if isinstance(item, Flag)), Flag())
             if not style.hidden:
                 names = [flag_name(name), *filter(None, [style.short])]
-                handler = click.option(*names, metavar=style.metavar, **_behaviour(field))(handler)
+                behaviour: dict[str, Any] = _behaviour(field) | (
+                    {"multiple": True, "default": [field.default]} if style.repeats else {}
+                )
+                handler = click.option(*names, metavar=style.metavar, **behaviour)(handler)
         return handler
 
     return decorate

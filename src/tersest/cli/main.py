@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tersest.cli import bench, check, distance, find, probability, space, verify
+from tersest.cli import atlas, audit, bench, check, distance, find, probability, report, space, verify
 from tersest.cli.terminal import warn
 from tersest.errors import Interrupted, TersestError
 
@@ -34,7 +34,10 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[module.command for module in (find, check, verify, distance, probability, space, bench)],
+    commands=[
+        module.command
+        for module in (find, check, verify, audit, report, atlas, distance, probability, space, bench)
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="tersest")

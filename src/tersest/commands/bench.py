@@ -91,7 +91,7 @@ def bench(*, progress: Callable[[str], None] | None = None, **options: Any) -> B
 def _sweep(
     loaded: Loaded, space: PromptSpace, progress: Callable[[Progress], None] | None = None, **limits: Any
 ) -> FindResult:
-    loaded.model.runner.forget()  # or a round would reuse the prefixes of the one before
+    loaded.model.forget()  # or a round would reuse the prefixes of the one before
     return run_find(
         TEXT, FindOptions.parse(rho=space.rho, sweep_only=True, no_cache=True, **limits), loaded, progress
     )

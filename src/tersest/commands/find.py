@@ -1,17 +1,24 @@
 """Bound the length of the shortest prompt for one target."""
 
-from contextlib import suppress
+import hashlib
+from contextlib import closing, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 from tersest.commands.gate import advice, judge_gate
 from tersest.commands.inquiry import Inquiry, Listener, open_inquiry
+from tersest.commands.keeping import hold_space, settings_of
+from tersest.commands.remote import WarmUp, open_crew
 from tersest.commands.setting import Loaded
+from tersest.crew.cluster import require_cluster
 from tersest.errors import InputError, Interrupted
 from tersest.models.meter import Exhausted
-from tersest.options import FindOptions, InquiryOptions
+from tersest.options import FindOptions, InquiryOptions, ProbabilityOptions, ScaleOptions
+from tersest.results.effort import exceeds
 from tersest.results.find import Ending, Estimate, FindResult, SuccessRate
 from tersest.search import pricing, sampling
 from tersest.search.aim import Aim
+from tersest.storage.run import Run, stored_result
 
 _ESTIMATE_SHARE = 0.04
 _ESTIMATED_LENGTHS = 2
@@ -40,50 +47,84 @@ def run_find(
         reasoning_cost=options.reasoning_cost,
         output_cost=options.output_cost,
     )
-    with open_inquiry(text, options, aim, loaded) as inquiry:
-        result = _answer(inquiry, options, progress)
-    if options.second_order and result.ended != "interrupted":
-        _second_order(result, options, inquiry.loaded, progress)
+    if options.ray:
+        require_cluster(options.ray)
+    with closing(Run(options.run)) if options.run else nullcontext() as run:
+        if run:
+            run.hold_to("command", {"the command": "find"})
+        with open_inquiry(text, options, aim, loaded, run) as inquiry:
+            if run and (stored := _resume(run, inquiry, options)):
+                return stored
+            result = _answer(inquiry, options, progress, run)
+        if options.second_order and result.ended != "interrupted":
+            _second_order(result, options, inquiry.loaded, progress)
+        if run:
+            cut_short = "interrupted" in (result.ended, result.second_order and result.second_order.ended)
+            run.commit(result, None if cut_short else options.limits)
     if "interrupted" in (result.ended, result.second_order and result.second_order.ended):
         raise Interrupted(result)
     return result
 
 
-def _answer(inquiry: Inquiry, options: FindOptions, progress: Listener | None) -> FindResult:
+def _resume(run: Run, inquiry: Inquiry, options: FindOptions) -> FindResult | None:
+    """The run's stored result, if the limits allow no more than those it ended under."""
+    target = inquiry.wanted.record.model_dump(exclude={"tokens", "model"})
+    run.hold_to("target", {f"the target's {name}": value for name, value in target.items()})
+    hold_space(run, 0, inquiry.record)
+    asked = (
+        FindOptions.model_fields.keys()
+        - ScaleOptions.model_fields.keys()
+        - ProbabilityOptions.model_fields.keys()
+    )
+    run.hold_to("options", settings_of(options, *sorted(asked)))
+    stored, ended_under = stored_result(run.folder), run.fact("limits")
+    if not isinstance(stored, FindResult) or ended_under is None:
+        return None
+    return stored if stored.ended == "finished" or not exceeds(options.limits, ended_under) else None
+
+
+def _answer(inquiry: Inquiry, options: FindOptions, progress: Listener | None, run: Run | None) -> FindResult:
     required, meter = options.require_lower, inquiry.meter
     if required and required - 1 > inquiry.space.max_length:
         raise InputError(
             f"--require-lower {required} is about prompts of up to {required - 1} tokens, but --max-length "
             f"or the context ends at {inquiry.space.max_length}."
         )
-    inquiry.start(progress)
     quote, rate = None, None
     estimates: list[Estimate] = []
     ended: Ending = "interrupted"
-    try:
-        with suppress(Exhausted):
-            quote = pricing.quote(inquiry.case, required, options.seed) if required else None
-        if quote and not quote.affordable:
-            inquiry.advice = advice(quote.model_tokens, quote.max_output, quote.rho)
-        with meter.holding_back(*_for_trials(inquiry, options)):
-            with meter.holding_back(*_for_estimates(inquiry, options)):
-                ended = inquiry.search()
+    warm_up = WarmUp(options, inquiry.record, inquiry.wanted.record, inquiry.ledger.aim.weighs_cost)
+    hiring = nullcontext() if options.no_sweep else open_crew(warm_up)
+    with hiring as crew, inquiry.sitting(progress, run):
+        try:
+            with suppress(Exhausted):
+                quote = (
+                    pricing.quote(inquiry.case, required, options.seed, crew.size if crew else 1)
+                    if required
+                    else None
+                )
+            if quote and not quote.affordable:
+                inquiry.advice = advice(quote.model_tokens, quote.max_output, quote.rho)
+            with meter.holding_back(*_for_trials(inquiry, options)):
+                with meter.holding_back(*_for_estimates(inquiry, options)):
+                    ended = inquiry.search(crew=crew)
+                if ended != "interrupted":
+                    _estimate(inquiry, options, estimates)
             if ended != "interrupted":
-                _estimate(inquiry, options, estimates)
-        if ended != "interrupted" and options.trials and (witness := inquiry.ledger.witness):
-            found = sampling.success_rate(
-                inquiry.case,
-                tuple(witness.token_ids),
-                options.trials,
-                options.trial_temperature,
-                options.seed,
-            )
-            rate = SuccessRate(temperature=options.trial_temperature, **found.model_dump())
-    except KeyboardInterrupt:
-        ended = "interrupted"
+                rate = _success_rate(inquiry, options)
+        except KeyboardInterrupt:
+            ended = "interrupted"
     result = inquiry.result(ended, estimates=estimates, success_rate=rate)
     result.gate = judge_gate(result, options, quote)
     return result
+
+
+def _success_rate(inquiry: Inquiry, options: FindOptions) -> SuccessRate | None:
+    if not options.trials or (witness := inquiry.ledger.witness) is None:
+        return None
+    temperature, prompt = options.trial_temperature, tuple(witness.token_ids)
+    found = sampling.success_rate(inquiry.case, prompt, options.trials, temperature, options.seed)
+    return SuccessRate(temperature=temperature, **found.model_dump())
 
 
 def _for_trials(inquiry: Inquiry, options: FindOptions) -> tuple[float, float]:
@@ -132,7 +173,10 @@ def _second_order(
         values = {name: getattr(options, name) for name in shared}
         if options.messages is not None:
             values["messages"] = result.space.messages  # a pipe can be read only once
-        second = FindOptions.parse(**values)
+        if options.run:
+            digest = hashlib.sha256(first.prompt.encode()).hexdigest()[:12]
+            values["run"] = Path(options.run, f"second-order-{digest}")
+        second = FindOptions.parse(**values, workers=options.workers, ray=options.ray)
         result.second_order = run_find(first.prompt, second, loaded, progress)
     except Interrupted as interruption:
         result.second_order = interruption.result

@@ -5,30 +5,33 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tersest.commands.keeping import open_keeper, rendered_at
 from tersest.commands.setting import (
     Loaded,
     describe_space,
     limit_length,
-    load_helper,
+    open_proposer,
     open_space,
     open_trace,
     output_cap,
 )
 from tersest.commands.targets import Wanted
+from tersest.crew.base import Crew
 from tersest.models.meter import Exhausted, Meter
 from tersest.options import InquiryOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.base import Progress, Spent
-from tersest.results.find import Ending, FindResult, Given, status_of
+from tersest.results.effort import Effort
+from tersest.results.find import Ending, FindResult, Given
 from tersest.search import brackets
 from tersest.search.aim import Aim
 from tersest.search.case import Case
 from tersest.search.driver import Driver
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
+from tersest.search.outputs import Computed
 from tersest.search.problem import Decider
-from tersest.search.strategies.workshop import Proposer
-from tersest.search.sweep import Sweep
+from tersest.storage.run import Run
 
 Listener = Callable[[Progress], None]
 
@@ -49,10 +52,7 @@ class Inquiry:
             self.notices.append(
                 f"--max-output {max_output} cuts the output off before the target is likely to end."
             )
-        self._proposer = None
-        if options.proposer is not None:
-            helper = load_helper(options.proposer, options, self.meter)
-            self._proposer = Proposer(helper.model, helper.frame())
+        self._proposer = open_proposer(options, self.meter)
         self._bare = (
             None if space.frame.given is None else loaded.frame(space.frame.messages, space.frame.rendered_at)
         )
@@ -63,53 +63,71 @@ class Inquiry:
         self.advice: str | None = None
         self._given = None if self._bare is None else Given(plausible=None, rho_needed=None)
         self._driver: Driver | None = None
+        self._heuristics: Heuristics | None = None
+        self._earlier = Effort()
+        self.record = describe_space(space, max_output, trace)
 
-    def start(self, progress: Listener | None) -> None:
-        """Start the clock and the budget."""
-        self.meter.start(self.options.budget, self.options.seconds)
-        self.meter.reserve(self.case.replay_cost)
-        if progress is not None:
-            self.meter.on_charge = lambda: progress(self._progress())
+    @contextmanager
+    def sitting(self, progress: Listener | None, run: Run | None = None) -> Iterator[None]:
+        """Start the clock and the budget, from where a run left them."""
+        with open_keeper(self.space, self.options, run) as self._keeper:
+            earlier = self._earlier = self._keeper.efforts.get(0, self._earlier)
+            self.ledger.resume(earlier)
+            self.meter.start(*self.options.limits, spent=(earlier.spent.model_tokens, earlier.spent.seconds))
+            self.meter.reserve(self.case.replay_cost)
+            self._keeper.live[0] = self._effort
 
-    def search(self, decider: Decider | None = None) -> Ending:
+            def tick() -> None:
+                self._keeper.commit()
+                if progress is not None:
+                    progress(self._progress())
+
+            self.meter.on_charge = tick
+            yield
+        self.notices += self._keeper.notices
+
+    def search(self, decider: Decider | None = None, crew: Crew | None = None) -> Ending:
         """`decider` stands in for the case in the sweep."""
-        options = self.options
+        options, case, ledger = self.options, self.case, self.ledger
+        sweep = None if options.no_sweep else self._keeper.sweep(case, ledger, crew, decider)
+        if not options.sweep_only:
+            self._heuristics = Heuristics(case, ledger, options.seed, self._proposer, self._earlier)
         with suppress(Exhausted):
             self._rate_given()
-        sweep = None if options.no_sweep else Sweep(decider or self.case, self.ledger, options.seed)
-        heuristics = (
-            None if options.sweep_only else Heuristics(self.case, self.ledger, options.seed, self._proposer)
-        )
-        self._driver = Driver(self.case, self.ledger, sweep, heuristics)
-        return self._driver.run()
+        self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
+        ended = self._driver.run()
+        if ended != "interrupted":
+            self._keeper.end_sweep()
+        case.outputs = Computed(self.space.model)
+        return ended
 
     def result(self, ended: Ending, **extras: Any) -> FindResult:
-        ledger, space, reader = self.ledger, self.space, self.case.reader
-        levels, shelf, doubts = ledger.ruled_out(), ledger.shelf, reader.target.doubts
+        ledger, space, aim = self.ledger, self.space, self.ledger.aim
+        levels, shelf, doubts = ledger.ruled_out(), ledger.shelf, self.case.reader.target.doubts
         return FindResult(
-            status=status_of(ledger.lower, ledger.upper, space.max_length),
-            lower=ledger.lower,
-            upper=ledger.upper,
-            witness=ledger.witness,
+            **brackets.bounds(ledger.lower, levels, shelf, space.rho, space.max_length, aim.witnesses),
             target=self.wanted.record,
-            space=describe_space(space, reader.max_output, reader.trace),
-            ruled_out=levels,
+            space=self.record,
             spent=spent(self.meter),
             ended=ended,
             gap_model_tokens=self._driver.gap() if self._driver else None,
             history=ledger.history,
             engine=self.loaded.engine,
-            witnesses=shelf.ranked[: ledger.aim.witnesses],
-            canonical=brackets.canonical(levels, shelf),
-            undecided=sum(doubts.values()),
-            frontier=brackets.frontier(levels, shelf.ranked, space.rho),
+            undecided=sum(doubts.values()) or sum(level.undecided for level in levels),
             curve=[] if self.wanted.record.tolerance is None else brackets.curve(levels, shelf),
-            cheapest=brackets.cheapest(levels, shelf, ledger.aim, space.max_length)
-            if ledger.aim.weighs_cost
-            else None,
+            cheapest=brackets.cheapest(levels, shelf, aim, space.max_length) if aim.weighs_cost else None,
             given=self._given,
             notices=self.notices + [f"Undecided, {count:,} in all: {why}." for why, count in doubts.items()],
             **extras,
+        )
+
+    def _effort(self) -> Effort:
+        return Effort(
+            spent=spent(self.meter),
+            witnesses=self.ledger.shelf.ranked,
+            history=self.ledger.history,
+            leaders=self._heuristics.leaders() if self._heuristics else self._earlier.leaders,
+            sittings=self._earlier.sittings + 1,
         )
 
     def _rate_given(self) -> None:
@@ -135,13 +153,13 @@ class Inquiry:
 
 @contextmanager
 def open_inquiry(
-    text: str | None, options: InquiryOptions, aim: Aim, loaded: Loaded | None = None
+    text: str | None, options: InquiryOptions, aim: Aim, loaded: Loaded | None = None, run: Run | None = None
 ) -> Iterator[Inquiry]:
     meter = loaded.model.meter if loaded else Meter()
     meter.start()
     wanted = Wanted.of(text, options, meter)
     try:
-        yield Inquiry(wanted, options, aim, *open_space(options, loaded, meter))
+        yield Inquiry(wanted, options, aim, *open_space(options, loaded, meter, rendered_at(run, 0)))
     finally:
         wanted.close()
 

@@ -28,8 +28,10 @@ def probability(
         weighing = None
         if text is not None and kind in ("exact", "prefix") and not inquiry.case.reader.trace:
             weighing = Weighing(inquiry.case, space.vocabulary.spell(text))
-        inquiry.start(progress)
-        search = inquiry.result(inquiry.search(weighing))
+        with inquiry.sitting(progress):
+            ended = inquiry.search(weighing)
+            log_p = weighing.log_sum(ledger.shelf.ranked) if weighing else None
+        search = inquiry.result(ended)
 
     size, swept = space.model.info.vocabulary_size, brackets.decided(search.ruled_out)
     room = space.model.info.context - len(space.frame.prefix) - len(space.frame.suffix) - 1
@@ -44,7 +46,7 @@ def probability(
         m=_mass(found, rest) if exact else None,
         m_normalised=_mass(found, rest, -math.log(size)) if exact else None,
         z=_mass(found, rest, psi * math.log(size)) if exact and psi is not None else None,
-        p=_mass(weighing.log_sum(ledger.shelf.ranked), rest) if weighing else None,
+        p=None if log_p is None else _mass(log_p, rest),
         search=search,
         notices=search.notices,
     )

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from tersest.errors import InputError
 from tersest.models.meter import Meter
-from tersest.options import ModelOptions, SpaceOptions
-from tersest.prompts.conversation import conversation
+from tersest.options import AuditOptions, InquiryOptions, ModelOptions, SpaceOptions
+from tersest.prompts.conversation import PLACEHOLDER, conversation
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results import base as results
+from tersest.search.strategies.workshop import Proposer
 from tersest.targets.trace import Trace, trace_of, usual_markers
 
 if TYPE_CHECKING:
@@ -63,12 +64,15 @@ def load_helper(model: Any, options: ModelOptions, meter: Meter, dtype: str | No
 
 
 def open_space(
-    options: SpaceOptions, loaded: Loaded | None = None, meter: Meter | None = None
+    options: SpaceOptions,
+    loaded: Loaded | None = None,
+    meter: Meter | None = None,
+    rendered_at: str | None = None,
 ) -> tuple[Loaded, PromptSpace]:
     """The space of every prompt that leaves room for one token of output."""
     messages = conversation(options.system, options.messages)
     loaded = loaded or load_model(options, meter)
-    frame = loaded.frame(messages, given=options.given or None)
+    frame = loaded.frame(messages, rendered_at, options.given or None)
     rho = options.rho or (BASE_RHO if frame.messages is None else CHAT_RHO)
     return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
 
@@ -83,6 +87,24 @@ def framed_space(loaded: Loaded, frame: Frame, rho: float, temperature: float) -
             f"The text around the prompt takes {used:,} tokens, past the model's context of {context:,}."
         )
     return PromptSpace(loaded.model, frame, rho, temperature, max_length=context - used - 1)
+
+
+def restore_space(loaded: Loaded, recorded: results.Space) -> tuple[PromptSpace, Trace | None]:
+    """The space that a record describes, on this model, with all the room that the context has."""
+    messages = recorded.messages
+    if messages == [results.Message(role="user", content=PLACEHOLDER)]:
+        messages = None  # any model's own frame
+    frame = loaded.frame(conversation(None, messages), recorded.rendered_at, recorded.given)
+    reasoning = recorded.reasoning
+    trace = trace_of(frame, reasoning.markers, reasoning.max_tokens) if reasoning else None
+    return framed_space(loaded, frame, recorded.rho, recorded.temperature), trace
+
+
+def open_proposer(options: InquiryOptions | AuditOptions, meter: Meter) -> Proposer | None:
+    if options.proposer is None:
+        return None
+    helper = load_helper(options.proposer, options, meter)
+    return Proposer(helper.model, helper.frame())
 
 
 def limit_length(space: PromptSpace, output_tokens: int, max_length: int | None) -> None:

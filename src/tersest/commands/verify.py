@@ -8,19 +8,17 @@ from typing import Any
 from pydantic import ValidationError
 
 from tersest.commands.claims import findings, witnesses_of
-from tersest.commands.setting import Loaded, framed_space, load_model
+from tersest.commands.setting import Loaded, load_model, restore_space
 from tersest.commands.targets import CODE_KINDS, TEXT_KINDS, Wanted
 from tersest.errors import InputError
 from tersest.files import FilePath, first_fault, read_json
 from tersest.models.meter import Meter
 from tersest.options import ModelOptions, VerifyOptions, checked_text
-from tersest.prompts.conversation import PLACEHOLDER, conversation
-from tersest.results.base import Message, Reasoning
 from tersest.results.find import FindResult
 from tersest.results.tools import Finding, VerifyResult
 from tersest.search.case import Case
 from tersest.targets.base import Target, Verdict
-from tersest.targets.trace import DEFAULT_CAP, USUAL_MARKERS, trace_of, usual_markers
+from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers
 
 
 def verify(result: FindResult | dict[str, Any] | FilePath, **options: Any) -> VerifyResult:
@@ -90,15 +88,10 @@ def _model_options(settings: VerifyOptions, claim: FindResult) -> ModelOptions:
 
 
 def _case(claim: FindResult, loaded: Loaded, target: Target, transfer: bool) -> Case:
-    recorded, messages = claim.space, claim.space.messages
-    if messages == [Message(role="user", content=PLACEHOLDER)]:
-        messages = None  # any model's own frame
-    frame = loaded.frame(conversation(None, messages), recorded.rendered_at, recorded.given)
-    space = framed_space(loaded, frame, recorded.rho, recorded.temperature)
-    reasoning = recorded.reasoning or Reasoning(markers=USUAL_MARKERS, max_tokens=DEFAULT_CAP)
-    thinks = recorded.reasoning or (transfer and usual_markers(frame))
-    trace = trace_of(frame, reasoning.markers if thinks else None, reasoning.max_tokens)
-    return Case(space, target, recorded.max_output, trace, to_the_end=claim.cheapest is not None)
+    space, trace = restore_space(loaded, claim.space)
+    if transfer and trace is None:
+        trace = trace_of(space.frame, usual_markers(space.frame), DEFAULT_CAP)
+    return Case(space, target, claim.space.max_output, trace, to_the_end=claim.cheapest is not None)
 
 
 def _transfer(claim: FindResult, case: Case) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What the search may ask of a model."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -35,10 +36,20 @@ class Rollout:
     key: Any
     context: Tokens
     tokens: list[int] = field(default_factory=list)
+    """It may start with some that are known already."""
+    margins: list[float] = field(default_factory=list)
+    """Each token's lead; infinite if the plain path chose it."""
+    stored: bool = False
+    """The tokens will be stored, so each must be the likeliest, never a mere rival."""
     thin: bool = False
     """Some step was won by less than the model's tolerance, so the plain path may differ."""
     ends_on_rival: bool = False
     """The last token beat every survivor, but need not be the likeliest."""
+
+    def settle(self, tokens: list[int]) -> "Rollout":
+        """Take the plain path's tokens."""
+        self.tokens, self.margins, self.thin = tokens, [math.inf] * len(tokens), False
+        return self
 
 
 @dataclass(frozen=True)
@@ -54,6 +65,8 @@ class ModelInfo:
     name: str
     revision: str | None
     weights: str
+    configuration: str
+    """A hash of all else that decides the logits."""
     dtype: str
     device: str
     context: int
@@ -71,6 +84,9 @@ class Model(Protocol):
     tolerance: float
     """Logit differences below this may have the other sign on the plain path."""
     has_gradients: bool
+
+    def forget(self) -> None:
+        """Drop cached prefixes, so that what comes next costs the same whatever came before."""
 
     def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> Iterator[Floats]:
         """For each sequence, the logits after each of its last `count` tokens: [count, vocabulary]."""

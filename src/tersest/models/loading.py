@@ -130,6 +130,7 @@ def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> 
         name=name,
         revision=revision,
         weights=fingerprint(network),
+        configuration=_configuration(network),
         dtype=_dtype_name(network),
         device=str(network.device),
         context=getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT,
@@ -137,6 +138,12 @@ def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> 
         stop_ids=frozenset(token for token in stop_ids if token < size),
         start_id=next((token for token in starts if token is not None and token < size), None),
     )
+
+
+def _configuration(network: Any) -> str:
+    settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
+    described = [type(network).__name__, transformers.__version__, sorted(settings.items())]
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
 
 def fingerprint(network: Any) -> str:

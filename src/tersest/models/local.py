@@ -24,6 +24,9 @@ class LocalModel:
         self.has_gradients = not any(weight.is_inference() for weight in network.parameters())
         self._gradients = Gradients(self.plain, meter)
 
+    def forget(self) -> None:
+        self.runner.forget()
+
     def logits(self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None) -> Iterator[Floats]:
         for logits in self.runner.logits(sequences, counts or [1] * len(sequences)):
             yield logits.cpu().numpy()
@@ -33,7 +36,7 @@ class LocalModel:
             return self.replay(context, watcher).tokens
 
         if self.engine == "plain":
-            return ([Rollout(job.key, job.context, plainly(job.context))] for job in jobs)
+            return ([job.settle(plainly(job.context))] for job in jobs)
         return run_rollouts(self.runner, jobs, watcher, self.meter, self.tolerance, plainly)
 
     def replay(

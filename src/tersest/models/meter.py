@@ -18,12 +18,17 @@ class Meter:
     def __init__(self) -> None:
         self.start()
 
-    def start(self, tokens: int | None = None, seconds: float | None = None) -> None:
-        self.tokens = 0
+    def start(
+        self, tokens: float | None = None, seconds: float | None = None, spent: tuple[int, float] = (0, 0)
+    ) -> None:
+        """`spent` is what earlier sittings have used of the two limits."""
+        self.tokens = spent[0]
+        self.promised = 0
+        """Positions that work in other processes may yet charge."""
         self.token_limit = math.inf if tokens is None else tokens
         self.time_limit = math.inf if seconds is None else seconds
         self.on_charge: Callable[[], None] = lambda: None
-        self._started = time.perf_counter()
+        self._started = time.perf_counter() - spent[1]
         self._hard_limit = self.token_limit * (1 + OVERSHOOT)
         self._soft_limit = self.token_limit
         self._in_overtime = False
@@ -35,11 +40,16 @@ class Meter:
     @property
     def left(self) -> float:
         """Positions that may still be charged."""
-        return (self._hard_limit if self._in_overtime else self._soft_limit) - self.tokens
+        return (self._hard_limit if self._in_overtime else self._soft_limit) - self.tokens - self.promised
 
     @property
     def out_of_time(self) -> bool:
         return self.seconds >= self.time_limit
+
+    @property
+    def used(self) -> float:
+        """The share of the nearer limit that is spent."""
+        return max(self.tokens / max(self.token_limit, 1), self.seconds / max(self.time_limit, 1e-9))
 
     def outlook(self) -> float:
         """Positions likely to fit in what is left of both limits."""
@@ -57,6 +67,15 @@ class Meter:
         """End ordinary work early enough that `positions` remain for overtime."""
         if math.isfinite(self.token_limit):
             self._soft_limit = min(self.token_limit, max(self._hard_limit - positions, self.token_limit / 2))
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For waits that the time limit leaves out, such as loading."""
+        seconds, limit, self.time_limit = self.seconds, self.time_limit, math.inf
+        try:
+            yield
+        finally:
+            self._started, self.time_limit = time.perf_counter() - seconds, limit
 
     @contextmanager
     def holding_back(self, positions: float, share_of_time: float) -> Iterator[None]:

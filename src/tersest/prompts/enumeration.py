@@ -3,18 +3,23 @@
 import heapq
 import math
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from tersest.models.base import Floats, Tokens
+from tersest.prompts.nucleus import Members
 from tersest.prompts.space import PromptSpace
 
 _PARENTS_AT_ONCE = 16
 _FIRST_WINDOW = 64
 _KEPT_LISTS = 4096
+
+
+Children = Callable[[list[Tokens], list[int]], Iterable[Members]]
+"""Each parent's likeliest children: all of them, or at least the number asked for."""
 
 
 class Entry(NamedTuple):
@@ -64,8 +69,8 @@ class _Parent:
 class Extensions:
     """The lists one token longer than those of `parents`. Sound if the budget ends at any point."""
 
-    def __init__(self, space: PromptSpace, parents: Source) -> None:
-        self._space, self._parents = space, parents
+    def __init__(self, children: Children, parents: Source) -> None:
+        self._children, self._parents = children, parents
         self._heap: list[tuple[float, int, _Parent]] = []
         self._order = count()
 
@@ -102,24 +107,26 @@ class Extensions:
         self._fill(adopted)
 
     def _fill(self, parents: list[_Parent]) -> None:
-        found = self._space.children([parent.entry.tokens for parent in parents])
-        for parent, children in zip(parents, found, strict=True):
+        for parent in parents:
             # Ranks shift with the batch, so the children already given out are known by id.
             parent.taken = np.concatenate([parent.taken, parent.ids])
+            parent.ids, parent.floors, parent.next = parent.ids[:0], parent.floors[parent.next :], 0
+        counts = [len(parent.taken) + max(_FIRST_WINDOW, len(parent.taken)) + 1 for parent in parents]
+        found = self._children([parent.entry.tokens for parent in parents], counts)
+        for parent, children in zip(parents, found, strict=True):
             fresh = np.flatnonzero(~np.isin(children.ids, parent.taken))
             size = max(_FIRST_WINDOW, len(parent.taken))
             parent.ids = children.ids[fresh[:size]].astype(np.int32)
             parent.needs = children.needs[fresh[:size]]
             beyond = children.floors[fresh[size]] if len(fresh) > size else math.inf
             parent.floors = np.append(children.floors[fresh[:size]], beyond)
-            parent.next = 0
 
 
 class Enumeration:
     """Walks the lengths in turn. A small length is kept, so that the next need not derive it again."""
 
-    def __init__(self, space: PromptSpace) -> None:
-        self._space = space
+    def __init__(self, space: PromptSpace, children: Children | None = None) -> None:
+        self._children = children or (lambda parents, counts: space.children(parents))
         self._kept = [Entry((), 0.0, 0.0)]
         self._kept_length = self.length = 0
         self._begin()
@@ -144,4 +151,4 @@ class Enumeration:
         self._seen: list[Entry] = []
         self._source: Source = Listed(self._kept)
         for _ in range(self.length - self._kept_length):
-            self._source = Extensions(self._space, self._source)
+            self._source = Extensions(self._children, self._source)

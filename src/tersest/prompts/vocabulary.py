@@ -50,10 +50,10 @@ class Vocabulary:
     def label(self, token: int) -> str:
         return self.pieces[token].decode(errors="backslashreplace")
 
-    def require_spellable(self, text: str, role: str) -> None:
-        shown = self.show(self.spell(text))
+    def require_spellable(self, text: str, role: str) -> Tokens:
+        shown = self.show(tokens := self.spell(text))
         if shown in (text, " " + text):  # some tokenizers open every text with a space
-            return
+            return tokens
         index = max(_agreement(text, shown), _agreement(text, shown.removeprefix(" ")))
         character = text[min(index, len(text) - 1)]
         name = f"U+{ord(character):04X} {unicodedata.name(character, '')}".strip()

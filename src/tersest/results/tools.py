@@ -60,3 +60,24 @@ class BenchResult(Document):
     long_sweep_peak_bytes: int
     long_sweep_times: float
     peak_bytes: int
+
+
+class AtlasEntry(Record):
+    model: str
+    dtype: str
+    frame_tokens: int
+    prompts: int
+    last_used: str
+    """In UTC."""
+
+
+class AtlasResult(Document):
+    path: str
+    bytes: int
+    limit_bytes: int
+    entries: list[AtlasEntry]
+
+
+class ReportResult(Document):
+    page: str
+    csv: str | None

@@ -1,9 +1,10 @@
 """What follows from the lengths ruled out and the witnesses: Psi over rho and tolerance, phi, and cost."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tersest.results.base import RuledOut, Witness
-from tersest.results.find import Cheapest, CurvePoint, FrontierPoint
+from tersest.results.find import Cheapest, CurvePoint, FrontierPoint, status_of
 from tersest.search.aim import Aim
 from tersest.search.level import leading
 from tersest.search.shelf import Shelf
@@ -63,5 +64,21 @@ def cheapest(levels: Sequence[RuledOut], shelf: Shelf, aim: Aim, max_length: int
     )
 
 
-def _upper(witness: Witness | None) -> dict[str, object]:
+def bounds(
+    lower: int, levels: list[RuledOut], shelf: Shelf, rho: float, max_length: int, count: int = 1
+) -> dict[str, Any]:
+    """The fields of a result that say what is known of Psi, with up to `count` witnesses."""
+    best = _upper(shelf.ranked[0] if shelf.ranked else None)
+    return {
+        "status": status_of(lower, best["upper"], max_length),
+        "lower": lower,
+        **best,
+        "ruled_out": levels,
+        "witnesses": shelf.ranked[:count],
+        "canonical": canonical(levels, shelf),
+        "frontier": frontier(levels, shelf.ranked, rho),
+    }
+
+
+def _upper(witness: Witness | None) -> dict[str, Any]:
     return {"upper": len(witness.token_ids) if witness else None, "witness": witness}

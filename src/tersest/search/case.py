@@ -7,6 +7,7 @@ from tersest.models.meter import Exhausted
 from tersest.prompts.space import PromptSpace
 from tersest.search.glance import Glance
 from tersest.search.guide import Guide
+from tersest.search.outputs import Computed, Outputs
 from tersest.search.problem import Decision, Replayed, Score
 from tersest.targets.base import Target, Verdict
 from tersest.targets.reader import Reader, Reading
@@ -27,6 +28,7 @@ class Case:
     ) -> None:
         self.space, self._model, self._frame = space, space.model, space.frame
         self.reader = Reader(target, space.vocabulary, space.model.info, max_output, trace, to_the_end)
+        self.outputs: Outputs = Computed(space.model)
         self.examples = [target.example] if target.example else []
         self.requests = [*filter(None, [hint]), *target.requests]
         spelled = space.vocabulary.spell(target.example or "")
@@ -42,12 +44,11 @@ class Case:
 
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
         jobs = (Rollout(prompt, self._frame.context(prompt)) for prompt in prompts)
-        for finished in self._model.rollouts(jobs, self.reader):
+        for finished in self.outputs.run(jobs, self.reader):
             decisions = []
             try:
-                for job in sorted(finished, key=lambda job: job.thin):
-                    tokens = self._model.replay(job.context, self.reader).tokens if job.thin else job.tokens
-                    decisions.append(self._decision(job.key, tokens))
+                for job in finished:
+                    decisions.append(self._decision(job.key, job.tokens))
             except (Exhausted, KeyboardInterrupt):  # a verdict may take long, and those reached are kept
                 yield decisions
                 raise
@@ -75,7 +76,7 @@ class Case:
         prompt = self._frame.tokens(text)
         if prompt is None or len(context := self._frame.context(prompt)) >= self._model.info.context:
             return None
-        hint = expected if self.reader.ends(context, expected) else ()
+        hint = expected if self.reader.needs(context, expected) else ()
         replay = self._model.replay(context, self.reader, self.space.span(prompt), hint)
         rated = self.space.rate_from(prompt, replay.context_logits)
         return Replayed(prompt, rated, self.reader.read(replay.tokens, plainly=True))

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from tersest.models.meter import Exhausted
+from tersest.models.meter import Exhausted, Meter
 from tersest.results.find import Ending
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
-from tersest.search.problem import Problem
 from tersest.search.sweep import Sweep
 
 _HEAD_START = 2000
@@ -18,14 +17,17 @@ _TURN = 1000
 
 
 class Driver:
-    def __init__(self, problem: Problem, ledger: Ledger, sweep: Sweep | None, heuristics: Heuristics | None):
+    def __init__(self, meter: Meter, ledger: Ledger, sweep: Sweep | None, heuristics: Heuristics | None):
         self._ledger, self._sweep, self._heuristics = ledger, sweep, heuristics
-        self._meter = problem.space.model.meter
+        self._meter = meter
         self._sweep_steps: Iterator[None] | None = sweep.steps() if sweep else None
+        self._sweep_spent = 0
         self._swept_before = 0  # what the sweep spent on the lengths it has finished
 
     def run(self) -> Ending:
         try:
+            if self._sweep:
+                self._sweep.catch_up()
             while not self._ledger.settled:
                 if self._heuristics and not (self._sweep_steps and self._sweep_is_next()):
                     self._heuristics_turn(self._heuristics)
@@ -62,9 +64,9 @@ class Driver:
             sweep.survey(self._ledger.goal)
         if price < 0.8 * self._meter.outlook():
             # A whole length is within reach. It gets most of the work, and all if it would run short.
-            return price > 0.5 * self._meter.outlook() or sweep.spent < 4 * heuristics.spent
+            return price > 0.5 * self._meter.outlook() or self._sweep_spent < 4 * heuristics.spent
         # Only a partial proof is left to gain, and it gets more the longer the heuristics gain nothing.
-        return sweep.spent - self._swept_before < heuristics.spent / 10 + heuristics.idle / 2
+        return self._sweep_spent - self._swept_before < heuristics.spent / 10 + heuristics.idle / 2
 
     def _heuristics_turn(self, heuristics: Heuristics) -> None:
         try:
@@ -86,9 +88,9 @@ class Driver:
                 self._sweep_steps = None
                 return
             finally:
-                sweep.spent += self._meter.tokens - before
+                self._sweep_spent += self._meter.tokens - before
         if sweep.length != length:
-            self._swept_before = sweep.spent
+            self._swept_before = self._sweep_spent
         if self._ledger.upper is not None:
             sweep.survey(self._ledger.goal)
 

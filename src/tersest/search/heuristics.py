@@ -4,9 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from tersest.models.base import Tokens
+from tersest.results.effort import Effort
 from tersest.search.ledger import Ledger
-from tersest.search.population import Trial
+from tersest.search.population import Population, Trial
 from tersest.search.problem import Problem
 from tersest.search.strategies.beam import beam
 from tersest.search.strategies.guesses import guesses
@@ -29,6 +32,7 @@ _MEMORY = 0.7
 _LEAST_TURN = 40
 _LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
 _LEADERS = 3
+_HANDED_ON = 12
 _EMPTY_ROUNDS_TO_STALL = 20
 _LARGEST_ROUND = 64
 _BUDGET_PER_SEAT = 600  # a small budget gets small rounds, to learn from more of them
@@ -45,15 +49,36 @@ class _Arm:
 
 
 class Heuristics:
-    def __init__(self, problem: Problem, ledger: Ledger, seed: int, proposer: Proposer | None = None) -> None:
-        self._shop = Workshop(problem, ledger, seed, proposer)
+    def __init__(
+        self,
+        problem: Problem,
+        ledger: Ledger,
+        seed: int,
+        proposer: Proposer | None = None,
+        earlier: Effort | None = None,
+    ) -> None:
+        earlier = earlier or Effort()
+        self._shop = Workshop(problem, ledger, np.random.default_rng([seed, 0, earlier.sittings]), proposer)
         self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
         self._arms = [_Arm(start.__name__, start(self._shop), share) for start, share in SHARES.items()]
+        self._earlier_leaders = earlier.leaders
+        if earlier.leaders:
+            self._arms[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
         self._empty_rounds = 0
         self._cost_each = float(problem.typical_cost)
         self.spent = 0
         self.idle = 0
         """Positions spent since the witness last became shorter."""
+
+    @property
+    def population(self) -> Population:
+        return self._shop.population
+
+    def leaders(self) -> list[Tokens]:
+        """The prompts for a later sitting to start from, in place of the seeds."""
+        if self._arms and self._arms[0].share == math.inf:
+            return self._earlier_leaders
+        return [candidate.prompt for candidate in self.population.best(_HANDED_ON)]
 
     def step(self) -> bool:
         """One round. False once no strategy has anything new to try."""

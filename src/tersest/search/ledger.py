@@ -1,18 +1,16 @@
 """The one place where a witness is verified and a bound tightens."""
 
 import math
-from collections.abc import Iterable
 
 from tersest.errors import ModelError
 from tersest.models.base import Tokens
-from tersest.prompts.enumeration import Entry
 from tersest.prompts.space import Plausibility
 from tersest.results.base import RuledOut, Witness
+from tersest.results.effort import Effort
 from tersest.results.find import Step
 from tersest.search.aim import Aim
-from tersest.search.level import Level, leading
+from tersest.search.book import OUTSIDE, Book
 from tersest.search.problem import Problem
-from tersest.search.shards import Report
 from tersest.search.shelf import Mark, Shelf
 from tersest.targets.base import Verdict
 
@@ -22,14 +20,19 @@ DISAGREEMENT = (
 )
 
 
-class Ledger:
+class Ledger(Book):
     def __init__(self, problem: Problem, aim: Aim | None = None) -> None:
-        self._problem, self._space, self._meter = problem, problem.space, problem.space.model.meter
+        super().__init__(problem.space)
+        self._problem = problem
         self.aim = aim or Aim()
         self.shelf = Shelf(self.aim)
         self.lower = 0
-        self.levels: list[Level] = []
         self.history: list[Step] = []
+
+    def resume(self, effort: Effort) -> None:
+        self.history = list(effort.history)
+        for witness in effort.witnesses:
+            self.shelf.add(witness)
 
     @property
     def witness(self) -> Witness | None:
@@ -38,11 +41,6 @@ class Ledger:
     @property
     def upper(self) -> int | None:
         return None if self.witness is None else len(self.witness.token_ids)
-
-    @property
-    def swept(self) -> int:
-        """Every prompt shorter than this has been run."""
-        return leading(level.swept for level in self.levels)
 
     @property
     def goal(self) -> int:
@@ -94,40 +92,19 @@ class Ledger:
         self.shelf.add(witness)
         self._note(witness.strategy)
 
-    def issue(self, length: int, entries: Iterable[Entry], frontier: float) -> None:
-        """Record prompts handed out to be decided, and how far their enumeration has come."""
-        if length == len(self.levels):
-            self.levels.append(Level())
-        level = self.levels[length]
-        level.open.update((entry.tokens, entry) for entry in entries)
-        level.frontier = frontier
-        self._raise_lower()
-
-    def merge(self, report: Report) -> None:
-        capped = set(report.capped)
-        try:
-            for prompt in report.refuted:
-                self._close(prompt, Verdict.REJECT, prompt in capped)
-            for prompt in report.undecided:
-                self._close(prompt, Verdict.UNDECIDED)
-            for prompt, output in report.accepted:
-                if prompt in self.levels[len(prompt)].open:
-                    self._close(prompt, self._confirm(prompt, output))
-        finally:
-            self._raise_lower()
-
-    def _confirm(self, prompt: Tokens, output: Tokens) -> Verdict | None:
-        if self.witness and not self.wants(prompt, self._space.rate([prompt])[0], output, thorough=True):
-            return Verdict.ACCEPT  # it refutes nothing, and would not be shown, so it needs no replay
+    def examine(self, prompt: Tokens, output: Tokens) -> str:
+        if prompt in self.shelf or (
+            self.witness and not self.wants(prompt, self._space.rate([prompt])[0], output, thorough=True)
+        ):
+            return Verdict.ACCEPT.value  # it refutes nothing, and would not be shown, so it needs no replay
         verdict = self.offer(prompt, output, "sweep")
-        return Verdict.UNDECIDED if verdict is Verdict.REJECT else verdict
+        return (
+            OUTSIDE
+            if verdict is None
+            else (Verdict.UNDECIDED if verdict is Verdict.REJECT else verdict).value
+        )
 
-    def _close(self, prompt: Tokens, verdict: Verdict | None, capped: bool = False) -> None:
-        level = self.levels[len(prompt)]
-        if entry := level.open.get(prompt):
-            level.close(entry, verdict, self._space.admits(entry.need), capped)
-
-    def _raise_lower(self) -> None:
+    def _changed(self) -> None:
         while self.lower < len(self.levels) and self.levels[self.lower].complete:
             if self.lower == self.upper:
                 raise ModelError(DISAGREEMENT)
@@ -135,7 +112,8 @@ class Ledger:
             self._note("sweep")
 
     def _note(self, strategy: str) -> None:
-        if not self.history or (self.history[-1].lower, self.history[-1].upper) != (self.lower, self.upper):
+        last = self.history[-1] if self.history else None
+        if not last or self.lower > last.lower or self.upper != last.upper:
             self.history.append(
                 Step(model_tokens=self._meter.tokens, lower=self.lower, upper=self.upper, strategy=strategy)
             )

@@ -30,7 +30,7 @@ class Level:
     def complete(self) -> bool:
         return self.swept and self.obstacle == math.inf
 
-    def close(self, entry: Entry, verdict: Verdict | None, plausible: bool, capped: bool = False) -> None:
+    def count(self, entry: Entry, verdict: Verdict | None, plausible: bool, capped: bool = False) -> None:
         """A verdict of None says that the prompt turned out not to be in the space."""
         if verdict is Verdict.REJECT:
             if plausible:  # prompts just past the edge are run, but not counted
@@ -39,7 +39,6 @@ class Level:
         elif verdict is not None:
             self.obstacle = min(self.obstacle, entry.floor)
             self.undecided += verdict is Verdict.UNDECIDED
-        del self.open[entry.tokens]  # last, so that Ctrl-C in between claims too little rather than too much
 
     def record(self, length: int, rho: float) -> RuledOut:
         return RuledOut(

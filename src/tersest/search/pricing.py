@@ -38,7 +38,7 @@ def positions_per_second(space: PromptSpace) -> float:
     return max(1, meter.tokens - tokens) / (time.perf_counter() - started)
 
 
-def quote(case: Case, below: int, seed: int) -> Quote:
+def quote(case: Case, below: int, seed: int, workers: int) -> Quote:
     """The price of running every plausible prompt shorter than `below`."""
     space, meter = case.space, case.space.model.meter
     random = np.random.default_rng([seed, 4])
@@ -56,7 +56,7 @@ def quote(case: Case, below: int, seed: int) -> Quote:
     prompts, walks = count(space.rho)
     funds = meter.left
     if meter.time_limit < float("inf"):
-        funds = min(funds, positions_per_second(space) * (meter.time_limit - meter.seconds))
+        funds = min(funds, workers * positions_per_second(space) * (meter.time_limit - meter.seconds))
     each = _pilot(case, walks, funds) if prompts * (fixed + case.reader.longest) > funds else None
     each = each or case.typical_cost + 1
     if prompts * each <= funds:

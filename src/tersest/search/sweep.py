@@ -1,62 +1,109 @@
 """The exhaustive search from below: by length, and within a length by the rho that a prompt needs."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
+from typing import Protocol
 
 import numpy as np
 
+from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
-from tersest.prompts.enumeration import Entry, Enumeration
+from tersest.prompts.enumeration import Children, Entry, Enumeration
 from tersest.prompts.walks import Walks
-from tersest.search.ledger import Ledger
+from tersest.search.book import Book
 from tersest.search.problem import Decider
 from tersest.search.shards import Shard, run_shards
 
 _SHARD_SIZE = 64
+_GAP_SHARDS = 1000
+"""More open prompts than any sitting leaves behind the last that it closed."""
 _WALKS = 12
 _WALK_DEPTH = 3
 _BEYOND_RECKONING = 1e300
 
 
+class Journal(Protocol):
+    """The prompts that earlier sittings closed."""
+
+    count: int
+
+    def recall(self, prompt: Tokens) -> str | None: ...
+
+
 class Sweep:
-    def __init__(self, problem: Decider, ledger: Ledger, seed: int) -> None:
-        self._problem, self._space, self._ledger = problem, problem.space, ledger
+    def __init__(
+        self,
+        problem: Decider,
+        book: Book,
+        seed: int,
+        children: Children | None = None,
+        journal: Journal | None = None,
+    ) -> None:
+        self._problem, self._space, self._book, self._journal = problem, problem.space, book, journal
         self._meter = problem.space.model.meter
-        self._enumeration = Enumeration(problem.space)
+        self._enumeration = Enumeration(problem.space, children)
         self._walks = Walks(problem.space, _WALKS, np.random.default_rng([seed, 1]))
-        self.spent = 0
-        self._decided = 0
+        self._drawn: deque[Shard] = deque()
+        self._unrecalled = journal.count if journal else 0
+        self._paid_positions = self._paid_prompts = 0
         self._out_of_budget = False
 
     @property
     def length(self) -> int:
         return self._enumeration.length
 
+    def catch_up(self) -> None:
+        """Close again what earlier sittings closed, so that no limit can lose what they proved."""
+        with self._meter.off_the_clock(), self._meter.overtime():
+            while self._unrecalled and self.length <= self._space.max_length and not self._out_of_budget:
+                self._draw()
+                if self._book.swept > self.length:
+                    self._enumeration.advance()
+                elif self._enumeration.frontier == math.inf or len(self._drawn) > _GAP_SHARDS:
+                    return
+
     def steps(self) -> Iterator[None]:
         """Sweep one length after another, pausing after each batch."""
         while self.length <= self._space.max_length:
-            self._ledger.issue(self.length, [], self._enumeration.frontier)
+            self._book.issue(self.length, [], self._enumeration.frontier)
+            before = self._meter.tokens
             for report in run_shards(self._problem, self._shards()):
-                self._ledger.merge(report)
-                self._decided += len(report.refuted) + len(report.undecided) + len(report.accepted)
+                if self._meter.tokens > before:  # outputs from the atlas say nothing about the price
+                    self._paid_positions += self._meter.tokens - before
+                    self._paid_prompts += len(report.refuted) + len(report.undecided) + len(report.accepted)
+                self._book.merge(report)
                 yield
+                before = self._meter.tokens
             if self._out_of_budget:
                 raise Exhausted
             self._enumeration.advance()
             yield
 
     def _shards(self) -> Iterator[Shard]:
-        while self._enumeration.frontier < math.inf and not self._out_of_budget:
-            drawn: list[Entry] = []
-            try:
-                self._meter.charge(0)  # checks the clock, in case nothing for long is pasteable
-                while len(drawn) < _SHARD_SIZE and (entry := self._enumeration.pop()):
-                    drawn.append(entry)
-            except Exhausted:
-                self._out_of_budget = True
-            pasteable = [entry for entry in drawn if self._space.frame.text(entry.tokens) is not None]
-            self._ledger.issue(self.length, pasteable, self._enumeration.frontier)
-            yield Shard(prompts=[entry.tokens for entry in pasteable])
+        while self._drawn or (self._enumeration.frontier < math.inf and not self._out_of_budget):
+            if self._drawn:
+                yield self._drawn.popleft()
+            else:
+                self._draw()
+
+    def _draw(self) -> None:
+        drawn: list[Entry] = []
+        try:
+            self._meter.charge(0)  # checks the clock, in case nothing for long is pasteable
+            while len(drawn) < _SHARD_SIZE and (entry := self._enumeration.pop()):
+                drawn.append(entry)
+        except Exhausted:
+            self._out_of_budget = True
+        journal = self._journal if self._unrecalled else None
+        notes = {e.tokens: note for e in drawn if journal and (note := journal.recall(e.tokens))}
+        pasteable = [e for e in drawn if e.tokens in notes or self._space.frame.text(e.tokens) is not None]
+        self._book.issue(self.length, pasteable, self._enumeration.frontier)
+        for prompt, note in notes.items():
+            self._book.close(prompt, note)
+        self._unrecalled -= len(notes)
+        if prompts := [entry.tokens for entry in pasteable if entry.tokens not in notes]:
+            self._drawn.append(Shard(prompts=prompts))
 
     def survey(self, length: int) -> None:
         """Walk far enough down the tree to price the lengths up to `length`."""
@@ -67,7 +114,7 @@ class Sweep:
         depth = self._walks.depth
         if depth < min(through, 2):
             return None
-        if self._ledger.swept > through:
+        if self._book.swept > through:
             return 0.0
         prompts = 0.0
         for length in range(self.length, through + 1):
@@ -78,7 +125,8 @@ class Sweep:
                 count = self._walks.count(depth) * math.exp(
                     min(math.log(growth or 1) * (length - depth), 600)
                 )
-            done = self._ledger.levels[length].refuted if length < len(self._ledger.levels) else 0
+            done = self._book.levels[length].refuted if length < len(self._book.levels) else 0
             prompts += max(count - done, count / 20)
-        each = self.spent / self._decided if self._decided >= _SHARD_SIZE else self._problem.typical_cost + 1
+        measured = self._paid_prompts >= _SHARD_SIZE
+        each = self._paid_positions / self._paid_prompts if measured else self._problem.typical_cost + 1
         return min(prompts * each, _BEYOND_RECKONING)

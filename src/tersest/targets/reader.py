@@ -27,12 +27,16 @@ class _State(NamedTuple):
 @dataclass(frozen=True)
 class Reading:
     verdict: Verdict
-    output: str
+    data: bytes
     stopped: bool
     capped: bool
     output_tokens: int = 0
     reasoning_tokens: int = 0
     distance: float | None = None
+
+    @property
+    def output(self) -> str:
+        return readable(self.data)
 
 
 class Reader:
@@ -90,14 +94,14 @@ class Reader:
             )
         return self._survivors.get(state.target)
 
-    def ends(self, context: Tokens, tokens: Sequence[int]) -> bool:
-        """Whether a rollout needs no more than `tokens`."""
+    def needs(self, context: Tokens, tokens: Sequence[int]) -> int | None:
+        """How many of `tokens` a rollout takes before it ends. None if it would go on."""
         state = self.start(context)
-        for token in tokens:
+        for count, token in enumerate(tokens, 1):
             if (after := self.step(state, token)) is None:
-                return True
+                return count
             state = after
-        return False
+        return None
 
     def rejects(self, tokens: Sequence[int]) -> bool:
         """Whether an output that begins with `tokens` is sure to fail."""
@@ -119,7 +123,7 @@ class Reader:
         verdict = last if isinstance(last, Verdict) else finish(last, stopped)
         return Reading(
             verdict,
-            readable(shown),
+            shown,
             stopped,
             capped=not stopped and not isinstance(last, Verdict),
             output_tokens=state.steps - state.place.tokens,

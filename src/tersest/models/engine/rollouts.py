@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from tersest.models.base import Rollout, Tokens, Watcher
@@ -39,15 +40,18 @@ def run_rollouts(
                 return
             rows = _that_fit(live, runner.room)
             sequences = [row.job.context + tuple(row.job.tokens) for row in rows]
-            choices = runner.choose(sequences, [watcher.survivors(row.state) for row in rows], tolerance)
+            survivors = [None if row.job.stored else watcher.survivors(row.state) for row in rows]
+            choices = runner.choose(sequences, survivors, tolerance)
             for row, choice in zip(rows, choices, strict=True):
                 job = row.job
                 job.tokens.append(choice.token)
+                job.margins.append(choice.margin)
                 job.thin |= choice.margin < tolerance
                 job.ends_on_rival = choice.rival
                 row.state = watcher.step(row.state, choice.token)
                 if row.state is not None and not runner.room and len(job.tokens) >= _UNCACHED_STEPS:
-                    job.tokens, job.thin, row.state = finish_plainly(job.context), False, None
+                    job.settle(finish_plainly(job.context))
+                    row.state = None
                 if row.state is None:
                     finished.append(job)
         except Exhausted:
@@ -62,7 +66,9 @@ def _rows(jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[_Row]:
     for job in jobs:
         pairs = enumerate(zip(previous, job.context, strict=False))
         shared = next((index for index, (a, b) in pairs if a != b), min(len(previous), len(job.context)))
-        yield _Row(job, watcher.start(job.context), len(job.context) - shared)
+        yield _Row(
+            job, reduce(watcher.step, job.tokens, watcher.start(job.context)), len(job.context) - shared
+        )
         previous = job.context
 
 
@@ -81,7 +87,7 @@ def _refill(
         if row is None:
             return
         live.append(row)
-        cost = row.own if runner.room else len(row.job.context)
+        cost = (row.own if runner.room else len(row.job.context)) + len(row.job.tokens)
         positions, held, owed = positions + cost, held + cost + steps, owed + cost + steps
 
 

@@ -109,7 +109,9 @@ class _Probe:
         before = list(runner.logits([sequence[:-1] for sequence in self._sequences], [2] * count))
         after = list(runner.logits(self._sequences, [1] * count))
         found = torch.cat([part for pair in zip(before, after, strict=True) for part in pair])
-        return float((found - torch.cat(self._expected)).abs().max())
+        errors = found - torch.cat(self._expected)  # [positions, vocabulary]
+        # An error that all of a position's logits share changes neither their order nor their softmax.
+        return float((errors.amax(-1) - errors.amin(-1)).max() / 2)
 
     def tolerance(self, drift: float) -> float:
         return max(MIN_TOLERANCE, _DRIFT_FACTOR * drift, 4 * self._last_place)

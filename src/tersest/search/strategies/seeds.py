@@ -45,7 +45,7 @@ def seeds(shop: Workshop) -> Proposals:
         yield Proposal([form for request in requests for form in _orders(request, chat)], flaws_allowed=2)
     for hint in shop.problem.examples:
         # The shortest come first, since a short witness saves scoring the long copies at all.
-        yield Proposal(_openings(hint), flaws_allowed=1)
+        yield Proposal([*_openings(hint), *(() if chat else _outlines(hint))], flaws_allowed=1)
         for form in _COPY_FORMS if chat else _CONTINUATION_FORMS:
             if shop.ledger.witness is not None:
                 break
@@ -77,6 +77,14 @@ def _openings(text: str) -> Iterator[str]:
     subject = _VERB.split(text, maxsplit=1)[0]
     yield subject
     yield f"What is {_lowered(subject)}?"
+
+
+def _outlines(text: str) -> Iterator[str]:
+    """A base model that knows a text may start it afresh after a line that sketches it."""
+    words = text.split()
+    for first, last in ((1, 0), (1, 1), (2, 1), (1, 2), (3, 2)):
+        yield " ".join(words[:first] + words[first:][len(words) - first - last :]) + "\n"
+    yield " ".join(keywords(text)[:_LONGEST_SPAN:2]) + "\n"
 
 
 def _digests(text: str, chat: bool) -> Iterator[str]:

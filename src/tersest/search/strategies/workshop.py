@@ -40,10 +40,12 @@ class Proposer:
 
 
 class Workshop:
-    def __init__(self, problem: Problem, ledger: Ledger, seed: int, proposer: Proposer | None) -> None:
+    def __init__(
+        self, problem: Problem, ledger: Ledger, random: np.random.Generator, proposer: Proposer | None
+    ) -> None:
         self.problem, self.space, self.ledger, self.proposer = problem, problem.space, ledger, proposer
         self.population = Population(problem, ledger)
-        self.random = np.random.default_rng([seed, 0])
+        self.random = random
         self.likelihood = lru_cache(_REMEMBERED_ROWS)(self._likelihood)
         self._neighbours = lru_cache(_REMEMBERED_ROWS)(self.space.model.neighbours)
 

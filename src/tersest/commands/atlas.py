@@ -1,0 +1,27 @@
+"""List, limit or clear what sweeps have stored for later runs."""
+
+from contextlib import closing
+from typing import Any
+
+from tersest.errors import StorageError
+from tersest.options import AtlasOptions
+from tersest.results.tools import AtlasResult
+from tersest.storage.atlas import Atlas, usual_path
+
+
+def atlas(**options: Any) -> AtlasResult:
+    """What the atlas holds, after any `clear=True` or new `limit` in MB."""
+    settings, path = AtlasOptions.parse(**options), usual_path()
+    if settings.clear:
+        try:
+            with closing(Atlas(path)) as stored:
+                stored.clear()
+        except StorageError:  # a damaged file can only be removed
+            for suffix in ("", "-wal", "-shm"):
+                path.with_name(path.name + suffix).unlink(missing_ok=True)
+    with closing(Atlas(path)) as stored:
+        if settings.limit is not None:
+            stored.set_limit(int(settings.limit * 2**20))
+        return AtlasResult(
+            path=str(path), bytes=stored.size, limit_bytes=stored.limit, entries=stored.entries()
+        )

@@ -1,0 +1,112 @@
+"""`find` for every text of a file, sharing the work, with a verdict on each."""
+
+import gc
+import os
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from typing import Any
+
+from tersest.commands.auditing import verdicts, write_up
+from tersest.commands.auditing.auditor import Auditor
+from tersest.commands.auditing.pairs import pair_lines
+from tersest.commands.keeping import settings_of
+from tersest.crew.cluster import require_cluster
+from tersest.errors import InputError, Interrupted
+from tersest.files import require_writable, written
+from tersest.options import AuditOptions
+from tersest.prompts.conversation import conversation
+from tersest.results.audit import AuditProgress, AuditResult, AuditRow
+from tersest.storage.run import Run
+from tersest.tables import Column, Row, read_rows
+
+_USUAL_COLUMNS = ("text", "quote", "content", "document", "sentence", "passage")
+
+
+def audit(
+    texts: Any, *, progress: Callable[[AuditProgress], None] | None = None, **options: Any
+) -> AuditResult:
+    """Audit a file, a folder, or a list of strings or dicts. `model` may be a list, to compare several.
+
+    The limits apply to each text. Ctrl-C raises `Interrupted`, whose `result` is what is known so far.
+    """
+    settings = AuditOptions.parse(**options)
+    column = Column("text", settings.column, _USUAL_COLUMNS, "--column")
+    rows = read_rows(texts, [column], settings.format)
+    controls = [] if settings.controls is None else _read_controls(settings.controls, column, settings.format)
+    inputs = [texts, settings.controls, settings.messages]
+    if settings.messages is not None:
+        settings = settings.model_copy(update={"messages": conversation(None, settings.messages)})
+    for path in filter(None, [settings.export_pairs, settings.summary]):
+        require_writable(path, inputs)
+    if settings.ray:
+        require_cluster(settings.ray)
+
+    source = os.path.basename(os.path.abspath(texts)) if isinstance(texts, str | os.PathLike) else "a list"
+    result = AuditResult(source=source, interrupted=False, summaries=[], rows=[], controls=[])
+    with closing(Run(settings.run)) if settings.run else nullcontext() as run:
+        if run:
+            run.hold_to("command", {"the command": "audit", "the number of models": len(settings.models)})
+            match = {"--match": settings.match or "prefix"}
+            run.hold_to("options", settings_of(settings, "keep_whitespace", "window", "thorough") | match)
+        for part, model in enumerate(settings.models):
+            if not result.interrupted:
+                _audit_one(
+                    result,
+                    Auditor(settings.model_copy(update={"model": model}), rows, controls, run, part),
+                    progress,
+                )
+                gc.collect()  # frees one model before the next is loaded
+        result.rows.sort(key=lambda line: line.row)
+        result.controls.sort(key=lambda line: line.row)
+        if run:
+            run.commit(result, settings.limits)
+    if settings.export_pairs:
+        with written(settings.export_pairs) as file:
+            file.writelines(line + "\n" for line in pair_lines(result))
+    if settings.summary:
+        with written(settings.summary) as file:
+            file.write(result.summary_json() + "\n")
+    if result.interrupted:
+        raise Interrupted(result)
+    return result
+
+
+def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]:
+    """--column and --format describe the main file, and the controls need not be saved the same way."""
+    try:
+        return read_rows(source, [column])
+    except InputError as error:
+        if column.name is None and format is None:
+            raise
+        try:
+            return (
+                read_rows(source, [column], format)
+                if format
+                else read_rows(source, [Column("text", None, column.usual, column.flag)])
+            )
+        except InputError:
+            raise error from None
+
+
+def _audit_one(
+    result: AuditResult, auditor: Auditor, progress: Callable[[AuditProgress], None] | None
+) -> None:
+    try:
+        auditor.work(progress)
+    except KeyboardInterrupt:
+        result.interrupted = True
+    rows, controls = (list(write_up.lines(auditor, control)) for control in (False, True))
+    thresholds = auditor.calibration.thresholds if auditor.calibration else None
+    result.summaries.append(verdicts.summary(auditor.space.model, rows, controls, thresholds))
+    missed = sum(
+        isinstance(r, AuditRow) and bool(r.baselines and r.baselines.extracted) and not r.witness
+        for r in rows
+    )
+    if missed and auditor.space.rho < 1:
+        auditor.notices.append(
+            f"Texts that the model completes from their first half, but with no prompt found: {missed:,}. "
+            "A prompt must also make the model begin the text, which few plausible ones do. Try --rho 1."
+        )
+    result.rows += rows
+    result.controls += controls
+    result.notices += [notice for notice in auditor.notices if notice not in result.notices]

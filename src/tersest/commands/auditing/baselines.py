@@ -1,0 +1,32 @@
+"""Extraction from a text's own prefix, and Min-K% probability. One teacher-forced pass gives both."""
+
+from tersest.prompts import nucleus
+from tersest.prompts.space import PromptSpace
+from tersest.results.audit import Baselines
+from tersest.search.level import leading
+
+_K = 0.2
+_ROWS_AT_ONCE = 128
+
+
+def baselines(space: PromptSpace, text: str) -> Baselines | None:
+    """None for a text of one token, which has no halves."""
+    model, tokens = space.model, space.vocabulary.spell(text)
+    if len(tokens) < 2:
+        return None
+    # Without a start token of its own, a model has no opinion of a text's first token.
+    start = model.info.start_id
+    starts = space.frame.messages is None or space.vocabulary.tokenizer.encode("")[:1] == [start]
+    sequence = (start, *tokens) if starts and start is not None else tokens
+    logs, wins = [], []
+    for begin in range(1, len(sequence), _ROWS_AT_ONCE):
+        wanted = sequence[begin : begin + _ROWS_AT_ONCE]
+        (logits,) = model.logits([sequence[: begin + len(wanted) - 1]], [len(wanted)])
+        for row, token in zip(logits, wanted, strict=True):
+            logs.append(float(nucleus.log_probabilities(row, 1)[token]))
+            wins.append(int(row.argmax()) == token)
+    rest = wins[-(len(tokens) - len(tokens) // 2) :]
+    least = sorted(logs)[: max(1, int(_K * len(logs)))]
+    return Baselines(
+        extracted=all(rest), extracted_share=leading(rest) / len(rest), min_k=sum(least) / len(least)
+    )

@@ -1,0 +1,124 @@
+"""One text's own share of an audit: its baselines and its heuristics. It runs alike here and in a worker."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from rapidfuzz.distance import Levenshtein
+
+from tersest.commands.auditing.baselines import baselines
+from tersest.commands.auditing.texts import Subject
+from tersest.commands.setting import open_proposer
+from tersest.models.meter import Exhausted
+from tersest.options import AuditOptions
+from tersest.prompts.space import PromptSpace
+from tersest.results.audit import Near
+from tersest.results.base import Spent
+from tersest.results.effort import Effort, Limits
+from tersest.results.find import Ending
+from tersest.search.case import Case
+from tersest.search.heuristics import Heuristics
+from tersest.search.ledger import Ledger
+from tersest.search.level import Level
+from tersest.targets.base import Anything
+from tersest.targets.text import TEXT_TARGETS
+from tersest.targets.trace import Trace
+
+_POLISH = 0.15
+"""The share of its limits that a text may still use to shorten its witness once its verdict is closed."""
+_NEAR_CANDIDATES = 20
+
+
+def row_ledger(
+    space: PromptSpace, trace: Trace | None, cap: int, subject: Subject, options: AuditOptions, effort: Effort
+) -> tuple[Case, Ledger]:
+    space = PromptSpace(space.model, space.frame, space.rho, space.temperature, subject.max_length)
+    target = TEXT_TARGETS[options.match or "prefix"](subject.text, options.keep_whitespace)
+    case = Case(space, target, cap, trace, hint=options.hint)
+    ledger = Ledger(case)
+    ledger.resume(effort)
+    return case, ledger
+
+
+@dataclass(frozen=True)
+class RowTask:
+    index: int
+    subject: Subject
+    effort: Effort
+    lower: int
+    limits: Limits
+    """What the shared sweep has left of the text's limits."""
+    enough: int
+    """A witness this short closes the verdict; -1 if none would."""
+
+    def __call__(
+        self,
+        memory: dict[str, Any],
+        watch: Callable[[Callable[[], Effort]], Callable[[], None]] | None = None,
+    ) -> Effort:
+        """`watch` is given a way to see the effort so far, and returns what to call as the work goes."""
+        (space, trace), options, before = memory["space"], memory["options"], self.effort
+        meter = space.model.meter
+        if "proposer" not in memory:
+            meter.start()
+            memory["proposer"] = open_proposer(options, meter)
+        space.model.forget()  # every text and control must get the same search for its budget
+        meter.start(*self.limits, spent=(before.spent.model_tokens, before.spent.seconds))
+        case, ledger = row_ledger(space, trace, memory["cap"], self.subject, options, before)
+        ledger.levels, ledger.lower = [Level(frontier=math.inf)] * self.lower, self.lower
+        heuristics = Heuristics(case, ledger, options.seed, memory["proposer"], before)
+        found: dict[str, Any] = {"ended": "interrupted", "sittings": before.sittings + 1}
+
+        def effort() -> Effort:
+            spent = Spent(model_tokens=meter.tokens, seconds=meter.seconds)
+            now = {
+                "witnesses": ledger.shelf.ranked[:],
+                "history": ledger.history[:],
+                "leaders": heuristics.leaders(),
+            }
+            return before.model_copy(update={"spent": spent, **now, **found})
+
+        if watch:
+            meter.on_charge = watch(effort)
+        meter.reserve(case.replay_cost)
+        with suppress(Exhausted):
+            found["baselines"] = before.baselines or baselines(case.space, self.subject.text)
+        found["ended"] = self._search(heuristics, ledger, case)
+        if ledger.witness is None:
+            with suppress(Exhausted), meter.overtime():
+                found["near"] = self._nearest(case, heuristics, trace) or before.near
+        return effort()
+
+    def _search(self, heuristics: Heuristics, ledger: Ledger, case: Case) -> Ending:
+        meter, closed_at = case.space.model.meter, None
+        if self.enough >= 0 and self.lower >= self.subject.tokens:
+            return "finished"  # proved not compressible
+        try:
+            while not ledger.settled:
+                if closed_at is None and ledger.upper is not None and ledger.upper <= self.enough:
+                    closed_at = meter.used
+                if closed_at is not None and meter.used > closed_at + _POLISH:
+                    break
+                if not heuristics.step():
+                    return "stalled"
+        except Exhausted:
+            return "time" if meter.out_of_time else "budget"
+        return "finished"
+
+    def _nearest(self, case: Case, heuristics: Heuristics, trace: Trace | None) -> Near | None:
+        space, subject = case.space, self.subject
+        fit = [
+            c
+            for c in heuristics.population.best(_NEAR_CANDIDATES)
+            if not c.flaws and len(c.prompt) <= space.max_length
+        ]
+        text = space.frame.text(min(fit, key=lambda candidate: candidate.score.loss).prompt) if fit else None
+        replayed = None if text is None else Case(space, Anything(), subject.tokens, trace).replay(text)
+        if text is None or replayed is None or not space.admits(replayed.plausibility.rho_needed):
+            return None
+        output = replayed.reading.output
+        return Near(
+            prompt=text, output=output, distance=Levenshtein.distance(output.strip(), subject.text.strip())
+        )

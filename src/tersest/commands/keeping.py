@@ -1,0 +1,154 @@
+"""Joins one model's sweep to the atlas, to a run's folder and to workers."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from tersest.commands.remote import Delegated
+from tersest.crew.base import Crew
+from tersest.errors import StorageError
+from tersest.models.base import Tokens
+from tersest.options import SearchOptions, flag_name
+from tersest.prompts.space import PromptSpace
+from tersest.results.base import Space
+from tersest.results.effort import Effort
+from tersest.search.book import Book
+from tersest.search.case import Case
+from tersest.search.nuclei import StoredNuclei
+from tersest.search.outputs import Remembered
+from tersest.search.problem import Decider
+from tersest.search.sweep import Sweep
+from tersest.storage.atlas import Page, usual_path
+from tersest.storage.run import Run
+
+_SPACE_SETTINGS = {
+    "weights": "--model (the hash of its weights)",
+    "dtype": "--dtype",
+    "rho": "--rho",
+    "temperature": "--rho-temperature",
+    "messages": "--system or --messages",
+    "given": "--given",
+    "max_length": "--max-length",
+    "max_output": "--max-output",
+    "reasoning": "--reasoning or --max-reasoning",
+    "prefix_ids": "the template before the prompt",
+    "suffix_ids": "the template after the prompt",
+    "stop_ids": "the stop tokens",
+    "rendered_at": "rendered_at",
+}
+
+
+class Keeper:
+    """Without a run it keeps nothing but the atlas."""
+
+    def __init__(self, space: PromptSpace, options: SearchOptions, run: Run | None, part: int) -> None:
+        self._space, self._seed, self._run, self._part = space, options.seed, run, part
+        self._atlas = None if options.no_cache or options.no_sweep else _page(space, usual_path())
+        self._own = _page(space, run.folder / "nuclei.sqlite") if run else None
+        self._pages = [page for page in (self._own, self._atlas) if page]
+        self._delegated: Delegated | None = None
+        self._crew: Crew | None = None
+        self.count = run.count(part) if run else 0
+        self.efforts = run.efforts(part) if run else {}
+        self.live: dict[int, Callable[[], Effort]] = {}
+        """The efforts that change all the time, and so are saved at every commit."""
+
+    def sweep(
+        self, case: Case, book: Book, crew: Crew | None = None, decider: Decider | None = None
+    ) -> Sweep:
+        model = self._space.model
+        if crew:
+            context = len(self._space.frame.context(())) + 8
+            self._crew = crew
+            case.outputs = self._delegated = Delegated(crew, model.meter, case.typical_cost, context)
+        if self._atlas:
+            case.outputs = Remembered(self._atlas, case.outputs, model.tolerance)
+        if run := self._run:
+            book.on_close = lambda prompt, note: run.record(self._part, prompt, note)
+        children = StoredNuclei(self._space, self._pages) if self._pages else None
+        return Sweep(decider or case, book, self._seed, children, self)
+
+    def end_sweep(self) -> None:
+        if self._delegated:
+            self._delegated.settle()
+
+    def recall(self, prompt: Tokens) -> str | None:
+        return self._run.recall(self._part, prompt) if self._run else None
+
+    def keep(self, target: int, effort: Effort) -> None:
+        if self._run:
+            self._run.touch(self._part, target, lambda: effort)
+
+    def commit(self, now: bool = False) -> None:
+        if self._run and self._own and (now or self._run.due):
+            self._own.flush()  # first, so that whatever was closed can be enumerated again for nothing
+            for target, effort in self.live.items():
+                self._run.touch(self._part, target, effort)
+            self._run.commit()
+
+    @property
+    def notices(self) -> list[str]:
+        deaths = self._crew.deaths if self._crew else 0
+        lost = [f"Workers that died: {deaths}. Their work was redone, and only counted once."] * bool(deaths)
+        return [page.notice for page in self._pages if page.notice] + lost
+
+    def close(self) -> None:
+        for page in self._pages:
+            page.close()
+
+
+@contextmanager
+def open_keeper(
+    space: PromptSpace, options: SearchOptions, run: Run | None, part: int = 0
+) -> Iterator[Keeper]:
+    """Whatever ends the work, what it established is committed."""
+    with ExitStack() as stack:
+        keeper = stack.enter_context(closing(Keeper(space, options, run, part)))
+        try:
+            yield keeper
+        except StorageError:
+            raise
+        except BaseException:
+            keeper.commit(now=True)
+            raise
+        keeper.commit(now=True)
+
+
+def settings_of(options: Any, *names: str) -> dict[str, Any]:
+    """Options by their flags, for a run to hold a repeat to. A loaded model is only known to be one."""
+    values = {
+        flag_name(name): getattr(options, name)
+        for name in ("seed", "sweep_only", "no_sweep", "hint", "proposer", *names)
+    }
+    return {
+        flag: value if isinstance(value, str | int | float | None) else "a loaded model"
+        for flag, value in values.items()
+    }
+
+
+def hold_space(run: Run, part: int, space: Space) -> None:
+    values = space.model_dump(mode="json")
+    run.hold_to(f"space {part}", {label: values[name] for name, label in _SPACE_SETTINGS.items()})
+
+
+def rendered_at(run: Run | None, part: int) -> str | None:
+    """A template that reads the clock is shown the moment at which the run began."""
+    return (run.fact(f"space {part}") or {}).get("rendered_at") if run else None
+
+
+def _page(space: PromptSpace, path: Any) -> Page:
+    info, frame = space.model.info, space.frame
+    usable = hashlib.sha256(space.vocabulary.usable.tobytes()).hexdigest()
+    device = info.device.partition(":")[0]
+    identity = (
+        info.weights,
+        info.configuration,
+        info.dtype,
+        device,
+        usable,
+        frame.prefix,
+        frame.suffix,
+        frame.context(()),
+    )
+    return Page(path, repr(identity).encode(), info.name, info.dtype, len(frame.context(())))

@@ -1,0 +1,31 @@
+"""A stored run as one HTML page, and as CSV."""
+
+import os
+from pathlib import Path
+
+from tersest.errors import InputError
+from tersest.files import FilePath, require_writable, written
+from tersest.results.tools import ReportResult
+from tersest.storage.run import stored_result
+
+
+def report(
+    run: FilePath, *others: FilePath, output: FilePath | None = None, csv: FilePath | None = None
+) -> ReportResult:
+    """Write a page that needs no network, by default `report.html` in the run. Several runs are compared."""
+    from tersest.page import render_page, write_csv
+
+    results = []
+    for folder in (run, *others):
+        if (result := stored_result(folder)) is None:
+            raise InputError(f"The run {folder} has no result yet. Repeat its command to finish it.")
+        results.append(result)
+    page = output or Path(run, "report.html")
+    for path in filter(None, [page, csv]):
+        require_writable(path, [Path(folder, "run.sqlite") for folder in (run, *others)])
+    with written(page) as file:
+        file.write(render_page(results))
+    if csv:
+        with written(csv, encoding="utf-8-sig") as file:  # the mark tells a spreadsheet the encoding
+            write_csv(results, file)
+    return ReportResult(page=os.fspath(page), csv=os.fspath(csv) if csv else None)

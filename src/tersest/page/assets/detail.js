@@ -1,0 +1,96 @@
+// The evidence for one row.
+
+const ENDINGS = {
+  finished: "",
+  budget: "; the budget ran out",
+  time: "; the time ran out",
+  stalled: "; nothing was left to try",
+  interrupted: "; interrupted",
+};
+const MOST_COMPARED = 20;
+
+const verbatim = (text) => html("bdi", { class: "verbatim" }, `“${text}”`);
+
+function factList(facts) {
+  const pairs = facts.filter(Boolean);
+  return html("dl", {}, pairs.map(([name, ...value]) => [html("dt", {}, name), html("dd", {}, value)]));
+}
+
+function smallTable(headers, body) {
+  const across = (name, cells) => html("tr", {}, cells.map((cell) => html(name, {}, cell)));
+  const lines = body.map((cells) => across("td", cells));
+  const table = html("table", {}, html("thead", {}, across("th", headers)), html("tbody", {}, lines));
+  return html("div", { class: "scroller" }, table);
+}
+
+function searchFacts(row) {
+  const { witness, near } = row;
+  const matched = row.tokens === null ? row.kind : `${row.kind} match of ${plural(row.tokens, "token")}`;
+  return [
+    [row.tokens === null ? "Behaviour" : "Text", verbatim(row.text), quiet(` ${matched}`)],
+    witness && [
+      "Witness", promptOf(row),
+      quiet(` ${plural(row.upper, "token")}, needs rho ${witness.rhoNeeded}, ${witness.bits} bits`),
+    ],
+    witness && [
+      "Output", verbatim(witness.output),
+      quiet(witness.capped ? " cut off by the cap" : witness.stopped ? " and the model stopped" : " and goes on"),
+    ],
+    !witness && ["Witness", tag("no witness")],
+    near && ["Nearest prompt", plainPrompt(near.prompt, Infinity), quiet(" is not a witness, and bounds nothing")],
+    near && ["Its output", verbatim(near.output), quiet(` ${plural(near.distance, "character edit")} away`)],
+    [
+      "Result",
+      `${verdictOf(row)}; prompt length ${lengthSpan(row.lower, row.upper)}`,
+      row.ratio && `; ratio ${ratioSpan(row.ratio)}`,
+    ],
+    ["Spent", plural(row.spent, "model token") + ENDINGS[row.ended]],
+  ];
+}
+
+function ruledOut({ levels, upper }) {
+  const body = levels.map(([length, prompts, belowRho, complete, capped, undecided]) => {
+    const part = belowRho ? `those that need rho below ${belowRho}` : "no part in full";
+    const extent = complete ? "every plausible prompt" : part + (length === upper ? " (the witness's length)" : "");
+    const caveats = [
+      capped && `the cap cut off ${plural(capped, "output")}`,
+      undecided && `${plural(undecided, "prompt")} could not be decided`,
+    ];
+    return [plural(length, "token"), grouped(prompts), [extent, ...caveats].filter(Boolean).join("; ")];
+  });
+  return [
+    html("h3", {}, "Lengths ruled out"),
+    body.length ? smallTable(["Length", "Prompts refuted", "Ruled out"], body) : quiet("No length was ruled out."),
+  ];
+}
+
+function comparison(row) {
+  const same = rows.filter((other) => other.text === row.text && other.control === row.control);
+  const firsts = new Map(same.reverse().map((other) => [other.panel, other])).set(row.panel, row);
+  if (firsts.size < 2) return null;
+  const body = [...firsts.values()].sort((a, b) => a.panel - b.panel).slice(0, MOST_COMPARED).map((other) => [
+    report.models[other.panel], verdictOf(other), lengthSpan(other.lower, other.upper),
+    other.ratio && ratioSpan(other.ratio), flagTags(other), promptOf(other, TABLE_TOKENS),
+  ]);
+  const headers = ["Model", "Verdict", "Prompt length", "Ratio", "Flagged by", "Witness"];
+  return [html("h3", {}, "The same text on each model"), smallTable(headers, body)];
+}
+
+function showDetail(row) {
+  const theirs = Object.entries(row.cells).map(([column, value]) => [report.columns[column], value]);
+  const heading = [html("bdi", {}, row.place), " · ", html("bdi", {}, report.models[row.panel]), " "];
+  const detail = byId("detail");
+  detail.hidden = false;
+  detail.replaceChildren();
+  filled(detail, {}, [
+    html("h2", {}, heading, row.control && tag("control", "control")),
+    factList([...(row.bad ? [["Error", row.error]] : searchFacts(row)), ...theirs]),
+    row.notices.map((notice) => html("p", { class: "notice" }, `Note: ${notice}`)),
+    !row.bad && [
+      html("div", { class: "columns plots" },
+        row.history.length && historyChart(row), row.frontier.length && frontierChart(row)),
+      ruledOut(row),
+      comparison(row),
+    ],
+  ]);
+}

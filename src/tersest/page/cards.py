@@ -1,0 +1,115 @@
+"""A panel's summary, in words."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tersest.page.entries import Panel
+from tersest.results.audit import AuditResult, Summary
+from tersest.results.base import Spent
+from tersest.results.find import FindResult
+
+Fact = tuple[str, str]
+
+
+@dataclass
+class Card:
+    label: str
+    subject: str
+    interrupted: bool
+    summary: Summary | None
+    findings: list[Fact]
+    setting: list[Fact]
+    notices: list[str]
+
+
+def card_of(panel: Panel, label: str) -> Card:
+    result, summary, setting = panel.result, panel.summary, _setting(panel)
+    if isinstance(result, AuditResult):
+        findings = list(_audit_findings(summary)) if summary else []
+        subject = result.source
+        if summary:
+            bad = f", and {_plural(summary.bad_rows, 'bad row')}" * bool(summary.bad_rows)
+            subject = f"{_plural(summary.texts, 'text')} from {subject}{bad}"
+        return Card(label, subject, result.interrupted, summary, findings, setting, result.notices)
+    subject = f"One search for a {'behaviour' if result.target.tokens is None else 'text'}"
+    findings = list(_search_findings(result))
+    return Card(label, subject, result.ended == "interrupted", None, findings, setting, result.notices)
+
+
+def _audit_findings(summary: Summary) -> Iterator[Fact]:
+    limits, texts = summary.thresholds, summary.texts
+    if limits is None:
+        yield "Flagged", "not tested: this takes controls"
+    else:
+        rate = f"false-alarm rate {limits.false_alarm * 100:.3g}%, from {_plural(limits.controls, 'control')}"
+        if limits.ratio is None:
+            yield "Flagged", f"none can be, since the controls' own ratio is unbounded ({rate})"
+        else:
+            yield (
+                "Flagged",
+                f"{summary.flagged or 0:,} of {texts:,}, with a ratio above {limits.ratio:.3g} ({rate})",
+            )
+    extraction = [] if summary.extracted is None else [f"{summary.extracted:,} extracted in full"]
+    if summary.flagged_by_extraction is not None:
+        share = limits.extracted_share if limits else None
+        above = "" if share is None else f", with a share above {share:.0%}"
+        extraction.insert(0, f"{summary.flagged_by_extraction:,} flagged{above}")
+    if extraction:
+        yield "By extraction", "; ".join(extraction)
+    if summary.flagged_by_min_k is not None:
+        above = f", with a score above {limits.min_k:.2f}" if limits and limits.min_k is not None else ""
+        yield "By Min-K%", f"{summary.flagged_by_min_k:,} flagged{above}"
+    length = _span([summary.description_length_lower, summary.description_length])
+    yield "Description length", f"{length} tokens, against {summary.text_tokens:,} of text"
+    yield "Spent", _spent(summary.spent)
+
+
+def _search_findings(result: FindResult) -> Iterator[Fact]:
+    if result.status == "unreachable":
+        yield "Result", f"no plausible prompt of up to {_plural(result.space.max_length, 'token')} works"
+    elif result.upper is None:
+        floor = f": if a prompt works, it has at least {_plural(result.lower, 'token')}"
+        yield "Result", "unknown" + floor * bool(result.lower)
+    elif result.lower == result.upper:
+        yield "Result", f"the shortest prompt has exactly {_plural(result.upper, 'token')}"
+    else:
+        yield "Result", f"the shortest prompt has {result.lower} to {result.upper} tokens"
+    if result.gate:
+        unproved = ": no prompt was found, which is not a proof" * (result.gate.reason == "none-found")
+        yield "Gate", f"passed{unproved}" if result.gate.passed else "failed"
+    yield "Spent", _spent(result.spent)
+
+
+def _setting(panel: Panel) -> list[Fact]:
+    rows = [*panel.searches(control=False), *panel.searches(control=True)]
+    if not rows:
+        return []
+    matches = ((row.target.kind, row.target.tolerance) for row in rows)
+    return [
+        ("Weights", _each(row.space.weights for row in rows)),
+        ("Precision", _each(row.space.dtype for row in rows)),
+        ("Frame", _each("plain text" if row.space.messages is None else "chat" for row in rows)),
+        ("Rho", _each(f"{row.space.rho:.15g}" for row in rows)),
+        (
+            "Match",
+            _each(kind if within is None else f"{kind}, within {within:g}" for kind, within in matches),
+        ),
+        ("Output cap", f"{_span([row.space.max_output for row in rows])} tokens"),
+    ]
+
+
+def _each(values: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(values))
+
+
+def _span(counts: list[int]) -> str:
+    least, most = min(counts), max(counts)
+    return f"{most:,}" if least == most else f"{least:,} to {most:,}"
+
+
+def _spent(spent: Spent) -> str:
+    return f"{spent.model_tokens:,} model tokens in {spent.seconds:,.1f} s"
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,97 @@
+"""Audits and single searches, brought to one shape: a panel for each model of each run, and its entries."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tersest.results.audit import AuditResult, AuditRow, BadRow, Placed, Ratio, Summary
+from tersest.results.find import FindResult
+
+Result = AuditResult | FindResult
+
+
+class Entry(NamedTuple):
+    panel: int
+    control: bool
+    row: FindResult | BadRow
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return self.row.columns if isinstance(self.row, Placed) else {}
+
+
+@dataclass
+class Panel:
+    run: int
+    """Its result's number, from 1."""
+    result: Result
+    model: str
+    summary: Summary | None = None
+    entries: list[Entry] = field(default_factory=list)
+
+    @property
+    def source(self) -> str | None:
+        return self.result.source if isinstance(self.result, AuditResult) else None
+
+    def searches(self, control: bool) -> Iterator[FindResult]:
+        for entry in self.entries:
+            if entry.control == control and isinstance(entry.row, FindResult):
+                yield entry.row
+
+
+def panels_of(results: Sequence[Result]) -> list[Panel]:
+    panels: list[Panel] = []
+    for run, result in enumerate(results, 1):
+        if isinstance(result, FindResult):
+            panels.append(Panel(run, result, result.space.model, entries=[Entry(len(panels), False, result)]))
+        else:
+            panels += _audit_panels(run, result, first=len(panels))
+    return panels
+
+
+def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
+    panels = {summary.model: Panel(run, audit, summary.model, summary) for summary in audit.summaries}
+    numbers = {model: number for number, model in enumerate(panels, first)}
+    for control, rows in ((False, audit.rows), (True, audit.controls)):
+        for row in rows:
+            model = row.model if isinstance(row, BadRow) else row.space.model
+            if model not in panels:
+                numbers[model] = first + len(panels)
+                panels[model] = Panel(run, audit, model)
+            panels[model].entries.append(Entry(numbers[model], control, row))
+    return panels.values()
+
+
+def labels(panels: Sequence[Panel]) -> list[str]:
+    uses = Counter(panel.model for panel in panels)
+    return [panel.model + f" (run {panel.run})" * (uses[panel.model] > 1) for panel in panels]
+
+
+def in_order(panels: Sequence[Panel]) -> list[Entry]:
+    """Input order, controls last, with all the results for one row of one file next to each other."""
+    firsts: dict[str | None, int] = {}
+    files = [firsts.setdefault(panel.source, number) for number, panel in enumerate(panels)]
+
+    def position(entry: Entry) -> tuple[bool, int, int, int]:
+        row = entry.row
+        window = row.window.number if isinstance(row, AuditRow) and row.window else 0
+        return entry.control, files[entry.panel], row.row if isinstance(row, Placed) else 0, window
+
+    return sorted((entry for panel in panels for entry in panel.entries), key=position)
+
+
+def column_names(entries: Iterable[Entry]) -> list[str]:
+    return list(dict.fromkeys(name for entry in entries for name in entry.columns))
+
+
+def ratio_of(row: FindResult) -> Ratio | None:
+    """None for a behaviour, which has no length."""
+    if isinstance(row, AuditRow):
+        return row.ratio
+    if (tokens := row.target.tokens) is None:
+        return None
+    return Ratio(
+        lower=0 if row.upper is None else tokens / row.upper if row.upper else None,
+        upper=tokens / row.lower if row.lower else None,
+    )

@@ -1,0 +1,114 @@
+"""What the page's script reads. Records are arrays, which `data.js` names again, to keep a big page small."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from tersest.page.entries import Entry, Panel, column_names, in_order, labels, ratio_of
+from tersest.page.histogram import histograms
+from tersest.page.text import cell_text, visible
+from tersest.results.audit import AuditRow, BadRow
+from tersest.results.base import Witness
+from tersest.results.find import FindResult
+
+
+def payload(panels: Sequence[Panel]) -> str:
+    """JSON that can stand inside a script element."""
+    entries = in_order(panels)
+    columns = {name: number for number, name in enumerate(column_names(entries))}
+    data = {
+        "models": [visible(label) for label in labels(panels)],
+        "columns": [visible(name) for name in columns],
+        "histograms": histograms(panels),
+    }
+    # One row at a time, so that only its text is kept.
+    rows = ",".join(_compact(_entry(entry, columns)) for entry in entries)
+    return f"[{_compact(data)},[{rows}]]"
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+
+
+def _entry(entry: Entry, columns: dict[str, int]) -> list[Any]:
+    row = entry.row
+    cells = {columns[name]: visible(cell_text(value)) for name, value in entry.columns.items()}
+    head = [entry.panel, int(entry.control), _place(row), cells, [visible(notice) for notice in row.notices]]
+    if isinstance(row, BadRow):
+        return [*head, visible(row.error)]
+    return [*head, None, _search(row), _reading(row) if isinstance(row, AuditRow) else None]
+
+
+def _place(row: FindResult | BadRow) -> str:
+    if isinstance(row, AuditRow) and row.window:
+        return f"{visible(row.place)}, part {row.window.number} of {row.window.of}"
+    return visible(row.place) if isinstance(row, AuditRow | BadRow) else "find"
+
+
+def _search(row: FindResult) -> list[Any]:
+    ratio = ratio_of(row)
+    return [
+        visible(row.target.text),
+        row.target.kind,
+        row.target.tokens,
+        row.status,
+        row.lower,
+        row.upper,
+        ratio and [_short(ratio.lower), _short(ratio.upper)],
+        row.witness and _witness(row.witness),
+        row.space.rho,
+        row.spent.model_tokens,
+        row.ended,
+        [[step.model_tokens, step.lower, step.upper] for step in row.history],
+        [[_mass(point.rho), point.lower, point.upper] for point in row.frontier],
+        [
+            [
+                level.length,
+                level.prompts,
+                _mass(level.below_rho),
+                int(level.complete),
+                level.capped,
+                level.undecided,
+            ]
+            for level in row.ruled_out
+        ],
+    ]
+
+
+def _witness(witness: Witness) -> list[Any]:
+    return [
+        visible(witness.prompt),
+        [visible(piece) for piece in witness.pieces],
+        [_mass(need) for need in witness.needs],
+        _mass(witness.rho_needed),
+        round(witness.bits, 1),
+        visible(witness.output),
+        int(witness.stopped),
+        int(witness.capped),
+    ]
+
+
+def _reading(row: AuditRow) -> list[Any]:
+    flags, baselines, near = row.flags, row.baselines, row.near
+    return [
+        row.verdict,
+        _short(row.copied),
+        flags and [int(bool(flag)) for flag in (flags.ratio, flags.extraction, flags.min_k)],
+        flags and _short(flags.p_value),
+        baselines and _short(baselines.extracted_share),
+        baselines and _short(baselines.min_k),
+        near and [visible(near.prompt), visible(near.output), near.distance],
+    ]
+
+
+def _short(value: float | None) -> float | None:
+    return None if value is None else float(f"{value:.5g}")
+
+
+def _mass(value: float) -> float:
+    """A probability, with enough digits to show how far it is from 1, and never rounded up to it."""
+    if value >= 1:
+        return 1
+    scale: int = 10 ** max(4, 1 + math.ceil(-math.log10(1 - value)))
+    return min(value, int(value * scale + 1e-6) / scale)

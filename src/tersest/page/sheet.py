@@ -1,0 +1,106 @@
+"""The CSV file."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
+
+from tersest.page.entries import Entry, Panel, Result, column_names, in_order, panels_of, ratio_of
+from tersest.page.text import cell_text, visible
+from tersest.results.audit import AuditRow, BadRow, Placed
+from tersest.results.find import FindResult
+
+_COLUMNS = (
+    *("run", "source", "model", "control", "row", "place", "window", "windows", "text", "text_tokens"),
+    *("verdict", "status", "lower", "upper", "ratio_lower", "ratio_upper"),
+    *("prompt", "prompt_token_ids", "output", "rho_needed", "bits", "copied"),
+    *("flagged", "p_value", "flagged_by_extraction", "flagged_by_min_k"),
+    *("extracted", "extracted_share", "min_k", "near_prompt", "near_output", "near_distance"),
+    *("match", "rho", "max_output", "weights", "model_tokens", "seconds", "ended", "notices", "error"),
+)
+# Some spreadsheets take the full-width signs for the plain ones.
+_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_NEGATIVE_NUMBER = re.compile(r"-([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
+
+
+def write_csv(results: Sequence[Result], file: TextIO) -> None:
+    """One record for each row and model. `file` must be open with newline=""."""
+    panels = panels_of(results)
+    entries = in_order(panels)
+    theirs = column_names(entries)
+    writer = csv.writer(file)
+    writer.writerow([*_COLUMNS, *_headers(theirs)])
+    for entry in entries:
+        ours, columns = _fields(entry, panels[entry.panel]), entry.columns
+        writer.writerow(map(_cell, [*map(ours.get, _COLUMNS), *map(columns.get, theirs)]))
+
+
+def _headers(names: Iterable[str]) -> Iterator[str]:
+    taken = set(_COLUMNS)
+    for header in map(_cell, names):
+        while header in taken:
+            header = f"input_{header}"
+        taken.add(header)
+        yield header
+
+
+def _cell(value: object) -> str:
+    text = visible(cell_text(value), keep="\n\t")
+    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+
+
+def _fields(entry: Entry, panel: Panel) -> dict[str, object]:
+    row = entry.row
+    fields: dict[str, object] = {
+        "run": panel.run,
+        "source": panel.source,
+        "model": panel.model,
+        "control": entry.control,
+        "notices": "; ".join(row.notices),
+    }
+    if isinstance(row, Placed):
+        fields.update(row=row.row, place=row.place)
+    if isinstance(row, BadRow):
+        return fields | {"error": row.error}
+    return fields | _search(row) | (_reading(row) if isinstance(row, AuditRow) else {})
+
+
+def _search(row: FindResult) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "text": row.target.text,
+        "text_tokens": row.target.tokens,
+        "status": row.status,
+        "lower": row.lower,
+        "upper": row.upper,
+        "match": row.target.kind,
+        "rho": row.space.rho,
+        "max_output": row.space.max_output,
+        "weights": row.space.weights,
+        "model_tokens": row.spent.model_tokens,
+        "seconds": row.spent.seconds,
+        "ended": row.ended,
+    }
+    if ratio := ratio_of(row):
+        fields.update(ratio_lower=_end(ratio.lower), ratio_upper=_end(ratio.upper))
+    if witness := row.witness:
+        fields.update(prompt=witness.prompt, prompt_token_ids=witness.token_ids, output=witness.output)
+        fields.update(rho_needed=witness.rho_needed, bits=witness.bits)
+    return fields
+
+
+def _reading(row: AuditRow) -> dict[str, object]:
+    fields: dict[str, object] = {"verdict": row.verdict, "copied": row.copied}
+    if window := row.window:
+        fields.update(window=window.number, windows=window.of)
+    if flags := row.flags:
+        fields.update(flagged=flags.ratio, p_value=flags.p_value)
+        fields.update(flagged_by_extraction=flags.extraction, flagged_by_min_k=flags.min_k)
+    if usual := row.baselines:
+        fields.update(extracted=usual.extracted, extracted_share=usual.extracted_share, min_k=usual.min_k)
+    if near := row.near:
+        fields.update(near_prompt=near.prompt, near_output=near.output, near_distance=near.distance)
+    return fields
+
+
+def _end(ratio: float | None) -> float | str:
+    return "unbounded" if ratio is None else ratio

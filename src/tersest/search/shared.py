@@ -1,0 +1,79 @@
+"""One sweep's accounts, kept for many texts at once."""
+
+import dataclasses
+import json
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from tersest.models.base import Tokens
+from tersest.prompts.enumeration import Entry
+from tersest.results.base import RuledOut
+from tersest.search.book import OUTSIDE, Book
+from tersest.search.case import Case
+from tersest.search.level import Level
+from tersest.targets.base import Verdict
+from tersest.targets.crowd import Crowd
+
+Confirm = Callable[[int, Tokens, Tokens], str]
+"""Puts a prompt and its output to one text's own ledger, and returns that ledger's note."""
+
+
+class SharedBook(Book):
+    """The levels count every prompt as refuted. A text's own levels differ by the few that were not."""
+
+    def __init__(self, case: Case, crowd: Crowd, confirm: Confirm) -> None:
+        super().__init__(case.space)
+        self._case, self._crowd, self._confirm = case, crowd, confirm
+        self._hits: dict[int, list[tuple[Entry, str, bytes | None]]] = defaultdict(list)
+        self._cut_off: dict[int, Counter[bytes]] = defaultdict(Counter)
+        self.finished_at: list[int] = []
+        """The positions spent when each length was finished."""
+
+    def examine(self, prompt: Tokens, output: Tokens) -> str:
+        reading = self._case.read(output)
+        notes = {
+            text: self._confirm(text, prompt, output)
+            for text in self._crowd.matches(reading.data, reading.stopped)
+        }
+        return json.dumps([notes, self._crowd.trail(reading.data).hex() if reading.capped else None])
+
+    def _apply(self, level: Level, entry: Entry, note: str) -> None:
+        if note.startswith("["):
+            notes, trail = json.loads(note)
+            cut = None if trail is None else bytes.fromhex(trail)
+            for text, own in notes.items():
+                self._hits[int(text)].append((entry, own, cut))
+            if cut is not None and self._space.admits(entry.need):
+                self._cut_off[len(entry.tokens)][cut] += 1
+        super()._apply(level, entry, Verdict.REJECT.value)
+
+    def _changed(self) -> None:
+        self.finished_at += [self._meter.tokens] * (self.swept - len(self.finished_at))
+
+    def viewer(self) -> Callable[[int], list[RuledOut]]:
+        """Gives each text's lengths ruled out, as things stand now."""
+        rho = self._space.rho
+        frozen = [
+            Level(
+                min([level.frontier, *(entry.floor for entry in level.open.values())]), refuted=level.refuted
+            )
+            for level in self.levels
+        ]
+        usual = [level.record(length, rho) for length, level in enumerate(frozen)]
+
+        def view(text: int) -> list[RuledOut]:
+            capped = {
+                length: sum(count for cut, count in cuts.items() if self._crowd.awaits(text, cut))
+                for length, cuts in self._cut_off.items()
+            }
+            if text not in self._hits and not any(capped.values()):
+                return usual
+            levels = [dataclasses.replace(level, capped=capped.get(n, 0)) for n, level in enumerate(frozen)]
+            for entry, note, cut in self._hits.get(text, []):
+                level, plausible = levels[len(entry.tokens)], self._space.admits(entry.need)
+                level.refuted -= plausible
+                level.capped -= plausible and cut is not None and self._crowd.awaits(text, cut)
+                level.count(entry, None if note == OUTSIDE else Verdict(note), plausible)
+            return [level.record(length, rho) for length, level in enumerate(levels)]
+
+        return view

@@ -1,0 +1,87 @@
+"""One sweep serves later runs, and never changes a result."""
+
+import sqlite3
+
+import brute
+import pytest
+import tiny
+from searching import assert_exact, search
+
+import tersest
+
+CACHED = {"no_cache": False, "sweep_only": True, "match": "prefix"}
+NOWHERE = "b" * 9
+
+
+@pytest.mark.parametrize("engine", ["tree", "padded"])
+def test_later_targets_and_smaller_rhos_get_true_bounds_for_less(engine):
+    world = brute.world()
+    first = search(world, NOWHERE, **CACHED, rho=0.99, engine=engine)
+    for rho in (0.99, 0.6, 1):
+        for text in world.texts()[3::30]:
+            result = search(world, text, **CACHED, rho=rho, engine=engine)
+            assert_exact(result, world, brute.matcher("prefix", text))
+    for rho in (0.99, 0.9):
+        repeat = search(world, NOWHERE, **CACHED, rho=rho, engine=engine)
+        assert_exact(repeat, world, lambda run: False)
+        assert repeat.spent.model_tokens == 0 < first.spent.model_tokens
+
+
+def test_outputs_are_extended_when_a_target_needs_more_and_hold_only_true_tokens(cache):
+    world = brute.world()
+    search(world, NOWHERE, **CACHED, rho=1)
+    truth = {run.ids: (*run.steps, 2) for run in world.runs}
+    with sqlite3.connect(cache / "atlas.sqlite") as atlas:
+        stored = [
+            [tuple(memoryview(blob).cast("i")) for blob in row]
+            for row in atlas.execute("SELECT prompt, tokens FROM outputs")
+        ]
+    assert len(stored) == len(truth)
+    assert all(tokens and tokens == truth[prompt][: len(tokens)] for prompt, tokens in stored)
+    result = search(world, "b c", **CACHED | {"match": "contains"}, rho=1)
+    assert_exact(result, world, brute.matcher("contains", "b c"))
+
+
+def test_the_atlas_knows_a_model_by_its_tensors_and_settings_not_its_name():
+    models = [tiny.network(), tiny.network(seed=1), tiny.network(rms_norm_eps=0.5), tiny.network()]
+    options = {**CACHED, "tokenizer": tiny.byte_tokenizer(), "max_length": 2}
+    assert [tersest.find(NOWHERE, model=m, **options).spent.model_tokens > 0 for m in models] == [
+        True
+    ] * 3 + [False]
+    assert tersest.find(NOWHERE, model=models[0], **options, system="a").spent.model_tokens > 0
+
+
+def test_nuclei_are_kept_by_temperature():
+    search(brute.world(), NOWHERE, **CACHED, rho=0.7)
+    warm = brute.world(temperature=2.5)
+    assert_exact(search(warm, NOWHERE, **CACHED, rho=0.7, rho_temperature=2.5), warm, lambda run: False)
+
+
+def test_no_cache_neither_reads_nor_writes(cache):
+    alone = search(brute.world(), NOWHERE, sweep_only=True, rho=0.9)
+    assert not list(cache.iterdir())
+    search(brute.world(), NOWHERE, **CACHED, rho=0.9)
+    assert (
+        search(brute.world(), NOWHERE, sweep_only=True, rho=0.9).spent.model_tokens
+        == alone.spent.model_tokens
+    )
+
+
+def test_it_can_be_listed_limited_and_cleared(run):
+    for system in ("a", "b"):
+        search(brute.world(), NOWHERE, **CACHED, rho=1, system=system)
+    listed = run("atlas", "--json").data
+    assert [entry["prompts"] for entry in listed["entries"]] == [len(brute.world().runs)] * 2
+    limited = tersest.atlas(limit=(listed["bytes"] - 1) / 2**20)
+    assert (len(limited.entries), limited.bytes <= limited.limit_bytes) == (1, True)
+    assert "It is empty" in run("atlas", "--clear", "--limit", 0.04).stdout
+    full = search(brute.world(), NOWHERE, **CACHED, rho=1)
+    assert (full.status, "size limit" in full.notices[-1]) == ("unreachable", True)
+
+
+def test_a_damaged_atlas_is_reported_and_done_without(cache):
+    (cache / "atlas.sqlite").write_bytes(b"not a database" * 100)
+    result = search(brute.world(), NOWHERE, **CACHED, rho=0.9)
+    assert_exact(result, brute.world(), lambda run: False)
+    assert "goes on without it" in result.notices[-1]
+    assert tersest.atlas(clear=True).entries == []

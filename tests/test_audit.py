@@ -1,0 +1,207 @@
+"""`audit` against `find`, row by row, and its verdicts, thresholds and exports."""
+
+import json
+import random
+
+import brute
+import pytest
+import tiny
+import torch
+from searching import search
+
+import tersest
+from tersest.commands.auditing.texts import windows
+from tersest.commands.auditing.verdicts import Calibration, copied
+from tersest.prompts.vocabulary import Vocabulary
+
+SWEEP = {"sweep_only": True, "max_length": brute.MAX_LENGTH, "budget": 10**6, "rho": 0.9}
+
+
+def audit(texts, world=None, **options):
+    return tersest.audit(texts, **(world or brute.world()).options | options)
+
+
+@pytest.mark.parametrize(
+    ("match", "keep", "chat"),
+    [
+        ("prefix", False, True),
+        ("exact", False, True),
+        ("contains", False, True),
+        ("prefix", True, False),
+        ("exact", False, False),
+    ],
+)
+def test_each_row_equals_find_and_brute_force(match, keep, chat):
+    world = brute.world(chat=chat)
+    texts = sorted({*world.texts()[::12], *world.whole_texts()[::5], "b" * 9})
+    result = audit(texts, world, **SWEEP, match=match, keep_whitespace=keep)
+    for text, row in zip(texts, result.rows, strict=True):
+        alone = search(world, text, **SWEEP, match=match, keep_whitespace=keep)
+        brute.assert_true(row, world, brute.matcher(match, text, keep))
+        assert (row.status, row.lower, row.upper, row.target, row.space) == (
+            alone.status,
+            alone.lower,
+            alone.upper,
+            alone.target,
+            alone.space,
+        )
+        assert row.ruled_out[: len(alone.ruled_out) - 1] == alone.ruled_out[:-1]
+        assert (row.witness and row.witness.prompt) == (alone.witness and alone.witness.prompt)
+    assert sum(row.spent.model_tokens for row in result.rows) == result.summaries[0].spent.model_tokens
+
+
+@pytest.mark.parametrize("budget", [1, 30, 150, 600])
+@pytest.mark.parametrize("mode", [{}, {"sweep_only": True}, {"no_sweep": True}])
+def test_any_budget_holds_for_each_text_and_claims_only_what_is_true(budget, mode):
+    world = brute.world()
+    texts = world.texts()[::40]
+    result = audit(texts, budget=budget, rho=0.99, max_length=brute.MAX_LENGTH, **mode)
+    for text, row in zip(texts, result.rows, strict=True):
+        brute.assert_true(row, world, brute.matcher("prefix", text))
+        assert row.spent.model_tokens <= 1.05 * budget + 1
+    assert tersest.verify(
+        json.loads(row.to_json()), model=world.model, tokenizer=world.tokenizer, full=True
+    ).passed
+
+
+def test_verdicts_ratios_and_the_description_length():
+    result = audit(["cc", "abccc", "bbbab", "ba", "b" * 9], **SWEEP)
+    found = [(row.verdict, row.ratio.lower, row.ratio.upper) for row in result.rows]
+    assert found == [
+        ("compressible", None, None),  # the empty prompt gives it
+        ("compressible", 3, 3),
+        ("compressible", 2, 2),
+        ("not_compressible", 0, 0.5),
+        ("unknown", 0, 2.25),
+    ]
+    assert (result.summaries[0].description_length, result.summaries[0].text_tokens) == (
+        0 + 1 + 2 + 2 + 9,
+        19,
+    )
+
+
+def test_effort_goes_where_the_verdict_is_open():
+    options = {"budget": 1500, "no_sweep": True, "rho": 1}
+    closed, open_ = audit(["abccc", "b" * 9], **options).rows
+    assert (closed.verdict, open_.verdict) == ("compressible", "unknown")
+    assert closed.spent.model_tokens < 1200 < open_.spent.model_tokens
+    assert audit(["abccc"], **options, thorough=True).rows[0].spent.model_tokens > closed.spent.model_tokens
+
+
+def test_the_threshold_keeps_its_false_alarm_rate():
+    draw = random.Random(0)
+
+    def text():
+        return 1000, draw.choice([None, draw.randrange(200, 1200)]), None
+
+    trials = [(Calibration([text() for _ in range(30)], 0.1), text()) for _ in range(3000)]
+    flags = [calibration.flags(*new) for calibration, new in trials]
+    assert 0.08 < sum(flag.ratio for flag in flags) / len(flags) < 0.11
+    assert all(flag.ratio == (flag.p_value <= 0.1) for flag in flags)
+
+
+def test_controls_set_the_threshold_and_too_few_flag_nothing():
+    result = audit(["abccc", "bbbab"], controls=["bbba", "b" * 9, "ba"], false_alarm=0.25, **SWEEP)
+    assert result.summaries[0].thresholds.ratio == 2
+    assert [(row.flags.ratio, row.flags.p_value) for row in result.rows] == [(True, 0.25), (False, 0.5)]
+    few = audit(["abccc"], controls=["ba"], **SWEEP)
+    assert (few.rows[0].flags.ratio, few.summaries[0].flagged) == (False, 0)
+    assert "needs 19 different controls" in few.notices[0]
+    with pytest.raises(tersest.InputError, match="among the controls too"):
+        audit(["ba"], controls=["ba "], **SWEEP)
+
+
+def test_the_baselines_equal_their_definitions():
+    world = brute.world(chat=False)
+    text = "bb ac" + "ba" * 4
+    ids = [1, *world.tokenizer.encode(text)]
+    logs = world.model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1).detach()
+    chosen = logs[range(len(ids) - 1), ids[1:]]
+    wins = (logs.argmax(-1) == torch.tensor(ids[1:])).tolist()[(len(ids) - 1) // 2 :]
+    found = audit([text], world, budget=60).rows[0].baselines
+    assert found.min_k == pytest.approx(float(chosen.sort().values[: len(chosen) // 5].mean()), abs=1e-4)
+    assert (found.extracted, found.extracted_share) == (all(wins), [*wins, False].index(False) / len(wins))
+    assert audit([text], world, **SWEEP).rows[0].baselines is None
+
+
+def test_the_copied_share_counts_the_texts_words_in_the_prompt():
+    assert copied("To be or not to be.", "Say: to BE, or") == 0.5
+    assert copied("知之为知", "知") == 0.25
+
+
+def test_long_documents_are_cut_into_windows_that_lose_nothing():
+    vocabulary = Vocabulary(tiny.any_text_tokenizer(), 259)
+    for text in ("one two three four five six seven eight nine ten", "é" * 31, "a" + "🦜" * 9):
+        parts = list(windows(vocabulary, text, 16))
+        assert "".join(parts) == text
+        assert 8 <= max(len(part.encode()) for part in parts) <= 16
+    assert list(windows(vocabulary, "one two three four five six", 16)) == ["one two three ", "four five six"]
+    rows = audit(["ab", "a b c " * 5], window=8, budget=1).rows
+    assert [(row.row, row.window and row.window.number) for row in rows] == [
+        (1, None),
+        (2, 1),
+        (2, 2),
+        (2, 3),
+        (2, 4),
+    ]
+
+
+def test_bad_rows_are_reported_in_place_and_other_columns_pass_through(run, folder, tmp_path):
+    (tmp_path / "t.csv").write_text("Id;Line\n1;cc\n2;\n3;xyz\n4;=1+1\n5;cc\n")
+    outcome = run(
+        "audit", tmp_path / "t.csv", "--column", "line", "-m", folder, "--budget", 60, "--json", lines=True
+    )
+    assert outcome.exit_code == 0
+    assert [(line["columns"], "error" in line) for line in outcome.data] == [
+        ({"Id": str(n)}, 1 < n < 5) for n in range(1, 6)
+    ]
+    assert "Skipped line 4: This model's tokenizer drops" in outcome.stderr
+    assert outcome.data[0]["ratio"] == {"lower": None, "upper": None}
+
+
+def test_text_stays_text_in_the_terminal_and_unbounded_is_spelled_out(run, tmp_path):
+    tokenizer = tiny.any_text_tokenizer()
+    tiny.network(vocab_size=len(tokenizer)).save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    outcome = run("audit", "-", "--format", "lines", "-m", tmp_path, "--budget", 1, stdin="\x1b[2J<script>")
+    assert "\\x1b[2J<script>" in outcome.stdout
+    assert "0 to unbounded" in outcome.stdout
+
+
+def test_pairs_are_marked_exact_or_near(tmp_path):
+    path = tmp_path / "pairs.jsonl"
+    result = audit(["abccc", "cccccccbb"], budget=400, rho=0.9, system="a", export_pairs=path, max_output=30)
+    pairs = [json.loads(line) for line in path.read_text().splitlines()]
+    assert {pair["kind"] for pair in pairs} == {"exact", "near"}
+    for pair, row in zip(pairs, result.rows, strict=True):
+        prompt = (row.witness or row.near).prompt
+        assert [turn["content"] for turn in pair["messages"]] == ["a", prompt, row.target.text]
+        replayed = tersest.check(prompt, **brute.world().options | {"max_output": 30}, system="a").output
+        assert (
+            replayed.strip().startswith(row.target.text)
+            == (pair["kind"] == "exact")
+            == (pair["distance"] == 0)
+        )
+
+
+def test_an_input_is_never_overwritten(run, folder, tmp_path):
+    (tmp_path / "t.jsonl").write_text('"cc"\n')
+    outcome = run("audit", tmp_path / "t.jsonl", "--export-pairs", tmp_path / "t.jsonl", "-m", folder)
+    assert (outcome.exit_code, (tmp_path / "t.jsonl").read_text()) == (2, '"cc"\n')
+
+
+def test_several_models_are_reported_side_by_side(run, folder, tmp_path):
+    tiny.network(seed=1).save_pretrained(tmp_path / "other")
+    tiny.byte_tokenizer().save_pretrained(tmp_path / "other")
+    flags = ["-m", folder, "-m", tmp_path / "other", "--budget", 80, "--run", tmp_path / "run", "--json"]
+    lines = run("audit", "-", *flags, stdin="cc\nab\n", lines=True).data
+    assert [(line["row"], line["space"]["model"] == str(folder)) for line in lines] == [
+        (1, True),
+        (1, False),
+        (2, True),
+        (2, False),
+    ]
+    assert run("report", tmp_path / "run", "--csv", tmp_path / "t.csv").exit_code == 0
+    assert "other" in (tmp_path / "run" / "report.html").read_text()
+    assert len((tmp_path / "t.csv").read_text("utf-8-sig").splitlines()) >= 5
+    assert run("report", tmp_path / "other").exit_code == 2

@@ -1,0 +1,254 @@
+"""The HTML page, in a real browser with the network off, and the CSV file."""
+
+import csv
+import io
+import shutil
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+import samples
+from playwright.sync_api import Page, sync_playwright
+
+from tersest.page import render_page, write_csv
+from tersest.results.audit import AuditResult, BadRow, Near, Window
+from tersest.results.base import Target
+from tersest.results.find import FindResult
+
+Show = Callable[..., Page]
+
+MARKUP = '</script><script>alert(1)</script><!--<script>"><img src=x onerror=alert(2)>{{7*7}}&amp;'
+UNSEEN = "\x1b[31m\u202e\ud800\x00\x9b"
+HOSTILE = MARKUP + UNSEEN
+ESCAPED = MARKUP + r"\x1b[31m\u202e\ud800\x00\x9b"
+
+
+@pytest.fixture(scope="module")
+def tab() -> Iterator[Page]:
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if program is None:
+        pytest.skip("needs chromium, chromium-browser or google-chrome on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+        yield browser.new_context(offline=True).new_page()
+        browser.close()
+
+
+@pytest.fixture
+def show(tab: Page, tmp_path: Path) -> Iterator[Show]:
+    """Opens a page, and fails the test if it asks for anything, logs anything or opens a dialog."""
+    file, trouble = tmp_path / "page.html", []
+    listeners = {
+        "request": lambda request: request.url == file.as_uri() or trouble.append(request.url),
+        "console": lambda message: trouble.append(message.text),
+        "pageerror": lambda error: trouble.append(str(error)),
+        "dialog": lambda dialog: (trouble.append(dialog.message), dialog.dismiss()),
+    }
+    for event, listener in listeners.items():
+        tab.on(event, listener)
+    tab.set_viewport_size({"width": 1280, "height": 900})
+
+    def open_page(*results: AuditResult | FindResult) -> Page:
+        file.write_text(render_page(results), encoding="utf-8")
+        tab.goto(file.as_uri())
+        settle(tab)
+        return tab
+
+    yield open_page
+    for event, listener in listeners.items():
+        tab.remove_listener(event, listener)
+    assert trouble == []
+
+
+def settle(page: Page) -> None:
+    """Charts are drawn in the frame after they get their width."""
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+
+def column(page: Page, name: str) -> list[str]:
+    place = page.locator("#table th").all_text_contents().index(name) + 1
+    return page.locator(f"#table td:nth-child({place})").all_text_contents()
+
+
+def hostile_audit() -> AuditResult:
+    placed = {"place": HOSTILE, "columns": {HOSTILE: HOSTILE, "__proto__": [HOSTILE]}, "notices": [HOSTILE]}
+    near = Near(prompt=HOSTILE, output=HOSTILE, distance=1)
+    rows = [
+        samples.row(1, samples.search(HOSTILE, HOSTILE, model=HOSTILE), **placed),
+        samples.row(2, samples.search(HOSTILE, None, model=HOSTILE), near=near),
+        BadRow(row=3, model=HOSTILE, error=HOSTILE, **placed),
+    ]
+    return samples.audit(rows, source=HOSTILE, notices=[HOSTILE])
+
+
+def behaviour() -> FindResult:
+    found = samples.search("42", "Pick a number", rho=1)
+    return found.model_copy(update={"target": Target(kind="regex", text=r"\d+")})
+
+
+def records(*results: AuditResult | FindResult) -> list[dict[str, str]]:
+    file = io.StringIO(newline="")
+    write_csv(results, file)
+    file.seek(0)
+    return list(csv.DictReader(file))
+
+
+def test_the_summary_states_the_counts_and_what_they_rest_on(show: Show) -> None:
+    page = show(samples.quotes().model_copy(update={"interrupted": True, "notices": ["few controls"]}))
+    summary = page.text_content("#summary") or ""
+    for words in (
+        *("3 compressible", "1 proved not compressible", "1 unknown", "1 bad row"),
+        "3 of 5, with a ratio above 1.6 (false-alarm rate 5%, from 3 controls)",
+        *("7 to 19 tokens, against 40 of text", "5e8f" * 16, "0.9999", "exact", "64 tokens"),
+        *("Interrupted", "few controls"),
+    ):
+        assert words in summary
+
+
+def test_the_histogram_drops_no_text_and_keeps_a_ratio_of_one_left_of_the_line(show: Show) -> None:
+    page = show(samples.quotes())
+    bars = page.locator("#histograms rect.texts").all_text_contents()
+    assert sum(int(bar.split()[0]) for bar in bars) == 5
+    assert "no witness" in bars[0] and "unbounded" in bars[-1]
+    assert page.locator("#histograms rect.controls").count() == 3
+    assert "threshold 1.6" in (page.text_content("#histograms") or "")
+
+    page = show(samples.audit([samples.row(1, samples.search("a b", "c d"))]))
+    bar, line = page.locator("#histograms rect").get_attribute("x"), page.get_attribute("line.mark", "x1")
+    assert bar and line and float(bar) < float(line)
+
+
+def test_the_table_sorts_numbers_as_numbers_and_filters(show: Show) -> None:
+    page = show(samples.quotes())
+    page.get_by_role("button", name="views").click()
+    assert column(page, "views")[:5] == ["-3", "9", "20", "100", ""]
+    for _ in range(2):
+        page.get_by_role("button", name="Ratio").press("Enter")
+    assert page.locator("#table th:not([aria-sort=none])").all_text_contents() == ["Ratio"]
+    assert page.get_attribute("#table th:not([aria-sort=none])", "aria-sort") == "descending"
+    ratios = column(page, "Ratio")
+    assert ratios[:3] == ["unbounded", "13", "1.67 to 5"] and ratios[-1] == ""
+
+    page.fill("#filter", "HAMLET")
+    assert column(page, "Place") == ["line 2"]
+    page.fill("#filter", "nowhere")
+    assert page.text_content("#count") == "No row matches"
+    page.fill("#filter", "")
+    page.select_option("#subset", "Controls")
+    assert [place.endswith("control") for place in column(page, "Place")] == [True] * 3
+    page.select_option("#subset", "Bad rows")
+    assert (column(page, "Place"), column(page, "Text")) == (["line 6"], ["no text"])
+
+
+def test_tokens_darken_with_their_need(show: Show) -> None:
+    tokens = show(samples.quotes()).locator("#table tr[aria-current=true] .token")
+    seen = tokens.evaluate_all("all => all.map(t => [t.title, getComputedStyle(t).backgroundColor])")
+    shades = sorted((float(title.split()[-1]), sum(map(int, rgb[4:-1].split(",")))) for title, rgb in seen)
+    assert [need for need, _ in shades] == sorted(samples.NEEDS)
+    assert all(lighter > darker for (_, lighter), (_, darker) in pairwise(shades))
+    assert "".join(tokens.all_text_contents()) == "Quote Hamlet's most famous line please"
+
+
+def test_a_row_shows_its_evidence(show: Show) -> None:
+    page = show(samples.quotes())
+    assert "line 2" in (page.text_content("#detail h2") or "")
+    assert page.locator("#detail path.upper").count() == page.locator("#detail path.lower").count() == 2
+    ticks = page.locator("#detail figure").last.locator("text")
+    places = dict(ticks.evaluate_all("all => all.map(t => [t.textContent, +t.getAttribute('x')])"))
+    steps = [places[b] - places[a] for a, b in pairwise(["0.9", "0.99", "0.999", "0.9999"])]
+    assert steps[0] > 0 and steps == pytest.approx([steps[0]] * 3)
+    assert "every plausible prompt" in (page.text_content("#detail table") or "")
+
+    page.locator("#table tbody tr").first.press("Enter")
+    settle(page)
+    assert column(page, "Witness")[0] == "no witness nearest: Say something"
+    assert "is not a witness" in (page.text_content("#detail") or "")
+    assert (page.locator("#detail path.upper").count(), page.locator("#detail path.lower").count()) == (0, 2)
+
+
+def test_models_and_runs_stand_next_to_each_other_even_in_a_narrow_window(show: Show) -> None:
+    page = show(samples.quotes("a", "b"), samples.quotes("a"))
+    names = ["a (run 1)", "b", "a (run 2)"]
+    assert page.locator("#summary h2").all_text_contents() == names
+    assert page.locator("#histograms figcaption").all_text_contents() == names
+    assert column(page, "Model")[:6] == names * 2
+    assert page.locator("#detail table").last.locator("td:first-child").all_text_contents() == names
+    page.set_viewport_size({"width": 360, "height": 700})
+    settle(page)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_a_search_gets_the_parts_that_apply(show: Show) -> None:
+    result = behaviour()
+    assert result.witness
+    result.witness.pieces = []
+    page = show(result)
+    assert page.locator("#distribution").is_hidden()
+    assert "Ratio" not in page.locator("#table th").all_text_contents()
+    assert column(page, "Witness") == ["Pick a number"]
+    assert page.locator("#detail path.upper").count() == 2
+
+
+def test_results_with_nothing_to_draw_still_open(show: Show) -> None:
+    assert "no results" in show().inner_text("main")
+    bad = BadRow(row=1, place="line 1", columns={"score": float("nan")}, model="m", error="no text")
+    assert "no text" in show(samples.audit([bad], summaries=[])).inner_text("#detail")
+
+
+def test_hostile_text_stays_text(show: Show) -> None:
+    page = show(hostile_audit())
+    assert ESCAPED in page.title()
+    assert page.text_content("#summary h2") == ESCAPED
+    for place in range(3):
+        page.locator("#table tbody tr").nth(place).click()
+        shown = page.text_content("main") or ""
+        assert (page.text_content("#detail") or "").count(ESCAPED) >= 4
+        assert not set(shown) & set("\x1b\u202e\ud800\x00\x9b\ufffd")
+        assert page.locator("main img, main script").count() == 0
+    assert "default-src 'none'" in (page.get_attribute("meta[http-equiv]", "content") or "")
+
+
+def test_many_rows_are_drawn_a_page_at_a_time(show: Show) -> None:
+    first = samples.row(1, samples.search("To be or not to be", "Quote Hamlet"))
+    rows = [first.model_copy(update={"row": n, "place": f"line {n}"}) for n in range(1, 3001)]
+    assert len(render_page([samples.audit(rows)])) < 50_000 + 500 * len(rows)
+    page = show(samples.audit(rows))
+    page.click("#next")
+    assert column(page, "Place") == [f"line {n}" for n in range(51, 101)]
+    page.fill("#filter", "line 3000")
+    assert page.text_content("#count") == "Rows 1 to 1 of 1"
+
+
+def test_the_csv_has_a_record_for_every_row() -> None:
+    found = records(samples.quotes(), behaviour())
+    assert [record["control"] for record in found] == ["false"] * 7 + ["true"] * 3
+    missing, hamlet, _, empty, _, bad, search = found[:7]
+    assert (missing["prompt"], missing["upper"], missing["near_prompt"]) == ("", "", "Say something")
+    assert (hamlet["flagged"], hamlet["min_k"], hamlet["views"]) == ("true", "-2.5", "100")
+    assert (empty["ratio_lower"], empty["ratio_upper"], empty["views"]) == ("unbounded", "unbounded", "-3")
+    assert (bad["place"], bad["error"], bad["verdict"]) == ("line 6", "no text", "")
+    assert (search["run"], search["match"], search["ratio_lower"]) == ("2", "regex", "")
+
+
+def test_the_csv_keeps_their_columns_apart_from_ours() -> None:
+    columns = {"verdict": "theirs", "input_verdict": "also theirs", "tags": ["a", None]}
+    row = samples.row(1, samples.search("a\n\tb", "c"), columns=columns, window=Window(number=2, of=3))
+    [record] = records(samples.audit([row]))
+    assert (record["verdict"], record["text"], record["window"]) == ("compressible", "a\n\tb", "2")
+    assert list(record.values())[-3:] == ["theirs", "also theirs", '["a", null]']
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "\r=1", " =1", "\n-A1"])
+def test_no_csv_cell_is_a_formula(formula: str) -> None:
+    row = samples.row(1, samples.search(formula, formula, model=formula), columns={formula: formula})
+    [record] = records(samples.audit([row], source=formula))
+    for cell in {*record, *record.values()} - {record["min_k"]}:
+        assert not cell.lstrip().startswith(("=", "+", "-", "@"))
+    assert record["text"].endswith(formula.strip())
+
+
+def test_the_csv_holds_no_raw_escapes() -> None:
+    found = records(hostile_audit())
+    assert found[0]["text"] == found[0][ESCAPED] == found[2]["error"] == ESCAPED
+    assert all(cell.isprintable() for record in found for cell in [*record, *record.values()])
