@@ -29,7 +29,7 @@ def test_known_answers_come_out_exactly(smol, row):
 
 
 def test_the_demo_finds_three_tokens_and_proves_two(run, tmp_path):
-    found = run("find", PARIS, "--budget", 30000, "--json")
+    found = run("find", PARIS, "--budget", 20000, "--json")
     assert found.data["upper"] <= 3
     assert found.data["lower"] >= 2
     assert found.data["witness"]["output"] == PARIS
@@ -45,7 +45,7 @@ def test_the_demo_finds_three_tokens_and_proves_two(run, tmp_path):
     ],
 )
 def test_find_runs_on_other_models(model, text):
-    result = tersest.find(text, model=model, budget=2500)
+    result = tersest.find(text, model=model, budget=1200)
     assert result.engine.kind == "tree"
     assert 1 <= result.lower <= result.upper
     assert text in result.witness.output

@@ -264,3 +264,9 @@ def test_limits_hold_for_endless_and_compressed_input(read, monkeypatch):
         read("a.parquet", parquet_file(text=["a" * 30_000] * 50))
     with pytest.raises(InputError, match="limit of 1 MB"):
         read("a.xlsx", workbook(a=[[f"{n}" + "a" * 30_000] for n in range(50)]))
+
+
+def test_a_markdown_fence_around_a_file_is_no_row(tmp_path):
+    (tmp_path / "t.tsv").write_text("```tsv\ntext\tid\nOne.\t1\n```\n")
+    rows = read_rows(tmp_path / "t.tsv", [Column("text", None, ("text",), "--column")])
+    assert [(row.place, row.texts["text"]) for row in rows] == [("line 3", "One.")]

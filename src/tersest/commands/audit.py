@@ -1,9 +1,10 @@
 """`find` for every text of a file, sharing the work, with a verdict on each."""
 
+import dataclasses
 import gc
 import os
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from typing import Any
 
 from tersest.commands.auditing import verdicts, write_up
@@ -73,19 +74,12 @@ def audit(
 
 def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]:
     """--column and --format describe the main file, and the controls need not be saved the same way."""
-    try:
-        return read_rows(source, [column])
-    except InputError as error:
-        if column.name is None and format is None:
-            raise
-        try:
-            return (
-                read_rows(source, [column], format)
-                if format
-                else read_rows(source, [Column("text", None, column.usual, column.flag)])
-            )
-        except InputError:
-            raise error from None
+    if source == "-":  # it can be read only once
+        return read_rows(source, [column], format)
+    for kind in dict.fromkeys([None, format]):
+        with suppress(InputError):
+            return read_rows(source, [column], kind)
+    return read_rows(source, [dataclasses.replace(column, name=None)])
 
 
 def _audit_one(

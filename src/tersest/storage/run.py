@@ -106,7 +106,7 @@ class Run:
                     connection.execute("REPLACE INTO facts VALUES ('limits', ?)", (json.dumps(limits),))
         except StorageError as error:
             raise StorageError(
-                f"{error} The disk may be full. What was committed is safe: repeat the command to resume."
+                f"{error} What was committed is safe: make room on the disk and repeat the command to resume."
             ) from error
         self._closed, self._efforts, self._committed = [], {}, time.monotonic()
 

@@ -68,9 +68,9 @@ def _path_rows(path: str, columns: Sequence[Column], asked: str | None, origin: 
         return parquet_rows(path, columns, origin)
     text = read_text(path, limit=MAX_BYTES)
     check_count(text.count("\n"), MAX_LINES, "lines", origin)
-    lines = text.split("\n")
+    lines = _unfenced(text.split("\n"))
     if format is None:
-        format = _evident_format(text, lines, columns, origin)
+        format = _evident_format("\n".join(lines), lines, columns, origin)
     elif format == "lines" and not asked:
         # Spreadsheets save tab-separated tables as .txt.
         if header_separator(lines, columns, origin) == "\t":
@@ -97,6 +97,18 @@ def _evident_format(text: str, lines: list[str], columns: Sequence[Column], orig
     if separator == "" or is_quoted or has_columns(lines, origin):
         raise _unclear_format(origin)
     return "lines"
+
+
+def _unfenced(lines: list[str]) -> list[str]:
+    """A file copied from a chat may still have its Markdown fence. Blanking it keeps the line numbers."""
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    if (
+        len(filled) > 2
+        and re.fullmatch(r"```\w*\s*", lines[filled[0]])
+        and lines[filled[-1]].strip() == "```"
+    ):
+        lines[filled[0]] = lines[filled[-1]] = ""
+    return lines
 
 
 def _first_line(lines: list[str]) -> list[str]:
