@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/tersest find "The capital of France is Paris." --budget 30000
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

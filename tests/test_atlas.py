@@ -85,3 +85,14 @@ def test_a_damaged_atlas_is_reported_and_done_without(cache):
     assert_exact(result, brute.world(), lambda run: False)
     assert "goes on without it" in result.notices[-1]
     assert tersest.atlas(clear=True).entries == []
+
+
+def test_a_buffer_or_a_hook_that_changes_the_model_is_not_served_from_the_atlas():
+    def spent(model):
+        options = {**CACHED, "tokenizer": tiny.byte_tokenizer(), "max_length": 1}
+        return tersest.find(NOWHERE, model=model, **options).spent.model_tokens
+
+    rotated, steered = tiny.network(), tiny.network()
+    rotated.model.rotary_emb.inv_freq *= 2
+    steered.model.norm.register_forward_hook(lambda module, given, output: -output)
+    assert all(map(spent, [tiny.network(), rotated, steered, steered]))

@@ -205,3 +205,13 @@ def test_several_models_are_reported_side_by_side(run, folder, tmp_path):
     assert "other" in (tmp_path / "run" / "report.html").read_text()
     assert len((tmp_path / "t.csv").read_text("utf-8-sig").splitlines()) >= 5
     assert run("report", tmp_path / "other").exit_code == 2
+
+
+def test_a_bad_second_model_fails_before_any_work(folder, tmp_path):
+    with pytest.raises(tersest.ModelError):
+        tersest.audit(["ab"], model=[folder, tmp_path], progress=lambda now: pytest.fail("it began"))
+
+
+def test_windows_of_one_control_get_a_warning():
+    document = "".join(random.Random(0).choices("abc ", k=300))
+    assert "windows of only 1 rows" in audit(["ab"], controls=[document], window=8, budget=1).notices[0]

@@ -12,7 +12,7 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 import tersest
-from tersest.cli.terminal import harmless, mass
+from tersest.cli.terminal import harmless, mass, need
 
 
 def test_help_and_bad_flags_load_no_torch():
@@ -183,3 +183,8 @@ def test_a_mass_is_never_shown_as_more_than_it_is():
         "0.99999996",
         "1",
     ]
+
+
+def test_a_need_is_never_shown_as_less_than_it_is():
+    values = (0.971858, 0.5, 0.99989, 0.999899999, 0.99999996)
+    assert all(value < float(need(value)) < value + (1 - value) / 5 for value in values)

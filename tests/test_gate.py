@@ -84,3 +84,8 @@ def test_the_interval_is_exact_and_widens_for_undecided_trials():
     found = chance(3, 17, 20)
     assert (binom.sf(2, 20, found.low), binom.cdf(3, 20, found.high)) == pytest.approx((0.025, 0.025))
     assert (chance(3, 15, 20).low, chance(3, 15, 20).high) == (found.low, chance(5, 15, 20).high)
+
+
+def test_a_broken_check_never_passes_fail_if_found():
+    gate = search(brute.world(), function=lambda text: 1 / 0, fail_if_found=True, max_length=0).gate
+    assert (gate.passed, gate.reason) == (False, "undecided")

@@ -1,6 +1,7 @@
 """The ledger and the shards that report to it."""
 
 import math
+from types import SimpleNamespace
 
 import brute
 import pytest
@@ -60,3 +61,9 @@ def test_a_witness_below_the_lower_bound_is_an_error_and_never_a_result():
     ledger.merge(Report(refuted=[()]))
     with pytest.raises(ModelError, match="disagree"):
         ledger.offer((), (), "test")
+
+
+def test_an_output_that_ends_before_its_cap_without_a_verdict_refutes_nothing():
+    case = case_of(Exact("b" * 20))
+    case.outputs = SimpleNamespace(run=lambda jobs, reader: [[job.settle([B]) for job in jobs]])
+    assert [report.undecided for report in run_shards(case, [Shard(prompts=[()])])] == [[()]]

@@ -53,7 +53,9 @@ def test_the_cheapest_prompt_pays_for_its_whole_output(weight):
     world = brute.world()
     result = search(world, regex="b", rho=0.99, output_cost=weight)
     least = min(len(r.ids) + weight * len(r.steps) for r in world.witnesses(lambda r: "b" in r.shown, 0.99))
-    assert (result.cheapest.lower, result.cheapest.upper) == pytest.approx((least, least))
+    assert (result.cheapest.lower, result.cheapest.upper) == pytest.approx(
+        (min(least, brute.MAX_LENGTH + 1), least)
+    )
 
 
 def test_full_verification_catches_a_false_canonical_prompt():
@@ -166,3 +168,10 @@ def test_the_power_law_estimate_recovers_a_true_power_law():
     assert census.branching(slope, 0.99, 50000) == pytest.approx(
         np.searchsorted(masses.cumsum(), 0.99), rel=0.1
     )
+
+
+def test_a_need_that_rounds_to_one_is_claimed_at_rho_one_alone():
+    world = brute.world()
+    result = search(world, "bbbab", match="prefix", rho=1, rho_temperature=0.01, sweep_only=True)
+    assert (result.witness.rho_needed, result.frontier[-2].upper) == (1, None)
+    assert tersest.verify(result, model=world.model, tokenizer=world.tokenizer).passed

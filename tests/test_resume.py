@@ -201,3 +201,20 @@ def test_a_newer_format_is_refused(tmp_path):
     database.Database(tmp_path / "run.sqlite", [], version=99).close()
     with pytest.raises(tersest.StorageError, match="newer Tersest"):
         tersest.report(tmp_path)
+
+
+def test_an_edited_check_is_refused(tmp_path):
+    script = tmp_path / "check.sh"
+    options = {"command": f"sh {script}", "require_lower": 1, "run": tmp_path}
+    script.write_text("exit 1")
+    assert search(brute.world(), **options).gate.passed
+    script.write_text("exit 0")
+    with pytest.raises(tersest.InputError, match="the check's code"):
+        search(brute.world(), **options)
+
+
+@pytest.mark.parametrize("rho", [0.5, 0.7, 0.9])
+def test_repeating_a_finished_audit_keeps_its_bounds(tmp_path, rho):
+    options = {"sweep_only": True, "max_length": 12, "budget": 1500, "rho": rho, "run": tmp_path}
+    first, again = ([(row.status, row.lower, row.upper) for row in audit(**options).rows] for _ in range(2))
+    assert first == again

@@ -83,7 +83,9 @@ def _summary(found: Summary) -> Iterator[str]:
     verdicts = f"{found.compressible:,} compressible, {found.not_compressible:,} proved not"
     yield row("Texts", f"{found.texts:,}: {verdicts}, {found.unknown:,} unknown{bad}")
     if (bars := found.thresholds) is None:
-        yield row("Flagged", "none can be without --controls: a ratio above 1 alone is weak evidence")
+        yield row(
+            "Flagged", "none until --controls have been searched: a ratio above 1 alone is weak evidence"
+        )
     else:
         above = (
             "the controls give no threshold"

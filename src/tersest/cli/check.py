@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from tersest.cli.flags import flags
-from tersest.cli.terminal import harmless, live_line, mass, plural, quoted, row, show
+from tersest.cli.terminal import harmless, live_line, mass, need, plural, quoted, row, show
 from tersest.commands.check import check
 from tersest.options import SpaceOptions
 from tersest.results.tools import CheckResult
@@ -27,9 +27,9 @@ def _lines(result: CheckResult) -> Iterator[str]:
         yield f"{'Token':<{width}}  {'Id':>6}  {'Bits':>5}  Need"
     for name, token in zip(names, result.tokens, strict=True):
         flag = "" if token.plausible else "  outside the nucleus"
-        yield f"{name:<{width}}  {token.id:>6}  {token.bits:>5.1f}  {mass(token.need)}{flag}"
+        yield f"{name:<{width}}  {token.id:>6}  {token.bits:>5.1f}  {need(token.need)}{flag}"
     verdict = f"{'plausible' if result.plausible else 'not plausible'} at rho {mass(result.space.rho)}"
-    facts = f"{plural(len(names), 'token')}, needs rho {mass(result.rho_needed)}, {result.bits:.1f} bits"
+    facts = f"{plural(len(names), 'token')}, needs rho {need(result.rho_needed)}, {result.bits:.1f} bits"
     yield row("Prompt", f"{facts}: {verdict}")
     if result.reasoning_tokens:
         yield row("Trace", plural(result.reasoning_tokens, "reasoning token"))

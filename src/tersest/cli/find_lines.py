@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from tersest.cli.terminal import duration, mass, plural, quoted, row, rows
+from tersest.cli.terminal import duration, mass, need, plural, quoted, row, rows
 from tersest.commands.gate import advice
 from tersest.results.base import Witness
 from tersest.results.find import Bracket, Chance, FindResult
@@ -48,7 +48,7 @@ def find_lines(result: FindResult) -> Iterator[str]:
 def _prompt(witness: Witness) -> str:
     length = plural(len(witness.token_ids), "token")
     return (
-        f"{quoted(witness.prompt)}   {length}, needs rho {mass(witness.rho_needed)}, {witness.bits:.1f} bits"
+        f"{quoted(witness.prompt)}   {length}, needs rho {need(witness.rho_needed)}, {witness.bits:.1f} bits"
     )
 
 
@@ -120,7 +120,7 @@ def _extras(result: FindResult) -> Iterator[str]:
     if (first := result.canonical) and first.token_ids:
         yield row("First", f"{quoted(first.prompt)} is the canonical one: the first of them by token ids")
     if given := result.given:
-        needs = "" if given.rho_needed is None else f" (it needs rho {mass(given.rho_needed)})"
+        needs = "" if given.rho_needed is None else f" (it needs rho {need(given.rho_needed)})"
         passes = {True: "would pass", False: "would not pass", None: "was not rated"}[given.plausible]
         yield row("Given", f"free of charge; as a prompt it {passes}{needs}")
     yield from rows(
@@ -137,8 +137,11 @@ def _extras(result: FindResult) -> Iterator[str]:
 
 
 def _frontier(result: FindResult) -> Iterable[str]:
-    shown = {mass(point.rho): point for point in result.frontier}  # steps too fine to print merge
-    steps = [f"up to {rho}: {_span(point.lower, point.upper)}" for rho, point in shown.items()]
+    steps, start = [], 0.0
+    for point in result.frontier:
+        low, high, start = need(start), mass(point.rho), point.rho
+        if float(low) < float(high):  # steps too fine to print are left out
+            steps.append(f"{low} to {high}: {_span(point.lower, point.upper)}")
     return steps[-_FRONTIER_STEPS:] if len(steps) > 1 else []
 
 
@@ -151,7 +154,7 @@ def _gate(result: FindResult) -> Iterator[str]:
         "none-found": "passed: no prompt was found, which is not a proof that there is none",
         "found": f"FAILED: found a prompt of {plural(result.upper or 0, 'token')}",
         "budget": f"FAILED: no prompt {under} was found, but the search ran out of budget before the proof",
-        "undecided": f"FAILED: no prompt {under} was found, but the check left some undecided",
+        "undecided": "FAILED: no prompt was found, but the check left some undecided",
     }[gate.reason]
     if gate.reason == "budget" and gate.price and not gate.affordable:
         yield advice(gate.price, gate.max_output_that_fits, gate.rho_that_fits)

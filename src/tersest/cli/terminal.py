@@ -1,5 +1,6 @@
 """Writing to the terminal. Text from users and models is escaped here, so that it stays text."""
 
+import math
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
@@ -60,6 +61,15 @@ def mass(value: float) -> str:
     while digits < 16 and 0 < 1 - value < 10 ** (1 - digits):
         digits += 1
     return f"{int(value * 10**digits + 1e-6) / 10**digits:.{digits}f}".rstrip("0").rstrip(".")
+
+
+def need(value: float) -> str:
+    """Rounded up, so that the rho shown does admit what needs it."""
+    shown = mass(value)
+    if not 0 < value < 1:
+        return shown
+    digits = max(4, len(shown) - 2, math.ceil(1 - math.log10(1 - value)))
+    return mass(min(1, (math.floor(value * 10**digits) + 1) / 10**digits))
 
 
 def duration(seconds: float) -> str:

@@ -37,26 +37,37 @@ def audit(
     inputs = [texts, settings.controls, settings.messages]
     if settings.messages is not None:
         settings = settings.model_copy(update={"messages": conversation(None, settings.messages)})
-    for path in filter(None, [settings.export_pairs, settings.summary]):
-        require_writable(path, inputs)
     if settings.ray:
         require_cluster(settings.ray)
 
     source = os.path.basename(os.path.abspath(texts)) if isinstance(texts, str | os.PathLike) else "a list"
     result = AuditResult(source=source, interrupted=False, summaries=[], rows=[], controls=[])
     with closing(Run(settings.run)) if settings.run else nullcontext() as run:
+        for path in filter(None, [settings.export_pairs, settings.summary]):
+            require_writable(path, inputs)
         if run:
             run.hold_to("command", {"the command": "audit", "the number of models": len(settings.models)})
             match = {"--match": settings.match or "prefix"}
             run.hold_to("options", settings_of(settings, "keep_whitespace", "window", "thorough") | match)
-        for part, model in enumerate(settings.models):
-            if not result.interrupted:
-                _audit_one(
-                    result,
-                    Auditor(settings.model_copy(update={"model": model}), rows, controls, run, part),
-                    progress,
-                )
+
+        def auditor(part: int) -> Auditor:
+            if part:
                 gc.collect()  # frees one model before the next is loaded
+            return Auditor(
+                settings.model_copy(update={"model": settings.models[part]}), rows, controls, run, part
+            )
+
+        for part in range(1, len(settings.models)):
+            auditor(part)  # so that a bad model fails now, and not after hours spent on the first
+        for part in range(len(settings.models)):
+            try:
+                _audit_one(result, auditor(part), progress)
+            except KeyboardInterrupt:
+                if not result.summaries:
+                    raise
+                result.interrupted = True
+            if result.interrupted:
+                break
         result.rows.sort(key=lambda line: line.row)
         result.controls.sort(key=lambda line: line.row)
         if run:

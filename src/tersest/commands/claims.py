@@ -95,7 +95,7 @@ def _derived_fault(claim: FindResult, levels: list[RuledOut], witnesses: list[Wi
     for previous, step in zip([0, *(step.rho for step in claim.frontier)], claim.frontier, strict=False):
         if step.lower > brackets.lower_at(claim.ruled_out, step.rho) or step.rho > claim.space.rho:
             return f"the frontier's lower bound at rho {step.rho:g} does not follow"
-        if step.witness and step.witness.rho_needed > previous:
+        if step.witness and min(step.witness.rho_needed, brackets.BELOW_ONE) > previous:
             return f"the frontier's witness at rho {step.rho:g} needs more"
     due = brackets.curve(levels, shelf)
     for point, end in zip(claim.curve, [*(p.distance for p in claim.curve[1:]), math.inf], strict=False):
@@ -106,7 +106,7 @@ def _derived_fault(claim: FindResult, levels: list[RuledOut], witnesses: list[Wi
     if claim.canonical and (first is None or first.token_ids != claim.canonical.token_ids):
         return "the canonical prompt is not proved to be the first of the shortest"
     if costs := claim.cheapest:
-        least = brackets.cheapest(levels, shelf, _aim(claim), claim.space.max_length).lower
+        least = brackets.cheapest(levels, shelf, _aim(claim)).lower
         if costs.lower > least or (costs.witness and costs.upper != shelf.cost(costs.witness)):
             return "the bounds on cost do not follow"
     return None

@@ -70,6 +70,7 @@ def _resume(run: Run, inquiry: Inquiry, options: FindOptions) -> FindResult | No
     """The run's stored result, if the limits allow no more than those it ended under."""
     target = inquiry.wanted.record.model_dump(exclude={"tokens", "model"})
     run.hold_to("target", {f"the target's {name}": value for name, value in target.items()})
+    run.hold_to("check", {"the check's code (its hash)": inquiry.case.reader.target.digest})
     hold_space(run, 0, inquiry.record)
     asked = (
         FindOptions.model_fields.keys()
@@ -80,7 +81,8 @@ def _resume(run: Run, inquiry: Inquiry, options: FindOptions) -> FindResult | No
     stored, ended_under = stored_result(run.folder), run.fact("limits")
     if not isinstance(stored, FindResult) or ended_under is None:
         return None
-    return stored if stored.ended == "finished" or not exceeds(options.limits, ended_under) else None
+    whole = stored.ended == "finished" and not (options.second_order or options.trials)
+    return stored if whole or not exceeds(options.limits, ended_under) else None
 
 
 def _answer(inquiry: Inquiry, options: FindOptions, progress: Listener | None, run: Run | None) -> FindResult:

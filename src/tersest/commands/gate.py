@@ -23,6 +23,8 @@ def judge_gate(result: FindResult, options: FindOptions, quote: Quote | None) ->
 def outcome(result: FindResult, required: int | None, fail_if_found: bool) -> dict[str, object]:
     if result.upper is not None and (fail_if_found or result.upper < (required or 0)):
         reason = "found"
+    elif fail_if_found and result.undecided:
+        reason = "undecided"
     elif required is None:
         reason = "none-found"
     elif result.lower >= required:

@@ -44,7 +44,9 @@ class Keeper:
 
     def __init__(self, space: PromptSpace, options: SearchOptions, run: Run | None, part: int) -> None:
         self._space, self._seed, self._run, self._part = space, options.seed, run, part
-        self._atlas = None if options.no_cache or options.no_sweep else _page(space, usual_path())
+        cached = not (options.no_cache or options.no_sweep)
+        self._hooked = cached and space.model.info.configuration is None
+        self._atlas = _page(space, usual_path()) if cached and not self._hooked else None
         self._own = _page(space, run.folder / "nuclei.sqlite") if run else None
         self._pages = [page for page in (self._own, self._atlas) if page]
         self._delegated: Delegated | None = None
@@ -91,7 +93,8 @@ class Keeper:
     def notices(self) -> list[str]:
         deaths = self._crew.deaths if self._crew else 0
         lost = [f"Workers that died: {deaths}. Their work was redone, and only counted once."] * bool(deaths)
-        return [page.notice for page in self._pages if page.notice] + lost
+        hooked = ["The model has forward hooks, so the atlas is not used."] * self._hooked
+        return [page.notice for page in self._pages if page.notice] + lost + hooked
 
     def close(self) -> None:
         for page in self._pages:

@@ -65,8 +65,8 @@ class ModelInfo:
     name: str
     revision: str | None
     weights: str
-    configuration: str
-    """A hash of all else that decides the logits."""
+    configuration: str | None
+    """A hash of all else that decides the logits. None if hooks could change them unseen."""
     dtype: str
     device: str
     context: int

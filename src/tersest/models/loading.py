@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -140,15 +140,25 @@ def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> 
     )
 
 
-def _configuration(network: Any) -> str:
+def _configuration(network: Any) -> str | None:
+    if any(module._forward_hooks or module._forward_pre_hooks for module in network.modules()):
+        return None
     settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
-    described = [type(network).__name__, transformers.__version__, sorted(settings.items())]
+    buffers = _digest(network.named_buffers())
+    described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
     return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
 
 def fingerprint(network: Any) -> str:
-    """Names change and folders move, so a model is known by its weights."""
+    """Names change and folders move, so a model is known by the tensors that it saves."""
+    saved = network.state_dict().keys()
+    return _digest(
+        [*network.named_parameters(), *(pair for pair in network.named_buffers() if pair[0] in saved)]
+    )
+
+
+def _digest(tensors: Iterable[tuple[str, torch.Tensor]]) -> str:
     digest = hashlib.sha256()
-    for _, weight in sorted(network.named_parameters()):
-        digest.update(weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    for _, tensor in sorted(tensors):
+        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
     return digest.hexdigest()[:32]

@@ -108,7 +108,7 @@ class FindResult(Document):
     """As many different prompts as were asked for and found, `witness` first."""
     canonical: Witness | None = None
     undecided: Count = 0
-    """Outputs that the check could not decide, in the heuristics too."""
+    """The sweep's undecided prompts, or all the outputs left undecided if those are more."""
     frontier: list[FrontierPoint] = []
     curve: list[CurvePoint] = []
     estimates: list[Estimate] = []

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from tersest.models.base import Tokens
 from tersest.prompts.enumeration import Entry
 from tersest.prompts.space import PromptSpace
-from tersest.search.level import Level, leading
+from tersest.search.level import Level
 from tersest.search.shards import Report
 from tersest.targets.base import Verdict
 
@@ -19,12 +19,15 @@ class Book(ABC):
     def __init__(self, space: PromptSpace) -> None:
         self._space, self._meter = space, space.model.meter
         self.levels: list[Level] = []
+        self._swept = 0
         self.on_close: Callable[[Tokens, str], None] = lambda prompt, note: None
 
     @property
     def swept(self) -> int:
         """Every prompt shorter than this has been run."""
-        return leading(level.swept for level in self.levels)
+        while self._swept < len(self.levels) and self.levels[self._swept].swept:
+            self._swept += 1
+        return self._swept
 
     def issue(self, length: int, entries: Iterable[Entry], frontier: float) -> None:
         """Record prompts handed out to be decided, and how far their enumeration has come."""

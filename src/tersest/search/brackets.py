@@ -1,5 +1,6 @@
 """What follows from the lengths ruled out and the witnesses: Psi over rho and tolerance, phi, and cost."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +9,9 @@ from tersest.results.find import Cheapest, CurvePoint, FrontierPoint, status_of
 from tersest.search.aim import Aim
 from tersest.search.level import leading
 from tersest.search.shelf import Shelf
+
+BELOW_ONE = math.nextafter(1, 0)
+"""Rho 1 admits every prompt, even one whose need has rounded to 1, so it is a step of its own."""
 
 
 def decided(levels: Sequence[RuledOut]) -> int:
@@ -22,6 +26,7 @@ def lower_at(levels: Sequence[RuledOut], rho: float) -> int:
 def frontier(levels: Sequence[RuledOut], witnesses: Sequence[Witness], rho: float) -> list[FrontierPoint]:
     """Each point holds for every rho above the point before it, up to its own."""
     edges = {rho, *(level.below_rho for level in levels), *(witness.rho_needed for witness in witnesses)}
+    edges.add(min(rho, BELOW_ONE))
     points: list[FrontierPoint] = []
     for edge in sorted(edges - {0}):
         best = next((witness for witness in witnesses if witness.rho_needed < edge or edge == 1), None)
@@ -51,14 +56,14 @@ def canonical(levels: Sequence[RuledOut], shelf: Shelf) -> Witness | None:
     return first if first and (not first.token_ids or len(first.token_ids) < decided(levels)) else None
 
 
-def cheapest(levels: Sequence[RuledOut], shelf: Shelf, aim: Aim, max_length: int) -> Cheapest:
+def cheapest(levels: Sequence[RuledOut], shelf: Shelf, aim: Aim) -> Cheapest:
     """A prompt costs at least its length, so one that was not run costs at least `decided`."""
     best, floor = shelf.cheapest, decided(levels)
     cost = shelf.cost(best)
     return Cheapest(
         reasoning_cost=aim.reasoning_cost,
         output_cost=aim.output_cost,
-        lower=cost if best and floor > max_length else min(cost, floor),
+        lower=min(cost, floor),
         upper=cost if best else None,
         witness=best,
     )

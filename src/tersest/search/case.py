@@ -48,16 +48,18 @@ class Case:
             decisions = []
             try:
                 for job in finished:
-                    decisions.append(self._decision(job.key, job.tokens))
-            except (Exhausted, KeyboardInterrupt):  # a verdict may take long, and those reached are kept
+                    decisions.append(self._decision(job))
+            except Exhausted:  # a verdict may take long, and those reached are kept
                 yield decisions
                 raise
             yield decisions
 
-    def _decision(self, prompt: Tokens, tokens: list[int]) -> Decision:
-        reading = self.reader.read(tokens)
-        output = tuple(tokens) if reading.verdict is Verdict.ACCEPT else ()
-        return Decision(prompt, reading.verdict, reading.capped, output)
+    def _decision(self, job: Rollout) -> Decision:
+        reading = self.reader.read(job.tokens)
+        if reading.capped and self.reader.needs(job.context, job.tokens) is None:
+            return Decision(job.key, Verdict.UNDECIDED)  # a worker's check gave up on it before the cap
+        output = tuple(job.tokens) if reading.verdict is Verdict.ACCEPT else ()
+        return Decision(job.key, reading.verdict, reading.capped, output)
 
     def read(self, output: Tokens) -> Reading:
         return self.reader.read(output)

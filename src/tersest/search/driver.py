@@ -27,7 +27,7 @@ class Driver:
     def run(self) -> Ending:
         try:
             if self._sweep:
-                self._sweep.catch_up()
+                self._sweep.catch_up(max((step.lower for step in self._ledger.history), default=0))
             while not self._ledger.settled:
                 if self._heuristics and not (self._sweep_steps and self._sweep_is_next()):
                     self._heuristics_turn(self._heuristics)

@@ -114,6 +114,8 @@ class Ledger(Book):
     def _note(self, strategy: str) -> None:
         last = self.history[-1] if self.history else None
         if not last or self.lower > last.lower or self.upper != last.upper:
+            if last and (last.model_tokens, last.upper) == (self._meter.tokens, self.upper):
+                self.history.pop()  # lengths with no prompts at all are ruled out together
             self.history.append(
                 Step(model_tokens=self._meter.tokens, lower=self.lower, upper=self.upper, strategy=strategy)
             )

@@ -53,10 +53,12 @@ class Sweep:
     def length(self) -> int:
         return self._enumeration.length
 
-    def catch_up(self) -> None:
+    def catch_up(self, swept: int) -> None:
         """Close again what earlier sittings closed, so that no limit can lose what they proved."""
         with self._meter.off_the_clock(), self._meter.overtime():
-            while self._unrecalled and self.length <= self._space.max_length and not self._out_of_budget:
+            while (self._unrecalled or self.length < swept) and not self._out_of_budget:
+                if self.length > self._space.max_length:
+                    return
                 self._draw()
                 if self._book.swept > self.length:
                     self._enumeration.advance()

@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 
+SCRIPTS = (".py", ".sh", ".js")
 _SOURCE_BYTES = 20_000
 _WORDS = 4
 _PLUMBING = {
@@ -26,7 +27,7 @@ def command_clues(words: Sequence[str]) -> list[str]:
     sources = []
     for word in words[1:] if os.path.basename(words[0]) == words[0] or len(words) > 1 else words:
         if os.path.isfile(word) and os.access(word, os.R_OK):
-            if word.endswith((".py", ".sh", ".js")):  # any other file could hold keys
+            if word.endswith(SCRIPTS):  # any other file could hold keys
                 with open(word, errors="replace") as script:
                     sources.append(script.read(_SOURCE_BYTES))
         elif not word.startswith("-"):

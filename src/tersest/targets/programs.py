@@ -1,5 +1,6 @@
 """The user's own checks: a Python function, or a command."""
 
+import hashlib
 import importlib
 import inspect
 import math
@@ -14,9 +15,11 @@ from contextlib import suppress
 from pickle import PicklingError
 from typing import Any
 
+import cloudpickle
+
 from tersest.errors import InputError
 from tersest.targets.checked import Checked, Outcome, Undecided
-from tersest.targets.clues import command_clues, source_clues
+from tersest.targets.clues import SCRIPTS, command_clues, source_clues
 from tersest.targets.isolated import Isolated, Patience, kill
 
 _BYTES_READ = 200
@@ -35,7 +38,11 @@ class Function(Checked):
             self._call = Isolated(_maker(function), patience)
         except (Undecided, PicklingError, TypeError) as error:
             raise InputError(f"Cannot load the function {function_name(function)}: {error}.") from None
-        self.requests = source_clues(self._call.greeting, python=True)
+        source, file = self._call.greeting
+        self.requests = source_clues(source, python=True)
+        self.digest = (
+            _digest([file]) if isinstance(function, str) else _digest([], cloudpickle.dumps(function))
+        )
 
     def check(self, text: str) -> Outcome:
         passed, score = self._call(text)
@@ -53,10 +60,10 @@ def function_name(function: Any) -> str:
     )
 
 
-def _maker(wanted: str | Callable[[str], Any]) -> Callable[[], tuple[Callable[[str], Any], str]]:
+def _maker(wanted: str | Callable[[str], Any]) -> Callable[[], tuple[Callable[[str], Any], tuple[str, str]]]:
     folder = os.getcwd()
 
-    def make() -> tuple[Callable[[str], Any], str]:
+    def make() -> tuple[Callable[[str], Any], tuple[str, str]]:
         function: Any = wanted
         if isinstance(wanted, str):
             module, _, name = wanted.rpartition(":")
@@ -78,9 +85,9 @@ def _maker(wanted: str | Callable[[str], Any]) -> Callable[[], tuple[Callable[[s
             return (bool(value[0]), float(value[1])) if isinstance(value, tuple) else (bool(value), None)
 
         try:
-            return call, inspect.getsource(function)
+            return call, (inspect.getsource(function), inspect.getfile(inspect.unwrap(function)))
         except (OSError, TypeError):
-            return call, ""
+            return call, ("", "")
 
     return make
 
@@ -102,10 +109,11 @@ class Command(Checked):
                 "--command runs without a shell."
             )
         for word in self._words[1:2]:
-            if word.endswith((".py", ".sh", ".js")) and " " not in word and not os.path.exists(word):
+            if word.endswith(SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
         self._patience = patience
         self.requests = command_clues(self._words)
+        self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(SCRIPTS)])
 
     def check(self, text: str) -> Outcome:
         self._patience.before_each()
@@ -136,6 +144,14 @@ class Command(Checked):
             return Outcome.of(code == 0, _miss(printed))
         # What it wrote is left out, since it could hold a secret.
         raise Undecided(f"the command exited {code}" + (" and wrote to stderr" if complained else ""))
+
+
+def _digest(paths: list[str], data: bytes = b"") -> str:
+    digest = hashlib.sha256(data)
+    for path in filter(os.path.isfile, paths):
+        with suppress(OSError), open(path, "rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:12]
 
 
 def _miss(score: Any) -> float | None:

@@ -1,7 +1,9 @@
 """One model's audit: a sweep that all texts share, then each text's own search, the controls first."""
 
+import dataclasses
 import hashlib
 import math
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -34,6 +36,8 @@ SWEEP = -1
 _SWEEP_SHARE = 0.25
 _TASTE = 500
 """Positions spent on a length that seems too dear, in case the atlas has it."""
+_WORKER_SECONDS = 120.0
+"""A worker hands a text back this often, so that its work so far is committed."""
 _NOTHING = Effort()
 
 
@@ -78,6 +82,12 @@ class Auditor:
             self.notices.append(
                 f"A false-alarm rate of {self.options.false_alarm:g} needs {needed} different controls, "
                 f"not {count}, so nothing can be flagged. Add controls, or raise --false-alarm."
+            )
+        documents = len({item.number for item in self.texts.items if item.control and not item.fault})
+        if documents < needed <= count:
+            self.notices.append(
+                f"The {count} controls are windows of only {documents} rows. Windows of one document are "
+                f"alike, so the false-alarm rate may be higher than stated. Use at least {needed} rows."
             )
 
     def work(self, progress: Callable[[AuditProgress], None] | None) -> None:
@@ -178,7 +188,7 @@ class Auditor:
         meter.on_charge, keeper.live[SWEEP] = tick, effort
         try:
             try:
-                sweep.catch_up()
+                sweep.catch_up(len(earlier.history))
                 if not done_before:
                     self._sweep(sweep, book)
                 ended = "finished"
@@ -225,18 +235,25 @@ class Auditor:
 
     def _search(self, control: bool, keeper: Keeper, crew: Crew | None) -> None:
         indices = [index for index, subject in enumerate(self.subjects) if subject.control == control]
-        tasks = filter(None, map(self._task, indices))
-        done = len(indices) - sum(1 for _ in filter(None, map(self._task, indices)))
+        waiting = deque(index for index in indices if self._task(index))
+        done = len(indices) - len(waiting)
+
+        def next_task() -> RowTask | None:
+            task = self._task(waiting.popleft()) if waiting else None
+            return dataclasses.replace(task, pause=_WORKER_SECONDS) if task and crew else task
 
         def tick() -> None:
             keeper.commit()
             self._report("controls" if control else "texts", done, len(indices))
 
-        finished = crew.run(lambda: next(tasks, None), tick) if crew else self._here(tasks, keeper, tick)
+        finished = crew.run(next_task, tick) if crew else self._here(iter(next_task, None), keeper, tick)
         for task, effort in finished:
             self.efforts[task.index] = effort.model_copy(update={"ended_under": self.options.limits})
             keeper.keep(task.index, self.efforts[task.index])
-            done += 1
+            if effort.ended == "interrupted":
+                waiting.appendleft(task.index)
+            else:
+                done += 1
             tick()
 
     def _here(

@@ -52,6 +52,8 @@ class RowTask:
     """What the shared sweep has left of the text's limits."""
     enough: int
     """A witness this short closes the verdict; -1 if none would."""
+    pause: float = math.inf
+    """Seconds after which the search is handed back unfinished."""
 
     def __call__(
         self,
@@ -86,7 +88,7 @@ class RowTask:
         with suppress(Exhausted):
             found["baselines"] = before.baselines or baselines(case.space, self.subject.text)
         found["ended"] = self._search(heuristics, ledger, case)
-        if ledger.witness is None:
+        if ledger.witness is None and found["ended"] != "interrupted":
             with suppress(Exhausted), meter.overtime():
                 found["near"] = self._nearest(case, heuristics, trace) or before.near
         return effort()
@@ -103,6 +105,8 @@ class RowTask:
                     break
                 if not heuristics.step():
                     return "stalled"
+                if meter.seconds > self.effort.spent.seconds + self.pause:
+                    return "interrupted"
         except Exhausted:
             return "time" if meter.out_of_time else "budget"
         return "finished"

@@ -1,0 +1,39 @@
+"""What users stored with a release opens, whole, in every later one."""
+
+import json
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import tersest
+from tersest.storage.atlas import Page
+from tersest.storage.run import Run, stored_result
+
+DATA = Path(__file__).parent / "data"
+
+
+def restored(sample, path):
+    with closing(sqlite3.connect(path)) as connection:
+        connection.executescript((DATA / sample).read_text())
+        return connection.execute("SELECT json FROM lines").fetchall() if "run" in sample else None
+
+
+def test_a_run_of_format_1_opens_whole_and_can_be_reported(tmp_path):
+    lines = [json.loads(text) for (text,) in restored("run-1.sql", tmp_path / "run.sqlite")]
+    result = stored_result(tmp_path)
+    assert [
+        line.model_dump(mode="json", exclude_unset=True) for line in result.rows + result.controls
+    ] == lines[1:]
+    with closing(Run(tmp_path)) as run:
+        assert (run.count(0), run.recall(0, [12])) == (5, "reject")
+        assert run.efforts(0)[1].witnesses[0].prompt == " "
+    assert "abccc" in Path(tersest.report(tmp_path).page).read_text()
+
+
+def test_an_atlas_of_format_1_opens_whole(cache):
+    restored("atlas-1.sql", cache / "atlas.sqlite")
+    assert [(entry.model, entry.prompts) for entry in tersest.atlas().entries] == [("sample", 1)]
+    with closing(Page(cache / "atlas.sqlite", b"identity", "sample", "float32", 7)) as page:
+        assert page.output([3, 4]) == ([5, 2], [0.5, float("inf")])
+        children, whole_at = page.nucleus(1.0, [3])
+        assert (children.tolist(), whole_at) == ([(4, 0.0, 0.0), (5, 0.75, 0.5)], 0.9)
