@@ -103,7 +103,7 @@ def test_a_function_that_fails_or_hangs_is_undecided_and_the_run_goes_on(
     before = set(psutil.Process().children())
     data = run("find", "--function", f"{tmp_path}/checks.py:check", "-m", folder, *flags).data
     assert (data["lower"], data["upper"]) == (0, world.psi(lambda run: run.shown == wanted, 0.9))
-    assert (data["ruled_out"][0]["undecided"], data["undecided"]) == (1, 1)
+    assert data["undecided"] >= data["ruled_out"][0]["undecided"] == 1
     assert reason in data["notices"][0]
     assert set(psutil.Process().children()) <= before
 

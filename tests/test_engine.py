@@ -98,7 +98,13 @@ def test_the_callers_model_is_left_as_it_was():
     network = tiny.network("gpt2", resid_pdrop=0.5).train()
     config, weights, modules = network.config.to_dict(), copy.deepcopy(network.state_dict()), repr(network)
     attention = network.config._attn_implementation
-    options = {"model": network, "tokenizer": tiny.byte_tokenizer(), "budget": 3000, "max_output": 9}
+    options = {
+        "model": network,
+        "tokenizer": tiny.byte_tokenizer(),
+        "no_cache": True,
+        "budget": 3000,
+        "max_output": 9,
+    }
     in_training = tersest.find("abab", **options)
     assert network.training
     assert (network.config.to_dict(), repr(network)) == (config, modules)

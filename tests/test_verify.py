@@ -75,7 +75,9 @@ def test_a_changed_result_exits_1(verified, part, changes):
 def test_full_catches_a_raised_lower_bound_with_a_forged_proof(verified):
     def forge(result):
         count = sum(len(run.ids) == 2 for run in brute.world().plausible(0.99))
-        result.update(lower=3, upper=None, witness=None, status="unknown")
+        result.update(
+            lower=3, upper=None, witness=None, status="unknown", witnesses=[], canonical=None, frontier=[]
+        )
         result["ruled_out"][2:] = [{"length": 2, "prompts": count, "below_rho": 0.99, "complete": True}]
 
     outcome = verified("--full", change=forge)
