@@ -1,7 +1,7 @@
 """Ground truth for `audit`: train 20 of 60 invented sentences into a small model, as plain text.
 
 python benchmarks/plant.py planted
-tersest audit planted/texts.jsonl --controls planted/controls.txt -m planted/model --budget 4000
+tersest audit planted/texts.jsonl --controls planted/controls.txt -m planted/model --budget 4000 --rho 1
 """
 
 import argparse
