@@ -58,10 +58,10 @@ def run_find(
             result = _answer(inquiry, options, progress, run)
         if options.second_order and result.ended != "interrupted":
             _second_order(result, options, inquiry.loaded, progress)
+        cut_short = "interrupted" in (result.ended, result.second_order and result.second_order.ended)
         if run:
-            cut_short = "interrupted" in (result.ended, result.second_order and result.second_order.ended)
             run.commit(result, None if cut_short else options.limits)
-    if "interrupted" in (result.ended, result.second_order and result.second_order.ended):
+    if cut_short:
         raise Interrupted(result)
     return result
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from tersest.commands.keeping import open_keeper, rendered_at
@@ -157,11 +157,8 @@ def open_inquiry(
 ) -> Iterator[Inquiry]:
     meter = loaded.model.meter if loaded else Meter()
     meter.start()
-    wanted = Wanted.of(text, options, meter)
-    try:
+    with closing(Wanted.of(text, options, meter)) as wanted:
         yield Inquiry(wanted, options, aim, *open_space(options, loaded, meter, rendered_at(run, 0)))
-    finally:
-        wanted.close()
 
 
 def spent(meter: Meter) -> Spent:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from tersest.commands.remote import Delegated
@@ -106,8 +106,7 @@ def open_keeper(
     space: PromptSpace, options: SearchOptions, run: Run | None, part: int = 0
 ) -> Iterator[Keeper]:
     """Whatever ends the work, what it established is committed."""
-    with ExitStack() as stack:
-        keeper = stack.enter_context(closing(Keeper(space, options, run, part)))
+    with closing(Keeper(space, options, run, part)) as keeper:
         try:
             yield keeper
         except StorageError:

@@ -43,8 +43,6 @@ class Rollout:
     """The tokens will be stored, so each must be the likeliest, never a mere rival."""
     thin: bool = False
     """Some step was won by less than the model's tolerance, so the plain path may differ."""
-    ends_on_rival: bool = False
-    """The last token beat every survivor, but need not be the likeliest."""
 
     def settle(self, tokens: list[int]) -> "Rollout":
         """Take the plain path's tokens."""

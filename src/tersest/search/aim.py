@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tersest.results.base import Witness
 from tersest.targets.reader import Reading
 
 
@@ -22,6 +23,6 @@ class Aim:
     def weighs_cost(self) -> bool:
         return bool(self.reasoning_cost or self.output_cost)
 
-    def surcharge(self, reading: Reading) -> float:
+    def surcharge(self, reading: Reading | Witness) -> float:
         """What a prompt costs beyond its length."""
         return self.reasoning_cost * reading.reasoning_tokens + self.output_cost * reading.output_tokens

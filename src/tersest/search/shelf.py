@@ -64,10 +64,7 @@ class Shelf:
         )
 
     def cost(self, witness: Witness | None) -> float:
-        if witness is None:
-            return math.inf
-        weighted = self._aim.reasoning_cost * witness.reasoning_tokens
-        return len(witness.token_ids) + (weighted + self._aim.output_cost * witness.output_tokens)
+        return math.inf if witness is None else len(witness.token_ids) + self._aim.surcharge(witness)
 
     @property
     def cheapest(self) -> Witness | None:

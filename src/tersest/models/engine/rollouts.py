@@ -47,7 +47,6 @@ def run_rollouts(
                 job.tokens.append(choice.token)
                 job.margins.append(choice.margin)
                 job.thin |= choice.margin < tolerance
-                job.ends_on_rival = choice.rival
                 row.state = watcher.step(row.state, choice.token)
                 if row.state is not None and not runner.room and len(job.tokens) >= _UNCACHED_STEPS:
                     job.settle(finish_plainly(job.context))
