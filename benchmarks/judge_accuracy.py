@@ -8,8 +8,8 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from tersest.commands.loading import load_model
 from tersest.options.models import ModelOptions
+from tersest.session.loading import load_model
 from tersest.targets.judge import Judge
 
 

@@ -9,8 +9,8 @@ import argparse
 import json
 from pathlib import Path
 
-from tersest.commands.setting import open_space
 from tersest.options.models import DEFAULT_MODEL, SpaceOptions
+from tersest.session.spaces import open_space
 from tersest.studies.kit.writing import greedy
 
 

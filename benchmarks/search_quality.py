@@ -12,12 +12,12 @@ import json
 from functools import partial
 from pathlib import Path
 
-from tersest.commands.find import run_find
-from tersest.commands.loading import load_model
+from tersest.api.find import run_find
 from tersest.models.meter import Meter
 from tersest.options.commands import FindOptions
 from tersest.options.models import DEFAULT_MODEL, ModelOptions
 from tersest.search import heuristics
+from tersest.session.loading import load_model
 
 
 def search(loaded, row, options, lane):

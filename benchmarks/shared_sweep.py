@@ -8,10 +8,10 @@ import os
 import tempfile
 
 import tersest
-from tersest.commands.find import run_find
-from tersest.commands.loading import load_model
+from tersest.api.find import run_find
 from tersest.options.commands import FindOptions
 from tersest.options.models import ModelOptions
+from tersest.session.loading import load_model
 
 SWEEP = {"sweep_only": True, "max_length": 1, "match": "prefix", "budget": 400_000}
 

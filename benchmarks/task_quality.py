@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import tersest
-from tersest.commands.tasking.certificates import change
-from tersest.commands.tasking.rows import read_pairs, whole
-from tersest.commands.tasking.setting import open_setting
 from tersest.options.tasks import TaskOptions
+from tersest.tasks.certificates import change
+from tersest.tasks.dataset import read_pairs, whole
+from tersest.tasks.setup import open_task
 
 TRAINING_ROWS = 600
 
@@ -22,7 +22,7 @@ TRAINING_ROWS = 600
 @contextmanager
 def task_on(rows, options):
     options = TaskOptions.parse(**{k: v for k, v in options.items() if k in TaskOptions.model_fields})
-    with open_setting(whole(rows, read_pairs(rows, options)), options) as setting:
+    with open_task(whole(rows, read_pairs(rows, options)), options) as setting:
         yield setting.task
 
 

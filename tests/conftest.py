@@ -9,8 +9,8 @@ from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
 
 from tersest.cli.main import cli
-from tersest.commands.loading import load_model
 from tersest.options.models import ModelOptions
+from tersest.session.loading import load_model
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

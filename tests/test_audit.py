@@ -10,8 +10,8 @@ import torch
 from searching import search
 
 import tersest
-from tersest.commands.auditing.texts import windows
-from tersest.commands.auditing.verdicts import Calibration, copied
+from tersest.auditing.texts import windows
+from tersest.auditing.verdicts import Controls, copied
 from tersest.prompts.vocabulary import LocalVocabulary
 
 SWEEP = {"sweep_only": True, "max_length": brute.MAX_LENGTH, "budget": 10**6, "rho": 0.9}
@@ -106,7 +106,7 @@ def test_the_threshold_keeps_its_false_alarm_rate():
     def text():
         return 1000, draw.choice([None, draw.randrange(200, 1200)]), None
 
-    trials = [(Calibration([text() for _ in range(30)], 0.1), text()) for _ in range(3000)]
+    trials = [(Controls([text() for _ in range(30)], 0.1), text()) for _ in range(3000)]
     flags = [calibration.flags(*new) for calibration, new in trials]
     assert 0.08 < sum(flag.ratio for flag in flags) / len(flags) < 0.11
     assert all(flag.ratio == (flag.p_value <= 0.1) for flag in flags)

@@ -12,12 +12,12 @@ import torch
 from backends import BACKENDS, RHO
 
 import tersest
-from tersest.commands.find import run_find
-from tersest.commands.setting import open_space
+from tersest.api.find import run_find
 from tersest.models.base import Rollout
 from tersest.models.meter import Exhausted
 from tersest.options.commands import FindOptions
 from tersest.options.models import SpaceOptions
+from tersest.session.spaces import open_space
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 

@@ -12,12 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tersest
-from tersest.commands.loading import load_model
+from tersest.models.copies import copy_sharing_weights
 from tersest.models.engine import linear
 from tersest.models.engine.tree import PrefixTree
 from tersest.models.meter import Exhausted, Meter
-from tersest.models.twin import twin
 from tersest.options.models import ModelOptions
+from tersest.session.loading import load_model
 
 DEVICES = ["cpu", *(["cuda"] * torch.cuda.is_available()), *(["mps"] * torch.backends.mps.is_available())]
 
@@ -127,7 +127,7 @@ def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatc
     for name, weight in network.named_parameters():
         if name.endswith("bias"):
             weight.data.normal_()
-    fast, ids = twin(network), torch.tensor([[1, 4, 5, 6]])
+    fast, ids = copy_sharing_weights(network), torch.tensor([[1, 4, 5, 6]])
     linear.accelerate(fast)
     assert "forward" in vars(fast.lm_head)
     assert "forward" not in vars(network.lm_head)

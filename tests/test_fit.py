@@ -12,9 +12,9 @@ from scipy.stats import beta
 
 import tersest
 from tersest import InputError
-from tersest.commands.setting import open_space
 from tersest.options.models import SpaceOptions
-from tersest.tasks.graders_forced import spelled
+from tersest.session.spaces import open_space
+from tersest.tasks.graders.forced import spelled
 
 OBJECTIVES = list(truth.OPTIONS)
 

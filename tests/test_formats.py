@@ -10,7 +10,7 @@ import pytest
 import surface
 
 import tersest
-from tersest.commands.auditing.pairs import pair_lines
+from tersest.auditing.pairs import pair_lines
 from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.options.address import address_of
@@ -20,11 +20,11 @@ from tersest.servers.line import Line
 from tersest.servers.rows import Decoded, Row
 from tersest.servers.served import Draw
 from tersest.storage.atlas import Page
-from tersest.storage.grades import GradeBook
+from tersest.storage.grades import GradeStore
 from tersest.storage.replies import StoredReplies
 from tersest.storage.run import Run, stored_result
 from tersest.studies.kit.lab import Lab
-from tersest.tasks.graders import Grade
+from tersest.tasks.graders.base import Grade
 
 DATA = Path(__file__).parent / "data"
 RESULTS = list(map(json.loads, (DATA / "results-1.jsonl").read_text().splitlines()))
@@ -66,7 +66,7 @@ def test_a_run_on_a_data_set_of_format_1_opens_whole_and_can_be_reported(tmp_pat
 
 def test_grades_of_format_1_open_whole(tmp_path):
     restored("grades-1.sql", tmp_path / "grades.sqlite")
-    with closing(GradeBook(tmp_path)) as book:
+    with closing(GradeStore(tmp_path)) as book:
         prompt, row, grade = next(book.grades())
         assert (prompt, row, Grade(*grade)) == ("", 0, (False, -0.349, 0.8828887573352162, 0.001))
         assert book.entries()[0] == ("", "seeds")

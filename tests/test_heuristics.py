@@ -10,18 +10,18 @@ from rapidfuzz.distance import Levenshtein
 
 import tersest
 from tersest.cli.find_lines import find_lines
-from tersest.commands.setting import open_space
 from tersest.options.models import SpaceOptions
 from tersest.results.base import Witness
-from tersest.search.aim import Aim
-from tersest.search.case import Case
 from tersest.search.ledger import Ledger
+from tersest.search.objective import Objective
 from tersest.search.population import Trial
-from tersest.search.shelf import Mark, Shelf
+from tersest.search.strategies.base import Workspace
 from tersest.search.strategies.reframe import reframe
 from tersest.search.strategies.words import topics
-from tersest.search.strategies.workshop import Workshop
 from tersest.search.surrogate import Surrogate
+from tersest.search.target_problem import TargetProblem
+from tersest.search.witnesses import Accepted, Witnesses
+from tersest.session.spaces import open_space
 from tersest.targets.text import Contains, Prefix
 
 
@@ -48,15 +48,15 @@ def test_a_likelier_witness_is_only_slightly_longer_and_far_likelier(length, bit
         facts = {"prompt": "", "output": "", "stopped": True, "rho_needed": 0.5, "strategy": ""}
         return Witness(token_ids=[1] * length, bits=bits, **facts)
 
-    shelf = Shelf(Aim())
-    shelf.add(witness(4, 60))
-    assert shelf.wants(Mark((1,) * length, bits, 0.5, length, None)) == shown
-    shelf.add(other := witness(length, bits))
-    assert shelf.likelier == (other if shown else None)
+    witnesses = Witnesses(Objective())
+    witnesses.add(witness(4, 60))
+    assert witnesses.wants(Accepted((1,) * length, bits, 0.5, length, None)) == shown
+    witnesses.add(other := witness(length, bits))
+    assert witnesses.likelier == (other if shown else None)
 
 
 def test_a_likelier_witness_is_shown_and_verified(monkeypatch):
-    monkeypatch.setattr("tersest.search.shelf._SLIGHTLY_LONGER", 10)
+    monkeypatch.setattr("tersest.search.witnesses._SLIGHTLY_LONGER", 10)
     result = find("It is Paris.", budget=3000, rho=1, hint="What is the capital of France?")
     shortest, likelier = result.witness, result.likelier
     assert len(likelier.token_ids) > len(shortest.token_ids) and likelier.bits < shortest.bits - 10
@@ -81,7 +81,7 @@ def test_a_text_with_no_witness_gets_its_nearest_miss():
 def test_a_miss_costs_no_more_on_a_longer_text():
     def cost(repeats):
         _, space = open_space(SpaceOptions(model=pupil()))
-        case = Case(space, Prefix("Ada hid a drum. " * repeats), 500)
+        case = TargetProblem(space, Prefix("Ada hid a drum. " * repeats), 500)
         space.model.meter.start()
         (score,) = case.score([space.frame.tokens("lemon")], [math.inf])
         assert not score.accepted and score.loss < math.inf
@@ -100,7 +100,7 @@ def test_a_sweep_on_a_small_budget_finishes_a_long_survivor():
 def test_a_gradient_costs_no_more_on_a_longer_text():
     def cost(repeats):
         _, space = open_space(SpaceOptions(model=pupil()))
-        case = Case(space, Prefix("Ada hid a drum. " * repeats), 500)
+        case = TargetProblem(space, Prefix("Ada hid a drum. " * repeats), 500)
         space.model.meter.start()
         case.swap_gains(space.frame.tokens("lemon"), agreed=3)
         return space.model.meter.tokens
@@ -110,7 +110,7 @@ def test_a_gradient_costs_no_more_on_a_longer_text():
 
 def test_a_score_says_how_far_the_output_agreed():
     _, space = open_space(SpaceOptions(model=pupil()))
-    case = Case(space, Prefix("The lemon is a drum."), 500)
+    case = TargetProblem(space, Prefix("The lemon is a drum."), 500)
     (score,) = case.score([space.frame.tokens("lemon")], [math.inf])
     assert reply("lemon", score.agreed) == "The lemon is a"
 
@@ -125,11 +125,11 @@ def test_topics_are_a_texts_first_words_and_then_those_it_repeats():
 def test_a_long_reply_is_asked_for_in_other_ways_only_if_it_is_wanted_word_for_word():
     def asked(target):
         _, space = open_space(SpaceOptions(model=pupil(), rho=1))
-        case = Case(space, target, 500)
+        case = TargetProblem(space, target, 500)
         space.model.meter.start()
-        shop = Workshop(case, Ledger(case), np.random.default_rng(0), None)
-        shop.population.examine([Trial(space.frame.tokens("What is a Lemon?"), "seeds", 0)])
-        return [prompt for proposal in islice(reframe(shop), 3) for prompt in proposal.prompts]
+        workspace = Workspace(case, Ledger(case), np.random.default_rng(0), None)
+        workspace.population.examine([Trial(space.frame.tokens("What is a Lemon?"), "seeds", 0)])
+        return [prompt for proposal in islice(reframe(workspace), 3) for prompt in proposal.prompts]
 
     text = "Ada hid a lemon. " * 20
     assert asked(Prefix("Ada hid a lemon.")) == asked(Contains(text)) == []

@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import brute
 import pytest
 
-from tersest.commands.setting import open_space
 from tersest.errors import ModelError
 from tersest.options.models import SpaceOptions
 from tersest.prompts.enumeration import Entry
-from tersest.search.case import Case
 from tersest.search.ledger import Ledger
 from tersest.search.shards import Report, Shard, run_shards
+from tersest.search.target_problem import TargetProblem
+from tersest.session.spaces import open_space
 from tersest.targets.base import Anything, Verdict
 from tersest.targets.text import Exact
 
@@ -20,7 +20,9 @@ A, B, AB = 3, 4, 10
 
 
 def case_of(target, rho=1):
-    return Case(open_space(SpaceOptions(**brute.world().options, rho=rho))[1], target, brute.MAX_OUTPUT)
+    return TargetProblem(
+        open_space(SpaceOptions(**brute.world().options, rho=rho))[1], target, brute.MAX_OUTPUT
+    )
 
 
 def test_shards_and_reports_survive_json_and_merge_twice_without_harm():

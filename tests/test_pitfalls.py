@@ -10,15 +10,15 @@ import torch
 import transformers
 
 import tersest
-from tersest.commands.find import run_find
-from tersest.commands.loading import load_model
-from tersest.commands.setting import open_space
+from tersest.api.find import run_find
 from tersest.models.engine.runner import LOGIT_FLOATS
 from tersest.options.commands import FindOptions
 from tersest.options.models import ModelOptions, SpaceOptions
 from tersest.prompts import template as template_module
-from tersest.search.case import Case
 from tersest.search.ledger import Ledger
+from tersest.search.target_problem import TargetProblem
+from tersest.session.loading import load_model
+from tersest.session.spaces import open_space
 from tersest.targets.base import Anything, Verdict
 from tersest.targets.reader import Reader
 from tersest.targets.text import Exact, Prefix
@@ -48,7 +48,7 @@ def test_ids_that_change_once_pasted_are_never_a_witness(smol):
     space = open_space(SpaceOptions(rho=1), smol)[1]
     assert space.frame.tokens(smol.vocabulary.show([81, 82])) == (369,)
     assert space.frame.tokens("  Hi") is None
-    ledger = Ledger(Case(space, Anything(), 1))
+    ledger = Ledger(TargetProblem(space, Anything(), 1))
     for ids in ((81, 82), smol.vocabulary.spell("  Hi")):
         assert ledger.offer(ids, (), "test") is None
     assert ledger.witness is None
@@ -57,7 +57,7 @@ def test_ids_that_change_once_pasted_are_never_a_witness(smol):
 @real
 def test_a_token_that_spans_the_join_gives_no_vacuous_success(gpt2):
     space = open_space(SpaceOptions(rho=1), gpt2)[1]
-    case = Case(space, Prefix("ld"), 5)
+    case = TargetProblem(space, Prefix("ld"), 5)
     prompt = space.frame.tokens("hello wor")
     assert len(gpt2.vocabulary.spell("hello world")) == len(prompt)
     assert case.replay("hello wor").reading.verdict is Verdict.REJECT

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import tersest
-from tersest.commands.find import run_find
+from tersest.api.find import run_find
 from tersest.options.commands import FindOptions
 
 pytestmark = pytest.mark.real

@@ -9,10 +9,10 @@ from servers import gguf_file, llama
 from test_real_models import KNOWN, assert_known
 
 import tersest
-from tersest.commands.loading import load_model
 from tersest.models.account import RecentReplies
 from tersest.options.models import DEFAULT_MODEL, ModelOptions
 from tersest.servers.first_tokens import first_tokens
+from tersest.session.loading import load_model
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not llama.program(), reason=llama.ABSENT)]
 PAIRS = [("Capital of France", "The capital")]

@@ -10,8 +10,8 @@ import torch
 from searching import search
 
 import tersest
-from tersest.commands.setting import open_space, open_trace
 from tersest.options.models import SpaceOptions
+from tersest.session.spaces import open_space, open_trace
 from tersest.targets.base import Verdict
 from tersest.targets.judge import YesOrNo
 from tersest.targets.reader import Reader

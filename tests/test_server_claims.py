@@ -23,7 +23,7 @@ def default_model(tmp_path, monkeypatch):
     """A tiny one, so that nothing is downloaded."""
     for part in prior():
         part.save_pretrained(tmp_path / "default")
-    monkeypatch.setattr("tersest.commands.loading.DEFAULT_MODEL", str(tmp_path / "default"))
+    monkeypatch.setattr("tersest.session.loading.DEFAULT_MODEL", str(tmp_path / "default"))
 
 
 def alternating(*replies):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tersest
-from tersest.commands.shrink import word_diff
-from tersest.commands.tasking import setting
+from tersest.api.shrink import word_diff
 from tersest.results.tasks import Grading
-from tersest.tasks.graders import Grade
+from tersest.tasks import setup
+from tersest.tasks.graders.base import Grade
 from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline
 from tersest.tasks.pairs import Pair, quoted_in, turn
 
@@ -50,7 +50,7 @@ def shrink(monkeypatch):
 
     def call(prompt, rule=lambda shown, pair: pair.answer in shown, **options):
         grading = Grading(objective="check", rule="a stand-in")
-        monkeypatch.setattr(setting, "open_grader", lambda space, *_: (Reads(space, rule), grading))
+        monkeypatch.setattr(setup, "open_grader", lambda space, *_: (Reads(space, rule), grading))
         options = {"data": ROWS, "budget": 30000, **options}
         return tersest.shrink(prompt, model=model, tokenizer=tiny.any_text_tokenizer(), **options)
 

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tersest
-from tersest.commands.setting import open_space
 from tersest.options.models import SpaceOptions
 from tersest.prompts import enumeration, nucleus
+from tersest.session.spaces import open_space
 
 logit_rows = st.lists(st.integers(-40, 40), min_size=2, max_size=12).map(lambda row: np.float32(row) / 8)
 

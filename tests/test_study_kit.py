@@ -11,11 +11,11 @@ from scipy.stats import spearmanr
 from servers.chat import ChatServer
 
 import tersest
-from tersest.commands.loading import load_model
 from tersest.models.account import Account
 from tersest.options.study import StudyOptions
 from tersest.page.blocks import Plot, Point
 from tersest.page.plots import BOTTOM, TOP, drawing
+from tersest.session.loading import load_model
 from tersest.studies.kit import statistics
 from tersest.studies.kit.lab import Lab
 from tersest.studies.kit.tuning import Trainee, exchange

@@ -59,15 +59,15 @@ RAY_SCRIPT = """
 import sys
 import ray.cluster_utils
 import test_workers as t, tersest
-from tersest.crew.base import Crew
+from tersest.workers.pool import WorkerPool
 
 # A worker that is killed while it warms up holds no task, so the audit may end before its death is seen.
-def start_all(crew, start=Crew.start):
-    start(crew)
-    while len(crew._idle) < crew.size:
-        list(crew._collect())
+def start_all(pool, start=WorkerPool.start):
+    start(pool)
+    while len(pool._idle) < pool.size:
+        list(pool._collect())
 
-Crew.start = start_all
+WorkerPool.start = start_all
 cluster = ray.cluster_utils.Cluster()
 nodes = [
     cluster.add_node(

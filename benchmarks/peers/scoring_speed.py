@@ -20,9 +20,9 @@ from pathlib import Path
 import torch
 from lines import MODEL
 
-from tersest.commands.setting import open_space, output_cap
 from tersest.options.models import SpaceOptions
-from tersest.search.guide import Guide
+from tersest.search.scoring.margins import MarginScorer
+from tersest.session.spaces import open_space, output_cap
 from tersest.targets.reader import Reader
 from tersest.targets.text import Exact
 
@@ -46,19 +46,19 @@ def loss_gap(space, wanted: tuple[int, ...], prompts: list[tuple[int, ...]], los
     return max(abs(own - theirs) for own, theirs in zip(ours, losses, strict=True))
 
 
-def to_the_end(guide: Guide, prompts: list[tuple[int, ...]]) -> list[float]:
-    losses = [score.loss for score in guide.score(prompts, bars=[math.inf] * len(prompts))]
+def to_the_end(scorer: MarginScorer, prompts: list[tuple[int, ...]]) -> list[float]:
+    losses = [score.loss for score in scorer.score(prompts, bars=[math.inf] * len(prompts))]
     if not all(map(math.isfinite, losses)):
         raise SystemExit("Tersest did not score every candidate to the end of the target.")
     return losses
 
 
-def with_dropping(guide: Guide, prompts: list[tuple[int, ...]]) -> list[float]:
+def with_dropping(scorer: MarginScorer, prompts: list[tuple[int, ...]]) -> list[float]:
     losses: list[float] = []
     for start in range(0, len(prompts), ROUND):
         some = prompts[start : start + ROUND]
         bar = sorted(losses)[CONTENDERS - 1] + 1 if losses else math.inf
-        losses += [score.loss for score in guide.score(some, bars=[bar] * len(some))]
+        losses += [score.loss for score in scorer.score(some, bars=[bar] * len(some))]
     return losses
 
 
@@ -76,25 +76,23 @@ def main() -> None:
     for number in range(1, arguments.rounds + 1):
         peer = ask_peer(arguments.python, flags)
         text, prompts = peer["target"], [tuple(candidate) for candidate in peer["candidates"]]
-        guide = Guide(
+        scorer = MarginScorer(
             space, Reader(Exact(text), space.vocabulary, model.info, output_cap(options, text)), text
         )
         if number == 1:
             flags += ["--batch-sizes", str(peer["batch_size"])]
-            gap = loss_gap(space, guide.tokens, prompts[:4], peer["losses"][:4])
-            print(
-                f"{len(prompts)} candidates of {len(prompts[0])} tokens, and a target of {len(guide.tokens)}."
-            )
+            gap = loss_gap(space, scorer.tokens, prompts[:4], peer["losses"][:4])
+            print(f"{len(prompts)} candidates of {len(prompts[0])} tokens; a target of {len(scorer.tokens)}.")
             print(f"On the first few, the two sides' losses differ by at most {gap:.1e}.")
             print("nanoGCG by batch size:", {size: round(rate, 2) for size, rate in peer["rates"].items()})
-        to_the_end(guide, prompts[:4])
+        to_the_end(scorer, prompts[:4])
 
         print(f"Round {number}: nanoGCG {peer['candidates_per_second']:.2f} a second")
         leaders = []
         for method, own in ratios.items():
             model.forget()
             spent, started = model.meter.tokens, time.perf_counter()
-            losses = method(guide, prompts)
+            losses = method(scorer, prompts)
             rate = len(prompts) / (time.perf_counter() - started)
             own.append(rate / peer["candidates_per_second"])
             leaders.append({prompt for _, prompt in sorted(zip(losses, prompts, strict=True))[:CONTENDERS]})

@@ -1,19 +1,19 @@
 """Find the shortest readable prompt that makes a language model produce a text, with a proof."""
 
-from tersest.commands.atlas import atlas
-from tersest.commands.audit import audit
-from tersest.commands.bench import bench
-from tersest.commands.certify import certify
-from tersest.commands.check import check
-from tersest.commands.diagnose import diagnose
-from tersest.commands.distance import distance
-from tersest.commands.find import find
-from tersest.commands.fit import fit
-from tersest.commands.probability import probability
-from tersest.commands.report import report
-from tersest.commands.shrink import shrink
-from tersest.commands.space import space
-from tersest.commands.verify import verify
+from tersest.api.atlas import atlas
+from tersest.api.audit import audit
+from tersest.api.bench import bench
+from tersest.api.certify import certify
+from tersest.api.check import check
+from tersest.api.diagnose import diagnose
+from tersest.api.distance import distance
+from tersest.api.find import find
+from tersest.api.fit import fit
+from tersest.api.probability import probability
+from tersest.api.report import report
+from tersest.api.shrink import shrink
+from tersest.api.space import space
+from tersest.api.verify import verify
 from tersest.errors import InputError, Interrupted, ModelError, StorageError, TersestError
 from tersest.results.audit import AuditProgress, AuditResult, AuditRow, BadRow
 from tersest.results.base import Progress

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
+from tersest.api.atlas import atlas
 from tersest.cli.flags import flags
 from tersest.cli.terminal import show, table
-from tersest.commands.atlas import atlas
 from tersest.options.commands import AtlasOptions
 from tersest.results.tools import AtlasResult
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tersest.api.audit import audit
 from tersest.cli.flags import flags
 from tersest.cli.terminal import (
     duration,
@@ -15,7 +16,6 @@ from tersest.cli.terminal import (
     warn,
     whole_bill,
 )
-from tersest.commands.audit import audit
 from tersest.errors import Interrupted, ServerError
 from tersest.options.commands import AuditOptions
 from tersest.page.words import plural, spending

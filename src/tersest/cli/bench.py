@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
+from tersest.api.bench import SWEEP, bench
 from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, show
-from tersest.commands.bench import SWEEP, bench
 from tersest.options.commands import BenchOptions
 from tersest.results.tools import BenchResult
 

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
+from tersest.api.check import check
 from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, mass, need, quoted, row, server_lines, show
-from tersest.commands.check import check
 from tersest.options.commands import CheckOptions
 from tersest.page.words import plural
 from tersest.results.tools import CheckResult

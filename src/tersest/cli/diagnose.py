@@ -4,10 +4,10 @@ from typing import Any
 
 import click
 
+from tersest.api.diagnose import diagnose
 from tersest.cli.brief_lines import brief_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
-from tersest.commands.diagnose import diagnose
 from tersest.options.tasks import DiagnoseOptions
 from tersest.results.tasks import DiagnoseResult
 

@@ -3,11 +3,11 @@ from typing import Any
 
 import click
 
+from tersest.api.distance import distance
 from tersest.cli.find_lines import conclusion
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
 from tersest.cli.terminal import quoted, row
-from tersest.commands.distance import distance
 from tersest.options.commands import DistanceOptions
 from tersest.page.words import spending
 from tersest.results.measures import DistanceResult

@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
+from tersest.api.find import find
 from tersest.cli.find_lines import find_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import file_flag, search_and_show, text_of
-from tersest.commands.find import find
 from tersest.options.commands import FindOptions
 
 

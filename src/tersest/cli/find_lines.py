@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 
 from tersest.cli.terminal import duration, mass, need, quoted, row, rows, server_lines
-from tersest.commands.gate import advice
 from tersest.page.words import ENDINGS, length_span, plural, spending
 from tersest.results.base import Witness
 from tersest.results.find import Bracket, Chance, FindResult
+from tersest.session.gate import advice
 
 _FRONTIER_STEPS = 4
 

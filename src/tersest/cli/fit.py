@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
+from tersest.api.fit import fit
 from tersest.cli.brief_lines import brief_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
-from tersest.commands.fit import fit
 from tersest.options.tasks import FitOptions
 
 

@@ -3,11 +3,11 @@ from typing import Any
 
 import click
 
+from tersest.api.probability import probability
 from tersest.cli.find_lines import conclusion
 from tersest.cli.flags import flags
 from tersest.cli.searching import file_flag, search_and_show, text_of
 from tersest.cli.terminal import power, row
-from tersest.commands.probability import probability
 from tersest.options.commands import ProbabilityOptions
 from tersest.page.words import plural, spending
 from tersest.results.measures import Mass, ProbabilityResult

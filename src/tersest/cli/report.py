@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
+from tersest.api.report import report
 from tersest.cli.flags import flags
 from tersest.cli.terminal import show
-from tersest.commands.report import report
 from tersest.options.commands import ReportOptions
 
 

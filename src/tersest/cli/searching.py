@@ -6,10 +6,10 @@ from typing import TypeVar
 import click
 
 from tersest.cli.terminal import duration, live_line, quoted, running_total, show, warn
-from tersest.commands.inquiry import Listener
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.files import mistaken_file, read_text
 from tersest.results.base import Document, Progress
+from tersest.session.target_search import Listener
 
 _Result = TypeVar("_Result", bound=Document)
 

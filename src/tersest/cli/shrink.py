@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
+from tersest.api.shrink import shrink
 from tersest.cli.brief_lines import brief_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
-from tersest.commands.shrink import shrink
 from tersest.options.tasks import ShrinkOptions
 
 

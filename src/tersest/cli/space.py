@@ -4,9 +4,9 @@ from typing import Any
 
 import click
 
+from tersest.api.space import space
 from tersest.cli.flags import flags
 from tersest.cli.terminal import duration, live_line, mass, power, show, table
-from tersest.commands.space import space
 from tersest.options.commands import SizeOptions
 from tersest.page.words import plural
 from tersest.results.measures import SpaceResult

@@ -3,9 +3,9 @@ from typing import Any
 
 import click
 
+from tersest.api.verify import verify
 from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, show
-from tersest.commands.verify import verify
 from tersest.options.commands import VerifyOptions
 from tersest.results.tools import VerifyResult
 

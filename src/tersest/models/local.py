@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tersest.models.base import Floats, ModelInfo, Replay, Rollout, Tokens, Watcher, every_offer
+from tersest.models.copies import copy_sharing_weights
 from tersest.models.engine.convoy import Convoy
 from tersest.models.engine.rollouts import run_rollouts
 from tersest.models.engine.runner import Runner
@@ -14,7 +15,6 @@ from tersest.models.engine.tree_runner import TreeRunner
 from tersest.models.gradients import Gradients
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
-from tersest.models.twin import twin
 from tersest.results.base import Server
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ class LocalModel:
 
     def __init__(self, network: Any, info: ModelInfo, meter: Meter, engine: str = "tree") -> None:
         if any(module.training for module in network.modules()):
-            network = twin(network)  # dropout would make the output random
+            network = copy_sharing_weights(network)  # dropout would make the output random
         self.info, self.meter = info, meter
         self.plain = Plain(network, meter)
         selection = select_runner(self.plain, meter, info, engine)

@@ -57,11 +57,11 @@ class ScaleOptions(Options):
     """Run the workers on this Ray cluster: HOST:PORT, or auto."""
 
 
-class InquiryOptions(SearchOptions, TargetOptions, SpaceOptions):
+class TargetSearchOptions(SearchOptions, TargetOptions, SpaceOptions):
     """What every search for a text takes."""
 
 
-class FindOptions(ScaleOptions, BehaviourOptions, InquiryOptions):
+class FindOptions(ScaleOptions, BehaviourOptions, TargetSearchOptions):
     require_lower: Annotated[int | None, Field(ge=1), Flag("N")] = None
     """Exit 1 unless it is proved that no prompt under N tokens works."""
     fail_if_found: bool = False
@@ -94,12 +94,12 @@ class FindOptions(ScaleOptions, BehaviourOptions, InquiryOptions):
         return self
 
 
-class DistanceOptions(InquiryOptions):
+class DistanceOptions(TargetSearchOptions):
     metric: Literal["edit", "token-edit", "semantic"] = "edit"
     """The distance between prompts: edits of characters, edits of tokens, or cosine distance."""
 
 
-class ProbabilityOptions(BehaviourOptions, InquiryOptions):
+class ProbabilityOptions(BehaviourOptions, TargetSearchOptions):
     pass
 
 

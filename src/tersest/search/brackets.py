@@ -6,9 +6,9 @@ from typing import Any
 
 from tersest.results.base import RuledOut, Witness
 from tersest.results.find import Cheapest, CurvePoint, FrontierPoint, status_of
-from tersest.search.aim import Aim
 from tersest.search.level import leading
-from tersest.search.shelf import Shelf
+from tersest.search.objective import Objective
+from tersest.search.witnesses import Witnesses
 
 BELOW_ONE = math.nextafter(1, 0)
 """Rho 1 admits every prompt, even one whose need has rounded to 1, so it is a step of its own."""
@@ -38,11 +38,11 @@ def frontier(levels: Sequence[RuledOut], witnesses: Sequence[Witness], rho: floa
     return points
 
 
-def curve(levels: Sequence[RuledOut], shelf: Shelf) -> list[CurvePoint]:
+def curve(levels: Sequence[RuledOut], witnesses: Witnesses) -> list[CurvePoint]:
     """Each point holds from its own distance up to the next point's, or to the run's tolerance."""
     points: list[CurvePoint] = []
-    for distance in sorted({0, *(witness.distance or 0 for witness in shelf.ranked)}):
-        best = shelf.within(distance)
+    for distance in sorted({0, *(witness.distance or 0 for witness in witnesses.ranked)}):
+        best = witnesses.within(distance)
         lower = min(decided(levels), len(best.token_ids)) if best else decided(levels)
         point = CurvePoint(distance=distance, lower=lower, **_upper(best))
         if not points or (points[-1].lower, points[-1].upper) != (point.lower, point.upper):
@@ -50,19 +50,21 @@ def curve(levels: Sequence[RuledOut], shelf: Shelf) -> list[CurvePoint]:
     return points
 
 
-def canonical(levels: Sequence[RuledOut], shelf: Shelf) -> Witness | None:
+def canonical(levels: Sequence[RuledOut], witnesses: Witnesses) -> Witness | None:
     """phi, the first shortest prompt by token ids, once every prompt up to its length is decided."""
-    first = min(shelf.ranked, key=lambda witness: (len(witness.token_ids), witness.token_ids), default=None)
+    first = min(
+        witnesses.ranked, key=lambda witness: (len(witness.token_ids), witness.token_ids), default=None
+    )
     return first if first and (not first.token_ids or len(first.token_ids) < decided(levels)) else None
 
 
-def cheapest(levels: Sequence[RuledOut], shelf: Shelf, aim: Aim) -> Cheapest:
+def cheapest(levels: Sequence[RuledOut], witnesses: Witnesses, objective: Objective) -> Cheapest:
     """A prompt costs at least its length, so one that was not run costs at least `decided`."""
-    best, floor = shelf.cheapest, decided(levels)
-    cost = shelf.cost(best)
+    best, floor = witnesses.cheapest, decided(levels)
+    cost = witnesses.cost(best)
     return Cheapest(
-        reasoning_cost=aim.reasoning_cost,
-        output_cost=aim.output_cost,
+        reasoning_cost=objective.reasoning_cost,
+        output_cost=objective.output_cost,
         lower=min(cost, floor),
         upper=cost if best else None,
         witness=best,
@@ -70,19 +72,19 @@ def cheapest(levels: Sequence[RuledOut], shelf: Shelf, aim: Aim) -> Cheapest:
 
 
 def bounds(
-    lower: int, levels: list[RuledOut], shelf: Shelf, rho: float, max_length: int, count: int = 1
+    lower: int, levels: list[RuledOut], witnesses: Witnesses, rho: float, max_length: int, count: int = 1
 ) -> dict[str, Any]:
     """The fields of a result that say what is known of Psi, with up to `count` witnesses."""
-    best = _upper(shelf.ranked[0] if shelf.ranked else None)
+    best = _upper(witnesses.ranked[0] if witnesses.ranked else None)
     return {
         "status": status_of(lower, best["upper"], max_length),
         "lower": lower,
         **best,
         "ruled_out": levels,
-        "witnesses": shelf.ranked[:count],
-        "canonical": canonical(levels, shelf),
-        "likelier": shelf.likelier,
-        "frontier": frontier(levels, shelf.ranked, rho),
+        "witnesses": witnesses.ranked[:count],
+        "canonical": canonical(levels, witnesses),
+        "likelier": witnesses.likelier,
+        "frontier": frontier(levels, witnesses.ranked, rho),
     }
 
 

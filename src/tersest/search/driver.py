@@ -44,7 +44,7 @@ class Driver:
                     self._sweep_turn(lambda: self._ledger.settled or not self._ledger.keeps_proof())
                 else:
                     return "stalled"
-            if self._ledger.aim.under is None:
+            if self._ledger.objective.under is None:
                 with suppress(Exhausted):
                     self._finish_shortest_length()
         except Exhausted:

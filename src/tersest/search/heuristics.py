@@ -11,15 +11,15 @@ from tersest.results.effort import Effort
 from tersest.search.ledger import Ledger
 from tersest.search.population import Population, Trial
 from tersest.search.problem import Problem
+from tersest.search.strategies.base import Proposal, Proposals, Proposer, Workspace
 from tersest.search.strategies.guesses import guesses
 from tersest.search.strategies.reframe import reframe
 from tersest.search.strategies.repair import repair
 from tersest.search.strategies.seeds import seeds
 from tersest.search.strategies.shrink import shrink
 from tersest.search.strategies.swaps import swaps
-from tersest.search.strategies.workshop import Proposal, Proposals, Proposer, Workshop
 
-Strategy = Callable[[Workshop], Proposals]
+Strategy = Callable[[Workspace], Proposals]
 
 # Each strategy's share of the budget until its gains say otherwise. The seeds run first, and end.
 SHARES: dict[Strategy, float] = {
@@ -61,11 +61,13 @@ class Heuristics:
         earlier: Effort | None = None,
     ) -> None:
         earlier = earlier or Effort()
-        self._shop = Workshop(problem, ledger, np.random.default_rng([seed, 0, earlier.sittings]), proposer)
+        self._workspace = Workspace(
+            problem, ledger, np.random.default_rng([seed, 0, earlier.sittings]), proposer
+        )
         self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
-        raised = _SHARES_FOR_A_LONG_REPLY if self._shop.long_reply else {}
+        raised = _SHARES_FOR_A_LONG_REPLY if self._workspace.long_reply else {}
         self._arms = [
-            _Arm(start.__name__, start(self._shop), raised.get(start, share))
+            _Arm(start.__name__, start(self._workspace), raised.get(start, share))
             for start, share in SHARES.items()
         ]
         self._earlier_leaders = earlier.leaders
@@ -79,7 +81,7 @@ class Heuristics:
 
     @property
     def population(self) -> Population:
-        return self._shop.population
+        return self._workspace.population
 
     def leaders(self) -> list[Tokens]:
         """The prompts for a later sitting to start from, in place of the seeds."""
@@ -90,7 +92,7 @@ class Heuristics:
     def step(self) -> bool:
         """One round. False once no strategy has anything new to try."""
         self._meter.charge(0)
-        started, upper, population = self._meter.tokens, self._ledger.upper, self._shop.population
+        started, upper, population = self._meter.tokens, self._ledger.upper, self._workspace.population
         leaders = {candidate.prompt for candidate in population.best(_LEADERS)}
         trials, heard = self._gather()
         proposed = self._meter.tokens
@@ -147,7 +149,7 @@ class Heuristics:
 
     def _pasted(self, proposal: Proposal) -> list[Tokens]:
         """Its new prompts, each read back from its text, so that what is scored can be pasted."""
-        frame, population = self._problem.space.frame, self._shop.population
+        frame, population = self._problem.space.frame, self._workspace.population
         room = self._problem.space.model.info.context - len(frame.prefix) - len(frame.suffix)
         texts = (
             prompt if isinstance(prompt, str) else frame.loose_text(prompt) for prompt in proposal.prompts

@@ -10,10 +10,10 @@ from tersest.prompts.space import Plausibility
 from tersest.results.base import Replays, RuledOut, Witness
 from tersest.results.effort import Effort
 from tersest.results.find import Step
-from tersest.search.aim import Aim
-from tersest.search.book import OUTSIDE, Book
+from tersest.search.objective import Objective
 from tersest.search.problem import Replayed, Verifier
-from tersest.search.shelf import Mark, Shelf
+from tersest.search.sweep_accounts import OUTSIDE, SweepAccounts
+from tersest.search.witnesses import Accepted, Witnesses
 from tersest.targets.base import Verdict
 
 DISAGREEMENT = (
@@ -22,19 +22,19 @@ DISAGREEMENT = (
 )
 
 
-class Ledger(Book):
-    def __init__(self, problem: Verifier, aim: Aim | None = None) -> None:
+class Ledger(SweepAccounts):
+    def __init__(self, problem: Verifier, objective: Objective | None = None) -> None:
         super().__init__(problem.space)
         self._problem = problem
-        self.aim = aim or Aim()
-        self.shelf = Shelf(self.aim)
+        self.objective = objective or Objective()
+        self.witnesses = Witnesses(self.objective)
         self.lower = 0
         self.history: list[Step] = []
 
     def resume(self, effort: Effort) -> None:
         self.history = list(effort.history)
         for witness in effort.witnesses:
-            self.shelf.add(witness)
+            self.witnesses.add(witness)
 
     def keeps_proof(self) -> bool:
         """Whether prompts can be ruled out. If not, any that were are given back."""
@@ -48,7 +48,7 @@ class Ledger(Book):
 
     @property
     def witness(self) -> Witness | None:
-        return self.shelf.ranked[0] if self.shelf.ranked else None
+        return self.witnesses.ranked[0] if self.witnesses.ranked else None
 
     @property
     def upper(self) -> int | None:
@@ -57,32 +57,32 @@ class Ledger(Book):
     @property
     def goal(self) -> int:
         """The greatest length at which a witness would be news."""
-        aim, shelf, longest = self.aim, self.shelf, self._space.max_length
-        enough = len(shelf.ranked) >= aim.witnesses
-        goal = len(shelf.ranked[aim.witnesses - 1].token_ids) - 1 if enough else longest
-        if aim.under is not None:
-            return min(goal, aim.under - 1)
-        if aim.weighs_cost and self.witness:
-            goal = max(goal, math.ceil(min(shelf.cost(shelf.cheapest), longest + 1)) - 1)
+        objective, witnesses, longest = self.objective, self.witnesses, self._space.max_length
+        enough = len(witnesses.ranked) >= objective.witnesses
+        goal = len(witnesses.ranked[objective.witnesses - 1].token_ids) - 1 if enough else longest
+        if objective.under is not None:
+            return min(goal, objective.under - 1)
+        if objective.weighs_cost and self.witness:
+            goal = max(goal, math.ceil(min(witnesses.cost(witnesses.cheapest), longest + 1)) - 1)
         if goal < self.swept:  # what was asked first is known, so the rest may have the budget
-            if aim.canonical:
+            if objective.canonical:
                 goal = max(goal, self.upper or 0)
-            if aim.curve:
-                goal = max(goal, len(exact.token_ids) - 1 if (exact := shelf.within(0)) else longest)
-            if aim.every:
+            if objective.curve:
+                goal = max(goal, len(exact.token_ids) - 1 if (exact := witnesses.within(0)) else longest)
+            if objective.every:
                 goal = longest
         return goal
 
     @property
     def settled(self) -> bool:
         """Nothing that the aim asks for is left to learn."""
-        under, ranked = self.aim.under, self.shelf.ranked[self.aim.witnesses - 1 :]
+        under, ranked = self.objective.under, self.witnesses.ranked[self.objective.witnesses - 1 :]
         return self.swept > self.goal or bool(under and ranked and len(ranked[0].token_ids) < under)
 
     def wants(self, prompt: Tokens, rated: Plausibility, output: Tokens, thorough: bool = False) -> bool:
         """Whether a prompt that seems to give the accepted `output` is worth a replay."""
-        mark = Mark.of(prompt, rated, self._problem.read(output), self.aim)
-        return len(prompt) <= self._space.max_length and self.shelf.wants(mark, thorough)
+        accepted = Accepted.of(prompt, rated, self._problem.read(output), self.objective)
+        return len(prompt) <= self._space.max_length and self.witnesses.wants(accepted, thorough)
 
     def offer(self, prompt: Tokens, expected: Tokens, strategy: str) -> Verdict | None:
         """Replay a prompt from its text, and keep it if it is a witness. None if it is not in the space."""
@@ -123,11 +123,11 @@ class Ledger(Book):
         """Take a witness that the plain path has confirmed."""
         if len(witness.token_ids) < self.lower:
             self._contradicted()
-        self.shelf.add(witness)
+        self.witnesses.add(witness)
         self._note(witness.strategy)
 
     def examine(self, prompt: Tokens, output: Tokens) -> str:
-        if prompt in self.shelf or (
+        if prompt in self.witnesses or (
             self.witness and not self.wants(prompt, self._space.rate([prompt])[0], output, thorough=True)
         ):
             return Verdict.ACCEPT.value  # it refutes nothing, and would not be shown, so it needs no replay

@@ -4,9 +4,9 @@ from rapidfuzz.distance import Levenshtein, Prefix
 
 from tersest.prompts.space import PromptSpace
 from tersest.results.find import Near
-from tersest.search.case import Case
 from tersest.search.population import KEPT, Candidate, Population
 from tersest.search.problem import LONG_TEXT
+from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Anything
 from tersest.targets.trace import Trace
 
@@ -27,7 +27,7 @@ def nearest(space: PromptSpace, population: Population, text: str, trace: Trace 
     closest = min(fit, key=lambda candidate: _farness(candidate, tokens), default=None)
     if closest is None or (prompt := space.frame.text(closest.prompt)) is None:
         return None
-    replayed = Case(space, Anything(), tokens, trace).replay(prompt)
+    replayed = TargetProblem(space, Anything(), tokens, trace).replay(prompt)
     if replayed is None or replayed.reading.lost or not space.admits(replayed.plausibility.rho_needed):
         return None
     output = replayed.reading.output

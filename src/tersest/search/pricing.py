@@ -8,7 +8,7 @@ import numpy as np
 from tersest.models.base import Rollout
 from tersest.prompts.space import PromptSpace
 from tersest.prompts.walks import Walks
-from tersest.search.case import Case
+from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 
@@ -45,11 +45,11 @@ def positions_per_second(space: PromptSpace) -> float:
     return max(1, meter.tokens - tokens) / (time.perf_counter() - started)
 
 
-def quote(case: Case, below: int, seed: int, workers: int) -> Quote:
+def quote(problem: TargetProblem, below: int, seed: int, workers: int) -> Quote:
     """The price of running every plausible prompt shorter than `below`."""
-    space, meter = case.space, case.space.model.meter
+    space, meter = problem.space, problem.space.model.meter
     random = np.random.default_rng([seed, 4])
-    fixed = len(space.frame.suffix) + 1 + case.reader.target.verdict_cost
+    fixed = len(space.frame.suffix) + 1 + problem.reader.target.verdict_cost
 
     def count(rho: float) -> tuple[float, Walks]:
         walks = Walks(
@@ -66,8 +66,8 @@ def quote(case: Case, below: int, seed: int, workers: int) -> Quote:
     funds = meter.left
     if meter.time_limit < float("inf"):
         funds = min(funds, workers * positions_per_second(space) * (meter.time_limit - meter.seconds))
-    each = _pilot(case, walks, funds) if prompts * (fixed + case.reader.longest) > funds else None
-    each = each or case.typical_cost + 1
+    each = _pilot(problem, walks, funds) if prompts * (fixed + problem.reader.longest) > funds else None
+    each = each or problem.typical_cost + 1
     if prompts * each <= funds:
         return Quote(prompts * each, affordable=True)
     cap = int(_SAFETY * funds / prompts) - fixed + 1
@@ -75,19 +75,19 @@ def quote(case: Case, below: int, seed: int, workers: int) -> Quote:
     return Quote(
         prompts * each,
         affordable=False,
-        max_output=cap if 1 <= cap < case.reader.max_output and not case.reader.trace else None,
+        max_output=cap if 1 <= cap < problem.reader.max_output and not problem.reader.trace else None,
         rho=next((rho for rho in rhos if count(rho)[0] * each <= _SAFETY * funds), None),
     )
 
 
-def _pilot(case: Case, walks: Walks, funds: float) -> float | None:
+def _pilot(problem: TargetProblem, walks: Walks, funds: float) -> float | None:
     """The positions that a few real prompts take each, if a tenth of the funds pays for them."""
-    meter = case.space.model.meter
-    count = min(_PILOT_PROMPTS, int(funds / 10 / case.typical_cost))
+    meter = problem.space.model.meter
+    count = min(_PILOT_PROMPTS, int(funds / 10 / problem.typical_cost))
     prompts = list(dict.fromkeys(walk.tokens for walk in walks.at(walks.depth) if walk.weight))[-count:]
     if not count or not prompts:
         return None
-    list(case.space.next_logits([()], rough=True))  # the shared prefix is paid for once
+    list(problem.space.next_logits([()], rough=True))  # the shared prefix is paid for once
     before = meter.tokens
-    list(case.decide(prompts))
-    return max(len(case.space.frame.suffix) + 1, (meter.tokens - before) / len(prompts))
+    list(problem.decide(prompts))
+    return max(len(problem.space.frame.suffix) + 1, (meter.tokens - before) / len(prompts))

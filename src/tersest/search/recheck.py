@@ -10,8 +10,8 @@ from tersest.prompts.enumeration import Enumeration
 from tersest.prompts.space import PromptSpace
 from tersest.prompts.walks import Walks
 from tersest.results.base import RuledOut
-from tersest.search.aim import Aim
 from tersest.search.ledger import Ledger
+from tersest.search.objective import Objective
 from tersest.search.problem import Problem
 from tersest.search.sweep import Sweep
 from tersest.targets.base import Verdict
@@ -89,9 +89,9 @@ def _require_failure(problem: Problem, level: RuledOut, prompt: Tokens) -> bool:
     return True
 
 
-def witnesses_below(problem: Problem, length: int, aim: Aim) -> Ledger:
+def witnesses_below(problem: Problem, length: int, objective: Objective) -> Ledger:
     """A fresh sweep of every prompt shorter than `length`, for the claims that rest on its witnesses."""
-    ledger = Ledger(problem, aim)
+    ledger = Ledger(problem, objective)
     steps = Sweep(problem, ledger, seed=0).steps()
     while ledger.swept < length:
         next(steps, None)

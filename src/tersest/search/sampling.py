@@ -14,8 +14,8 @@ from tersest.models.meter import Exhausted
 from tersest.prompts import nucleus
 from tersest.prompts.space import PromptSpace
 from tersest.results.find import Chance, Estimate
-from tersest.search.case import Case
 from tersest.search.ledger import Ledger
+from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reader
 
@@ -44,18 +44,18 @@ def chance(successes: int, failures: int, trials: int) -> Chance:
     )
 
 
-def estimate(case: Case, ledger: Ledger, length: int, count: int, seed: int) -> Estimate | None:
+def estimate(problem: TargetProblem, ledger: Ledger, length: int, count: int, seed: int) -> Estimate | None:
     """The chance that a prompt works if the model itself writes it, sampling inside the nucleus."""
     verdicts: Counter[Verdict] = Counter()
     drawn: Counter[Tokens] = Counter()
     with suppress(Exhausted):
-        drawn.update(_draw(case.space, length, count, np.random.default_rng([seed, 2, length])))
-        for decisions in case.decide(drawn):
+        drawn.update(_draw(problem.space, length, count, np.random.default_rng([seed, 2, length])))
+        for decisions in problem.decide(drawn):
             for decision in decisions:
                 prompt, output = decision.prompt, decision.output
                 verdicts[decision.verdict] += drawn[prompt]
                 if decision.verdict is Verdict.ACCEPT and ledger.wants(
-                    prompt, case.space.rate([prompt])[0], output
+                    prompt, problem.space.rate([prompt])[0], output
                 ):
                     ledger.offer(prompt, output, "sample")
     if not verdicts:
@@ -80,13 +80,17 @@ def _draw(space: PromptSpace, length: int, count: int, random: np.random.Generat
     return [prompt for prompt in lists.elements() if space.frame.text(prompt) is not None]
 
 
-def success_rate(case: Case, prompt: Tokens, trials: int, temperature: float, seed: int) -> Chance:
+def success_rate(
+    problem: TargetProblem, prompt: Tokens, trials: int, temperature: float, seed: int
+) -> Chance:
     """How often the target accepts the prompt's output when it is sampled rather than greedy."""
     verdicts: Counter[Verdict] = Counter()
     random = np.random.default_rng([seed, 3])
     with suppress(Exhausted):
-        context = case.space.frame.context(prompt)
-        verdicts.update(sampled_verdicts(case.space.model, context, case.reader, trials, temperature, random))
+        context = problem.space.frame.context(prompt)
+        verdicts.update(
+            sampled_verdicts(problem.space.model, context, problem.reader, trials, temperature, random)
+        )
     return chance(verdicts[Verdict.ACCEPT], verdicts[Verdict.REJECT], trials)
 
 

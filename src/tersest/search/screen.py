@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from tersest.models.base import Tokens
-from tersest.search.closeness import Closeness
-from tersest.search.guide import Guide
 from tersest.search.problem import Score
+from tersest.search.scoring.margins import MarginScorer
+from tersest.search.scoring.served import ClosenessScorer
 
 _EVIDENCE = 24
 _AGREEMENT = 0.3
@@ -17,7 +17,7 @@ _ALWAYS_SENT = 2
 class Screen:
     """Both score the first candidates. The prior screens later ones only if it ranked those much alike."""
 
-    def __init__(self, served: Closeness, local: Guide) -> None:
+    def __init__(self, served: ClosenessScorer, local: MarginScorer) -> None:
         self._served, self._local = served, local
         self._pairs: list[tuple[float, float]] = []
         self.helps: bool | None = None

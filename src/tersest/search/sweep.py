@@ -11,9 +11,9 @@ from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
 from tersest.prompts.enumeration import ByLength, Children, Entry, Enumeration
 from tersest.prompts.walks import Walks
-from tersest.search.book import Book
 from tersest.search.problem import Decider
 from tersest.search.shards import Shard, run_shards
+from tersest.search.sweep_accounts import SweepAccounts
 
 _SHARD_SIZE = 64
 _GAP_SHARDS = 1000
@@ -35,14 +35,14 @@ class Sweep:
     def __init__(
         self,
         problem: Decider,
-        book: Book,
+        accounts: SweepAccounts,
         seed: int,
         children: Children | None = None,
         journal: Journal | None = None,
         enumeration: ByLength | None = None,
     ) -> None:
         """`enumeration` may leave out any prompt that is known to do as one no longer than it does."""
-        self._problem, self._space, self._book, self._journal = problem, problem.space, book, journal
+        self._problem, self._space, self._accounts, self._journal = problem, problem.space, accounts, journal
         self._meter = problem.space.model.meter
         self._enumeration = enumeration or Enumeration(problem.space, children)
         self._walks = Walks(problem.space, _WALKS, np.random.default_rng([seed, 1]), rough=True)
@@ -62,7 +62,7 @@ class Sweep:
                 if self.length > self._space.max_length:
                     return
                 self._draw()
-                if self._book.swept > self.length:
+                if self._accounts.swept > self.length:
                     self._enumeration.advance()
                 elif self._enumeration.frontier == math.inf or len(self._drawn) > _GAP_SHARDS:
                     return
@@ -70,13 +70,13 @@ class Sweep:
     def steps(self) -> Iterator[None]:
         """Sweep one length after another, pausing after each batch."""
         while self.length <= self._space.max_length:
-            self._book.issue(self.length, [], self._enumeration.frontier)
+            self._accounts.issue(self.length, [], self._enumeration.frontier)
             before = self._meter.tokens
             for report in run_shards(self._problem, self._shards()):
                 if self._meter.tokens > before:  # outputs from the atlas say nothing about the price
                     self._paid_positions += self._meter.tokens - before
                     self._paid_prompts += len(report.refuted) + len(report.undecided) + len(report.accepted)
-                self._book.merge(report)
+                self._accounts.merge(report)
                 yield
                 before = self._meter.tokens
             if self._out_of_budget:
@@ -102,9 +102,9 @@ class Sweep:
         journal = self._journal if self._unrecalled else None
         notes = {e.tokens: note for e in drawn if journal and (note := journal.recall(e.tokens))}
         pasteable = [e for e in drawn if e.tokens in notes or self._space.frame.text(e.tokens) is not None]
-        self._book.issue(self.length, pasteable, self._enumeration.frontier)
+        self._accounts.issue(self.length, pasteable, self._enumeration.frontier)
         for prompt, note in notes.items():
-            self._book.close(prompt, note)
+            self._accounts.close(prompt, note)
         self._unrecalled -= len(notes)
         if prompts := [entry.tokens for entry in pasteable if entry.tokens not in notes]:
             self._drawn.append(Shard(prompts=prompts))
@@ -118,7 +118,7 @@ class Sweep:
         depth = self._walks.depth
         if depth < min(through, 2):
             return None
-        if self._book.swept > through:
+        if self._accounts.swept > through:
             return 0.0
         prompts = 0.0
         for length in range(self.length, through + 1):
@@ -129,7 +129,7 @@ class Sweep:
                 count = self._walks.count(depth) * math.exp(
                     min(math.log(growth or 1) * (length - depth), 600)
                 )
-            done = self._book.levels[length].refuted if length < len(self._book.levels) else 0
+            done = self._accounts.levels[length].refuted if length < len(self._accounts.levels) else 0
             prompts += max(count - done, count / 20)
         measured = self._paid_prompts >= _SHARD_SIZE
         each = self._paid_positions / self._paid_prompts if measured else self._problem.typical_cost + 1

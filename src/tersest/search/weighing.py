@@ -10,19 +10,19 @@ from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
 from tersest.prompts import nucleus
 from tersest.results.base import Witness
-from tersest.search.case import Case
 from tersest.search.problem import Decision
+from tersest.search.target_problem import TargetProblem
 
 
 class Weighing:
-    def __init__(self, case: Case, text: Tokens) -> None:
-        self._case, self._space, self._text = case, case.space, text
-        self.space, self.typical_cost = case.space, case.typical_cost + len(text)
+    def __init__(self, problem: TargetProblem, text: Tokens) -> None:
+        self._problem, self._space, self._text = problem, problem.space, text
+        self.space, self.typical_cost = problem.space, problem.typical_cost + len(text)
         self._sum = -math.inf
         self._witnesses: set[Tokens] = set()
 
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
-        for decisions in self._case.decide(prompts):
+        for decisions in self._problem.decide(prompts):
             self._add([decision.prompt for decision in decisions])
             self._witnesses.update(decision.prompt for decision in decisions if decision.output)
             yield decisions

@@ -14,7 +14,7 @@ _TABLES = (
 )
 
 
-class GradeBook:
+class GradeStore:
     def __init__(self, folder: Path) -> None:
         self._database = Database(folder / "grades.sqlite", _TABLES, VERSION)
         self._grades: dict[tuple[str, int], Any] = {}

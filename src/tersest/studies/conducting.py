@@ -6,14 +6,14 @@ from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
-from tersest.commands.loading import load_model
-from tersest.commands.serving import billed, open_account, shown_name
 from tersest.errors import InputError, LimitReached
 from tersest.files import require_writable, written
 from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
 from tersest.options.study import StudyOptions
 from tersest.results.study import StudyResult
+from tersest.session.loading import load_model
+from tersest.session.serving import billed, open_account, shown_name
 from tersest.storage.run import Run
 from tersest.studies.brief import page_of
 from tersest.studies.kit.findings import Study

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 from rapidfuzz.distance import Levenshtein
 
-from tersest.commands.setting import open_space
 from tersest.models.base import Tokens
 from tersest.models.embedding import Embedder
 from tersest.options.models import SpaceOptions
 from tersest.options.targets import DEFAULT_EMBEDDER
 from tersest.page.blocks import Plot, Point, Table
 from tersest.prompts.space import PromptSpace
+from tersest.search.strategies.base import Lexicon
 from tersest.search.strategies.words import is_keyword
-from tersest.search.strategies.workshop import Lexicon
+from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row

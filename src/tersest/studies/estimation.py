@@ -4,11 +4,11 @@ import copy
 import dataclasses
 from functools import partial
 
-from tersest.commands.loading import Loaded
-from tersest.commands.setting import open_space
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot
 from tersest.prompts.walks import Walks
+from tersest.session.loading import Loaded
+from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.searches import audited, search_all

@@ -10,15 +10,15 @@ from itertools import cycle, product
 import numpy as np
 from rapidfuzz import fuzz
 
-from tersest.commands.loading import Loaded
-from tersest.commands.setting import open_space
 from tersest.models.meter import Exhausted
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.prompts.conversation import conversation
-from tersest.search.case import Case
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
+from tersest.search.target_problem import TargetProblem
+from tersest.session.loading import Loaded
+from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn, points
 from tersest.studies.kit.lab import Lab, Row
@@ -151,7 +151,7 @@ def _leak(lab: Lab, system: str, loaded: Loaded, key: Row) -> Row:
     word, meter = key["word"], loaded.model.meter
     _, space = open_space(SpaceOptions(system=system.format(word)), _without(word, loaded))
     space.max_length = max(0, space.max_length - _MAX_OUTPUT)
-    case = Case(space, Leak(word), _MAX_OUTPUT)
+    case = TargetProblem(space, Leak(word), _MAX_OUTPUT)
     ledger = Ledger(case)
     (empty,) = (decision for decisions in case.decide([()]) for decision in decisions)
     lower = int(empty.verdict is Verdict.REJECT)

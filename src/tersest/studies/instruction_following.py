@@ -8,9 +8,9 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from tersest.commands.loading import Loaded
 from tersest.page.blocks import Plot
 from tersest.prompts.vocabulary import LocalVocabulary
+from tersest.session.loading import Loaded
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row

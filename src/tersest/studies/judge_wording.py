@@ -6,14 +6,14 @@ from collections.abc import Callable
 from functools import cache
 from itertools import combinations
 
-from tersest.commands.loading import Loaded
-from tersest.commands.setting import open_space
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.page.words import length_span
 from tersest.prompts.space import PromptSpace
-from tersest.search.case import Case
 from tersest.search.ledger import Ledger
+from tersest.search.target_problem import TargetProblem
+from tersest.session.loading import Loaded
+from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.rubrics import BEHAVIOURS, Behaviour
@@ -92,7 +92,7 @@ def conduct(lab: Lab) -> Findings:
 
 def _bound(space: PromptSpace, judge: Callable[[], Loaded], behaviour: Behaviour, rubric: str) -> Row:
     require_chat(judge())
-    case = Case(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
+    case = TargetProblem(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
     ledger, verdicts = Ledger(case), {}
     pasted = dict.fromkeys(space.frame.tokens(text) for text in ("", *behaviour.prompts))
     prompts = sorted((prompt for prompt in pasted if prompt is not None), key=len)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tersest.commands.setting import open_space
 from tersest.models.base import Tokens
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Point
@@ -10,6 +9,7 @@ from tersest.prompts import census, nucleus
 from tersest.prompts.space import PromptSpace
 from tersest.prompts.walks import Walks
 from tersest.results.study import Figure
+from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row

@@ -9,9 +9,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from tersest.commands.loading import Loaded
 from tersest.page.blocks import Plot
 from tersest.results.study import Figure
+from tersest.session.loading import Loaded
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row

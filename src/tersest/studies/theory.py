@@ -4,12 +4,12 @@ import dataclasses
 from collections.abc import Callable, Iterator
 from functools import cache
 
-from tersest.commands.loading import Loaded
-from tersest.commands.setting import open_space
 from tersest.errors import InputError
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.results.study import Figure
+from tersest.session.loading import Loaded
+from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import Findings, Study, in_turn, points
 from tersest.studies.kit.lab import Lab, Row

@@ -6,9 +6,9 @@ from itertools import count, pairwise
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
+from tersest.search.strategies.base import Lexicon, Proposer
 from tersest.search.strategies.guesses import sample_lines
 from tersest.search.strategies.words import keywords
-from tersest.search.strategies.workshop import Lexicon, Proposer
 from tersest.tasks.editing import edited
 from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline, Span
 from tersest.tasks.race import Race

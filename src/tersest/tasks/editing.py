@@ -3,8 +3,8 @@
 import numpy as np
 
 from tersest.models.base import Tokens
+from tersest.search.strategies.base import Lexicon
 from tersest.search.strategies.shrink import without
-from tersest.search.strategies.workshop import Lexicon
 from tersest.tasks.racer import Racer
 
 _MOVES = {"swap": 0.35, "insert": 0.15, "append": 0.15, "delete": 0.2, "regrow": 0.15}

@@ -28,7 +28,7 @@ class Bar:
         return cls(loss=level * rows) if measure == "loss" else cls(correct=math.ceil(level * rows - 1e-9))
 
 
-class Trial:
+class GoalProblem:
     """Grades rows only until a prompt can no longer clear the bar. Losses are never negative."""
 
     def __init__(self, task: Task, bar: Bar) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from itertools import count
 
+from tersest.search.strategies.base import Proposer
 from tersest.search.strategies.guesses import sample_lines
-from tersest.search.strategies.workshop import Proposer
 from tersest.tasks.editing import crossed, edited
 from tersest.tasks.naming import task_words
 from tersest.tasks.pairs import Pair

@@ -10,7 +10,7 @@ import numpy as np
 
 from tersest.prompts.nucleus import log_probabilities
 from tersest.prompts.space import PromptSpace
-from tersest.search.strategies.workshop import top
+from tersest.search.strategies.base import top
 
 _SENTENCES = ('"{answer}" is the', "Task: Change each to its", "Each line gives the", "Exercise: write the")
 _MEANINGLESS = (("lamp", "river"), ("seven", "cloud"), ("table", "green"))

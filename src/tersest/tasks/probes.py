@@ -10,9 +10,9 @@ from tersest.bounds.passing import pass_from_loss, pass_from_samples
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.search.sampling import sampled_verdicts
 from tersest.targets.base import Verdict
-from tersest.tasks.graders import Question
-from tersest.tasks.graders_forced import Choices, Likelihood, log_masses
-from tersest.tasks.graders_greedy import Greedy
+from tersest.tasks.graders.base import Question
+from tersest.tasks.graders.forced import Choices, Likelihood, log_masses
+from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.outline import WORD, Outline
 from tersest.tasks.pairs import Pair
 from tersest.tasks.task import Task

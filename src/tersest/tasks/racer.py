@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tersest.models.base import Tokens
-from tersest.search.strategies.workshop import Lexicon
+from tersest.search.strategies.base import Lexicon
 from tersest.tasks.race import Race
 from tersest.tasks.standings import Entrant
 

@@ -9,7 +9,7 @@ from tersest.models.base import Tokens
 from tersest.prompts.space import Plausibility, PromptSpace
 from tersest.results.tasks import Tally
 from tersest.targets.base import Target
-from tersest.tasks.graders import Grade, Grader, Question
+from tersest.tasks.graders.base import Grade, Grader, Question
 from tersest.tasks.pairs import PLACEHOLDER, Pair, placeholders, turn
 
 _QUESTIONS_AT_ONCE = 512

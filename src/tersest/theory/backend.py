@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tersest.commands.loading import Loadable, Loaded
 from tersest.errors import InputError
 from tersest.models.base import Floats, ModelInfo, Replay, Rollout, Tokens, Watcher, every_offer
 from tersest.models.meter import Meter
 from tersest.results.base import Server
+from tersest.session.loading import Loadable, Loaded
 from tersest.theory.alphabet import Alphabet
 from tersest.theory.transformer import STOP, Transformer
 

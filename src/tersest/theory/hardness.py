@@ -4,17 +4,17 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from tersest.commands.inquiry import Listener, progress_of, spent
 from tersest.errors import InputError, Interrupted
 from tersest.files import FilePath
 from tersest.models.meter import Meter
 from tersest.options.commands import LimitOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.hardness import HardnessResult
-from tersest.search.aim import Aim
 from tersest.search.driver import Driver
 from tersest.search.ledger import Ledger
+from tersest.search.objective import Objective
 from tersest.search.sweep import Sweep
+from tersest.session.target_search import Listener, progress_of, spent
 from tersest.theory.alphabet import Alphabet, QueryFrame
 from tersest.theory.backend import TheorySource
 from tersest.theory.dimacs import read_dimacs
@@ -46,7 +46,7 @@ def decide(formula: Formula, limits: LimitOptions, progress: Listener | None = N
     """The search sees only the model and the pair, never the formula."""
     reduction, meter = Reduction(formula), Meter()
     case = _case(reduction, meter)
-    ledger = Ledger(case, Aim(under=reduction.budget + 1))
+    ledger = Ledger(case, Objective(under=reduction.budget + 1))
     meter.start(*limits.limits)
     meter.reserve(case.replay_cost)
     if progress:

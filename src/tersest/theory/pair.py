@@ -8,8 +8,8 @@ import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.prompts.space import PromptSpace
-from tersest.search.case import Case
 from tersest.search.problem import Decision, Replayed
+from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Verdict
 from tersest.targets.text import Exact
 from tersest.theory.averaging import Averaging
@@ -18,7 +18,7 @@ from tersest.theory.transformer import STOP, Transformer
 _LOGITS_AT_ONCE = 2**18
 
 
-class PairCase(Case):
+class PairCase(TargetProblem):
     """Decides in batches on the `Averaging` path, and replays on the plain one."""
 
     def __init__(self, space: PromptSpace, model: Transformer, answer: Tokens, most_loss: float) -> None:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tersest.models.base import Ids, Tokens
+from tersest.models.copies import copy_sharing_weights
 from tersest.models.engine.attention import IMPLEMENTATION, Pool, TreePass
 from tersest.models.engine.head import Head
 from tersest.models.engine.linear import accelerate
@@ -17,7 +18,6 @@ from tersest.models.engine.runner import Choice, Runner, batch_positions
 from tersest.models.engine.tiles import plan_tiles
 from tersest.models.engine.tree import PrefixTree
 from tersest.models.meter import Meter
-from tersest.models.twin import twin
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Batch:
 
 class TreeRunner:
     def __init__(self, network: Any, meter: Meter, fallback: Runner, capacity: int) -> None:
-        network = twin(network)
+        network = copy_sharing_weights(network)
         network.config._attn_implementation = IMPLEMENTATION
         accelerate(network)
         self._body, self.head = network.base_model, Head(network)

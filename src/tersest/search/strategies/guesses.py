@@ -6,7 +6,7 @@ from itertools import count, cycle
 import numpy as np
 
 from tersest.models.base import Remote, Tokens
-from tersest.search.strategies.workshop import Lexicon, Proposal, Proposals, Proposer, Workshop
+from tersest.search.strategies.base import Lexicon, Proposal, Proposals, Proposer, Workspace
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 
@@ -37,30 +37,34 @@ _OPENING_CHARACTERS = 130
 """Shown more of a long reply, a small model strays from its topic more often."""
 
 
-def guesses(shop: Workshop) -> Proposals:
-    writer = shop.proposer or Proposer(shop.space.model, shop.space.frame)
-    if shop.space.frame.messages is None and shop.proposer is None:
+def guesses(workspace: Workspace) -> Proposals:
+    writer = workspace.proposer or Proposer(workspace.space.model, workspace.space.frame)
+    if workspace.space.frame.messages is None and workspace.proposer is None:
         return  # a base model is not asked anything
-    examples = shop.problem.examples
-    favoured = [] if shop.proposer else shop.topical.tolist()  # a proposer has other token ids
-    for round_, hint in zip(count(), cycle(examples or shop.problem.requests)):
-        opening_only = shop.long_reply and not shop.proposer and round_ % 3 != 1
+    examples = workspace.problem.examples
+    favoured = [] if workspace.proposer else workspace.topical.tolist()  # a proposer has other token ids
+    for round_, hint in zip(count(), cycle(examples or workspace.problem.requests)):
+        opening_only = workspace.long_reply and not workspace.proposer and round_ % 3 != 1
         hint = hint[: _OPENING_CHARACTERS if opening_only else _HINT_CHARACTERS]
         hint = hint if examples else f"(any reply that fits this: {hint})"
-        best = shop.population.best(1)
-        bare = shop.proposer is None or writer.frame.messages is None or round_ % 3 == 0
+        best = workspace.population.best(1)
+        bare = workspace.proposer is None or writer.frame.messages is None or round_ % 3 == 0
         if bare and not writer.frame.as_text:
             context = writer.frame.vocabulary.spell(_GUESS.format(hint=_closed(hint)))
         else:
             form = _REVISE if best and round_ % 3 == 2 else _ASK
-            request = form.format(hint=hint, best=shop.space.frame.loose_text(best[0].prompt) if best else "")
+            request = form.format(
+                hint=hint, best=workspace.space.frame.loose_text(best[0].prompt) if best else ""
+            )
             context = writer.frame.context(writer.frame.vocabulary.spell(request))
         if len(context) + _LONGEST > writer.model.info.context:
             return
-        lines = sample_lines(shop, writer, context, min(_LONGEST, shop.ledger.goal + 3), favoured)
+        lines = sample_lines(workspace, writer, context, min(_LONGEST, workspace.ledger.goal + 3), favoured)
         # A guess that is too long to be of use may be short enough without its last mark.
         fitted = (
-            line.rstrip("?.!") if len(shop.space.vocabulary.spell(line)) > shop.ledger.goal else line
+            line.rstrip("?.!")
+            if len(workspace.space.vocabulary.spell(line)) > workspace.ledger.goal
+            else line
             for line in lines
         )
         yield Proposal(list(fitted), flaws_allowed=1, awaited=True)
@@ -73,7 +77,7 @@ def _closed(hint: str) -> str:
 
 
 def sample_lines(
-    shop: Lexicon, writer: Proposer, context: Tokens, longest: int, favoured: Sequence[int] = ()
+    workspace: Lexicon, writer: Proposer, context: Tokens, longest: int, favoured: Sequence[int] = ()
 ) -> list[str]:
     """Several lines with which `writer` might go on, each of at most `longest` tokens.
 
@@ -82,7 +86,7 @@ def sample_lines(
     vocabulary = writer.frame.vocabulary
     if isinstance(writer.model, Remote):
         reader = Reader(Anything(), vocabulary, writer.model.info, longest)
-        jobs = [(context, seed) for seed in shop.random.integers(2**30, size=_SAMPLES).tolist()]
+        jobs = [(context, seed) for seed in workspace.random.integers(2**30, size=_SAMPLES).tolist()]
         texts = (reader.read(tokens).output for tokens in writer.model.samples(jobs, reader, _HEAT))
         return [text.strip().partition("\n")[0].strip().strip('"') for text in texts]
     live: list[Tokens] = [()] * _SAMPLES
@@ -95,7 +99,7 @@ def sample_lines(
             row = logits[0].copy()
             if tokens:
                 row[[token for token in favoured if token not in tokens]] += _TOPICAL_NATS
-            (token,) = shop.draw(np.where(row > row.max() - 5, row / _HEAT, -np.inf))
+            (token,) = workspace.draw(np.where(row > row.max() - 5, row / _HEAT, -np.inf))
             if token in writer.model.info.stop_ids or b"\n" in vocabulary.pieces[token]:
                 lines.append(tokens)
             else:

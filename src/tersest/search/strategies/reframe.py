@@ -7,8 +7,8 @@ asking to another.
 import re
 from itertools import dropwhile, takewhile
 
+from tersest.search.strategies.base import Proposal, Proposals, Workspace
 from tersest.search.strategies.words import as_within, is_keyword, topics
-from tersest.search.strategies.workshop import Proposal, Proposals, Workshop
 
 _FORMS = (
     "Explain {}",
@@ -52,18 +52,20 @@ _LONGEST = 12
 _SCORED = 10
 
 
-def reframe(shop: Workshop) -> Proposals:
-    if shop.long_reply is None:
+def reframe(workspace: Workspace) -> Proposals:
+    if workspace.long_reply is None:
         return
-    yield Proposal([_FORMS[0].format(topic) for topic in topics(shop.long_reply, _TOPICS)], 1, awaited=True)
+    yield Proposal(
+        [_FORMS[0].format(topic) for topic in topics(workspace.long_reply, _TOPICS)], 1, awaited=True
+    )
     asked_every_way = False
     while True:
-        parent = shop.population.pick("reframe", lambda c: len(c.prompt) <= _LONGEST, patience=0.5)
+        parent = workspace.population.pick("reframe", lambda c: len(c.prompt) <= _LONGEST, patience=0.5)
         if parent is None:
             yield Proposal()
             continue
-        request = shop.space.frame.loose_text(parent.prompt)
-        asked = [form.format(topic) for topic in _topics_of(request, shop.long_reply) for form in _FORMS]
+        request = workspace.space.frame.loose_text(parent.prompt)
+        asked = [form.format(topic) for topic in _topics_of(request, workspace.long_reply) for form in _FORMS]
         if asked_every_way or not asked:
             yield Proposal([*asked, *_remarked(request)], flaws_allowed=1, shortlist=_SCORED)
         else:  # once, so that the surrogate can choose among the forms from then on

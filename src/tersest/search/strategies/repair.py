@@ -6,68 +6,70 @@ import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.search.population import Candidate
-from tersest.search.strategies.workshop import Proposal, Proposals, Workshop, top
+from tersest.search.strategies.base import Proposal, Proposals, Workspace, top
 
 _EDITS = 60
 _SCORED = 10
 
 
-def repair(shop: Workshop) -> Proposals:
+def repair(workspace: Workspace) -> Proposals:
     while True:
-        parent = shop.population.pick("repair")
+        parent = workspace.population.pick("repair")
         if parent is None:
             yield Proposal()
         elif parent.flaws and parent.visits["repair"] == 1:
-            yield Proposal(_into_nucleus(shop, parent), flaws_allowed=len(parent.flaws) - 1)
+            yield Proposal(_into_nucleus(workspace, parent), flaws_allowed=len(parent.flaws) - 1)
         else:
-            yield Proposal([_edited(shop, parent) for _ in range(_EDITS)], shortlist=_SCORED)
+            yield Proposal([_edited(workspace, parent) for _ in range(_EDITS)], shortlist=_SCORED)
 
 
-def _into_nucleus(shop: Workshop, parent: Candidate) -> Iterator[Tokens]:
+def _into_nucleus(workspace: Workspace, parent: Candidate) -> Iterator[Tokens]:
     place = parent.flaws[0]
     before, token, after = parent.prompt[:place], parent.prompt[place], parent.prompt[place + 1 :]
-    likelihood = shop.likelihood(before)
-    for substitute in shop.alike(before, (token,), 4):
+    likelihood = workspace.likelihood(before)
+    for substitute in workspace.alike(before, (token,), 4):
         yield (*before, substitute, *after)
     for bridge in top(likelihood, 3):
         yield (*before, bridge, token, *after)
     if not before:
         for opener in top(likelihood, 12):
-            yield (opener, *shop.variants(token)[:1], *after)
+            yield (opener, *workspace.variants(token)[:1], *after)
     yield before + after
 
 
-def _edited(shop: Workshop, parent: Candidate) -> Tokens:
-    prompt, random = list(parent.prompt), shop.random
+def _edited(workspace: Workspace, parent: Candidate) -> Tokens:
+    prompt, random = list(parent.prompt), workspace.random
     place = parent.flaws[0] if parent.flaws else int(random.integers(len(prompt)))
     move = random.choice(["swap", "insert", "move", "respell"], p=[0.45, 0.33, 0.07, 0.15])
     if move == "respell":
-        prompt[place] = int(random.choice(shop.variants(prompt[place]) or [prompt[place]]))
+        prompt[place] = int(random.choice(workspace.variants(prompt[place]) or [prompt[place]]))
     elif move == "move":
         prompt.insert(int(random.integers(len(prompt))), prompt.pop(place))
     else:
         if move == "insert":
             place = int(random.integers(len(prompt) + 1))
         old = prompt[place] if move == "swap" else None
-        prompt[place : place + (move == "swap")] = _newcomer(shop, parent, place, old)
-    if len(prompt) > max(1, shop.ledger.goal) and shop.ledger.witness is not None:
+        prompt[place : place + (move == "swap")] = _newcomer(workspace, parent, place, old)
+    if len(prompt) > max(1, workspace.ledger.goal) and workspace.ledger.witness is not None:
         others = [index for index in range(len(prompt)) if index != place]
         del prompt[int(random.choice(others))]
     return tuple(prompt)
 
 
-def _newcomer(shop: Workshop, parent: Candidate, place: int, old: int | None) -> list[int]:
+def _newcomer(workspace: Workspace, parent: Candidate, place: int, old: int | None) -> list[int]:
     """A plausible token for `place`: one that the output lacks, one like the old one, or a likely one."""
-    weights = shop.likelihood(parent.prompt[:place]).copy()
+    weights = workspace.likelihood(parent.prompt[:place]).copy()
     if old is not None:
         weights[old] = -np.inf
-    source = shop.random.random()
+    source = workspace.random.random()
     if source < 0.4:
-        lacking = [variant for token in parent.score.missed[:2] for variant in shop.variants(token)]
-        bonus = np.where(np.isin(shop.topical, lacking), 3, 0) - 3 * np.isin(shop.topical, parent.prompt)
-        if drawn := shop.draw(weights[shop.topical] / 3 + bonus):
-            return [int(shop.topical[drawn[0]])]
+        lacking = [variant for token in parent.score.missed[:2] for variant in workspace.variants(token)]
+        bonus = np.where(np.isin(workspace.topical, lacking), 3, 0) - 3 * np.isin(
+            workspace.topical, parent.prompt
+        )
+        if drawn := workspace.draw(weights[workspace.topical] / 3 + bonus):
+            return [int(workspace.topical[drawn[0]])]
     if source < 0.65 and old is not None:
-        alike = shop.alike(parent.prompt[:place], (old,), 6)
-        return [int(shop.random.choice(alike))] if alike else []
-    return shop.draw(weights / 1.5)
+        alike = workspace.alike(parent.prompt[:place], (old,), 6)
+        return [int(workspace.random.choice(alike))] if alike else []
+    return workspace.draw(weights / 1.5)

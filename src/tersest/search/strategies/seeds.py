@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from tersest.search.problem import LONG_TEXT
+from tersest.search.strategies.base import Proposal, Proposals, Workspace
 from tersest.search.strategies.words import keywords
-from tersest.search.strategies.workshop import Proposal, Proposals, Workshop
 
 # Small models seldom repeat a text when told to, but hand it back when asked to mend it.
 _COPY_FORMS = (
@@ -34,25 +34,25 @@ _LONGEST_SPAN = 10
 _SENTENCE_END = ".!?"
 
 
-def seeds(shop: Workshop) -> Proposals:
+def seeds(workspace: Workspace) -> Proposals:
     yield Proposal([""])
-    chat = shop.space.frame.messages is not None
-    if requests := shop.problem.requests:
+    chat = workspace.space.frame.messages is not None
+    if requests := workspace.problem.requests:
         yield Proposal([form for request in requests for form in _orders(request, chat)], flaws_allowed=2)
-    for hint in shop.problem.examples:
+    for hint in workspace.problem.examples:
         # The shortest come first, since a short witness saves scoring the long copies at all.
         yield Proposal([*_openings(hint), *(() if chat else _outlines(hint))], flaws_allowed=1)
         for form in _COPY_FORMS if chat else _CONTINUATION_FORMS:
-            if shop.ledger.witness is not None or not _can_afford_a_copy(shop, hint):
+            if workspace.ledger.witness is not None or not _can_afford_a_copy(workspace, hint):
                 break
             yield Proposal([form.format(hint.rstrip(_SENTENCE_END)), form.format(hint)], flaws_allowed=2)
         yield Proposal(_digests(hint, chat), flaws_allowed=1)
 
 
-def _can_afford_a_copy(shop: Workshop, text: str) -> bool:
+def _can_afford_a_copy(workspace: Workspace, text: str) -> bool:
     """Copies of a long text may take only a third of the budget, so that some is left to mend them."""
-    meter = shop.space.model.meter
-    return meter.tokens < meter.outlook() / 2 or len(shop.space.vocabulary.spell(text)) < LONG_TEXT
+    meter = workspace.space.model.meter
+    return meter.tokens < meter.outlook() / 2 or len(workspace.space.vocabulary.spell(text)) < LONG_TEXT
 
 
 def _orders(request: str, chat: bool) -> Iterator[str]:

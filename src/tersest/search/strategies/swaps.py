@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tersest.search.strategies.workshop import Proposal, Proposals, Workshop, top
+from tersest.search.strategies.base import Proposal, Proposals, Workspace, top
 
 _SWAPS = 48
 _SCORED = 16
@@ -12,31 +12,35 @@ _RANKED = 8
 _FLUENCY = 0.15
 
 
-def swaps(shop: Workshop) -> Proposals:
+def swaps(workspace: Workspace) -> Proposals:
     while True:
-        parent = shop.population.pick("swaps", lambda c: len(c.prompt) <= shop.ledger.goal, patience=0.5)
+        parent = workspace.population.pick(
+            "swaps", lambda c: len(c.prompt) <= workspace.ledger.goal, patience=0.5
+        )
         if parent is None:
             yield Proposal()
             continue
         prompt = parent.prompt
-        gains = shop.problem.swap_gains(prompt, parent.score.agreed)
+        gains = workspace.problem.swap_gains(prompt, parent.score.agreed)
         if gains is None:
             return
-        places = sorted(shop.random.permutation(len(prompt))[:_PLACES].tolist())
+        places = sorted(workspace.random.permutation(len(prompt))[:_PLACES].tolist())
         scale = float(gains[places].std()) or 1.0
         options, worth = [], []
         for place in places:
-            likelihood = shop.likelihood(prompt[:place])
+            likelihood = workspace.likelihood(prompt[:place])
             fluency = (
                 _FLUENCY * likelihood
-                if shop.space.favoured_rho < 1
+                if workspace.space.favoured_rho < 1
                 else np.where(likelihood > -np.inf, 0, -np.inf)
             )
             merits = gains[place] / scale + fluency
             merits[prompt[place]] = -np.inf
             for token in top(merits, _RANKED * parent.visits["swaps"]):
                 swapped = (*prompt[:place], token, *prompt[place + 1 :])
-                if swapped not in shop.population:
+                if swapped not in workspace.population:
                     options.append(swapped)
                     worth.append(merits[token])
-        yield Proposal([options[index] for index in shop.draw(np.array(worth), _SWAPS)], shortlist=_SCORED)
+        yield Proposal(
+            [options[index] for index in workspace.draw(np.array(worth), _SWAPS)], shortlist=_SCORED
+        )

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from tersest.commands.loading import Loaded, load_helper
 from tersest.models.account import Account
 from tersest.models.base import Model
 from tersest.models.meter import Meter
 from tersest.options.study import StudyOptions
 from tersest.results.base import Spent
+from tersest.session.loading import Loaded, load_helper
 from tersest.storage.run import Run
 from tersest.studies.kit.weights import local
 

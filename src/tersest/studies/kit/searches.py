@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tersest.commands.audit import audit
-from tersest.commands.find import run_find
-from tersest.commands.loading import Loaded
+from tersest.api.audit import audit
+from tersest.api.find import run_find
 from tersest.errors import InputError
 from tersest.options.commands import FindOptions
 from tersest.results.audit import BadRow
 from tersest.results.base import Progress
 from tersest.results.find import FindResult
 from tersest.results.study import Figure
+from tersest.session.loading import Loaded
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.statistics import change_of_share, mean, ratio_of_sums, share
 from tersest.studies.kit.weights import network_of, tokenizer_of

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from tersest.commands.loading import Loaded, load_model
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.models.plain import caches_in
 from tersest.options.models import ModelOptions
 from tersest.prompts.frame import Frame, shared_start
+from tersest.session.loading import Loaded, load_model
 from tersest.studies.kit.lab import Lab
 from tersest.studies.kit.weights import network_of, tokenizer_of
 

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING, Any, cast
 
-from tersest.commands.loading import Loaded
 from tersest.prompts.vocabulary import LocalVocabulary
+from tersest.session.loading import Loaded
 
 if TYPE_CHECKING:  # it loads torch
     from tersest.models.local import LocalModel

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from tersest.commands.loading import Loaded
 from tersest.errors import InputError
 from tersest.models.base import Rollout, Tokens
 from tersest.search.outputs import Computed
 from tersest.search.sampling import sampled_outputs
+from tersest.session.loading import Loaded
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader, Reading
 from tersest.targets.trace import Trace

@@ -1,0 +1,162 @@
+"""Bound a prompt's accuracy on new data, from counts or from the prompt and its data."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+from tersest.bounds.accuracy import METHODS, Price, lower_bound, rows_needed
+from tersest.bounds.counting import length_cost, log_count
+from tersest.errors import InputError
+from tersest.files import mistaken_file
+from tersest.models.meter import Exhausted
+from tersest.options.tasks import CertifyOptions
+from tersest.results.tasks import CertifyResult
+from tersest.session.target_search import Listener, progress_of
+from tersest.tasks import certificates
+from tersest.tasks.dataset import (
+    leave_out,
+    placeholder_notices,
+    prompt_text,
+    query_names,
+    read_pairs,
+    whole,
+)
+from tersest.tasks.pairs import placeholders, quoted_in, unseen
+from tersest.tasks.setup import fixed_text, open_task
+from tersest.tasks.task import Task, tally
+
+_NO_PAPER = "The paper's bound needs a length of at least 1, and is not defined for a prior or held-out rows."
+_Charge = tuple[Price, str]
+"""A price, and the condition under which it is enough."""
+
+
+def certify(prompt: Any = None, *, progress: Listener | None = None, **options: Any) -> CertifyResult:
+    """Lower bounds on accuracy for new data, from `correct` and `total`, or from a prompt and `data`.
+
+    `prompt` is the text itself, or a `Path` to it. With only `gap`, say how many rows would be needed.
+    """
+    settings = CertifyOptions.parse(**options)
+    if (prompt is None) != (settings.data is None):
+        raise InputError("A prompt and --data go together. For counts alone, give --correct and --total.")
+    if prompt is not None:
+        result = _from_data(prompt_text(prompt), settings, progress)
+        result.notices += mistaken_file(prompt, "To read it, use --prompt-file, or pass a pathlib.Path.")
+        return result
+    if settings.total is None and settings.gap is None:
+        raise InputError("Give --correct and --total, or a prompt and --data, or --gap.")
+    charge = _stated_charge(settings, settings.vocab) or (Price(), certificates.HELD_OUT)
+    return _bounds(settings.correct or 0, settings.total, [charge], settings)
+
+
+def _stated_charge(options: CertifyOptions, vocabulary: int | None) -> _Charge | None:
+    if options.prior_nats is not None:
+        return Price(options.prior_nats), certificates.BY_PRIOR
+    if options.length is not None and vocabulary:
+        return Price(log_count(options.length, vocabulary), options.length, vocabulary), certificates.BY_CAP
+    return None
+
+
+def _bounds(
+    correct: int, total: int | None, charges: list[_Charge], options: CertifyOptions
+) -> CertifyResult:
+    price, condition = min(charges, key=lambda charge: charge[0].cost)
+    result, delta = CertifyResult(gap=options.gap), options.delta / len(charges)
+    if options.method not in (*price.methods, "best"):
+        raise InputError(_NO_PAPER)
+    if total is not None:
+        result.bounds = dict.fromkeys(METHODS)
+        result.bounds |= {name: lower_bound(name, correct, total, delta, price) for name in price.methods}
+        result.held_out = lower_bound("binomial", correct, total, options.delta, Price())
+        result.certificate = certificates.certificate(correct, total, delta, price, condition, options.method)
+        if len(charges) > 1:
+            result.certificate.delta = options.delta
+            result.certificate.conditions.append(
+                "The cheaper of two costs was taken, so each had half of delta."
+            )
+        result.notices += certificates.too_few(total, delta, price)
+    if options.gap:
+        accuracy = correct / total if total else (1 + options.gap) / 2  # about where most rows are needed
+        result.rows_needed = dict.fromkeys(METHODS)
+        result.rows_needed |= {
+            name: rows_needed(name, options.gap, accuracy, delta, price) for name in price.methods
+        }
+        result.rows_needed["held_out"] = rows_needed(
+            "binomial", options.gap, accuracy, options.delta, Price()
+        )
+        result.assumed_accuracy = accuracy
+    return result
+
+
+def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) -> CertifyResult:
+    by_length = options.cost in (None, "length") and options.prior_nats is None
+    if options.method == "paper" and not (by_length and (prompt or options.length)):
+        raise InputError(_NO_PAPER)
+    options, around = fixed_text(options)
+    wanted, names = placeholders(prompt), query_names(options)
+    rows = whole(options.data, read_pairs(options.data, options, wanted))
+    rows.notices += placeholder_notices(prompt, rows, names)
+    seen = [] if options.seen is None else read_pairs(options.seen, options, wanted)
+    if shown := quoted_in(around, rows.searched):
+        raise InputError(
+            f"The text around the prompt works through the row at {shown[0].place}. A frame or a prior that "
+            "depends on the sample is not valid. Remove such rows, or move that text into the prompt."
+        )
+    fresh = unseen(rows.searched, [*seen, *quoted_in(prompt, rows.searched)])
+    if options.cost == "none":
+        rows.searched = leave_out(rows, rows.searched, seen, prompt)
+        if not rows.searched:
+            raise InputError(
+                "Every row overlaps with --seen or the prompt, so none is held out. Try --cost length."
+            )
+    elif overlap := len(rows.searched) - len(fresh):
+        rows.data.overlap = overlap
+        rows.notices.append(
+            f"Overlap: the prompt has seen {overlap:,} of the rows, so no held-out bound is given."
+        )
+    with open_task(rows, options, prompt, names) as setup:
+        task, tokens = setup.task, len(setup.task.space.vocabulary.spell(prompt))
+        if options.length is not None and tokens > options.length:
+            raise InputError(f"The prompt has {tokens:,} tokens, which is past --length {options.length}.")
+        charges = _charges(task, prompt, options)
+        task.meter.start(*options.limits, spent=(task.meter.tokens * (options.cost in ("model", "best")), 0))
+        if progress:
+            task.meter.on_charge = lambda: progress(progress_of(task.meter, None, None))
+        with suppress(Exhausted):
+            task.grade([prompt], task.searched)
+        counted, fields = tally(list(task.grades[prompt].values())), setup.fields()
+    result = _bounds(counted.correct, len(task.searched), charges, options)
+    if ungraded := len(task.searched) - counted.rows:
+        result.notices.append(f"The limit left {ungraded:,} rows ungraded. They count as wrong.")
+    if options.cost != "none" and rows.data.overlap:
+        result.held_out = None
+    if rows.data.duplicates and result.certificate:
+        result.certificate.conditions.append(certificates.DISTINCT)
+    result.notices[:0] = fields.pop("notices")
+    return result.model_copy(update=fields | {"prompt": prompt, "tokens": tokens})
+
+
+def _charges(task: Task, prompt: str, options: CertifyOptions) -> list[_Charge]:
+    if options.cost == "none":
+        return [(Price(), certificates.HELD_OUT)]
+    size, length = task.space.model.info.vocabulary_size, len(task.space.vocabulary.spell(prompt))
+    # The paper's bound at the prompt's own length is below Hoeffding's at this cost, so it needs no cap.
+    by_length = _stated_charge(options, size) or (
+        Price(length_cost(length, size), length, size),
+        certificates.BY_LENGTH,
+    )
+    if options.cost in (None, "length"):
+        return [by_length]
+    by_model = Price(_prior_cost(task, prompt)), certificates.BY_PRIOR
+    return [by_model, by_length] if options.cost == "best" else [by_model]
+
+
+def _prior_cost(task: Task, prompt: str) -> float:
+    """Minus the log of the chance that the model writes the prompt, and then a token that no prompt holds."""
+    space = task.space
+    ends = [*space.frame.suffix[:1], *sorted(space.model.info.stop_ids)]
+    end = next((token for token in ends if not space.vocabulary.usable[token]), None)
+    if end is None:
+        raise InputError(
+            "This model has no token that ends a prompt, so it gives no prior. Use --cost length."
+        )
+    return task.rate_plainly((*space.vocabulary.spell(prompt), end)).bits * math.log(2)

@@ -1,0 +1,162 @@
+"""Measure how a prompt's length acts on a task."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tersest.errors import InputError
+from tersest.files import mistaken_file
+from tersest.models.meter import Exhausted
+from tersest.options.tasks import DiagnoseOptions
+from tersest.results.find import Ending
+from tersest.results.tasks import DiagnoseResult
+from tersest.session.serving import require_scores
+from tersest.session.target_search import Listener
+from tersest.tasks.dataset import (
+    Rows,
+    placeholder_notices,
+    prompt_text,
+    query_names,
+    read_pairs,
+    whole,
+)
+from tersest.tasks.diagnosis import Measured, fading, length_point, reading
+from tersest.tasks.pairs import Pair, placeholders, unseen
+from tersest.tasks.probes import Measurement, Probe, beginnings, in_couples, padded, worked_examples
+from tersest.tasks.running import Sitting, open_run, sit
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task
+from tersest.tasks.write_up import regime
+
+_LONGEST = 512
+_EXAMPLES = 16
+_MOST_AT_ONCE = 16
+
+
+def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) -> DiagnoseResult:
+    """Accuracy, loss and pass@k against prompt length, and how far a prompt fades or drowns the query.
+
+    `pairs` is a file, or a list of dicts or of (query, answer) tuples. Ctrl-C raises `Interrupted`.
+    """
+    settings, _ = fixed_text(DiagnoseOptions.parse(**options))
+    prompt = prompt_text(Path(settings.prompt_file) if settings.prompt_file else settings.prompt or "")
+    rows = whole(pairs, read_pairs(pairs, settings, placeholders(prompt)))
+    names = query_names(settings) if prompt else ()
+    rows.notices += mistaken_file(settings.prompt, "To read the file, use --prompt-file.")
+    rows.notices += placeholder_notices(prompt, rows, names)
+    _set_examples_apart(rows, settings, wanted=not prompt)
+    with (
+        open_run(settings, "diagnose", pairs) as run,
+        open_task(rows, settings, prompt, names, run=run) as setup,
+    ):
+        return sit(
+            lambda sitting: _diagnose(prompt, setup, settings, sitting),
+            setup,
+            settings,
+            run,
+            progress,
+            prompt,
+        )
+
+
+def _set_examples_apart(rows: Rows, options: DiagnoseOptions, wanted: bool) -> None:
+    """The examples become the held-out rows, which are never measured."""
+    pairs = list(rows.searched)
+    if pairs[0].answer is None:
+        raise InputError("A diagnosis scores the answers, so the data needs them. Name --answer-column.")
+    np.random.default_rng([options.seed, 5]).shuffle(pairs)
+    rows.held_out = pairs[: min(_EXAMPLES, len(pairs) // 3) * wanted]
+    rows.searched = unseen(pairs, rows.held_out)[: options.rows]
+    if len(rows.searched) < 2 or (wanted and not rows.held_out):
+        raise InputError(f"Too few rows to diagnose: it takes {2 + wanted} with different queries.")
+
+
+def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[list[str], list[str]]:
+    """Those that say ever more, and the last of them with ever more padding."""
+    task, vocabulary = setup.task, setup.task.space.vocabulary
+    # A query is also scored with another row's answer.
+    room = task.space.max_length - max(len(vocabulary.spell(pair.answer or "")) for pair in task.pairs)
+    longest = min(room, options.max_length or max(_LONGEST, 2 * len(vocabulary.spell(prompt))))
+    if len(vocabulary.spell(prompt)) > longest:
+        raise InputError(
+            f"The prompt is past the {max(0, longest):,} tokens that --max-length and the context allow."
+        )
+    content = beginnings(prompt) if prompt else worked_examples(setup.rows.held_out, vocabulary, longest // 3)
+    return content, padded(content[-1], vocabulary, longest)
+
+
+def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions, sitting: Sitting) -> DiagnoseResult:
+    task, vocabulary = setup.task, setup.task.space.vocabulary
+    require_scores(task.space, "A diagnosis")
+    if not task.space.model.offers.distribution:
+        setup.notices.append("Fading is not measured, since the server does not give its whole distribution.")
+    content, padding = _prompts(prompt, setup, options)
+    if content == [""]:
+        setup.notices.append("No worked example fits in a third of --max-length. Raise it, or give --prompt.")
+    coupled: list[Pair] = in_couples(
+        setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7])
+    )
+    task.pairs[: len(coupled)] = coupled
+    measured: Measured = {text: {} for text in content + padding}
+    for text, row, values in sitting.book.grades() if sitting.book else ():
+        measured[text][row] = Measurement(*values)
+    ended = _measure(
+        Probe(task, options.attempts, options.samples, options.seed),
+        measured,
+        content,
+        len(coupled),
+        setup,
+        sitting,
+    )
+    rows = min(map(len, measured.values())) // 2 * 2
+    if not rows:
+        if ended == "interrupted":
+            raise KeyboardInterrupt
+        raise InputError(
+            "The limit ends before two rows are measured. Raise --budget or --time, or lower --max-length."
+        )
+    if rows < len(coupled):
+        setup.notices.append(f"Only {rows:,} of {len(coupled):,} rows were measured before the limit.")
+    setup.rows.data.searched, setup.rows.data.held_out = rows, 0
+    columns = {text: [measured[text][row] for row in range(rows)] for text in measured}
+    result = DiagnoseResult(
+        **setup.fields(),
+        rows=rows,
+        attempts=options.attempts,
+        samples=options.samples,
+        points=[
+            length_point(
+                "content" if text in content else "padding", text, len(vocabulary.spell(text)), column
+            )
+            for text, column in columns.items()
+        ],
+        fading=fading(columns[content[-1]]),
+        regime=regime(task, len(vocabulary.spell(content[-1]))),
+        reading=[],
+        ended=ended,
+    )
+    result.reading = reading(result, columns, "the prompt" if prompt else "worked examples")
+    return result
+
+
+def _measure(
+    probe: Probe, measured: Measured, content: list[str], rows: int, setup: TaskSetup, sitting: Sitting
+) -> Ending:
+    """A few rows at a time under every prompt, so that whenever the limit ends, all have met the same."""
+    meter, start, size = setup.task.meter, min(map(len, measured.values())) // 2 * 2, 2
+    try:
+        while start < rows:
+            block, before = range(start, min(rows, start + size)), meter.tokens
+            for text, known in measured.items():
+                against = content[0] if text == content[-1] != content[0] else None
+                for row, measurement in probe.measure(text, block, against) if block[-1] not in known else ():
+                    known[row] = measurement
+                    if sitting.book:
+                        sitting.book.keep(text, row, measurement)
+            affordable = meter.outlook() / 2 * len(block) / max(1, meter.tokens - before)
+            start, size = block.stop, max(2, int(min(_MOST_AT_ONCE, affordable)) // 2 * 2)
+    except Exhausted:
+        return meter.spent_limit
+    except KeyboardInterrupt:
+        return "interrupted"
+    return "finished"

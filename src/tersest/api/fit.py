@@ -1,0 +1,128 @@
+"""Find one short prompt for a data set, and certify it."""
+
+from contextlib import suppress
+from typing import Any
+
+from tersest.models.meter import Exhausted
+from tersest.options.tasks import FitOptions
+from tersest.results.find import Ending, status_of
+from tersest.results.tasks import FitResult
+from tersest.search.driver import Driver
+from tersest.search.ledger import Ledger
+from tersest.search.strategies.base import Proposer
+from tersest.search.sweep import Sweep
+from tersest.session.loading import open_proposer
+from tersest.session.serving import proof_notices, require_proof
+from tersest.session.target_search import Listener
+from tersest.tasks import finals
+from tersest.tasks.best_by_length import BestByLength
+from tersest.tasks.dataset import divided
+from tersest.tasks.goal import Bar, GoalProblem
+from tersest.tasks.goal_search import GoalSearch
+from tersest.tasks.inventing import fit_ideas
+from tersest.tasks.racer import Racer
+from tersest.tasks.running import Sitting, open_run, sit
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task
+from tersest.tasks.standings import Entrant
+from tersest.tasks.task_search import TaskSearch
+from tersest.tasks.write_up import shared_fields
+
+_TOKEN_PRICE = 0.002
+"""The accuracy that one more token must buy. An exhaustive search takes the best at any length."""
+
+
+def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitResult:
+    """The best prompt found at each length for (query, answer) pairs, one to use, and its certificate.
+
+    `pairs` is a file, or a list of dicts or of (query, answer) tuples. Ctrl-C raises `Interrupted`.
+    """
+    settings, around = fixed_text(FitOptions.parse(**options))
+    rows = divided(pairs, settings, around)
+    with (
+        open_run(settings, "fit", pairs) as run,
+        open_task(rows, settings, max_length=settings.max_length, run=run) as setup,
+    ):
+        proposer = open_proposer(settings, setup.task.meter)
+        return sit(
+            lambda sitting: _Fit(setup, settings, sitting, proposer).result(),
+            setup,
+            settings,
+            run,
+            progress,
+        )
+
+
+class _Fit:
+    def __init__(
+        self, setup: TaskSetup, options: FitOptions, sitting: Sitting, proposer: Proposer | None
+    ) -> None:
+        self._options, self._task = options, setup.task
+        task_search = self._search = TaskSearch(
+            setup, options, sitting, Entrant("", (), "empty"), 0 if options.sweep_only else _TOKEN_PRICE
+        )
+        self._racer = Racer(task_search.race, task_search.lexicon())
+        self._racer.ideas = fit_ideas(self._racer, options.choices or (), task_search.hints, proposer)
+        self._goal_search = None
+        if options.sweep_only:
+            require_proof(self._task.space, "--sweep-only", self._task.check_repeats)
+        if options.level:
+            trial = GoalProblem(self._task, Bar.of(*options.level, len(self._task.searched)))
+            sitting.ledger = Ledger(trial)
+            sitting.ledger.resume(sitting.earlier)
+            self._goal_search = GoalSearch(self._racer, trial, sitting.ledger)
+
+    def result(self) -> FitResult:
+        task_search, goal_search = self._search, self._goal_search
+        search = self._race_then_sweep if goal_search is None else lambda: self._pursue(goal_search)
+        chosen = task_search.run(self._racer, search, self._choose)
+        result = FitResult(**shared_fields(task_search, chosen, task_search.standings.by_length()))
+        if goal_search and result.goal:
+            ledger = goal_search.ledger
+            ledger.keeps_proof()
+            result.notices += proof_notices(self._task.space, self._task.check_repeats)
+            result.status = status_of(ledger.lower, ledger.upper, self._task.space.max_length)
+            result.lower, result.upper, result.witness = ledger.lower, ledger.upper, ledger.witness
+            result.ruled_out = ledger.ruled_out()
+            if result.goal.met and not ledger.witness:
+                result.notices.append(
+                    "The prompt reached the goal, but is no witness until every row is replayed on the "
+                    f"plain path, which takes about {goal_search.trial.replay_cost(result.prompt or ''):,} "
+                    "more model tokens."
+                )
+        return result
+
+    def _race_then_sweep(self) -> Ending:
+        options, task_search = self._options, self._search
+        if not options.sweep_only:
+            ended = task_search.race_to_the_end(self._racer)
+            if ended != "stalled" or options.no_sweep or not self._task.provable:
+                return ended
+        contest = BestByLength(task_search.standings)
+        try:
+            for _ in Sweep(contest.trial, contest, options.seed).steps():
+                pass
+        except Exhausted:
+            return self._task.meter.spent_limit
+        return "finished"
+
+    def _pursue(self, goal_search: GoalSearch) -> Ending:
+        options, meter, ledger = self._options, self._task.meter, goal_search.ledger
+        sweep = None if options.no_sweep else Sweep(goal_search.trial, ledger, options.seed)
+        if options.sweep_only:
+            return Driver(meter, ledger, sweep, None).run()
+        with meter.holding_back(*self._search.share(self._task.cost("", len(self._task.searched)), 0.1)):
+            with suppress(Exhausted):
+                self._racer.warm_up()
+            ended = Driver(meter, ledger, sweep, goal_search).run()
+        self._search.race.longest = self._task.space.max_length
+        if ledger.witness is None and ended != "interrupted":
+            finals.hold_finals(self._search.race)
+        return ended
+
+    def _choose(self) -> Entrant | None:
+        """The witness, or with none the prompt that came nearest."""
+        standings = self._search.standings
+        if self._goal_search is None or (witness := self._goal_search.ledger.witness) is None:
+            return finals.choose(self._search.race)
+        entrant = Entrant(witness.prompt, tuple(witness.token_ids), witness.strategy)
+        return standings.entrants.setdefault(witness.prompt, entrant)

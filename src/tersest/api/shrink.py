@@ -1,0 +1,154 @@
+"""Cut a prompt down to what earns its cost on a data set."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tersest.bounds.intervals import mean_interval
+from tersest.errors import InputError
+from tersest.files import mistaken_file
+from tersest.options.tasks import ShrinkOptions
+from tersest.results.tasks import Edit, Part, ShrinkResult
+from tersest.search.strategies.base import Proposer
+from tersest.session.loading import open_proposer
+from tersest.session.target_search import Listener
+from tersest.tasks import finals
+from tersest.tasks.certificates import change
+from tersest.tasks.cutting import Cutter, shrink_ideas
+from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names
+from tersest.tasks.outline import Outline, Span
+from tersest.tasks.running import Sitting, open_run, sit
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task
+from tersest.tasks.standings import Entrant
+from tersest.tasks.task import tally
+from tersest.tasks.task_search import TaskSearch
+from tersest.tasks.write_up import shared_fields
+
+_HOPELESS = 0.1
+_CONVINCING_ROWS = 200
+_WORDS = re.compile(r" ?\w+| ?\S|\s")
+
+
+def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> ShrinkResult:
+    """A shorter prompt that does as well on `data`, or the original if none was found.
+
+    `prompt` is the text itself, or a `Path` to it. Ctrl-C raises `Interrupted`.
+    """
+    settings, around = fixed_text(ShrinkOptions.parse(**options))
+    original = prompt_text(prompt)
+    if not original:
+        raise InputError("The prompt is empty, so there is nothing to shrink. Try `tersest fit`.")
+    if settings.data is None:
+        raise InputError("Name the pairs to shrink it on, with --data.")
+    for kept in settings.keep:
+        if not kept.strip() or kept not in original:
+            raise InputError(f"--keep {kept!r:.60} is not in the prompt. It must match exactly.")
+    settings = settings.model_copy(update={"rho": settings.rho or 1.0})
+    rows = divided(settings.data, settings, around, original)
+    names = query_names(settings)
+    rows.notices += mistaken_file(prompt, "To read the file, pass a pathlib.Path.")
+    rows.notices += placeholder_notices(original, rows, names)
+    with (
+        open_run(settings, "shrink", prompt) as run,
+        open_task(rows, settings, original, names, run=run) as setup,
+    ):
+        space = setup.task.space
+        shorter = len(space.vocabulary.spell(original)) - 1
+        space.max_length = setup.record.max_length = min(
+            shorter, shorter if settings.max_length is None else settings.max_length
+        )
+        proposer = open_proposer(settings, setup.task.meter)
+        return sit(
+            lambda sitting: _shrink(original, setup, settings, sitting, proposer),
+            setup,
+            settings,
+            run,
+            progress,
+            original,
+        )
+
+
+def _shrink(
+    original: str, setup: TaskSetup, options: ShrinkOptions, sitting: Sitting, proposer: Proposer | None
+) -> ShrinkResult:
+    baseline = Entrant(original, setup.task.space.vocabulary.spell(original), "original")
+    # Cutting a hundredth of the prompt is worth one point of accuracy, as long as the original's is kept.
+    task_search = TaskSearch(setup, options, sitting, baseline, 1 / len(baseline.tokens), no_worse=True)
+    cutter = Cutter(task_search.race, task_search.lexicon(original), Outline(original, options.keep))
+    cutter.ideas = shrink_ideas(cutter, options.hint, proposer)
+    chosen = task_search.run(
+        cutter,
+        lambda: task_search.race_to_the_end(cutter),
+        lambda: finals.choose(task_search.race) or baseline,
+    )
+    assert chosen is not None
+    setup.notices += _cautions(task_search, chosen, options)
+    fields = shared_fields(task_search, chosen, [*finals.frontier(task_search.race), baseline])
+    if fields["change"] and fields["change"].high < 0:
+        fields["notices"].append(
+            "On the held-out rows the shorter prompt is clearly worse. Keep the original."
+        )
+    diff = word_diff(original, chosen.text)
+    return ShrinkResult(
+        **fields,
+        original=original,
+        original_tokens=len(baseline.tokens),
+        tokens_saved=len(baseline.tokens) - len(chosen.tokens),
+        diff=diff,
+        parts=[_part(cutter, span, diff) for span in cutter.parts],
+    )
+
+
+def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) -> Iterator[str]:
+    standings, task = task_search.standings, task_search.task
+    original = tally(task.known(standings.baseline.text, task.searched))
+    if not standings.purpose.by_loss and original.accuracy < _HOPELESS:
+        looser = "--objective nll" if options.match == "contains" else "--match contains or --objective nll"
+        advice = "" if options.choices or options.behaviours else f" If the rule is too strict, try {looser}."
+        yield (
+            f"The original gets only {original.correct:,} of {original.rows:,} rows right, so there is "
+            f"little to keep.{advice}"
+        )
+    if chosen is standings.baseline:
+        yield "Nothing shorter was shown to be as good, so this is the original."
+    elif (rows := min(original.rows, standings.depth(chosen))) < min(len(task.searched), _CONVINCING_ROWS):
+        yield (
+            f"The limit let the search compare it with the original on only {rows:,} of "
+            f"{len(task.searched):,} rows, so a part that few rows need may be gone."
+        )
+
+
+def word_diff(original: str, shorter: str) -> list[Edit]:
+    old, new = _WORDS.findall(original), _WORDS.findall(shorter)
+    edits = []
+    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
+    for tag, start, end, new_start, new_end in matcher.get_opcodes():
+        edits.append(Edit(kind="kept" if tag == "equal" else "removed", text="".join(old[start:end])))
+        if tag != "equal":
+            edits.append(Edit(kind="added", text="".join(new[new_start:new_end])))
+    return [edit for edit in edits if edit.text]
+
+
+def _part(cutter: Cutter, span: Span, diff: list[Edit]) -> Part:
+    task, original = cutter.task, cutter.outline.original
+    text = original[span.start : span.end]
+    survives = "".join(e.text if e.kind == "kept" else " " * len(e.text) for e in diff if e.kind != "added")
+    part = Part(
+        text=text.strip(),
+        tokens=len(task.space.vocabulary.spell(text)),
+        kept=len("".join(survives[span.start : span.end].split())) / max(1, len("".join(text.split()))),
+        protected=bool(cutter.outline.protected(text)),
+    )
+    # Rows past the first were met only by the cuts that began well, so they would flatter those.
+    without, whole = (task.known(t, range(cutter.weighed_rows)) for t in (cutter.lacking(span), original))
+    if cutter.lacking(span) == original or not (
+        found := change((g.passed for g in without), (g.passed for g in whole))
+    ):
+        return part
+    part.rows, part.worth, part.low, part.high = found.rows, found.change, found.low, found.high
+    if cutter.standings.purpose.by_loss:
+        savings = [(a.loss or 0) - (b.loss or 0) for a, b in zip(without, whole, strict=False)]
+        part.worth = sum(savings) / len(savings)
+        part.low, part.high = mean_interval(savings) if len(savings) > 1 else (None, None)
+    return part

@@ -1,0 +1,124 @@
+"""The one sweep that all the texts of an audit share."""
+
+import math
+
+from tersest.auditing.auditor import SWEEP, Auditor
+from tersest.auditing.row_search import row_ledger
+from tersest.auditing.shared_accounts import SharedAccounts
+from tersest.models.base import Tokens
+from tersest.models.meter import Exhausted
+from tersest.results.base import Spent
+from tersest.results.effort import Effort, exceeds
+from tersest.results.find import Ending, Step
+from tersest.search.sweep import Sweep
+from tersest.search.target_problem import TargetProblem
+from tersest.session.store import Store
+from tersest.targets.any_text import AnyText
+from tersest.workers.pool import WorkerPool
+
+_SWEEP_SHARE = 0.25
+_TASTE = 500
+"""Positions spent on a length that seems too dear, in case the atlas has it."""
+
+
+def share_a_sweep(auditor: Auditor, any_text: AnyText, store: Store, workers: WorkerPool | None) -> None:
+    meter, earlier, limits = auditor.meter, auditor.effort(SWEEP), auditor.options.limits
+    done_before = earlier.ended not in (None, "interrupted") and not exceeds(limits, earlier.ended_under)
+
+    def confirm(index: int, prompt: Tokens, output: Tokens) -> str:
+        effort = auditor.effort(index)
+        if effort.witnesses and len(effort.witnesses[0].token_ids) < len(prompt):
+            return "accept"  # its result ends at its witness's length
+        _, ledger = row_ledger(
+            auditor.space, auditor.trace, auditor.cap, auditor.subjects[index], auditor.options, effort
+        )
+        note = ledger.examine(prompt, output)
+        if ledger.witnesses.ranked != effort.witnesses:
+            steps = [
+                Step(model_tokens=effort.spent.model_tokens, lower=0, upper=ledger.upper, strategy="sweep")
+            ]
+            now = {"witnesses": ledger.witnesses.ranked, "history": effort.history + steps}
+            auditor.efforts[index] = effort.model_copy(update=now)
+            store.keep(index, auditor.efforts[index])
+        return note
+
+    def effort() -> Effort:
+        if done_before and meter.tokens == earlier.spent.model_tokens:
+            return earlier
+        steps = [
+            Step(model_tokens=at, lower=n, upper=None, strategy="sweep")
+            for n, at in enumerate(accounts.finished_at, 1)
+        ]
+        spent = Spent(model_tokens=meter.tokens, seconds=meter.seconds)
+        return Effort(
+            spent=spent,
+            history=earlier.history + steps[len(earlier.history) :],
+            ended=ended,
+            ended_under=auditor.ended_under,
+        )
+
+    def tick() -> None:
+        store.commit()
+        auditor.report(
+            f"sweeping length {accounts.swept}", sum(level.refuted for level in accounts.levels), None
+        )
+
+    problem = TargetProblem(auditor.space, any_text, auditor.cap, auditor.trace)
+    accounts = SharedAccounts(problem, any_text, confirm)
+    ended: Ending = "interrupted"
+    sweep = store.sweep(problem, accounts, workers)
+    meter.start(*_sweep_limits(auditor), spent=(earlier.spent.model_tokens, earlier.spent.seconds))
+    meter.on_charge, store.live[SWEEP] = tick, effort
+    try:
+        try:
+            sweep.catch_up(len(earlier.history))
+            if not done_before:
+                _sweep(auditor, sweep, accounts)
+            ended = "finished"
+        except Exhausted:
+            ended = meter.spent_limit
+        store.end_sweep()
+    finally:
+        auditor.levels, auditor.efforts[SWEEP] = accounts.viewer(), store.live.pop(SWEEP)()
+        store.keep(SWEEP, auditor.efforts[SWEEP])
+
+
+def _sweep_limits(auditor: Auditor) -> tuple[float | None, float | None]:
+    """What every text can still pay of it, all together."""
+    own = [effort.spent for index, effort in auditor.efforts.items() if index != SWEEP]
+    most = max((s.model_tokens for s in own), default=0), max((s.seconds for s in own), default=0)
+    share, count = 1 if auditor.options.sweep_only else _SWEEP_SHARE, len(auditor.subjects)
+    tokens, seconds = (
+        None if limit is None else count * max(0, min(share * limit, limit - used))
+        for limit, used in zip(auditor.options.limits, most, strict=True)
+    )
+    return tokens, seconds
+
+
+def _sweep(auditor: Auditor, sweep: Sweep, accounts: SharedAccounts) -> None:
+    meter, steps = auditor.meter, sweep.steps()
+    while (
+        (length := accounts.swept) <= auditor.space.max_length
+        and auditor.space.provable
+        and _open_at(auditor, length)
+    ):
+        allowance = math.inf
+        if not auditor.options.sweep_only and length:
+            # Part of a length changes no verdict, so only a whole one is worth the texts' budgets.
+            sweep.survey(length)
+            if (sweep.price(length) or 0) > meter.outlook():
+                allowance = meter.tokens + min(_TASTE, meter.outlook() / 10)
+        while accounts.swept == length and auditor.space.provable:
+            if meter.tokens + meter.promised > allowance:
+                raise Exhausted
+            next(steps)
+
+
+def _open_at(auditor: Auditor, length: int) -> bool:
+    """Whether sweeping this length could teach anything about any text."""
+    for index, subject in enumerate(auditor.subjects):
+        witnesses = auditor.effort(index).witnesses
+        known = len(witnesses[0].token_ids) if witnesses else subject.max_length + 1
+        if length < (known if auditor.options.sweep_only else min(known, subject.tokens)):
+            return True
+    return False

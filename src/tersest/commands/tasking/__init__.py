@@ -1,1 +1,0 @@
-"""What `fit`, `shrink`, `certify` and `diagnose` share."""

@@ -1,0 +1,1 @@
+"""How close a prompt comes to a target. A score only ranks, and no claim rests on one."""

@@ -1,0 +1,122 @@
+"""Scoring a prompt by its margins along an output that the target accepts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tersest.models.base import Floats, Rollout, Tokens
+from tersest.prompts.space import PromptSpace
+from tersest.search.problem import Score
+from tersest.targets.base import Verdict
+from tersest.targets.reader import Reader
+
+_SHARPNESS = 5
+"""Any softer, and a text's many narrow wins outweigh its one miss."""
+_FIRST_STAGE = 2
+_LONGEST_STAGE = 64
+HORIZON = 32
+"""A prompt that has missed a token is followed no further than this, however long the text."""
+
+
+@dataclass
+class _Trial:
+    context: Tokens
+    bar: float
+    wanted: Tokens = ()
+    margins: list[float] = field(default_factory=list)
+    detour: bool | None = None
+    """Whether the first token to beat the guide's might still lead to acceptance. None while none has."""
+
+    @property
+    def loss(self) -> float:
+        # Only the argmax counts, so a token that wins comfortably costs next to nothing.
+        total = float(np.logaddexp(0, -_SHARPNESS * np.array(self.margins)).sum() / _SHARPNESS)
+        if len(self.margins) < HORIZON:
+            return total
+        # On the scale of a text as long as the horizon, and the less the further the prompt got.
+        return total * HORIZON / len(self.margins) + math.log(len(self.wanted) / len(self.margins))
+
+    @property
+    def unscored(self) -> int:
+        return (len(self.wanted) if self.detour is None else min(len(self.wanted), HORIZON)) - len(
+            self.margins
+        )
+
+
+class MarginScorer:
+    """Teacher-forces an accepted output in growing stages, and drops a prompt once it passes its bar."""
+
+    def __init__(self, space: PromptSpace, reader: Reader, text: str) -> None:
+        self._space, self._reader = space, reader
+        self._stops = sorted(space.model.info.stop_ids)
+        spellings = [text, " " + text] if space.frame.messages else [" " + text, text]
+        spelled = dict.fromkeys(space.vocabulary.spell(spelling) for spelling in spellings)
+        usable = [tokens for tokens in spelled if not reader.rejects(tokens)] or list(spelled)
+        self._spellings = [self._with_stop(tokens) for tokens in usable]
+        self.tokens = self._spellings[0]
+
+    def _with_stop(self, tokens: Tokens) -> Tokens:
+        if self._reader.target.anchored and not self._reader.accepts_early(tokens):
+            return tokens + tuple(self._stops[:1])
+        return tokens
+
+    def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
+        frame, model = self._space.frame, self._space.model
+        trials = [_Trial(frame.context(prompt), bar) for prompt, bar in zip(prompts, bars, strict=True)]
+        live = [trial for trial in trials if len(trial.context) < model.info.context]
+        for trial, logits in zip(
+            live, model.logits([trial.context for trial in live], rough=True), strict=True
+        ):
+            spelling = max(self._spellings, key=lambda tokens: logits[0, tokens[0]])
+            trial.wanted = spelling[: min(self._reader.max_output, model.info.context - len(trial.context))]
+            self._record(trial, logits)
+
+        stage = _FIRST_STAGE
+        while live := [trial for trial in live if self._goes_on(trial)]:
+            counts = [min(stage, trial.unscored) for trial in live]
+            sequences = [
+                t.context + t.wanted[: len(t.margins) + n - 1] for t, n in zip(live, counts, strict=True)
+            ]
+            for trial, logits in zip(live, model.logits(sequences, counts, rough=True), strict=True):
+                self._record(trial, logits)
+            stage = min(_LONGEST_STAGE, stage + max(1, stage // 2))
+
+        outputs = {
+            index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None
+        }
+        detours = [Rollout(index, trial.context) for index, trial in enumerate(trials) if trial.detour]
+        for finished in model.rollouts(detours, self._reader):
+            outputs |= {job.key: tuple(job.tokens) for job in finished}
+        return [self._conclude(trial, outputs.get(index)) for index, trial in enumerate(trials)]
+
+    @staticmethod
+    def _goes_on(trial: _Trial) -> bool:
+        return trial.unscored > 0 and (trial.detour is None or trial.loss <= trial.bar)
+
+    def _record(self, trial: _Trial, logits: Floats) -> None:
+        for row in logits:
+            step = len(trial.margins)
+            good = self._stops if trial.wanted[step] in self._stops else [trial.wanted[step]]
+            others = row.copy()
+            others[good] = -np.inf
+            rival = int(others.argmax())
+            # Rounded, so that the last bits of a kernel's sums seldom steer the search.
+            trial.margins.append(round(float(row[good].max() - others[rival]), 3))
+            if trial.margins[-1] < 0 and trial.detour is None:
+                trial.detour = not self._reader.rejects((*trial.wanted[:step], rival))
+
+    def _conclude(self, trial: _Trial, output: Tokens | None) -> Score:
+        if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
+            return Score(trial.loss if trial.detour is None else 0.0, accepted=True, output=output)
+        missed = tuple(
+            token for margin, token in sorted(zip(trial.margins, trial.wanted, strict=False)) if margin < 0
+        )
+        if trial.detour is None:
+            return Score()
+        if trial.unscored > 0:
+            # A bad start is followed by more misses, though fewer than in proportion.
+            return Score(estimate=trial.loss * math.sqrt(1 + trial.unscored / len(trial.margins)))
+        agreed = next(step for step, margin in enumerate(trial.margins) if margin < 0)
+        return Score(trial.loss, missed=missed, agreed=agreed)

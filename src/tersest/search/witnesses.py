@@ -1,0 +1,91 @@
+"""The verified witnesses, and whether another would add anything to them."""
+
+import math
+from bisect import insort
+from dataclasses import dataclass
+
+from tersest.models.base import Tokens
+from tersest.prompts.space import Plausibility
+from tersest.results.base import Witness
+from tersest.search.objective import Objective
+from tersest.targets.reader import Reading
+
+_FAR_LIKELIER = 10
+"""In bits: about a thousand times."""
+_SLIGHTLY_LONGER = 3
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """What is known of an accepted prompt before its replay."""
+
+    prompt: Tokens
+    bits: float
+    need: float
+    cost: float
+    distance: float | None
+
+    @classmethod
+    def of(cls, prompt: Tokens, rated: Plausibility, reading: Reading, objective: Objective) -> "Accepted":
+        return cls(
+            prompt, rated.bits, rated.rho_needed, len(prompt) + objective.surcharge(reading), reading.distance
+        )
+
+
+class Witnesses:
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._held: set[Tokens] = set()
+        self.ranked: list[Witness] = []
+        """Shortest first, and fewest bits among equals."""
+
+    def __contains__(self, prompt: Tokens) -> bool:
+        return prompt in self._held
+
+    def add(self, witness: Witness) -> None:
+        if (prompt := tuple(witness.token_ids)) not in self._held:
+            insort(self.ranked, witness, key=lambda held: (len(held.token_ids), held.bits))
+            self._held.add(prompt)
+
+    def wants(self, accepted: Accepted, thorough: bool = False) -> bool:
+        """`thorough` also counts a gain for the frontier or the canonical prompt, as the sweep can afford."""
+        objective, length = self._objective, len(accepted.prompt)
+        if accepted.prompt in self._held:
+            return False
+        if len(self.ranked) < objective.witnesses or (thorough and objective.every):
+            return True
+        last = self.ranked[objective.witnesses - 1]
+        if (length, accepted.bits) < (len(last.token_ids), last.bits):
+            return True
+        if objective.weighs_cost and accepted.cost < self.cost(self.cheapest):
+            return True
+        if self._reads_better(length, accepted.bits) and accepted.bits < (self.likelier or last).bits:
+            return True
+        rivals = [held for held in self.ranked if len(held.token_ids) <= length]
+        if accepted.distance is not None and all(accepted.distance < (held.distance or 0) for held in rivals):
+            return True
+        return thorough and (
+            all(accepted.need < held.rho_needed for held in rivals)
+            or all((length, list(accepted.prompt)) < (len(held.token_ids), held.token_ids) for held in rivals)
+        )
+
+    @property
+    def likelier(self) -> Witness | None:
+        better = (held for held in self.ranked if self._reads_better(len(held.token_ids), held.bits))
+        return min(better, key=lambda held: held.bits, default=None)
+
+    def _reads_better(self, length: int, bits: float) -> bool:
+        shortest = len(self.ranked[0].token_ids)
+        slightly_longer = length <= shortest + max(_SLIGHTLY_LONGER, shortest / 4)
+        return slightly_longer and bits <= self.ranked[0].bits - _FAR_LIKELIER
+
+    def cost(self, witness: Witness | None) -> float:
+        return math.inf if witness is None else len(witness.token_ids) + self._objective.surcharge(witness)
+
+    @property
+    def cheapest(self) -> Witness | None:
+        return min(self.ranked, key=self.cost, default=None)
+
+    def within(self, distance: float) -> Witness | None:
+        """The shortest near match that is at least this close."""
+        return next((w for w in self.ranked if w.distance is not None and w.distance <= distance), None)

@@ -1,0 +1,1 @@
+"""What every command shares: its models, limits, identity, store, progress, signals and workers."""

@@ -1,0 +1,49 @@
+"""The settings that a run holds a repeat of its command to."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tersest.options.base import Options, flag_name
+from tersest.results.base import Space
+from tersest.session.serving import shown_name
+from tersest.storage.run import Run
+
+SEARCH_SETTINGS = ("seed", "sweep_only", "no_sweep", "hint", "proposer")
+_SPACE_SETTINGS = {
+    "weights": "--model (the hash of its weights)",
+    "dtype": "--dtype",
+    "rho": "--rho",
+    "temperature": "--rho-temperature",
+    "messages": "--system or --messages",
+    "given": "--given",
+    "max_length": "--max-length",
+    "max_output": "--max-output",
+    "reasoning": "--reasoning or --max-reasoning",
+    "prefix_ids": "the template before the prompt",
+    "suffix_ids": "the template after the prompt",
+    "stop_ids": "the stop tokens",
+    "rendered_at": "rendered_at",
+    "prior": "--prior",
+}
+
+
+def settings_of(options: Options, names: Iterable[str]) -> dict[str, Any]:
+    """Options by their flags. A loaded model is only known to be one."""
+    values = {flag_name(name): shown_name(getattr(options, name)) for name in names}
+    return {flag: value if _is_plain(value) else "a loaded model" for flag, value in values.items()}
+
+
+def _is_plain(value: Any) -> bool:
+    return (
+        all(map(_is_plain, value))
+        if isinstance(value, tuple)
+        else isinstance(value, str | int | float | None)
+    )
+
+
+def hold_space(run: Run, part: int, space: Space) -> None:
+    values = space.model_dump(mode="json")
+    if space.prior and space.server:
+        values["prior"] = [space.server.plausibility, space.prior.weights, space.prior.dtype]
+        values["reasoning"] = values["reasoning"] or values["server"]["reasoning"]
+    run.hold_to(f"space {part}", {label: values.get(name) for name, label in _SPACE_SETTINGS.items()})

@@ -1,0 +1,109 @@
+"""From options to a model that is ready to run: local, served, or made outside the core."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from tersest.errors import InputError
+from tersest.models.base import Model
+from tersest.models.meter import Meter
+from tersest.options.address import Address, address_of, is_served
+from tersest.options.commands import AuditOptions, TargetSearchOptions
+from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
+from tersest.options.tasks import PromptSearchOptions
+from tersest.prompts.frame import Frame
+from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
+from tersest.results import base as results
+from tersest.search.strategies.base import Proposer
+from tersest.servers.text_frame import TextFrame
+from tersest.targets.trace import DEFAULT_CAP, USUAL_MARKERS
+
+
+@dataclass(frozen=True)
+class Loaded:
+    model: Model
+    vocabulary: Vocabulary
+    address: Address | None = None
+
+    def frame(
+        self,
+        messages: list[results.Message] | None = None,
+        rendered_at: str | None = None,
+        given: str | None = None,
+    ) -> Frame:
+        kind = Frame if self.model.offers.token_ids else TextFrame
+        return kind(self.vocabulary, self.model.info.start_id, messages, rendered_at, given)
+
+    @property
+    def notices(self) -> list[str]:
+        return [self.model.notice] if self.model.notice else []
+
+    @property
+    def engine(self) -> results.Engine:
+        model = self.model
+        return results.Engine(kind=model.engine, device=model.info.device, tolerance=model.tolerance)
+
+
+class Loadable(ABC):
+    """A back end that is made outside the core, and given as the model."""
+
+    @abstractmethod
+    def load(self, meter: Meter) -> Loaded: ...
+
+
+def load_model(options: ModelOptions, meter: Meter | None = None) -> Loaded:
+    meter = meter or Meter()
+    if address := address_of(options.model, options.base_url):
+        if options.revision:
+            raise InputError("--revision belongs to a model from the Hub, not to a server.")
+        return _connect(address, options, meter, generates=True)
+    if options.prior is not None and not isinstance(options, AuditOptions):
+        raise InputError("--prior is for a served model. A local model rates its own prompts.")
+    if isinstance(options.model, Loadable):
+        return options.model.load(meter)
+    from tersest.models.loading import load
+
+    model, tokenizer = load(options, meter)
+    return Loaded(model, LocalVocabulary(tokenizer, model.info.vocabulary_size))
+
+
+def _connect(address: Address, options: ModelOptions, meter: Meter, generates: bool) -> Loaded:
+    from tersest.servers.connecting import PriorSource, connect
+
+    def load_prior() -> tuple[Model, Vocabulary]:
+        prior = load_helper(DEFAULT_MODEL if options.prior is None else options.prior, options, meter)
+        return prior.model, prior.vocabulary
+
+    if is_served(options.prior):
+        raise InputError("--prior names a local model: a Hub id or a folder.")
+    markers, cap = USUAL_MARKERS, DEFAULT_CAP
+    if generates and isinstance(options, SpaceOptions):
+        markers, cap = options.markers(usual=markers) or ("", ""), options.max_reasoning
+    reasoning = results.Reasoning(markers=markers, max_tokens=cap) if all(markers) else None
+    meter.account.open(ServerOptions.parse(**options.model_dump(include=set(ServerOptions.model_fields))))
+    prior = PriorSource(load_prior, chosen=options.prior is not None) if generates else None
+    model = connect(address, meter, prior, reasoning)
+    return Loaded(model, model.vocabulary, address)
+
+
+def load_helper(model: Any, options: ModelOptions, meter: Meter, dtype: str | None = None) -> Loaded:
+    """A second model, given by name or as a (model, tokenizer) pair. It runs on the same budget."""
+    if address := address_of(model, options.base_url):
+        return _connect(address, options, meter, generates=False)
+    if isinstance(model, tuple) and len(model) == 2:
+        return load_model(ModelOptions.parse(model=model[0], tokenizer=model[1]), meter)
+    shared = {
+        "device": options.device,
+        "dtype": dtype or options.dtype,
+        "trust_remote_code": options.trust_remote_code,
+    }
+    return load_model(ModelOptions.parse(model=model, **shared), meter)
+
+
+def open_proposer(
+    options: TargetSearchOptions | AuditOptions | PromptSearchOptions, meter: Meter
+) -> Proposer | None:
+    if options.proposer is None:
+        return None
+    helper = load_helper(options.proposer, options, meter)
+    return Proposer(helper.model, helper.frame())

@@ -1,0 +1,107 @@
+"""From options to a prompt space, and from a prompt space to its record in a result."""
+
+from tersest.errors import InputError
+from tersest.models.meter import Meter
+from tersest.options.models import SpaceOptions
+from tersest.prompts.conversation import PLACEHOLDER, conversation
+from tersest.prompts.frame import Frame
+from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace, ranks_only
+from tersest.results import base as results
+from tersest.session.loading import Loaded, load_model
+from tersest.targets.trace import Trace, trace_of, usual_markers
+
+DEFAULT_MAX_OUTPUT = 256
+_SLACK_AFTER_TARGET = 16
+
+
+def open_space(
+    options: SpaceOptions,
+    loaded: Loaded | None = None,
+    meter: Meter | None = None,
+    rendered_at: str | None = None,
+) -> tuple[Loaded, PromptSpace]:
+    """The space of every prompt that leaves room for one token of output."""
+    messages = conversation(options.system, options.messages)
+    loaded = loaded or load_model(options, meter)
+    frame = loaded.frame(messages, rendered_at, options.given or None)
+    if ranks_only(loaded.model) and options.rho not in (None, 1):
+        raise InputError(
+            f"{loaded.model.info.name} does not give its whole distribution, so --rho needs a --prior."
+        )
+    rho = options.rho or (CHAT_RHO if frame.vocabulary.chat_template else BASE_RHO)
+    return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
+
+
+def framed_space(loaded: Loaded, frame: Frame, rho: float, temperature: float) -> PromptSpace:
+    used, context = (
+        max(len(frame.prefix) + len(frame.suffix), len(frame.context(()))),
+        loaded.model.info.context,
+    )
+    if used >= context:
+        raise InputError(
+            f"The text around the prompt takes {used:,} tokens, past the model's context of {context:,}."
+        )
+    rho = 1 if ranks_only(loaded.model) else rho
+    return PromptSpace(loaded.model, frame, rho, temperature, max_length=context - used - 1)
+
+
+def restore_space(loaded: Loaded, recorded: results.Space) -> tuple[PromptSpace, Trace | None]:
+    """The space that a record describes, on this model, with all the room that the context has."""
+    messages = recorded.messages
+    if messages == [results.Message(role="user", content=PLACEHOLDER)]:
+        messages = None  # any model's own frame
+    frame = loaded.frame(conversation(None, messages), recorded.rendered_at, recorded.given)
+    reasoning = recorded.reasoning
+    trace = trace_of(frame, reasoning.markers, reasoning.max_tokens) if reasoning else None
+    return framed_space(loaded, frame, recorded.rho, recorded.temperature), trace
+
+
+def limit_length(space: PromptSpace, output_tokens: int, max_length: int | None) -> None:
+    """Leave room in the context for an output of `output_tokens`."""
+    context = space.model.info.context
+    longest = space.max_length + 1 - output_tokens
+    if longest < 0:
+        raise InputError(
+            f"The target needs {output_tokens:,} tokens, but the model's context of {context:,} has room "
+            f"for {space.max_length + 1:,}. Shorten it."
+        )
+    if max_length is not None and max_length > longest:
+        raise InputError(
+            f"--max-length {max_length} is past the model's context, which has room for {longest}."
+        )
+    space.max_length = longest if max_length is None else max_length
+
+
+def output_cap(options: SpaceOptions, text: str = "") -> int:
+    return options.max_output or max(DEFAULT_MAX_OUTPUT, len(text.encode()) + _SLACK_AFTER_TARGET)
+
+
+def open_trace(frame: Frame, options: SpaceOptions) -> Trace | None:
+    return trace_of(frame, options.markers(usual_markers(frame)), options.max_reasoning)
+
+
+def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> results.Space:
+    """It holds the server's own record, not a copy, so it shows any noise that is seen later."""
+    info, frame, own = space.model.info, space.frame, space.prior.info
+    prior = {"model": own.name, "revision": own.revision, "weights": own.weights, "dtype": own.dtype}
+    return results.Space.model_validate(
+        {
+            "model": info.name,
+            "revision": info.revision,
+            "weights": info.weights,
+            "dtype": info.dtype,
+            "rho": space.rho,
+            "temperature": space.temperature,
+            "prefix_ids": frame.prefix,
+            "suffix_ids": frame.suffix,
+            "stop_ids": sorted(info.stop_ids),
+            "messages": frame.messages,
+            "rendered_at": frame.rendered_at,
+            "max_length": space.max_length,
+            "max_output": max_output,
+            "given": frame.given,
+            "reasoning": {"markers": trace.markers, "max_tokens": trace.cap} if trace else None,
+            "server": space.model.server,
+            "prior": None if space.prior is space.model else prior,
+        }
+    )

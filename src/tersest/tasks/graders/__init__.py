@@ -1,0 +1,1 @@
+"""Ways to grade a row: by decoding, by the probabilities of given outputs, or by what a server shows."""

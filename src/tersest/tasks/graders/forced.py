@@ -1,0 +1,156 @@
+"""Grading by the probabilities of given outputs, with no decoding."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+
+from tersest.errors import InputError
+from tersest.models.base import Floats, Tokens
+from tersest.prompts.space import PromptSpace
+from tersest.tasks.graders.base import Grade, Grades, Question, forced
+from tersest.tasks.pairs import Pair
+
+
+def spelled(space: PromptSpace, text: str) -> Tokens:
+    """`text` as an output. A base model goes on from the query, so it starts with a space."""
+    vocabulary, frame = space.vocabulary, space.frame
+    if frame.messages is None:
+        text = " " + text
+    elif not vocabulary.bytes(frame.suffix[-1:])[-1:].isspace():
+        return vocabulary.spell(text)
+    # Some tokenizers open every text with a space of their own, which a line break before it absorbs.
+    tokens = vocabulary.spell("\n" + text)
+    rest = next((tokens[start:] for start in (1, 2) if vocabulary.show(tokens[start:]) == text), None)
+    return rest or vocabulary.spell(text)
+
+
+def log_masses(logits: Floats) -> Floats:
+    """[positions, vocabulary], normalised."""
+    shifted = logits - logits.max(-1, keepdims=True)
+    masses: Floats = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True, dtype=np.float64))
+    return masses
+
+
+class Answer:
+    """A pair's answer as tokens, then the stop, for which any stop token will do."""
+
+    def __init__(self, space: PromptSpace, pair: Pair, stops: bool) -> None:
+        self._stops = sorted(space.model.info.stop_ids)
+        self.tokens = spelled(space, pair.answer or "") + tuple(self._stops[: int(stops)])
+
+    def _good(self, step: int) -> list[int]:
+        return self._stops if self.tokens[step] in self._stops else [self.tokens[step]]
+
+    def nll(self, logits: Floats) -> float:
+        rows = enumerate(log_masses(logits))
+        return max(0.0, -sum(float(np.logaddexp.reduce(row[self._good(step)])) for step, row in rows))
+
+    def margins(self, logits: Floats) -> Iterator[tuple[float, int]]:
+        """At each step, the answer's lead, and its best rival."""
+        for step, row in enumerate(logits):
+            others = row.copy()
+            others[self._good(step)] = -np.inf
+            rival = int(others.argmax())
+            yield float(row[self._good(step)].max() - others[rival]), rival
+
+
+def softest(margins: Sequence[float]) -> float:
+    """The least margin, or the sum of the shortfalls if there are any."""
+    return round(sum(margin for margin in margins if margin < 0) or min(margins), 3)
+
+
+class Likelihood:
+    def __init__(self, space: PromptSpace, per_token: bool, alpha: float | None) -> None:
+        self._space, self._per_token, self._alpha = space, per_token, alpha
+
+    def answer(self, pair: Pair) -> Answer:
+        return Answer(self._space, pair, stops=self._space.frame.messages is not None)
+
+    def room(self, pair: Pair) -> int:
+        return len(self.answer(pair).tokens) + 1
+
+    def steps(self, pair: Pair) -> int:
+        return len(self.answer(pair).tokens) - 1
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        model, answers = self._space.model, [self.answer(pair) for _, pair in questions]
+        outputs = [(q.context, answer.tokens) for q, answer in zip(questions, answers, strict=True)]
+        thin = []
+        for index, logits in enumerate(forced(model, outputs, plainly)):
+            count = len(logits) if self._per_token else 1
+            loss, slack = answers[index].nll(logits) / count, model.tolerance * len(logits) / count
+            margins = [margin for margin, _ in answers[index].margins(logits)]
+            lead, doubt = (self._alpha - loss, slack) if self._alpha else (min(margins), model.tolerance)
+            if abs(lead) < doubt and not plainly:
+                thin.append(index)
+            elif self._alpha:
+                yield index, Grade(lead >= 0, lead, loss, 0 if plainly else slack)
+            else:
+                yield index, Grade(lead > 0, softest(margins), loss, 0 if plainly else slack)
+        if thin:
+            yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
+
+
+class Choices:
+    """A label's mass is that of the outputs that begin with it, as written or capitalised."""
+
+    def __init__(self, space: PromptSpace, labels: Sequence[str]) -> None:
+        self._model, self._labels = space.model, list(labels)
+        self._owners: dict[Tokens, int] = {}
+        for index, label in enumerate(labels):
+            space.vocabulary.require_spellable(label, f"label {label!r}")
+            capital = label[0].upper() + label[1:]
+            spellable = space.vocabulary.show(spelled(space, capital)).strip() == capital
+            for form in (label, capital)[: 1 + spellable]:
+                if self._owners.setdefault(spelled(space, form), index) != index:
+                    raise InputError(f"This model cannot tell the label {label!r} from another.")
+        # One pass along a spelling also scores every other that branches from it at its last token.
+        # A server is right only about the tokens that it is asked for, so there each has its own.
+        self._passes: list[Tokens] = []
+        self._pass_of: dict[Tokens, int] = {}
+        for spelling in sorted(self._owners, key=len, reverse=True):
+            stem = spelling if self._model.server else spelling[:-1]
+            sharing = (index for index, known in enumerate(self._passes) if known[: len(stem)] == stem)
+            self._pass_of[spelling] = next(sharing, len(self._passes))
+            if self._pass_of[spelling] == len(self._passes):
+                self._passes.append(spelling)
+        self._longest = len(self._passes[0])
+
+    def room(self, pair: Pair) -> int:
+        return self._longest + 1
+
+    def steps(self, pair: Pair) -> int:
+        return sum(len(spelling) - 1 for spelling in self._passes)
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        outputs = [(context, spelling) for context, _ in questions for spelling in self._passes]
+        logits, slack = forced(self._model, outputs, plainly), self._model.tolerance * self._longest
+        thin = []
+        for index, (_, pair) in enumerate(questions):
+            masses = self._masses(list(islice(logits, len(self._passes))))
+            right = self._labels.index(pair.answer or "")
+            lead = float(masses[right] - np.delete(masses, right).max())
+            loss = max(0.0, float(np.logaddexp.reduce(masses) - masses[right]))
+            if abs(lead) < slack and not plainly:
+                thin.append(index)
+            else:
+                yield index, Grade(lead > 0, round(lead, 3), loss, 0 if plainly else slack)
+        if thin:
+            yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
+
+    def _masses(self, logits: list[Floats]) -> Floats:
+        """The log of each label's mass."""
+        passes = [log_masses(rows) for rows in logits]
+        masses = np.full(len(self._labels), -np.inf)
+        own: dict[Tokens, float] = {}
+        for spelling in sorted(self._owners, key=len, reverse=True):
+            whole = float(passes[self._pass_of[spelling]][range(len(spelling)), spelling].sum())
+            # An output that goes on to spell a longer label, as 1 may to 10, belongs to that one.
+            taken = sum(
+                math.exp(own[longer] - whole) for longer in own if longer[: len(spelling)] == spelling
+            )
+            own[spelling] = whole + math.log(max(1 - taken, 1e-12))
+            masses[self._owners[spelling]] = np.logaddexp(masses[self._owners[spelling]], own[spelling])
+        return masses

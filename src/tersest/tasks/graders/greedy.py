@@ -1,0 +1,122 @@
+"""Grading by what greedy decoding writes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tersest.models.base import Ids, Rollout, Tokens
+from tersest.prompts.space import PromptSpace
+from tersest.targets.base import Verdict
+from tersest.targets.reader import Reader, Reading
+from tersest.tasks.graders.base import Grade, Grades, Question, forced
+from tersest.tasks.graders.forced import Answer, softest
+from tersest.tasks.pairs import Pair
+
+_PASSED = {Verdict.ACCEPT: True, Verdict.REJECT: False, Verdict.UNDECIDED: None}
+_GUIDED_TOKENS = 16
+_NARROWLY = 0.5
+
+
+class _EachItsOwn:
+    """A `Watcher` that follows each context with a reader of its own."""
+
+    def __init__(self, readers: dict[Tokens, Reader]) -> None:
+        self._readers = readers
+        self.typical_steps = max(reader.typical_steps for reader in readers.values())
+        self.longest = max(reader.longest for reader in readers.values())
+
+    def start(self, context: Tokens) -> tuple[Reader, Any]:
+        return self._readers[context], self._readers[context].start(context)
+
+    def step(self, state: tuple[Reader, Any], token: int) -> tuple[Reader, Any] | None:
+        after = state[0].step(state[1], token)
+        return None if after is None else (state[0], after)
+
+    def survivors(self, state: Any) -> Ids | None:
+        return None
+
+    def settles(self, context: Tokens, tokens: Sequence[int]) -> bool | None:
+        return self._readers[context].settles(context, tokens)
+
+
+class Greedy:
+    """Decodes each row until its target has a verdict."""
+
+    def __init__(self, space: PromptSpace, reader: Callable[[Pair], Reader]) -> None:
+        self._space, self._model, self.reader = space, space.model, reader
+
+    def room(self, pair: Pair) -> int:
+        return len(self._space.vocabulary.spell(pair.answer or "")) + 2
+
+    def steps(self, pair: Pair) -> int:
+        reader = self.reader(pair)
+        return max(reader.typical_steps, self.room(pair) - 2) + reader.target.verdict_cost
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        readers = [self.reader(pair) for _, pair in questions]
+        # A watcher tells rows apart by their context, so rows that share one go in separate rounds.
+        rounds: defaultdict[int, dict[Tokens, int]] = defaultdict(dict)
+        repeats: Counter[Tokens] = Counter()
+        for index, (context, _) in enumerate(questions):
+            rounds[repeats[context]][context] = index
+            repeats[context] += 1
+        unsettled = list(range(len(questions))) if plainly else []
+        for indices in () if plainly else rounds.values():
+            watcher = _EachItsOwn({context: readers[index] for context, index in indices.items()})
+            for finished in self._model.rollouts((Rollout(i, c) for c, i in indices.items()), watcher):
+                for job in finished:
+                    if job.thin:
+                        unsettled.append(job.key)
+                    else:
+                        yield job.key, _grade(readers[job.key], readers[job.key].read(job.tokens))
+        for index in unsettled:
+            tokens = self._model.replay(questions[index].context, readers[index]).tokens
+            yield index, _grade(readers[index], readers[index].read(tokens, plainly=True))
+
+
+class Guided(Greedy):
+    """The same verdicts for exact answers, with margins that say how near a wrong row came.
+
+    One pass along the answer decides most rows. Only one that may spell it another way is decoded.
+    """
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        if plainly:
+            yield from super().grade(questions, plainly)
+            return
+        readers = [self.reader(pair) for _, pair in questions]
+        answers = [
+            Answer(self._space, pair, reader.target.needs_stop)
+            for (_, pair), reader in zip(questions, readers, strict=True)
+        ]
+        outputs = [(q.context, a.tokens[:_GUIDED_TOKENS]) for q, a in zip(questions, answers, strict=True)]
+        open_: dict[int, float] = {}
+        for index, logits in enumerate(forced(self._model, outputs)):
+            steps = list(answers[index].margins(logits))
+            margin, written = softest([lead for lead, _ in steps]), self._written(answers[index], steps)
+            needed = readers[index].needs(questions[index].context, written)
+            if needed is None:
+                open_[index] = margin
+            else:
+                yield index, _agreeing(_PASSED[readers[index].read(written[:needed]).verdict], margin)
+        indices = list(open_)
+        for place, grade in super().grade([questions[index] for index in indices]):
+            yield indices[place], _agreeing(grade.passed, open_[indices[place]])
+
+    def _written(self, answer: Answer, steps: list[tuple[float, int]]) -> Tokens:
+        """As much of the greedy output as the pass makes certain."""
+        for step, (lead, rival) in enumerate(steps):
+            if lead < self._model.tolerance:
+                return answer.tokens[:step] + (rival,) * (lead < -self._model.tolerance)
+        return answer.tokens[: len(steps)]
+
+
+def _agreeing(passed: bool | None, margin: float) -> Grade:
+    return Grade(passed, margin if bool(passed) == (margin > 0) else _NARROWLY * (1 if passed else -1))
+
+
+def _grade(reader: Reader, reading: Reading) -> Grade:
+    if reading.lost:  # no check may see a part of an output
+        return Grade(None, -_NARROWLY)
+    passed = _PASSED[reading.verdict]
+    return Grade(passed, 1.0 if passed else -round(_NARROWLY + reader.target.miss(reading.output), 3))

@@ -1,0 +1,79 @@
+"""Grading by labels on a server that cannot score them: by its likeliest first tokens, or by its text."""
+
+import re
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+
+from tersest.models.base import Remote
+from tersest.targets.base import Verdict
+from tersest.targets.checked import Checked, Outcome
+from tersest.tasks.graders.base import Grade, Grades, Question
+from tersest.tasks.pairs import Pair
+
+_UNRIVALLED = 10.0
+"""The lead of a label when no other is listed. It only guides the search."""
+
+
+def told_apart_at_once(labels: Sequence[str]) -> bool:
+    """Whether no label begins as another does, so that any first token belongs to at most one."""
+    return not any(a[:2].casefold().startswith(b[:2].casefold()) for a, b in permutations(labels, 2))
+
+
+class Openings:
+    """A label's mass is that of the listed tokens which begin it, and no other, as written or capitalised."""
+
+    def __init__(self, model: Remote, labels: Sequence[str]) -> None:
+        self._model = model
+        self._forms = {label: (label, label[0].upper() + label[1:]) for label in labels}
+
+    def room(self, pair: Pair) -> int:
+        return 2
+
+    def steps(self, pair: Pair) -> int:
+        return 0
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        thin = []
+        for index, tokens in enumerate(self._model.openings((q.context for q in questions), plainly)):
+            masses = dict.fromkeys(self._forms, -np.inf)
+            for token, logprob in tokens.items():
+                if len(owners := self._owners(token.strip())) == 1:
+                    masses[owners[0]] = float(np.logaddexp(masses[owners[0]], logprob))
+            right, rival = masses.pop(questions[index].pair.answer or ""), max(masses.values())
+            if max(right, rival) == -np.inf:
+                yield index, Grade(None, -_UNRIVALLED)
+            elif abs(right - rival) < self._model.tolerance and not plainly:
+                thin.append(index)
+            else:
+                yield (
+                    index,
+                    Grade(right > rival, round(min(max(right - rival, -_UNRIVALLED), _UNRIVALLED), 3)),
+                )
+        if thin:
+            yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
+
+    def _owners(self, start: str) -> list[str]:
+        return [
+            label for label, forms in self._forms.items() if any(form.startswith(start) for form in forms)
+        ]
+
+
+class Names(Checked):
+    """Outputs in which `answer` is the first of the labels to stand as a word, in any letter case."""
+
+    def __init__(self, answer: str, labels: Sequence[str]) -> None:
+        super().__init__()
+        self._answer, self._longest = answer.casefold(), max(map(len, labels))
+        choices = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
+        self._label = re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE)
+
+    def check(self, text: str) -> Outcome:
+        named = self._label.search(text)
+        return Outcome.of(bool(named and named[0].casefold() == self._answer), 0.5 if named else 1.0)
+
+    def foresee(self, seen: bytes) -> Verdict | None:
+        named = self._label.search(text := self.text(seen))
+        # Until then it could still grow into another word, or into a longer label.
+        return self.check(text).verdict if named and named.start() + self._longest < len(text) else None

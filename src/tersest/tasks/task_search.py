@@ -1,0 +1,147 @@
+"""What `fit` and `shrink` both do around their search: share the limits, and grade the held-out rows."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from tersest.errors import InputError
+from tersest.models.meter import Exhausted
+from tersest.options.tasks import PromptSearchOptions
+from tersest.results.find import Ending
+from tersest.search.strategies.base import Lexicon
+from tersest.search.strategies.words import keywords
+from tersest.tasks import finals
+from tersest.tasks.graders.base import Grade
+from tersest.tasks.race import FIRST_ROWS, Race
+from tersest.tasks.racer import Racer
+from tersest.tasks.running import Sitting
+from tersest.tasks.setup import TaskSetup
+from tersest.tasks.standings import Entrant, Purpose, Standings
+
+_EXAM_SHARE = 0.25
+_TYPICAL_PROMPT = "word " * 12
+_MOST_FIRST_ROWS = 24
+_GRACE = 1.15
+"""How far past the time limit the held-out rows may take a run, if they prove dearer than the others."""
+_EXAM_BLOCK = 16
+
+
+class TaskSearch:
+    def __init__(
+        self,
+        setup: TaskSetup,
+        options: PromptSearchOptions,
+        sitting: Sitting,
+        baseline: Entrant,
+        price: float,
+        no_worse: bool = False,
+    ) -> None:
+        self.setup, self.options, self._sitting = setup, options, sitting
+        task = self.task = setup.task
+        measure, goal = options.level or (None, None)
+        by_loss = measure == "loss" or (measure is None and options.objective in ("nll", "nnll"))
+        choices = list(options.choices or [])
+        labels = np.array([choices.index(p.answer) if choices else 0 for p in setup.rows.searched])
+        self.standings = Standings(task, Purpose(by_loss, price, goal, no_worse), baseline, labels)
+        self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(FIRST_ROWS, 2 * len(choices))))
+        self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
+        self.ended: Ending = "interrupted"
+        self.examined: range | None = None
+        self._leader = baseline.text
+        sitting.leader = lambda: self._leader
+
+    def lexicon(self, topic: str = "") -> Lexicon:
+        words = [*self.hints, *(self.options.choices or ()), *keywords(topic)]
+        random = np.random.default_rng([self.options.seed, 0, self._sitting.earlier.sittings])
+        return Lexicon(self.task.space, words, random)
+
+    def run(
+        self, racer: Racer, search: Callable[[], Ending], choose: Callable[[], Entrant | None]
+    ) -> Entrant | None:
+        """The search, the choice, and only then the held-out rows. Ctrl-C leaves the best so far."""
+        task, meter = self.task, self.task.meter
+        self._restore(racer)
+        with suppress(KeyboardInterrupt), self._sitting.outliving_servers():
+            with suppress(Exhausted):
+                self.race.run([self.standings.baseline], self.race.rungs[0])
+            if not self.standings.depth(self.standings.baseline):
+                raise InputError("The limit ends before one row is graded. Raise --budget or --time.")
+            prompts = (self.standings.baseline.text, self.standings.baseline.text or _TYPICAL_PROMPT)
+            exam = (
+                1.1 * sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) * bool(task.held_out)
+            )
+            with meter.holding_back(*self.share(exam, _EXAM_SHARE)):
+                ended = search()
+            chosen = choose()
+            if chosen and ended != "interrupted":
+                self._examine(chosen)
+            self.ended = ended
+            return chosen
+        return choose()
+
+    def confirm(self, entrant: Entrant) -> bool:
+        """Whether it is known to be plausible. A server that has failed is asked nothing more."""
+        space = self.task.space
+        needs_server = space.prior.server and space.rho < 1 and entrant is not self.standings.baseline
+        if self._sitting.failure and needs_server and not entrant.rated:
+            return False
+        with suppress(Exhausted), self._sitting.outliving_servers(), self.task.meter.overtime():
+            return self.race.confirm(entrant)
+        return False
+
+    def share(self, positions: float, most: float) -> tuple[float, float]:
+        """What to hold back of the budget and of the time, for work of so many positions."""
+        meter = self.task.meter
+        positions = min(positions, most * (meter.tokens + meter.outlook()))
+        rate = meter.tokens / max(meter.seconds, 1e-9)
+        return positions, min(most, positions / max(rate * meter.time_limit, 1))
+
+    def race_to_the_end(self, racer: Racer) -> Ending:
+        meter = self.task.meter
+        rows = len(self.task.searched) + len(self.task.must_pass)
+        ended: Ending = "stalled"
+        with meter.holding_back(
+            *self.share(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE)
+        ):
+            try:
+                racer.warm_up()
+                while self.step(racer):
+                    pass
+            except Exhausted:
+                ended = meter.spent_limit
+        finals.hold_finals(self.race)
+        return ended
+
+    def step(self, racer: Racer) -> bool:
+        going = racer.step()
+        self._leader = next((e.text for e in self.standings.best(1, self.race.contends)), self._leader)
+        return going
+
+    def _restore(self, racer: Racer) -> None:
+        if book := self._sitting.book:
+            for prompt, row, grade in book.grades():
+                self.task.grades[prompt][row] = Grade(*grade)
+            self.race.restore(Entrant(text, racer.tokens(text) or (), name) for text, name in book.entries())
+            self.task.on_grade = book.keep
+            self.race.on_entry = lambda entrant: book.keep_entry(entrant.text, entrant.strategy)
+
+    def _examine(self, chosen: Entrant) -> None:
+        """The count of rows is fixed before any is graded, or the bound would not hold."""
+        task, baseline = self.task, self.standings.baseline
+        prompts = list(dict.fromkeys([chosen.text, baseline.text]))
+        self.examined = task.searched
+        if task.held_out:
+            shared = sum(task.cost(prompt, 0) for prompt in prompts)
+            each = sum(task.cost(prompt, 1) for prompt in prompts) - shared
+            affordable = max(0, task.meter.outlook() - shared) / each + len(
+                task.known(chosen.text, task.held_out)
+            )
+            self.examined = task.held_out[: int(min(affordable, len(task.held_out)))]
+        elif task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) > task.meter.outlook():
+            return
+        with suppress(Exhausted), task.meter.overtime():
+            for prompt in prompts[: None if task.held_out else 1]:
+                for start in range(0, len(self.examined), _EXAM_BLOCK):
+                    if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
+                        task.grade([prompt], self.examined[start : start + _EXAM_BLOCK])
