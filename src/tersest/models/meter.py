@@ -1,11 +1,11 @@
 """The budget of a run, in token positions and seconds."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from tersest.models import scheduler
 from tersest.models.account import Account
 
 OVERSHOOT = 0.05
@@ -33,7 +33,8 @@ class Meter:
         self.token_limit = math.inf if tokens is None else tokens
         self.time_limit = math.inf if seconds is None else seconds
         self.on_charge: Callable[[], None] = lambda: None
-        self._started = time.perf_counter() - spent[1]
+        self._clock = scheduler.clock()
+        self._started = self._clock() - spent[1]
         self._hard_limit = self.token_limit * (1 + OVERSHOOT)
         self._soft_limit = self.token_limit
         self._in_overtime = False
@@ -41,7 +42,7 @@ class Meter:
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self._started
+        return self._clock() - self._started
 
     @property
     def left(self) -> float:
@@ -98,7 +99,7 @@ class Meter:
         try:
             yield
         finally:
-            self._started, self.time_limit = time.perf_counter() - seconds, limit
+            self._started, self.time_limit = self._clock() - seconds, limit
 
     @contextmanager
     def holding_back(self, positions: float, share_of_time: float) -> Iterator[None]:
