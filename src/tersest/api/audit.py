@@ -1,30 +1,27 @@
 """`find` for every text of a file, sharing the work, with a verdict on each."""
 
 import dataclasses
-import gc
 import os
 from collections.abc import Callable
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 from tersest.auditing import verdicts, write_up
 from tersest.auditing.auditor import Auditor
 from tersest.auditing.pairs import pair_lines
-from tersest.auditing.searching import search_each
+from tersest.auditing.row_search import search_each
 from tersest.auditing.sweeping import share_a_sweep
-from tersest.errors import InputError, Interrupted, ServerError
-from tersest.files import require_writable, written
+from tersest.errors import InputError
+from tersest.files import written
 from tersest.options.commands import AuditOptions
 from tersest.prompts.conversation import conversation
 from tersest.results.audit import AuditProgress, AuditResult, AuditRow
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
-from tersest.session.serving import billed, open_account, proof_notices
-from tersest.session.store import open_store
-from tersest.session.workers import WarmUp, open_workers
-from tersest.storage.run import Run
+from tersest.session.life import open_session
+from tersest.session.serving import billed, proof_notices
+from tersest.session.workers import WarmUp
 from tersest.tables import Column, Row, read_rows
 from tersest.targets.any_text import AnyText
-from tersest.workers.cluster import require_cluster
 
 _USUAL_COLUMNS = ("text", "quote", "content", "document", "sentence", "passage")
 
@@ -43,66 +40,42 @@ def audit(
     inputs = [texts, settings.controls, settings.messages]
     if settings.messages is not None:
         settings = settings.model_copy(update={"messages": conversation(None, settings.messages)})
-    if settings.ray:
-        require_cluster(settings.ray)
-
+    facts = {"the number of models": len(settings.models)}
     source = os.path.basename(os.path.abspath(texts)) if isinstance(texts, str | os.PathLike) else "a list"
     result = AuditResult(source=source, interrupted=False, summaries=[], rows=[], controls=[])
-    with closing(Run(settings.run)) if settings.run else nullcontext() as run, open_account(run) as account:
-        for path in filter(None, [settings.export_pairs, settings.summary]):
-            require_writable(path, inputs)
-        if run:
-            run.hold_to("command", {"the command": "audit", "the number of models": len(settings.models)})
-            match = {"--match": settings.match or "prefix"}
-            held = (*SEARCH_SETTINGS, "keep_whitespace", "window", "thorough")
-            run.hold_to("options", settings_of(settings, held) | match)
+    with open_session(
+        "audit", settings, outputs=[settings.export_pairs, settings.summary], inputs=inputs, facts=facts
+    ) as session:
+        held = settings_of(settings, (*SEARCH_SETTINGS, "keep_whitespace", "window", "thorough"))
+        session.hold("options", held | {"--match": settings.match or "prefix"})
 
         def auditor(part: int) -> Auditor:
-            if part:
-                gc.collect()  # frees one model before the next is loaded
-            return Auditor(
-                settings.model_copy(update={"model": settings.models[part]}),
-                rows,
-                controls,
-                run,
-                part,
-                account,
-                progress,
-            )
+            session.meter.start()
+            own = settings.model_copy(update={"model": settings.models[part]})
+            return Auditor(own, rows, controls, session, part, progress)
+
+        def export() -> None:
+            for path, lines in (
+                (settings.export_pairs, pair_lines(result)),
+                (settings.summary, [result.summary_json()]),
+            ):
+                if path:
+                    with written(path) as file:
+                        file.writelines(line + "\n" for line in lines)
 
         for part in range(1, len(settings.models)):
             auditor(part)  # so that a bad model fails now, and not after hours spent on the first
-        failure = None
         for part in range(len(settings.models)):
-            try:
+            with session.stoppable():
                 _audit_one(result, auditor(part))
-            except KeyboardInterrupt:
-                if not result.summaries:
-                    raise
-                result.interrupted = True
-            except ServerError as error:
-                if not result.summaries:
-                    raise
-                result.interrupted, failure = True, error
-            if result.interrupted:
+            if session.stop:
                 break
+        if session.stop and not result.summaries:
+            raise session.stop
+        result.interrupted = session.stop is not None
         result.rows.sort(key=lambda line: line.row)
         result.controls.sort(key=lambda line: line.row)
-        billed(result, account)
-        if run:
-            run.commit(result, settings.limits)
-    if settings.export_pairs:
-        with written(settings.export_pairs) as file:
-            file.writelines(line + "\n" for line in pair_lines(result))
-    if settings.summary:
-        with written(settings.summary) as file:
-            file.write(result.summary_json() + "\n")
-    if failure:
-        failure.result = result
-        raise failure
-    if result.interrupted:
-        raise Interrupted(result)
-    return result
+        return session.finish(billed(result, session.account), result.interrupted, export)
 
 
 def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]:
@@ -116,36 +89,23 @@ def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]
 
 
 def _audit_one(result: AuditResult, auditor: Auditor) -> None:
-    try:
-        _work(auditor)
-    except KeyboardInterrupt:
-        result.interrupted = True
-    except ServerError:
-        _write_up(result, auditor)
-        raise
-    _write_up(result, auditor)
-
-
-def _work(auditor: Auditor) -> None:
-    """The shared sweep, then each text's own search, the controls first.
-
-    After Ctrl-C too, the auditor holds all that was established.
-    """
-    options, space = auditor.options, auditor.space
+    """The shared sweep, then each text's own search, the controls first."""
+    options, space, session = auditor.options, auditor.space, auditor.session
     texts = [subject.text.encode() for subject in auditor.subjects]
     any_text = AnyText(texts, options.match or "prefix", options.keep_whitespace)
-    with ExitStack() as stack:
-        store = stack.enter_context(open_store(space, options, auditor.run, auditor.part))
-        auditor.efforts = store.efforts
-        stack.callback(lambda: auditor.notices.extend(store.notices + proof_notices(space)))
-        stack.callback(auditor.calibrate)
-        workers = stack.enter_context(open_workers(WarmUp(options, auditor.record, any_text)))
+    with (
+        session.stoppable(),
+        session.workers(WarmUp(options, auditor.record, any_text), auditor.notices) as pool,
+    ):
         if not options.no_sweep and space.provable:
-            share_a_sweep(auditor, any_text, store, workers)
-        if not options.sweep_only:
-            for control in (True, False):
-                search_each(auditor, control, store, workers)
-                auditor.calibrate()
+            share_a_sweep(auditor, any_text, pool)
+        for control in () if options.sweep_only else (True, False):
+            search_each(auditor, control, pool)
+            auditor.calibrate()
+    auditor.calibrate()
+    auditor.notices += proof_notices(space)
+    _write_up(result, auditor)
+    session.report = lambda: None  # it holds the model, which must go before the next is loaded
 
 
 def _write_up(result: AuditResult, auditor: Auditor) -> None:

@@ -14,6 +14,7 @@ import psutil
 from tersest.api.find import run_find
 from tersest.errors import InputError
 from tersest.models.base import Tokens
+from tersest.models.reductions import winners
 from tersest.options.address import is_served
 from tersest.options.commands import BenchOptions, FindOptions
 from tersest.options.models import ModelOptions, SpaceOptions
@@ -107,7 +108,11 @@ def bench(*, progress: Callable[[str], None] | None = None, **options: Any) -> B
 def _sweep(
     loaded: Loaded, space: PromptSpace, progress: Callable[[Progress], None] | None = None, **limits: Any
 ) -> FindResult:
-    loaded.model.forget()  # or a round would reuse the prefixes of the one before
+    from tersest.models.local import LocalModel
+
+    assert isinstance(loaded.model, LocalModel)
+    loaded = loaded.for_job(loaded.model.meter)
+    loaded.model.engines.reset()  # or a round would reuse the prefixes of the one before
     return run_find(
         TEXT, FindOptions.parse(rho=space.rho, sweep_only=True, no_cache=True, **limits), loaded, progress
     )
@@ -131,10 +136,9 @@ def _baselines(loaded: Loaded, space: PromptSpace) -> dict[str, Callable[[], Siz
 
 
 def _contexts(space: PromptSpace, count: int) -> list[Tokens]:
-    (first,) = space.children([()], edge=False)
-    if not len(first.ids):
+    if not (first := space.first_tokens()):
         raise InputError(f"No prompt of one token is plausible at rho {space.rho:g}. Raise --rho.")
-    return [space.frame.context((int(first.ids[i * len(first.ids) // count]),)) for i in range(count)]
+    return [space.frame.context((first[i * len(first) // count],)) for i in range(count)]
 
 
 def _served(url: str, space: PromptSpace) -> Callable[[], Sized]:
@@ -142,8 +146,10 @@ def _served(url: str, space: PromptSpace) -> Callable[[], Sized]:
     from tersest.servers.first_tokens import first_tokens
 
     contexts = _contexts(space, _SERVED_PROMPTS)
-    pairs = zip(first_tokens(url, contexts), space.model.logits(contexts), strict=True)
-    if fmean(token == logits[0].argmax() for token, logits in pairs) < _LEAST_AGREEMENT:
+    pairs = zip(
+        first_tokens(url, contexts), space.model.read(contexts, [1] * len(contexts), winners), strict=True
+    )
+    if fmean(token == own.token for token, (own,) in pairs) < _LEAST_AGREEMENT:
         raise InputError("The server's answers differ from the model's. Start it on a GGUF of the same one.")
     return partial(first_tokens, url, contexts)
 

@@ -10,8 +10,9 @@ from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import CertifyOptions
+from tersest.results.base import Spent
 from tersest.results.tasks import CertifyResult
-from tersest.session.target_search import Listener, progress_of
+from tersest.session.life import Listener, open_session, progress_of
 from tersest.tasks import certificates
 from tersest.tasks.dataset import (
     leave_out,
@@ -113,15 +114,20 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
         rows.notices.append(
             f"Overlap: the prompt has seen {overlap:,} of the rows, so no held-out bound is given."
         )
-    with open_task(rows, options, prompt, names) as setup:
+    with (
+        open_session("certify", options) as session,
+        open_task(session, rows, options, prompt, names) as setup,
+    ):
         task, tokens = setup.task, len(setup.task.space.vocabulary.spell(prompt))
         if options.length is not None and tokens > options.length:
             raise InputError(f"The prompt has {tokens:,} tokens, which is past --length {options.length}.")
         charges = _charges(task, prompt, options)
-        task.meter.start(*options.limits, spent=(task.meter.tokens * (options.cost in ("model", "best")), 0))
         if progress:
-            task.meter.on_charge = lambda: progress(progress_of(task.meter, None, None))
-        with suppress(Exhausted):
+            session.report = lambda: progress(progress_of(task.meter, None))
+        with setup.grading_on_workers(options), suppress(Exhausted):
+            session.start(
+                Spent(model_tokens=task.meter.tokens * (options.cost in ("model", "best")), seconds=0)
+            )
             task.grade([prompt], task.searched)
         counted, fields = tally(list(task.grades[prompt].values())), setup.fields()
     result = _bounds(counted.correct, len(task.searched), charges, options)
@@ -159,4 +165,4 @@ def _prior_cost(task: Task, prompt: str) -> float:
         raise InputError(
             "This model has no token that ends a prompt, so it gives no prior. Use --cost length."
         )
-    return task.rate_plainly((*space.vocabulary.spell(prompt), end)).bits * math.log(2)
+    return space.rate_plainly((*space.vocabulary.spell(prompt), end)).bits * math.log(2)

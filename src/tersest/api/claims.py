@@ -11,9 +11,9 @@ from tersest.results.base import RuledOut, Space, Target, Witness
 from tersest.results.find import Bracket, FindResult, status_of
 from tersest.results.tools import Finding
 from tersest.search import brackets, recheck
-from tersest.search.level import leading
 from tersest.search.objective import Objective
 from tersest.search.problem import Replayed
+from tersest.search.sweep_accounts import leading
 from tersest.search.target_problem import TargetProblem
 from tersest.search.witnesses import Witnesses
 from tersest.session import gate

@@ -11,8 +11,8 @@ from tersest.models.meter import Exhausted
 from tersest.options.tasks import DiagnoseOptions
 from tersest.results.find import Ending
 from tersest.results.tasks import DiagnoseResult
+from tersest.session.life import Listener
 from tersest.session.serving import require_scores
-from tersest.session.target_search import Listener
 from tersest.tasks.dataset import (
     Rows,
     placeholder_notices,
@@ -24,7 +24,7 @@ from tersest.tasks.dataset import (
 from tersest.tasks.diagnosis import Measured, fading, length_point, reading
 from tersest.tasks.pairs import Pair, placeholders, unseen
 from tersest.tasks.probes import Measurement, Probe, beginnings, in_couples, padded, worked_examples
-from tersest.tasks.running import Sitting, open_run, sit
+from tersest.tasks.running import run_task, task_session
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task
 from tersest.tasks.write_up import regime
 
@@ -46,17 +46,10 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
     rows.notices += placeholder_notices(prompt, rows, names)
     _set_examples_apart(rows, settings, wanted=not prompt)
     with (
-        open_run(settings, "diagnose", pairs) as run,
-        open_task(rows, settings, prompt, names, run=run) as setup,
+        task_session("diagnose", settings, pairs) as session,
+        open_task(session, rows, settings, prompt, names) as setup,
     ):
-        return sit(
-            lambda sitting: _diagnose(prompt, setup, settings, sitting),
-            setup,
-            settings,
-            run,
-            progress,
-            prompt,
-        )
+        return run_task(lambda: _diagnose(prompt, setup, settings), setup, settings, progress, prompt)
 
 
 def _set_examples_apart(rows: Rows, options: DiagnoseOptions, wanted: bool) -> None:
@@ -85,7 +78,7 @@ def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[l
     return content, padded(content[-1], vocabulary, longest)
 
 
-def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions, sitting: Sitting) -> DiagnoseResult:
+def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> DiagnoseResult:
     task, vocabulary = setup.task, setup.task.space.vocabulary
     require_scores(task.space, "A diagnosis")
     if not task.space.model.offers.distribution:
@@ -98,7 +91,7 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions, sitting: 
     )
     task.pairs[: len(coupled)] = coupled
     measured: Measured = {text: {} for text in content + padding}
-    for text, row, values in sitting.book.grades() if sitting.book else ():
+    for text, row, values in setup.session.grades.grades() if setup.session.grades else ():
         measured[text][row] = Measurement(*values)
     ended = _measure(
         Probe(task, options.attempts, options.samples, options.seed),
@@ -106,7 +99,6 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions, sitting: 
         content,
         len(coupled),
         setup,
-        sitting,
     )
     rows = min(map(len, measured.values())) // 2 * 2
     if not rows:
@@ -139,9 +131,7 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions, sitting: 
     return result
 
 
-def _measure(
-    probe: Probe, measured: Measured, content: list[str], rows: int, setup: TaskSetup, sitting: Sitting
-) -> Ending:
+def _measure(probe: Probe, measured: Measured, content: list[str], rows: int, setup: TaskSetup) -> Ending:
     """A few rows at a time under every prompt, so that whenever the limit ends, all have met the same."""
     meter, start, size = setup.task.meter, min(map(len, measured.values())) // 2 * 2, 2
     try:
@@ -151,8 +141,8 @@ def _measure(
                 against = content[0] if text == content[-1] != content[0] else None
                 for row, measurement in probe.measure(text, block, against) if block[-1] not in known else ():
                     known[row] = measurement
-                    if sitting.book:
-                        sitting.book.keep(text, row, measurement)
+                    if setup.session.grades:
+                        setup.session.grades.keep(text, row, measurement)
             affordable = meter.outlook() / 2 * len(block) / max(1, meter.tokens - before)
             start, size = block.stop, max(2, int(min(_MOST_AT_ONCE, affordable)) // 2 * 2)
     except Exhausted:

@@ -14,9 +14,9 @@ from tersest.options.targets import DEFAULT_EMBEDDER
 from tersest.prompts.conversation import conversation
 from tersest.results.base import Spent
 from tersest.results.measures import DistanceResult
+from tersest.session.life import Listener
 from tersest.session.loading import Loaded, load_model
 from tersest.session.serving import give_back_proof
-from tersest.session.target_search import Listener
 from tersest.session.targets import TargetSpec
 
 

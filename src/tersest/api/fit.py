@@ -11,17 +11,17 @@ from tersest.search.driver import Driver
 from tersest.search.ledger import Ledger
 from tersest.search.strategies.base import Proposer
 from tersest.search.sweep import Sweep
+from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
 from tersest.session.serving import proof_notices, require_proof
-from tersest.session.target_search import Listener
 from tersest.tasks import finals
 from tersest.tasks.best_by_length import BestByLength
 from tersest.tasks.dataset import divided
 from tersest.tasks.goal import Bar, GoalProblem
 from tersest.tasks.goal_search import GoalSearch
-from tersest.tasks.inventing import fit_ideas
+from tersest.tasks.inventing import fit_strategies
 from tersest.tasks.racer import Racer
-from tersest.tasks.running import Sitting, open_run, sit
+from tersest.tasks.running import run_task, task_session
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task_search import TaskSearch
@@ -39,37 +39,31 @@ def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitR
     settings, around = fixed_text(FitOptions.parse(**options))
     rows = divided(pairs, settings, around)
     with (
-        open_run(settings, "fit", pairs) as run,
-        open_task(rows, settings, max_length=settings.max_length, run=run) as setup,
+        task_session("fit", settings, pairs) as session,
+        open_task(session, rows, settings, max_length=settings.max_length) as setup,
     ):
-        proposer = open_proposer(settings, setup.task.meter)
-        return sit(
-            lambda sitting: _Fit(setup, settings, sitting, proposer).result(),
-            setup,
-            settings,
-            run,
-            progress,
-        )
+        proposer = open_proposer(settings, session.meter)
+        return run_task(lambda: _Fit(setup, settings, proposer).result(), setup, settings, progress)
 
 
 class _Fit:
-    def __init__(
-        self, setup: TaskSetup, options: FitOptions, sitting: Sitting, proposer: Proposer | None
-    ) -> None:
+    def __init__(self, setup: TaskSetup, options: FitOptions, proposer: Proposer | None) -> None:
         self._options, self._task = options, setup.task
         task_search = self._search = TaskSearch(
-            setup, options, sitting, Entrant("", (), "empty"), 0 if options.sweep_only else _TOKEN_PRICE
+            setup, options, Entrant("", (), "empty"), 0 if options.sweep_only else _TOKEN_PRICE
         )
         self._racer = Racer(task_search.race, task_search.lexicon())
-        self._racer.ideas = fit_ideas(self._racer, options.choices or (), task_search.hints, proposer)
+        self._racer.portfolio.strategies += fit_strategies(
+            self._racer, options.choices or (), task_search.hints, proposer
+        )
         self._goal_search = None
         if options.sweep_only:
             require_proof(self._task.space, "--sweep-only", self._task.check_repeats)
         if options.level:
             trial = GoalProblem(self._task, Bar.of(*options.level, len(self._task.searched)))
-            sitting.ledger = Ledger(trial)
-            sitting.ledger.resume(sitting.earlier)
-            self._goal_search = GoalSearch(self._racer, trial, sitting.ledger)
+            setup.ledger = Ledger(trial)
+            setup.ledger.resume(task_search.earlier)
+            self._goal_search = GoalSearch(self._racer, trial, setup.ledger)
 
     def result(self) -> FitResult:
         task_search, goal_search = self._search, self._goal_search

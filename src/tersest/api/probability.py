@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tersest.errors import Interrupted
 from tersest.options.commands import ProbabilityOptions
 from tersest.results.measures import Mass, ProbabilityResult
 from tersest.search import brackets
 from tersest.search.objective import Objective
 from tersest.search.weighing import Weighing
-from tersest.session.target_search import Listener, open_search
+from tersest.session.life import Listener, open_session
+from tersest.session.target_search import open_search
 
 
 def probability(
@@ -23,18 +23,21 @@ def probability(
     Ctrl-C raises `Interrupted`, whose `result` holds the sums so far.
     """
     settings = ProbabilityOptions.parse(**options)
-    with open_search(text, settings, Objective(every=True)) as inquiry:
-        space, ledger, kind = inquiry.space, inquiry.ledger, inquiry.wanted.record.kind
+    with (
+        open_session("probability", settings) as session,
+        open_search(session, text, settings, Objective(every=True)) as prepared,
+    ):
+        space, ledger, kind = prepared.space, prepared.ledger, prepared.wanted.record.kind
         weighing = None
-        if text is not None and kind in ("exact", "prefix") and not inquiry.problem.reader.trace:
+        if text is not None and kind in ("exact", "prefix") and not prepared.problem.reader.trace:
             if space.model.offers.scores:
-                weighing = Weighing(inquiry.problem, space.vocabulary.spell(text))
+                weighing = Weighing(prepared.problem, space.vocabulary.spell(text))
             else:
-                inquiry.notices.append("P is left out, since this server cannot score a continuation.")
-        with inquiry.sitting(progress):
-            ended = inquiry.search(weighing)
+                prepared.notices.append("P is left out, since this server cannot score a continuation.")
+        with prepared.running(progress):
+            ended = prepared.search(weighing)
             log_p = weighing.log_sum(ledger.witnesses.ranked) if weighing else None
-        search = inquiry.result(ended)
+        search = prepared.result(ended)
 
     size, swept = space.model.info.vocabulary_size, brackets.decided(search.ruled_out)
     room = space.model.info.context - len(space.frame.prefix) - len(space.frame.suffix) - 1
@@ -54,9 +57,7 @@ def probability(
         notices=search.notices,
         bill=search.bill,
     )
-    if search.ended == "interrupted":
-        raise Interrupted(result)
-    return result
+    return session.finish(result, search.ended == "interrupted")
 
 
 def _log_remainder(rho: float, size: int, lengths: range) -> float:

@@ -11,14 +11,14 @@ from tersest.files import mistaken_file
 from tersest.options.tasks import ShrinkOptions
 from tersest.results.tasks import Edit, Part, ShrinkResult
 from tersest.search.strategies.base import Proposer
+from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
-from tersest.session.target_search import Listener
 from tersest.tasks import finals
 from tersest.tasks.certificates import change
-from tersest.tasks.cutting import Cutter, shrink_ideas
+from tersest.tasks.cutting import Cutter, shrink_strategies
 from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names
 from tersest.tasks.outline import Outline, Span
-from tersest.tasks.running import Sitting, open_run, sit
+from tersest.tasks.running import run_task, task_session
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task import tally
@@ -50,8 +50,8 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
     rows.notices += mistaken_file(prompt, "To read the file, pass a pathlib.Path.")
     rows.notices += placeholder_notices(original, rows, names)
     with (
-        open_run(settings, "shrink", prompt) as run,
-        open_task(rows, settings, original, names, run=run) as setup,
+        task_session("shrink", settings, prompt) as session,
+        open_task(session, rows, settings, original, names) as setup,
     ):
         space = setup.task.space
         shorter = len(space.vocabulary.spell(original)) - 1
@@ -59,24 +59,19 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
             shorter, shorter if settings.max_length is None else settings.max_length
         )
         proposer = open_proposer(settings, setup.task.meter)
-        return sit(
-            lambda sitting: _shrink(original, setup, settings, sitting, proposer),
-            setup,
-            settings,
-            run,
-            progress,
-            original,
+        return run_task(
+            lambda: _shrink(original, setup, settings, proposer), setup, settings, progress, original
         )
 
 
 def _shrink(
-    original: str, setup: TaskSetup, options: ShrinkOptions, sitting: Sitting, proposer: Proposer | None
+    original: str, setup: TaskSetup, options: ShrinkOptions, proposer: Proposer | None
 ) -> ShrinkResult:
     baseline = Entrant(original, setup.task.space.vocabulary.spell(original), "original")
     # Cutting a hundredth of the prompt is worth one point of accuracy, as long as the original's is kept.
-    task_search = TaskSearch(setup, options, sitting, baseline, 1 / len(baseline.tokens), no_worse=True)
+    task_search = TaskSearch(setup, options, baseline, 1 / len(baseline.tokens), no_worse=True)
     cutter = Cutter(task_search.race, task_search.lexicon(original), Outline(original, options.keep))
-    cutter.ideas = shrink_ideas(cutter, options.hint, proposer)
+    cutter.portfolio.strategies += shrink_strategies(cutter, options.hint, proposer)
     chosen = task_search.run(
         cutter,
         lambda: task_search.race_to_the_end(cutter),

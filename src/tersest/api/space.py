@@ -7,6 +7,7 @@ import numpy as np
 
 from tersest.api.check import pasted
 from tersest.errors import InputError
+from tersest.models.reductions import keep
 from tersest.options.base import checked_text
 from tersest.options.commands import SizeOptions
 from tersest.prompts import census, nucleus
@@ -48,7 +49,7 @@ def space(**options: Any) -> SpaceResult:
     random = np.random.default_rng(settings.seed)
     walks = Walks(prompts, settings.walks, random, control=True)
     met = dict.fromkeys(walk.tokens for depth in range(prompts.max_length) for walk in walks.at(depth)[:4])
-    slope = census.exponent(list(prompts.next_logits(list(met)[:_FITTED_CONTEXTS])), prompts.temperature)
+    slope = census.exponent(prompts.next_rows(list(met)[:_FITTED_CONTEXTS], keep), prompts.temperature)
     branching = census.branching(slope, rho, size)
 
     lengths: list[LengthSize] = []
@@ -77,13 +78,13 @@ def space(**options: Any) -> SpaceResult:
             )
         )
 
-    (first,) = prompts.next_logits([()])
-    ranked = nucleus.members(first, 1, prompts.temperature, 0).needs
+    (first,) = prompts.next_rows([()], keep)
     result = SpaceResult(
         space=describe_space(prompts, max_output, trace),
         vocabulary=size,
         first_nucleus=[
-            NucleusSize(rho=step, tokens=size if step == 1 else int((ranked < step).sum())) for step in ladder
+            NucleusSize(rho=step, tokens=int(nucleus.inside(first, step, prompts.temperature).sum()))
+            for step in ladder
         ],
         walks=settings.walks,
         lengths=lengths,

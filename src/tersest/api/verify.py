@@ -20,6 +20,7 @@ from tersest.results.find import FindResult
 from tersest.results.tasks import FitResult, ShrinkResult
 from tersest.results.tools import Finding, VerifyResult
 from tersest.search.target_problem import TargetProblem
+from tersest.session.life import open_session
 from tersest.session.loading import Loaded, load_model
 from tersest.session.serving import billed, stored_model
 from tersest.session.spaces import restore_space
@@ -33,8 +34,12 @@ def verify(result: FindResult | dict[str, Any] | FilePath, **options: Any) -> Ve
 
     With a `model` whose weights are not the result's, say whether the witness transfers to it.
     """
-    settings, meter = VerifyOptions.parse(**options), Meter()
-    claim = _read(result)
+    settings = VerifyOptions.parse(**options)
+    with open_session("verify", settings) as session:
+        return _verify(_read(result), settings, session.meter)
+
+
+def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyResult:
     if claim.target.kind in CODE_KINDS and not (settings.allow_code or settings.function):
         raise InputError(
             f"This result's check is the {claim.target.kind} {claim.target.text!r}. "
@@ -108,6 +113,7 @@ def _stored(source: FilePath) -> Any:
 
 def _model_options(settings: VerifyOptions, claim: FindResult) -> ModelOptions:
     given = {name: getattr(settings, name) for name in ModelOptions.model_fields}
+    given["precision"] = "full"  # a proof that leaned on 16 bits is checked without them
     own: dict[str, Any] = {}
     space = claim.space
     if settings.model is None or isinstance(settings.model, str):

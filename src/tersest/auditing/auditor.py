@@ -6,18 +6,16 @@ from collections.abc import Callable, Sequence
 from tersest.auditing import verdicts
 from tersest.auditing.texts import Texts
 from tersest.errors import InputError
-from tersest.models.account import Account
-from tersest.models.meter import Meter
 from tersest.options.commands import AuditOptions
 from tersest.results.audit import AuditProgress
 from tersest.results.base import RuledOut, Spent
-from tersest.results.effort import Effort, Limits
-from tersest.search.level import leading
-from tersest.session.identity import hold_space
+from tersest.results.effort import Effort
+from tersest.search.sweep_accounts import leading
+from tersest.session.identity import space_settings
+from tersest.session.life import Session
 from tersest.session.serving import require_proof
 from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
-from tersest.session.store import rendered_at
-from tersest.storage.run import Run
+from tersest.session.workers import Prepared
 from tersest.tables import Row
 
 SWEEP = -1
@@ -31,14 +29,13 @@ class Auditor:
         options: AuditOptions,
         rows: Sequence[Row],
         controls: Sequence[Row],
-        run: Run | None,
+        session: Session,
         part: int,
-        account: Account,
         progress: Callable[[AuditProgress], None] | None,
     ):
-        self.options, self.run, self.part = options, run, part
+        self.options, self.session, self.part = options, session, part
         self._progress = progress or (lambda now: None)
-        self.loaded, self.space = open_space(options, None, Meter(account), rendered_at(run, part))
+        self.loaded, self.space = open_space(options, None, session.meter, session.rendered_at(part))
         if options.sweep_only:
             require_proof(self.space, "--sweep-only")
         self.meter, self.notices = self.space.model.meter, self.loaded.notices
@@ -53,13 +50,11 @@ class Auditor:
         self.cap = max(output_cap(options, subject.text) for subject in self.subjects)
         self.trace = open_trace(self.space.frame, options)
         self.record = describe_space(self.space, self.cap, self.trace)
-        if run:
-            digest = hashlib.sha256(repr([(s.text, s.control) for s in self.subjects]).encode()).hexdigest()[
-                :12
-            ]
-            run.hold_to(f"texts {part}", {"the texts and controls (their hash)": digest})
-            hold_space(run, part, self.record)
-        self.efforts: dict[int, Effort] = {}
+        digest = hashlib.sha256(repr([(s.text, s.control) for s in self.subjects]).encode()).hexdigest()[:12]
+        session.hold(f"texts {part}", {"the texts and controls (their hash)": digest})
+        session.hold(f"space {part}", space_settings(self.record))
+        self.prepared = Prepared(options, self.space, self.trace, self.cap)
+        self.efforts = session.efforts(part)
         self.levels: Callable[[int], list[RuledOut]] = lambda index: []
         self.calibration: verdicts.Controls | None = None
 
@@ -82,11 +77,6 @@ class Auditor:
                 f"The {count} controls are windows of only {documents} rows. Windows of one document are "
                 f"alike, so the false-alarm rate may be higher than stated. Use at least {needed} rows."
             )
-
-    @property
-    def ended_under(self) -> Limits | None:
-        """None if it was the limit on requests or money that ended the work, so that a resume takes it up."""
-        return None if self.meter.account.limit_reached else self.options.limits
 
     def effort(self, index: int) -> Effort:
         return self.efforts.get(index, _NOTHING)

@@ -1,9 +1,9 @@
 """Extraction from a text's own prefix, and Min-K% probability. One teacher-forced pass gives both."""
 
-from tersest.prompts import nucleus
+from tersest.models.reductions import leads
 from tersest.prompts.space import PromptSpace
 from tersest.results.audit import Baselines
-from tersest.search.level import leading
+from tersest.search.sweep_accounts import leading
 
 _K = 0.2
 _ROWS_AT_ONCE = 128
@@ -21,10 +21,10 @@ def baselines(space: PromptSpace, text: str) -> Baselines | None:
     logs, wins = [], []
     for begin in range(1, len(sequence), _ROWS_AT_ONCE):
         wanted = sequence[begin : begin + _ROWS_AT_ONCE]
-        (logits,) = model.along([sequence[: begin + len(wanted)]], [len(wanted)])
-        for row, token in zip(logits, wanted, strict=True):
-            logs.append(float(nucleus.log_probabilities(row, 1)[token]))
-            wins.append(int(row.argmax()) == token)
+        reduce = leads([(token,) for token in wanted], masses=True)
+        (found,) = model.along([sequence[: begin + len(wanted)]], [len(wanted)], reduce)
+        logs += [lead.log_mass for lead in found]
+        wins += [(lead.margin, lead.rival) > (0, lead.token) for lead in found]  # ties go to the lowest id
     rest = wins[-(len(tokens) - len(tokens) // 2) :]
     least = sorted(logs)[: max(1, int(_K * len(logs)))]
     return Baselines(

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from tersest.models.base import Tokens
 from tersest.prompts.enumeration import Entry
 from tersest.results.base import RuledOut
-from tersest.search.level import Level
-from tersest.search.sweep_accounts import OUTSIDE, SweepAccounts
+from tersest.search.sweep_accounts import VERDICTS, Level, SweepAccounts
 from tersest.search.target_problem import TargetProblem
 from tersest.targets.any_text import AnyText
 from tersest.targets.base import Verdict
@@ -79,7 +78,7 @@ class SharedAccounts(SweepAccounts):
                 level, plausible = levels[len(entry.tokens)], self._space.admits(entry.need)
                 level.refuted -= plausible
                 level.capped -= plausible and cut is not None and self._any_text.awaits(text, cut)
-                level.count(entry, None if note == OUTSIDE else Verdict(note), plausible)
+                level.count(entry, VERDICTS[note], plausible)
             return [level.record(length, rho) for length, level in enumerate(levels)]
 
         return view

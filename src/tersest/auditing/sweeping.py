@@ -12,7 +12,7 @@ from tersest.results.effort import Effort, exceeds
 from tersest.results.find import Ending, Step
 from tersest.search.sweep import Sweep
 from tersest.search.target_problem import TargetProblem
-from tersest.session.store import Store
+from tersest.session.sweep_store import open_sweep
 from tersest.targets.any_text import AnyText
 from tersest.workers.pool import WorkerPool
 
@@ -21,25 +21,28 @@ _TASTE = 500
 """Positions spent on a length that seems too dear, in case the atlas has it."""
 
 
-def share_a_sweep(auditor: Auditor, any_text: AnyText, store: Store, workers: WorkerPool | None) -> None:
-    meter, earlier, limits = auditor.meter, auditor.effort(SWEEP), auditor.options.limits
+def share_a_sweep(auditor: Auditor, any_text: AnyText, pool: WorkerPool | None) -> None:
+    session, meter, earlier, limits = (
+        auditor.session,
+        auditor.meter,
+        auditor.effort(SWEEP),
+        auditor.options.limits,
+    )
     done_before = earlier.ended not in (None, "interrupted") and not exceeds(limits, earlier.ended_under)
 
     def confirm(index: int, prompt: Tokens, output: Tokens) -> str:
         effort = auditor.effort(index)
         if effort.witnesses and len(effort.witnesses[0].token_ids) < len(prompt):
             return "accept"  # its result ends at its witness's length
-        _, ledger = row_ledger(
-            auditor.space, auditor.trace, auditor.cap, auditor.subjects[index], auditor.options, effort
-        )
+        subject = auditor.subjects[index]
+        _, ledger = row_ledger(auditor.prepared, auditor.space.model, subject, effort)
         note = ledger.examine(prompt, output)
         if ledger.witnesses.ranked != effort.witnesses:
             steps = [
                 Step(model_tokens=effort.spent.model_tokens, lower=0, upper=ledger.upper, strategy="sweep")
             ]
             now = {"witnesses": ledger.witnesses.ranked, "history": effort.history + steps}
-            auditor.efforts[index] = effort.model_copy(update=now)
-            store.keep(index, auditor.efforts[index])
+            session.keep(auditor.part, index, effort.model_copy(update=now))
         return note
 
     def effort() -> Effort:
@@ -54,11 +57,10 @@ def share_a_sweep(auditor: Auditor, any_text: AnyText, store: Store, workers: Wo
             spent=spent,
             history=earlier.history + steps[len(earlier.history) :],
             ended=ended,
-            ended_under=auditor.ended_under,
+            ended_under=session.ended_under,
         )
 
-    def tick() -> None:
-        store.commit()
+    def report() -> None:
         auditor.report(
             f"sweeping length {accounts.swept}", sum(level.refuted for level in accounts.levels), None
         )
@@ -66,10 +68,12 @@ def share_a_sweep(auditor: Auditor, any_text: AnyText, store: Store, workers: Wo
     problem = TargetProblem(auditor.space, any_text, auditor.cap, auditor.trace)
     accounts = SharedAccounts(problem, any_text, confirm)
     ended: Ending = "interrupted"
-    sweep = store.sweep(problem, accounts, workers)
-    meter.start(*_sweep_limits(auditor), spent=(earlier.spent.model_tokens, earlier.spent.seconds))
-    meter.on_charge, store.live[SWEEP] = tick, effort
-    try:
+    session.report = report
+    session.start(earlier.spent, _sweep_limits(auditor))
+    with (
+        open_sweep(session, auditor.options, problem, accounts, auditor.notices, pool, auditor.part) as sweep,
+        session.tracking(auditor.part, SWEEP, effort),
+    ):
         try:
             sweep.catch_up(len(earlier.history))
             if not done_before:
@@ -77,10 +81,9 @@ def share_a_sweep(auditor: Auditor, any_text: AnyText, store: Store, workers: Wo
             ended = "finished"
         except Exhausted:
             ended = meter.spent_limit
-        store.end_sweep()
-    finally:
-        auditor.levels, auditor.efforts[SWEEP] = accounts.viewer(), store.live.pop(SWEEP)()
-        store.keep(SWEEP, auditor.efforts[SWEEP])
+        finally:
+            auditor.levels = accounts.viewer()
+        sweep.end()
 
 
 def _sweep_limits(auditor: Auditor) -> tuple[float | None, float | None]:

@@ -16,7 +16,7 @@ GROUPS = {
     "Gate": "require_lower fail_if_found witnesses trials trial_temperature",
     "Search": "seed hint proposer sweep_only no_sweep no_cache workers ray",
     "Further measures": "canonical curve second_order samples reasoning_cost output_cost",
-    "Local models": "revision device dtype engine trust_remote_code",
+    "Local models": "revision device dtype precision engine trust_remote_code",
     "Served models": "base_url prior concurrency max_requests max_cost price_input price_output "
     "request_timeout retries replays",
 }

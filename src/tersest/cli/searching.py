@@ -9,7 +9,7 @@ from tersest.cli.terminal import duration, live_line, quoted, running_total, sho
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.files import mistaken_file, read_text
 from tersest.results.base import Document, Progress
-from tersest.session.target_search import Listener
+from tersest.session.life import Listener
 
 _Result = TypeVar("_Result", bound=Document)
 

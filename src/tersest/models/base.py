@@ -3,17 +3,25 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, runtime_checkable
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tersest.models.meter import Meter
+from tersest.models.reductions import Rating, Reduction, T
 from tersest.results.base import Offers, Server
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Tokens = tuple[int, ...]
 Floats = NDArray[np.floating[Any]]
 Ids = NDArray[np.integer[Any]]
+
+Detail = Literal["whole", "top", "ranking"]
+"""What must be right of a distribution: all of it, its likeliest tokens, or only enough to rank prompts by."""
 
 LOST = -1
 """Ends an output whose rest a server withheld or garbled. Such an output refutes nothing."""
@@ -37,7 +45,7 @@ class Watcher(Protocol):
         """Whether an output that begins with `tokens` is accepted, or None if that depends on the rest."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Rollout:
     """A greedy continuation of `context`."""
 
@@ -63,7 +71,32 @@ class Replay:
     """One sequence on the plain path."""
 
     tokens: list[int]
-    context_logits: Floats  # [rated positions, vocabulary]
+    ratings: list[Rating]
+
+
+class Pass(NamedTuple):
+    """A job's request of a local model: the reduced logits after each sequence's last `count` tokens."""
+
+    sequences: Sequence[Tokens]
+    counts: Sequence[int]
+    reduce: Reduction[Any]
+    first: int = 0
+    """The number of its first row, if it is a later part of a longer request."""
+
+
+def by_sequence(rows: Iterable[T], counts: Iterable[int]) -> Iterator[list[T]]:
+    waiting = iter(rows)
+    return (list(islice(waiting, count)) for count in counts)
+
+
+def reduced(found: Iterable[Floats], reduce: Reduction[T]) -> Iterator[list[T]]:
+    """For a model whose logits are on the host to begin with."""
+    import torch
+
+    first = 0
+    for logits in found:
+        yield reduce(torch.tensor(logits), first)
+        first += len(logits)
 
 
 @dataclass(frozen=True)
@@ -104,43 +137,60 @@ class Model(Protocol):
     offers: Offers
     server: Server | None
     notice: str | None
+    jobs_at_once: int
+    """How many searches side by side keep it busy."""
+
+    @property
+    def screening_bound(self) -> float | None:
+        """A sweep refutes in 16 bits only by a wider margin than this. None if it never does."""
 
     @property
     def prior(self) -> "Model":
         """The model that rates prompts: this one, unless a local model does so for a server."""
 
-    def forget(self) -> None:
-        """Drop cached prefixes, so that what comes next costs the same whatever came before."""
+    def for_job(self, meter: Meter) -> Self:
+        """The same model for one job. It is charged as if it were alone, with nothing cached so far."""
 
-    def logits(
-        self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None, rough: bool = False
-    ) -> Iterator[Floats]:
-        """For each sequence, the logits after each of its last `count` tokens: [count, vocabulary].
-
-        If `rough`, only the likeliest need be right, and the others may share what is left.
-        """
+    def read(
+        self,
+        sequences: Sequence[Tokens],
+        counts: Sequence[int],
+        reduce: Reduction[T],
+        detail: Detail = "whole",
+    ) -> Iterator[list[T]]:
+        """For each sequence, the reduced logits after each of its last `count` tokens."""
 
     def along(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool = False
-    ) -> Iterator[Floats]:
-        """Rough logits that predict each sequence's last `count` tokens, and are right about those.
+        self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T], plainly: bool = False
+    ) -> Iterator[list[T]]:
+        """The same for the logits that predict those tokens. They are right about them and the likeliest.
 
         If `plainly`, they come from the plain path, and are whole if the model gives its distribution.
         """
 
-    def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
-        """Run jobs, drawn as there is room, and yield those that finish in each step."""
+    def rollouts(
+        self, jobs: Iterable[Rollout], watcher: Watcher, detail: Detail = "top"
+    ) -> Iterator[list[Rollout]]:
+        """Run jobs, drawn as there is room, and yield those that finish in each step.
+
+        Unless a job is `stored`, an output that the watcher rejects may be any other that it rejects.
+        """
 
     def replay(
-        self, context: Tokens, watcher: Watcher, rate: range = ..., hint: Sequence[int] = ()
+        self,
+        context: Tokens,
+        watcher: Watcher,
+        rate: range = ...,
+        temperature: float = 1,
+        hint: Sequence[int] = (),
     ) -> Replay:
-        """The truth: a rollout on the plain path, and the prior's logits that predict `context[rate]`."""
+        """The truth: a rollout on the plain path, and the prior's ratings of `context[rate]`."""
 
-    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
+    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> "Tensor":
         """How much each token at each place in `span` would help `continuation`: [span, vocabulary]."""
 
-    def neighbours(self, tokens: Tokens) -> Floats:
-        """How like the mean of `tokens` each token is: [vocabulary]."""
+    def neighbours(self, groups: Sequence[Tokens]) -> "Tensor":
+        """How like the mean of each group each token is: [groups, vocabulary]."""
 
 
 @runtime_checkable

@@ -4,10 +4,9 @@ import copy
 from collections.abc import Sequence
 
 import torch
-from transformers import Cache
 
 from tersest.models.base import Tokens
-from tersest.models.plain import Plain
+from tersest.models.plain import Plain, caches_in
 
 
 @torch.no_grad()
@@ -35,13 +34,13 @@ def teacher_force(
     """Whether `wanted` wins every step after each context, with their first `shared` tokens cached."""
     device = plain.network.device
     _, output = plain.call(1, input_ids=torch.tensor([contexts[0][:shared]], device=device), use_cache=True)
-    stored = {name: value for name, value in output.items() if isinstance(value, Cache)}
+    stored = caches_in(output)
     matches = []
     for start in range(0, len(contexts), batch_size):
         rows = [context[shared:] + wanted[:-1] for context in contexts[start : start + batch_size]]
         caches = copy.deepcopy(stored)
         for cache in caches.values():
-            cache.reorder_cache(torch.zeros(len(rows), dtype=torch.long, device=device))  # type: ignore[arg-type]
+            cache.reorder_cache(torch.zeros(len(rows), dtype=torch.long, device=device))
         logits, _ = plain.call(
             len(wanted), input_ids=torch.tensor(rows, device=device), use_cache=True, **caches
         )

@@ -28,7 +28,8 @@ class Embedder:
         require_embeddings()
         from sentence_transformers import SentenceTransformer
 
-        from tersest.models.loading import explained_loading, fingerprint
+        from tersest.models.fingerprints import fingerprint
+        from tersest.models.loading import explained_loading
 
         self._network, self.name = model, type(model).__name__
         if isinstance(model, str | os.PathLike):

@@ -1,10 +1,11 @@
 """From a name, a folder or a loaded network to a `LocalModel` and its tokenizer."""
 
-import hashlib
+import gc
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 import transformers
@@ -13,14 +14,25 @@ from huggingface_hub import try_to_load_from_cache
 
 from tersest.errors import InputError, ModelError
 from tersest.models.base import ModelInfo
+from tersest.models.engine.linear import copy_sharing_weights
+from tersest.models.engine.selection import Engines
+from tersest.models.fingerprints import configuration, fingerprint, has_hooks, live_state
 from tersest.models.local import LocalModel
 from tersest.models.meter import Meter
+from tersest.models.plain import Plain
 from tersest.options.models import ModelOptions
 
 _UNSTATED_CONTEXT = 2048  # recurrent models have no limit of their own
+_LARGE_BYTES = 2**26
+
+_prepared: "WeakKeyDictionary[Any, tuple[Any, ModelInfo, Engines]]" = WeakKeyDictionary()
+"""For each network that its caller still holds: its state when it was last set up, and what that gave."""
+_large: "WeakSet[Engines]" = WeakSet()
 
 
 def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
+    if _large - {engines for _, _, engines in _prepared.values()}:
+        gc.collect()  # an earlier call's model may linger in a cycle, which is too small to be collected soon
     if isinstance(options.model, str):
         name = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
         network, tokenizer = _from_name(name, options)
@@ -29,8 +41,24 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         network, tokenizer = _already_loaded(options)
         name = network.name_or_path or type(network).__name__
         revision = options.revision
-    info = _describe(name, revision, network, tokenizer)
-    return LocalModel(network, info, meter, options.engine), tokenizer
+    training = any(module.training for module in network.modules())  # dropout would make the output random
+    plain = Plain(copy_sharing_weights(network) if training else network, batched=options.engine != "plain")
+    state = None
+    if network is options.model and not has_hooks(network):
+        state = options.engine, name, revision, _stop_ids(network, tokenizer), tokenizer.bos_token_id
+        state = (*state, live_state(network))
+    if state and _prepared.get(network, (None,))[0] == state:
+        _, info, engines = _prepared[network]
+    else:
+        _prepared.pop(network, None)
+        info = _describe(name, revision, network, tokenizer)
+        engines = Engines(plain, info, options.engine)
+        if state:
+            _prepared[network] = state, info, engines
+        if sum(weight.nbytes for weight in network.parameters()) > _LARGE_BYTES:
+            _large.add(engines)
+    engines.reset()
+    return LocalModel(plain, info, engines, meter, options.precision == "mixed"), tokenizer
 
 
 def load_tokenizer(name: str) -> tuple[Any, int, frozenset[int], int | None]:
@@ -140,44 +168,23 @@ def _dtype_name(network: Any) -> str:
     return str(network.dtype).removeprefix("torch.")
 
 
+def _stop_ids(network: Any, tokenizer: Any) -> set[int]:
+    stops = getattr(network.generation_config, "eos_token_id", None)
+    return {*(stops if isinstance(stops, list | tuple) else [stops]), tokenizer.eos_token_id} - {None}
+
+
 def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> ModelInfo:
     config = network.config.get_text_config()
-    stops = getattr(network.generation_config, "eos_token_id", None)
-    stop_ids = {*(stops if isinstance(stops, list | tuple) else [stops]), tokenizer.eos_token_id} - {None}
     size = len(network.get_output_embeddings().weight)
     return ModelInfo(
         name=name,
         revision=revision,
         weights=fingerprint(network),
-        configuration=_configuration(network),
+        configuration=configuration(network),
         dtype=_dtype_name(network),
         device=str(network.device),
         context=getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT,
         vocabulary_size=size,
-        stop_ids=frozenset(token for token in stop_ids if token < size),
+        stop_ids=frozenset(token for token in _stop_ids(network, tokenizer) if token < size),
         start_id=_start_id(tokenizer, config, size),
     )
-
-
-def _configuration(network: Any) -> str | None:
-    if any(module._forward_hooks or module._forward_pre_hooks for module in network.modules()):
-        return None
-    settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
-    buffers = _digest(network.named_buffers())
-    described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
-    return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
-
-
-def fingerprint(network: Any) -> str:
-    """Names change and folders move, so a model is known by the tensors that it saves."""
-    saved = network.state_dict().keys()
-    return _digest(
-        [*network.named_parameters(), *(pair for pair in network.named_buffers() if pair[0] in saved)]
-    )
-
-
-def _digest(tensors: Iterable[tuple[str, torch.Tensor]]) -> str:
-    digest = hashlib.sha256()
-    for _, tensor in sorted(tensors):
-        digest.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()[:32]

@@ -1,101 +1,117 @@
 """A transformers model in this process, behind the `Model` protocol."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import accumulate, chain, islice
+from typing import Self
 
-from tersest.models.base import Floats, ModelInfo, Replay, Rollout, Tokens, Watcher, every_offer
-from tersest.models.copies import copy_sharing_weights
-from tersest.models.engine.convoy import Convoy
-from tersest.models.engine.rollouts import run_rollouts
-from tersest.models.engine.runner import Runner
-from tersest.models.engine.selection import select_runner
-from tersest.models.engine.tree_runner import TreeRunner
-from tersest.models.gradients import Gradients
+from torch import Tensor
+
+from tersest.models import scheduler
+from tersest.models.base import Detail, ModelInfo, Replay, Rollout, Tokens, Watcher, by_sequence, every_offer
+from tersest.models.engine.rollouts import Rollouts
+from tersest.models.engine.runners import PaddedRunner, TreeRunner
+from tersest.models.engine.selection import Engines
+from tersest.models.gradients import PASSES, Gradients, SwapRequest
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
+from tersest.models.reductions import Reduction, T
 from tersest.results.base import Server
-
-T = TypeVar("T")
-_LANES = 12
-_LANE_SLOTS = 1024
 
 
 class LocalModel:
+    """One job's use of a model. The engines are shared, and the meter and what it has paid for are its own."""
+
     server: Server | None = None
 
-    def __init__(self, network: Any, info: ModelInfo, meter: Meter, engine: str = "tree") -> None:
-        if any(module.training for module in network.modules()):
-            network = copy_sharing_weights(network)  # dropout would make the output random
-        self.info, self.meter = info, meter
-        self.plain = Plain(network, meter)
-        selection = select_runner(self.plain, meter, info, engine)
-        self.runner, self.engine = selection.runner, selection.name
-        self.tolerance, self.notice = selection.tolerance, selection.notice
-        self.has_gradients = not any(weight.is_inference() for weight in network.parameters())
-        self._gradients = Gradients(self.plain, meter)
-        self.offers = every_offer(info)
+    def __init__(self, plain: Plain, info: ModelInfo, engines: Engines, meter: Meter, mixed: bool) -> None:
+        """If `mixed`, 16-bit products may be used where the machine has them."""
+        self.plain, self.info, self.engines, self.meter, self._mixed = plain, info, engines, meter, mixed
+        self.engine, self.tolerance, self.notice = engines.name, engines.tolerance, engines.notice
+        self.has_gradients = not any(weight.is_inference() for weight in plain.network.parameters())
+        self.jobs_at_once = 16 if plain.network.device.type == "cpu" else 64
+        self.offers, self._gradients = every_offer(info), Gradients(plain)
 
     @property
-    def prior(self) -> "LocalModel":
+    def prior(self) -> Self:
         return self
 
-    def side_by_side(
-        self,
-        jobs: Iterable[Callable[["LocalModel"], T]],
-        new_meter: Callable[[], Meter],
-        slots: int = _LANE_SLOTS,
-    ) -> Iterator[T]:
-        """Run jobs so that they share forward passes, and yield their results as they end.
-
-        Each is handed a model with a meter and `slots` of its own. Its seconds include the others' work.
-        """
-        if not isinstance(self.runner, TreeRunner) or self.runner.exact_length < self.info.context:
-            return (job(self) for job in jobs)
-        meters = [new_meter() for _ in range(_LANES)]
-        convoy = Convoy(self.runner, meters, slots)
-        models = [self._with(runner, meter) for runner, meter in zip(convoy.lanes, meters, strict=True)]
-        return convoy.run(partial(lambda job, lane: job(models[lane]), job) for job in jobs)
-
-    def _with(self, runner: Runner, meter: Meter) -> "LocalModel":
+    def for_job(self, meter: Meter) -> Self:
         model = copy.copy(self)
-        model.runner, model.meter, model.plain = runner, meter, Plain(self.plain.network, meter)
-        model._gradients = Gradients(model.plain, meter)
+        model.meter = meter
+        for own in ("runner", "_coarse"):
+            vars(model).pop(own, None)
         return model
 
-    def forget(self) -> None:
-        self.runner.forget()
+    @cached_property
+    def runner(self) -> PaddedRunner | TreeRunner:
+        padded = PaddedRunner(self.plain, self.meter)
+        return TreeRunner(self.engines.exact, self.meter, padded) if self.engines.exact else padded
 
-    def logits(
-        self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None, rough: bool = False
-    ) -> Iterator[Floats]:
-        for logits in self.runner.logits(sequences, counts or [1] * len(sequences)):
-            yield logits.cpu().numpy()
+    @cached_property
+    def _coarse(self) -> TreeRunner | None:
+        with self.meter.off_the_clock():
+            engine = self.engines.coarse if self._mixed else None
+        return engine and TreeRunner(engine, self.meter, PaddedRunner(self.plain, self.meter))
+
+    @property
+    def screening_bound(self) -> float | None:
+        return self.engines.screening_bound if self._coarse else None
+
+    def read(
+        self,
+        sequences: Sequence[Tokens],
+        counts: Sequence[int],
+        reduce: Reduction[T],
+        detail: Detail = "whole",
+    ) -> Iterator[list[T]]:
+        runner = (self._coarse if detail == "ranking" else None) or self.runner
+        return by_sequence(runner.read(sequences, counts, reduce), counts)
 
     def along(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool = False
-    ) -> Iterator[Floats]:
+        self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T], plainly: bool = False
+    ) -> Iterator[list[T]]:
         read = [sequence[:-1] for sequence in sequences]
-        if plainly:
-            return (self.plain.logits(*each).cpu().numpy() for each in zip(read, counts, strict=True))
-        return self.logits(read, counts)
+        if not plainly:
+            return self.read(read, counts, reduce)
+        passes = zip(read, counts, accumulate(counts, initial=0), strict=False)
+        return (self.plain.read(self.meter, tokens, count, reduce, first) for tokens, count, first in passes)
 
-    def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
+    def rollouts(
+        self, jobs: Iterable[Rollout], watcher: Watcher, detail: Detail = "top"
+    ) -> Iterator[list[Rollout]]:
         def plainly(context: Tokens) -> list[int]:
             return self.replay(context, watcher).tokens
 
         if self.engine == "plain":
-            return ([job.settle(plainly(job.context))] for job in jobs)
-        return run_rollouts(self.runner, jobs, watcher, self.meter, self.tolerance, plainly)
+            yield from ([job.settle(plainly(job.context))] for job in jobs)
+            return
+        runner = (self._coarse if detail == "ranking" else None) or self.runner
+        rollouts, waiting = Rollouts(runner, watcher, self.tolerance, plainly), iter(jobs)
+        for first in islice(waiting, 1):
+            # The atlas holds only true tokens, which 16 bits seldom settle.
+            listed = not first.stored and watcher.survivors(watcher.start(first.context)) is not None
+            if detail != "ranking" and listed and self._coarse and (bound := self.screening_bound):
+                yield from rollouts.screened(chain([first], waiting), self._coarse, bound)
+            else:
+                yield from rollouts.run(chain([first], waiting))
 
     def replay(
-        self, context: Tokens, watcher: Watcher, rate: range = range(0), hint: Sequence[int] = ()
+        self,
+        context: Tokens,
+        watcher: Watcher,
+        rate: range = range(0),
+        temperature: float = 1,
+        hint: Sequence[int] = (),
     ) -> Replay:
-        return self.plain.replay(context, watcher, rate, hint, self.tolerance)
+        return self.plain.replay(self.meter, context, watcher, rate, temperature, hint, self.tolerance)
 
-    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
-        return self._gradients.swap_gains(context, span, continuation)
+    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Tensor:
+        self.meter.charge(positions := PASSES * (len(context) + len(continuation) - 1))
+        gains: Tensor = scheduler.ask(self._gradients, SwapRequest(context, span, continuation), positions)
+        return gains
 
-    def neighbours(self, tokens: Tokens) -> Floats:
-        return self._gradients.neighbours(tokens)
+    def neighbours(self, groups: Sequence[Tokens]) -> Tensor:
+        likeness: Tensor = scheduler.ask(self.engines.neighbours, groups)
+        return likeness

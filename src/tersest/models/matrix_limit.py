@@ -27,7 +27,7 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
         rows = torch.randn_like(layer.weight)
         kernels: list[Product] = [layer]
         if device.type == "cpu" and dtype == torch.float32 and torch.backends.mkldnn.is_available():
-            kernels.append(OneDnn(layer, pack=True))
+            kernels.append(OneDnn(layer.weight, None, pack=True))
         for kernel in kernels * _TRIES:
             started = time.perf_counter()
             kernel(rows)[0, 0].item()  # waits for a GPU

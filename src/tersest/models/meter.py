@@ -24,15 +24,19 @@ class Meter:
         self.start()
 
     def start(
-        self, tokens: float | None = None, seconds: float | None = None, spent: tuple[int, float] = (0, 0)
+        self,
+        tokens: float | None = None,
+        seconds: float | None = None,
+        spent: tuple[int, float] = (0, 0),
+        on_charge: Callable[[], None] = lambda: None,
     ) -> None:
-        """`spent` is what earlier sittings have used of the two limits."""
+        """`spent` is what a resumed run has used of the two limits. The clock is the current job's own."""
         self.tokens = spent[0]
         self.promised = 0
         """Positions that work under way elsewhere may yet charge."""
         self.token_limit = math.inf if tokens is None else tokens
         self.time_limit = math.inf if seconds is None else seconds
-        self.on_charge: Callable[[], None] = lambda: None
+        self.on_charge = on_charge
         self._clock = scheduler.clock()
         self._started = self._clock() - spent[1]
         self._hard_limit = self.token_limit * (1 + OVERSHOOT)

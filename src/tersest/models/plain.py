@@ -1,63 +1,127 @@
-"""The reference path: stock transformers, one sequence at a time."""
+"""The reference path: stock transformers on whole sequences, with nothing kept from one to the next."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 import torch
+from torch import Tensor
 from transformers import Cache
 
-from tersest.models.base import Replay, Tokens, Watcher
+from tersest.models import scheduler
+from tersest.models.base import Pass, Replay, Tokens, Watcher
 from tersest.models.meter import Meter
+from tersest.models.reductions import LOGIT_FLOATS, Choice, Reduction, T, ratings, winners
+
+
+def batch_positions(device: torch.device) -> int:
+    """Positions worth running at once."""
+    return {"cuda": 4096, "mps": 1024}.get(device.type, 512)
 
 
 class Plain:
-    def __init__(self, network: Any, meter: Meter) -> None:
+    """A `Batcher`. A causal model never looks right, so sequences that share a batch are padded unmasked."""
+
+    def __init__(self, network: Any, batched: bool) -> None:
         self.network = network
-        self._meter = meter
+        self.batch_positions = batch_positions(network.device) if batched else 1
+        self._logit_rows = LOGIT_FLOATS // len(network.get_output_embeddings().weight)
         self._trims_logits = "logits_to_keep" in inspect.signature(network.forward).parameters
 
-    def call(self, count: int, **inputs: Any) -> tuple[torch.Tensor, Any]:
+    def call(self, count: int, **inputs: Any) -> tuple[Tensor, Any]:
         """The network's logits at the last `count` positions, [batch, count, vocabulary], and its output."""
         if self._trims_logits:
             inputs["logits_to_keep"] = count
         output = self.network(**inputs)
         return output.logits[:, -count:].float(), output
 
-    def logits(self, sequence: Tokens, count: int) -> torch.Tensor:
-        """One teacher-forced pass: [count, vocabulary]."""
-        return self._feed(sequence, count, {"use_cache": False})[0]
+    def batches(
+        self, sequences: Sequence[Tokens], counts: Sequence[int], limit: float
+    ) -> Iterator[tuple[range, int, int]]:
+        """Each batch's sequences, its width, and how many of its last positions need logits."""
+        start, width, first = 0, 0, 0
+        for end, (sequence, count) in enumerate(zip(sequences, counts, strict=True)):
+            rows, wider = end + 1 - start, max(width, len(sequence))
+            earlier = min(first, len(sequence) - count)
+            if end and (rows * wider > limit or rows * (wider - earlier) > self._logit_rows):
+                yield range(start, end), width, width - first
+                start = end
+            width, first = (len(sequence), len(sequence) - count) if start == end else (wider, earlier)
+        if sequences:
+            yield range(start, len(sequences)), width, width - first
+
+    def padded(self, sequences: Sequence[Tokens], width: int) -> Tensor:
+        rows = [sequence + sequence[-1:] * (width - len(sequence)) for sequence in sequences]
+        return torch.tensor(rows, device=self.network.device)
+
+    @torch.no_grad()
+    def serve(self, requests: Sequence[Pass]) -> list[list[Any]]:
+        asked = [
+            (sequence, count, number, first)
+            for number, request in enumerate(requests)
+            for sequence, count, first in zip(
+                request.sequences, request.counts, accumulate(request.counts, initial=0), strict=False
+            )
+        ]
+        asked.sort(key=lambda each: len(each[0]))  # so that little is padding
+        sequences, counts = [each[0] for each in asked], [each[1] for each in asked]
+        answers: list[list[Any]] = [[None] * sum(request.counts) for request in requests]
+        for batch, width, kept in self.batches(sequences, counts, self.batch_positions):
+            ids = self.padded(sequences[batch.start : batch.stop], width)
+            for index, logits in zip(batch, self.call(kept, input_ids=ids, use_cache=False)[0], strict=True):
+                sequence, count, number, first = asked[index]
+                own, request = logits[: kept - width + len(sequence)][-count:], requests[number]
+                answers[number][first : first + count] = request.reduce(own, request.first + first)
+        return answers
+
+    def read(
+        self, meter: Meter, sequence: Tokens, count: int, reduce: Reduction[T], first: int = 0
+    ) -> list[T]:
+        """One teacher-forced pass. In 16 bits a batch would change its result, so there it goes alone."""
+        meter.charge(len(sequence))
+        request = Pass([sequence], [count], reduce, first)
+        if self.network.dtype.itemsize < 4:
+            return self.serve([request])[0]
+        rows: list[T] = scheduler.ask(self, request, len(sequence))
+        return rows
 
     def replay(
-        self, context: Tokens, watcher: Watcher, rate: range, hint: Sequence[int], tolerance: float
+        self,
+        meter: Meter,
+        context: Tokens,
+        watcher: Watcher,
+        rate: range,
+        temperature: float,
+        hint: Sequence[int],
+        tolerance: float,
     ) -> Replay:
-        """Greedy decoding. `hint` is the expected output, which one pass can confirm."""
+        """Greedy decoding. `hint` is the expected output, which one pass can confirm or refute."""
         rated = len(context) - rate.start if rate else 0
-        if hint:
-            logits = self.logits(context + tuple(hint[:-1]), rated + len(hint))
-            tokens = _confirmed(logits[rated:], hint, watcher, watcher.start(context), tolerance)
-            if tokens is not None:
-                return Replay(tokens, logits[: len(rate)].cpu().numpy())
 
-        logits, cache = self._feed(context, rated + 1, {"use_cache": True})
-        context_logits = logits[: len(rate)].cpu().numpy()
-        state = watcher.start(context)
-        tokens = []
-        while True:
-            tokens.append(int(logits[-1].argmax()))  # argmax gives ties to the lowest id
-            state = watcher.step(state, tokens[-1])
-            if state is None:
-                return Replay(tokens, context_logits)
-            unseen = (tokens[-1],) if cache else context + tuple(tokens)
-            logits, cache = self._feed(unseen, 1, {"use_cache": True, **cache})
+        def reduce(logits: Tensor, first: int) -> list[Any]:
+            found = ratings(context[rate.start :], temperature)(logits[: len(rate)], 0) if rate else []
+            return [*found, *[None] * (rated - len(rate)), *winners(logits[rated:])]
+
+        if hint:
+            rows = self.read(meter, context + tuple(hint[:-1]), rated + len(hint), reduce)
+            tokens = _confirmed(rows[rated:], hint, watcher, watcher.start(context), tolerance)
+            if tokens is not None:
+                return Replay(tokens, rows[: len(rate)])
+        logits, cache = self._feed(meter, context, rated + 1, {})
+        rows, state = reduce(logits, 0), watcher.start(context)
+        tokens = [rows[-1].token]
+        while (state := watcher.step(state, tokens[-1])) is not None:
+            logits, cache = self._feed(meter, (tokens[-1],) if cache else context + tuple(tokens), 1, cache)
+            tokens.append(winners(logits)[0].token)
+        return Replay(tokens, rows[: len(rate)])
 
     @torch.no_grad()
     def _feed(
-        self, tokens: Tokens, count: int, inputs: dict[str, Any]
-    ) -> tuple[torch.Tensor, dict[str, Any]]:
-        self._meter.charge(len(tokens))
-        ids = torch.tensor([tokens], device=self.network.device)
-        logits, output = self.call(count, input_ids=ids, **inputs)
+        self, meter: Meter, tokens: Tokens, count: int, cache: dict[str, Any]
+    ) -> tuple[Tensor, dict[str, Any]]:
+        meter.charge(len(tokens))
+        logits, output = self.call(count, input_ids=self.padded([tokens], 0), use_cache=True, **cache)
         return logits[0], caches_in(output)
 
 
@@ -67,15 +131,14 @@ def caches_in(output: Any) -> dict[str, Any]:
 
 
 def _confirmed(
-    logits: torch.Tensor, hint: Sequence[int], watcher: Watcher, state: Any, tolerance: float
+    steps: Sequence[Choice], hint: Sequence[int], watcher: Watcher, state: Any, tolerance: float
 ) -> list[int] | None:
-    """The rollout, if the hint clearly wins every step until the watcher stops."""
-    best, winners = logits.topk(2)  # [steps, 2]
-    clear = (best[:, 0] - best[:, 1] >= tolerance).tolist()
-    for step, winner in enumerate(winners[:, 0].tolist()):
-        if winner != hint[step] or not clear[step]:
+    """The rollout, if every step is clearly won, and the watcher stops before the output leaves the hint."""
+    for step, (winner, margin) in enumerate(steps):
+        if margin < tolerance:
             return None
-        state = watcher.step(state, winner)
-        if state is None:
-            return list(hint[: step + 1])
+        if (state := watcher.step(state, winner)) is None:
+            return [*hint[:step], winner]
+        if winner != hint[step]:
+            return None
     return None

@@ -7,7 +7,7 @@ in one thread, in a fixed order, so nothing needs a lock. Outside any job, `ask`
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -68,7 +68,7 @@ def _served(batcher: Batcher, requests: Sequence[Any], size: float) -> Sequence[
     return answers
 
 
-def side_by_side(jobs: Iterable[Callable[[], T]], width: int) -> Iterator[T]:
+def side_by_side(jobs: Iterable[Callable[[], T]], width: int) -> Generator[T, None, None]:
     """Each job's result, as it ends. Jobs are drawn as there is room, and may have jobs of their own.
 
     If one raises, or the caller stops listening, the others are unwound where they wait.

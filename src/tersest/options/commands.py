@@ -48,13 +48,16 @@ class SearchOptions(LimitOptions):
         return self
 
 
-class ScaleOptions(Options):
-    run: Annotated[str | Path | None, Flag("DIR")] = None
-    """Save the work in this folder as it goes. Repeating the command resumes it."""
+class WorkerOptions(Options):
     workers: Annotated[int | None, Field(ge=1, le=4096), Flag("N")] = None
     """Processes that each load the model. Default: 1, or with --ray one for each GPU or node."""
     ray: Annotated[str | None, Flag("ADDRESS")] = None
     """Run the workers on this Ray cluster: HOST:PORT, or auto."""
+
+
+class ScaleOptions(WorkerOptions):
+    run: Annotated[str | Path | None, Flag("DIR")] = None
+    """Save the work in this folder as it goes. Repeating the command resumes it."""
 
 
 class TargetSearchOptions(SearchOptions, TargetOptions, SpaceOptions):

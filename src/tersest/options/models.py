@@ -50,6 +50,8 @@ class RuntimeOptions(ServerOptions):
     """cpu, cuda, cuda:N or mps. Default: the GPU if there is one."""
     engine: Literal["tree", "padded", "plain"] = "tree"
     """The prefix-tree engine, padded batches, or one sequence at a time."""
+    precision: Literal["mixed", "full"] = "mixed"
+    """mixed ranks prompts, and refutes those that fail widely, in 16 bits where the machine has them."""
     trust_remote_code: bool = False
     """Let a model run code of its own."""
 

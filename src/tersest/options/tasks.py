@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tersest.options.base import Flag, checked_text, flag_name
-from tersest.options.commands import LimitOptions, SearchOptions, TableFormat
+from tersest.options.commands import LimitOptions, ScaleOptions, SearchOptions, TableFormat, WorkerOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.targets import BehaviourOptions
 
@@ -60,7 +60,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
         return self
 
 
-class PromptSearchOptions(SearchOptions, TaskOptions):
+class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
     idle: ClassVar[tuple[str, ...]] = ("no_cache",)
 
     goal: Annotated[str | None, Flag("loss:A|accuracy:A")] = None
@@ -75,8 +75,6 @@ class PromptSearchOptions(SearchOptions, TaskOptions):
     """The chance that the certificate is wrong."""
     output: Annotated[str | Path | None, Flag("FILE", short="-o")] = None
     """Write the prompt to this file."""
-    run: Annotated[str | Path | None, Flag("DIR")] = None
-    """Save the work in this folder as it goes. Repeating the command resumes it."""
 
     @property
     def level(self) -> tuple[Literal["loss", "accuracy"], float] | None:
@@ -132,7 +130,7 @@ class ShrinkOptions(PromptSearchOptions):
         return (value,) if isinstance(value, str) else value
 
 
-class CertifyOptions(LimitOptions, TaskOptions):
+class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
     idle = ("rho", "replays")
 
     time: Annotated[float | None, Field(gt=0), Flag("SECONDS")] = None

@@ -1,12 +1,13 @@
 """How many plausible prompts there are: Knuth's estimate, and the power law's."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tersest.models.base import Floats
-from tersest.prompts import nucleus
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _FITTED_RANKS = 64
 
@@ -28,13 +29,13 @@ def log10_most(rho: float, vocabulary: int, length: int) -> float:
     return length * math.log10(math.ceil(rho * vocabulary))
 
 
-def exponent(rows: Sequence[Floats], temperature: float) -> float | None:
+def exponent(rows: Iterable["Tensor"], temperature: float) -> float | None:
     """The median slope of log probability against log rank, at ranks spread evenly in the logarithm."""
     slopes = []
     for logits in rows:
-        ranked = np.sort(nucleus.log_probabilities(logits, temperature))[::-1]
+        ranked = logits.sort(descending=True).values / temperature
         ranks = np.unique(np.geomspace(1, max(2, len(ranked) // 2), _FITTED_RANKS).astype(int))
-        slopes.append(-np.polyfit(np.log(ranks), ranked[ranks - 1], 1)[0])
+        slopes.append(-np.polyfit(np.log(ranks), ranked[ranks - 1].tolist(), 1)[0])
     return float(np.median(slopes)) if slopes and np.isfinite(slopes).all() else None
 
 

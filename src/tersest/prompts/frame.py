@@ -1,12 +1,15 @@
 """The tokens around a prompt, and the test that a prompt can be pasted between them."""
 
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice, takewhile
 
 from tersest.errors import InputError, ModelError
 from tersest.models.base import Tokens
 from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.splice import PROBES, Splice
 from tersest.prompts.template import Turns
-from tersest.prompts.vocabulary import Vocabulary
+from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
 from tersest.results.base import Message
 
 
@@ -56,22 +59,61 @@ class Frame:
     def tokens(self, text: str) -> Tokens | None:
         """The prompt that pasting `text` gives, or None if it disturbs the frame."""
         read = self.read(text)
-        if read == self._empty:
-            return ()
-        prompt = read[len(self.prefix) : len(read) - len(self.suffix)]
-        usable = self.vocabulary.usable
-        if self._around(prompt) == read and all(token < len(usable) and usable[token] for token in prompt):
-            return prompt
-        return None
+        return () if read == self._empty else self._between(read, self.prefix, self.suffix)
+
+    def _between(self, read: Tokens, prefix: Tokens, suffix: Tokens) -> Tokens | None:
+        prompt, usable = read[len(prefix) : len(read) - len(suffix)], self.vocabulary.usable
+        whole = prompt and prefix + prompt + suffix == read and max(prompt) < len(usable)
+        return prompt if whole and all(map(usable.item, prompt)) else None
 
     def text(self, prompt: Tokens) -> str | None:
         """The text whose pasting gives `prompt`, or None if there is none."""
+        return next((text for text in self._spellings(prompt) if self.tokens(text) == prompt), None)
+
+    def _spellings(self, prompt: Tokens) -> list[str]:
         try:
             text = self.vocabulary.bytes(prompt).decode()
         except UnicodeDecodeError:
+            return []
+        return [text[1:], text] if self._absorbs_space and text.startswith(" ") else [text]
+
+    def tokens_of_each(self, texts: Sequence[str]) -> list[Tokens | None]:
+        """As `tokens`, but without the template where it can be. No witness rests on this."""
+        if self._splice is None:
+            return list(map(self.tokens, texts))
+        splice, prefix, suffix = self._splice
+        return [
+            self._between(read, prefix, suffix) if text.strip() else self.tokens(text)
+            for text, read in zip(texts, splice.read(texts), strict=True)
+        ]
+
+    def pasteable(self, prompts: Sequence[Tokens]) -> list[bool]:
+        """Whether each has a `text`.
+
+        A template that changes some texts in a way that the probes missed can only make this say yes too
+        often, since a changed text has other tokens. So no prompt is ever left out of a proof.
+        """
+        if self._splice is None:
+            return [self.text(prompt) is not None for prompt in prompts]
+        tried = [(prompt, text) for prompt in prompts for text in self._spellings(prompt)]
+        pasted = zip(tried, self.tokens_of_each([text for _, text in tried]), strict=True)
+        found = {prompt for (prompt, _), tokens in pasted if tokens == prompt}
+        return [prompt in found for prompt in prompts]
+
+    @cached_property
+    def _splice(self) -> tuple[Splice, Tokens, Tokens] | None:
+        """With the tokens that its stretch has before and after a prompt, if it pastes as the template does."""
+        if not isinstance(self.vocabulary, LocalVocabulary):
             return None
-        spellings = [text[1:], text] if self._absorbs_space and text.startswith(" ") else [text]
-        return next((spelling for spelling in spellings if self.tokens(spelling) == prompt), None)
+        try:
+            splice, true = Splice.of(self.vocabulary, self._render), list(map(self.tokens, PROBES))
+        except InputError:
+            return None
+        if splice is None:
+            return None
+        prefix, suffix = _ends(splice.read(self._letters))
+        found = [self._between(read, prefix, suffix) for read in splice.read(PROBES)]
+        return (splice, prefix, suffix) if found == [tokens or None for tokens in true] else None
 
     def loose_text(self, prompt: Tokens) -> str:
         """Text to edit, for any token list."""
@@ -97,10 +139,9 @@ class Frame:
     def _measure(self) -> tuple[Tokens, Tokens, bool]:
         """The frame is what stays the same when different letters are pasted in."""
         letters = (piece.strip().decode() for piece in self.vocabulary.pieces if piece.strip().isalpha())
-        probes = list(dict.fromkeys(islice(letters, 64)))
+        probes = self._letters = list(dict.fromkeys(islice(letters, 64)))
         reads = [self.read(probe) for probe in probes]
-        prefix = shared_start(reads)
-        suffix = shared_start([read[len(prefix) :][::-1] for read in reads])[::-1]
+        prefix, suffix = _ends(reads)
         middles = [self.vocabulary.show(read[len(prefix) : len(read) - len(suffix)]) for read in reads]
         for space in ("", " "):
             if prefix and len(probes) > 1 and middles == [space + probe for probe in probes]:
@@ -109,6 +150,11 @@ class Frame:
             f"The prompt's tokens cannot be told from those around it. {PLACEHOLDER} must be rendered once, "
             "unchanged, with a space or line break between it and the words beside it."
         )
+
+
+def _ends(reads: list[Tokens]) -> tuple[Tokens, Tokens]:
+    prefix = shared_start(reads)
+    return prefix, shared_start([read[len(prefix) :][::-1] for read in reads])[::-1]
 
 
 def shared_start(sequences: list[Tokens]) -> Tokens:

@@ -1,21 +1,25 @@
-"""The nucleus test on one next-token distribution. Masses are summed in float64."""
+"""The nucleus of a next-token distribution, worked out where its logits are. Masses are summed in float64."""
+
+from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tersest.models.base import Floats, Ids
+from tersest.models.reductions import Reduction, drawn, summable, top
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BUCKETS_A_NAT, _BUCKETS = 16, 1024
 
 
-class Rating(NamedTuple):
-    need: float
-    bits: float
-
-
-@dataclass(frozen=True)
-class Members:
+class Members(NamedTuple):
     """Tokens from likeliest to least likely, including those at the nucleus's edge."""
 
     ids: Ids
@@ -24,51 +28,87 @@ class Members:
     """The least that each need could be on the plain path."""
 
 
-def log_probabilities(logits: Floats, temperature: float) -> Floats:
-    scaled = logits.astype(np.float64) / temperature
-    scaled -= scaled.max()
-    return scaled - math.log(np.exp(scaled).sum())
+@dataclass(frozen=True)
+class Nucleus:
+    """It stays on the device, and answers with a few numbers."""
 
+    logs: Tensor
+    """Each token's log probability, and minus infinity for those outside."""
 
-def rate(logits: Floats, token: int, temperature: float) -> Rating:
-    log_mass = log_probabilities(logits, temperature)
-    before = logits > logits[token]
-    before[:token] |= logits[:token] == logits[token]
-    return Rating(
-        min(1.0, float(np.exp(log_mass[before]).sum())), -float(log_mass[token]) / math.log(2) + 0.0
-    )
+    def __len__(self) -> int:
+        return int(self.logs.isfinite().sum())
+
+    def likeliest(self, count: int) -> list[int]:
+        return list(top(self.logs, count))
+
+    def at(self, tokens: Sequence[int]) -> Floats:
+        return np.array(self.logs[list(tokens)].tolist())
+
+    def draw(self, points: Sequence[float], heat: float = 1, without: int | None = None) -> list[int]:
+        """A token for each random point from 0 to 1. At infinite `heat` all are equally likely."""
+        weights = self.logs / min(heat, 1e30)
+        if without is not None:
+            weights[without] = -math.inf
+        return drawn(weights, points)
 
 
 def admits(rho: float, need: float) -> bool:
     return rho == 1 or need < rho
 
 
-def lowest_logit(logits: Floats, rho: float, temperature: float) -> float:
-    """The logit of the nucleus's last token."""
+def inside(logits: Tensor, rho: float, temperature: float) -> Tensor:
+    """Which tokens are in the nucleus. A histogram finds its edge, so that only a few need be sorted."""
     if rho == 1:
-        return -math.inf
-    ranked, before = _ranked(logits, temperature)
-    return float(ranked[np.searchsorted(before, rho) - 1])
+        return logits.new_ones(len(logits)).bool()
+    gaps = summable(logits.max() - logits) / temperature
+    masses, buckets = (-gaps).exp_(), (gaps * _BUCKETS_A_NAT).clamp_(max=_BUCKETS).long()
+    sums = buckets.bincount(masses).cumsum(0)
+    limit = rho * sums[-1]
+    edge = (sums < limit).sum()
+    ids = (buckets == edge).nonzero()[:, 0]
+    ids = ids[gaps[ids].argsort(stable=True)]
+    found = buckets < edge
+    found[ids] = sums[edge] - masses[ids].flip(0).cumsum(0).flip(0) < limit
+    return found.to(logits.device)
 
 
-def members(logits: Floats, rho: float, temperature: float, tolerance: float) -> Members:
-    """Every token that could be in the nucleus if the gaps between logits moved by `tolerance`."""
-    ranked, before = _ranked(logits, temperature)
+def nuclei(rho: float, temperature: float, usable: NDArray[np.bool_] | None) -> Reduction[Nucleus]:
+    """Of the `usable` tokens, or with None of all."""
+
+    def reduce(logits: Tensor, first: int) -> list[Nucleus]:
+        barred = [] if usable is None else np.flatnonzero(~usable)
+        found = []
+        for row in logits:
+            logs = (row / temperature).log_softmax(0).masked_fill_(~inside(row, rho, temperature), -math.inf)
+            logs[barred] = -math.inf
+            found.append(Nucleus(logs))
+        return found
+
+    return reduce
+
+
+def members(
+    counts: Sequence[int], rho: float, temperature: float, tolerance: float, usable: NDArray[np.bool_]
+) -> Reduction[Members]:
+    """Tokens that could be in the nucleus if the gaps between logits moved by `tolerance`.
+
+    A row gives at least its count of them, or else all.
+    """
+    barred = int((~usable).sum())
     # Only clearly larger logits are sure to rank ahead, and the mass behind them may grow by this factor.
     growth = math.exp(min(tolerance / temperature, 700))
-    count = len(logits)
-    if rho < 1:
-        first_outside = max(1, int(np.searchsorted(before, 1 - (1 - rho) / growth)))
-        if first_outside < count:
-            count = int(np.count_nonzero(ranked >= ranked[first_outside - 1] - tolerance))
-    ranked, needs = ranked[:count], np.minimum(before[:count], 1)
-    surely_ahead = np.searchsorted(-ranked, -(ranked + tolerance))
-    floors = np.clip(1 - (1 - needs[surely_ahead]) * growth, 0, None)
-    ids = np.flatnonzero(logits >= ranked[-1])
-    return Members(ids[np.argsort(-logits[ids], kind="stable")], needs, floors)
 
+    def of_row(row: Tensor, count: int) -> Members:
+        least = row.topk(min(len(row), count + barred), sorted=False).values.min()
+        chosen = (row >= least).nonzero()[:, 0]  # with every tie, in order of id
+        gaps = summable(row).neg().add_(row.max().item())
+        total = float((gaps / -temperature).exp_().sum())
+        ids, ranked = chosen.int().cpu().numpy(), gaps[chosen.to(gaps.device)].cpu().numpy()
+        order = np.argsort(ranked, kind="stable")
+        ids, ranked = ids[order], ranked[order]
+        needs = np.minimum(np.concatenate([[0], np.cumsum(np.exp(-ranked / temperature))[:-1]]) / total, 1)
+        floors = np.clip(1 - (1 - needs[np.searchsorted(ranked, ranked - tolerance)]) * growth, 0, None)
+        kept = usable[ids] & ((floors < rho) | (rho == 1))
+        return Members(ids[kept], needs[kept], floors[kept])
 
-def _ranked(logits: Floats, temperature: float) -> tuple[Floats, Floats]:
-    """The logits from the largest down, and the mass ahead of each."""
-    ranked = np.sort(logits)[::-1].astype(np.float64)
-    return ranked, np.concatenate([[0], np.cumsum(np.exp(log_probabilities(ranked, temperature)))[:-1]])
+    return lambda logits, first: list(map(of_row, logits, counts[first:]))

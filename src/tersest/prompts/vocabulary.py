@@ -1,11 +1,15 @@
 """Tokens as the bytes they show."""
 
+import builtins
 import codecs
 import json
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +20,8 @@ from tersest.models.base import Floats, Tokens
 from tersest.prompts.template import Renderer, Template
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
+_last_pieces: dict[Any, list[bytes]] = {}
+"""Repeated calls mostly bring the same tokenizer."""
 
 
 class Vocabulary(ABC):
@@ -27,8 +33,8 @@ class Vocabulary(ABC):
 
     def __init__(self, pieces: list[bytes], control_texts: list[str], added: dict[str, int]) -> None:
         """`added` holds the tokens that stand for a whole marker, control tokens among them."""
-        self.pieces, self._control_texts, self.added = pieces, control_texts, added
-        self.usable = np.array([bool(piece) for piece in pieces])
+        self.pieces, self.control_texts, self.added = pieces, control_texts, added
+        self.usable = np.fromiter(map(bool, pieces), np.bool_, len(pieces))
 
     @abstractmethod
     def encode(self, text: str) -> Tokens:
@@ -37,6 +43,32 @@ class Vocabulary(ABC):
     @abstractmethod
     def spell(self, text: str) -> Tokens:
         """`text` as ordinary text."""
+
+    def encode_each(self, texts: list[str]) -> list[Tokens]:
+        return list(map(self.encode, texts))
+
+    @cached_property
+    def by_piece(self) -> dict[builtins.bytes, list[int]]:
+        """In the order of their bytes."""
+        found = defaultdict(list)
+        for token in sorted(range(len(self.pieces)), key=self.pieces.__getitem__):
+            found[self.pieces[token]].append(token)
+        return dict(found)
+
+    def pieces_that(self, go_on: Callable[[builtins.bytes], bool]) -> list[int]:
+        """The tokens whose bytes pass a test. If some bytes fail it, all that begin with them must."""
+        ordered, found, place = self._ordered, [], 0
+        while place < len(ordered):
+            piece = ordered[place]
+            failed = next((piece[:n] for n in range(1, len(piece) + 1) if not go_on(piece[:n])), None)
+            if failed is None:
+                found += self.by_piece[piece]
+            place = bisect_right(ordered, piece if failed is None else failed + b"\xff" * 256, place + 1)
+        return found
+
+    @cached_property
+    def _ordered(self) -> list[builtins.bytes]:
+        return list(self.by_piece)
 
     def template(self, rendered_at: str | None) -> Renderer | None:
         """None for a base model."""
@@ -69,7 +101,7 @@ class Vocabulary(ABC):
         )
 
     def require_no_control(self, text: str, role: str) -> None:
-        for control in self._control_texts:
+        for control in self.control_texts:
             if control in text:
                 raise InputError(f"The {role} holds {control!r}, which this model reads as a control token.")
 
@@ -81,22 +113,26 @@ class LocalVocabulary(Vocabulary):
         self.tokenizer = tokenizer
         added = tokenizer.added_tokens_decoder
         control = {*tokenizer.all_special_ids, *(id_ for id_, token in added.items() if token.special)}
-        names = {
-            id_: name for name, id_ in tokenizer.get_vocab().items() if id_ < size and id_ not in control
-        }
-        if not names:
-            raise ModelError("The model's tokenizer is empty. Its folder needs the tokenizer's files too.")
-        pieces = _pieces(tokenizer, names)
+        self._backend = getattr(tokenizer, "backend_tokenizer", None)
+        key = self._backend and (hash(self._backend.to_str()), type(tokenizer), size, frozenset(control))
+        pieces = _last_pieces.get(key) or _pieces(tokenizer, size, control)
+        _last_pieces.clear()
+        if key:
+            _last_pieces[key] = pieces
         super().__init__(
-            [pieces.get(id_, b"") for id_ in range(size)],
-            tokenizer.convert_ids_to_tokens(sorted(control)),
-            tokenizer.get_added_vocab(),
+            pieces, tokenizer.convert_ids_to_tokens(sorted(control)), tokenizer.get_added_vocab()
         )
         self.chat_template = str(tokenizer.chat_template) if tokenizer.chat_template else None
         self.opening = tuple(tokenizer.encode("")[:1])
 
     def encode(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
+
+    def encode_each(self, texts: list[str]) -> list[Tokens]:
+        if self._backend is None:
+            return super().encode_each(texts)
+        self.encode("")  # each call leaves its settings, such as padding, in the back end
+        return [tuple(each.ids) for each in self._backend.encode_batch_fast(texts, add_special_tokens=False)]
 
     def spell(self, text: str) -> Tokens:
         ids = self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
@@ -116,7 +152,15 @@ def _agreement(first: str, second: str) -> int:
     return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-def _pieces(tokenizer: Any, names: dict[int, str]) -> dict[int, bytes]:
+def _pieces(tokenizer: Any, size: int, control: set[int]) -> list[bytes]:
+    names = {id_: name for name, id_ in tokenizer.get_vocab().items() if id_ < size and id_ not in control}
+    if not names:
+        raise ModelError("The model's tokenizer is empty. Its folder needs the tokenizer's files too.")
+    pieces = _spelled(tokenizer, names)
+    return [pieces.get(id_, b"") for id_ in range(size)]
+
+
+def _spelled(tokenizer: Any, names: dict[int, str]) -> dict[int, bytes]:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     decoder = (
         None if backend is None or backend.decoder is None else json.loads(backend.decoder.__getstate__())

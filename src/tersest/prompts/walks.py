@@ -1,11 +1,12 @@
 """Random walks down the tree of plausible token lists, which estimate its size (Knuth's method)."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
-from tersest.models.base import Tokens
+from tersest.models.base import Detail, Tokens
 from tersest.prompts.space import PromptSpace
 
 
@@ -25,10 +26,10 @@ class Walks:
         count: int,
         random: np.random.Generator,
         control: bool = False,
-        rough: bool = False,
+        detail: Detail = "whole",
     ) -> None:
         """With `control`, the lists may hold control tokens, which no prompt does."""
-        self._space, self._random, self._control, self._rough = space, random, control, rough
+        self._space, self._random, self._control, self._detail = space, random, control, detail
         self.sizes: list[list[int]] = []
         """At each step, the nucleus's size after each different list that a walk stood on."""
         self._by_length = [[Walk()] * count]
@@ -45,12 +46,12 @@ class Walks:
                 if walk.weight:
                     standing[walk.tokens].append(index)
             steps, sizes = {}, []
-            found = self._space.children(list(standing), False, self._control, self._rough)
-            for parent, children in zip(standing, found, strict=True):
-                sizes.append(len(children.ids))
-                for index in standing[parent] if len(children.ids) else ():
-                    token = int(self._random.choice(children.ids))
-                    steps[index] = Walk((*parent, token), walks[index].weight * len(children.ids))
+            found = self._space.nuclei(list(standing), self._detail, control=self._control)
+            for (parent, here), children in zip(standing.items(), found, strict=True):
+                sizes.append(len(children))
+                tokens = children.draw(self._random.random(len(here)).tolist(), heat=math.inf)
+                for index, token in zip(here, tokens, strict=False):
+                    steps[index] = Walk((*parent, token), walks[index].weight * sizes[-1])
             self.sizes.append(sizes)
             self._by_length.append([steps.get(index, Walk((), 0.0)) for index in range(len(walks))])
         return self._by_length[length]

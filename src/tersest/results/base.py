@@ -12,8 +12,8 @@ NumberFormat = Literal["float32", "bfloat16", "float16", "float64", "unknown"]
 ServerKind = Literal["llamacpp", "vllm", "openai"]
 
 
-def only_if_served() -> Any:
-    """A field that is left out of the JSON unless a server is involved."""
+def omitted_if_none() -> Any:
+    """A field that is left out of the JSON where it does not apply, as most do without a server."""
     return Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -39,7 +39,7 @@ class Bill(Record):
 class Document(Record):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     notices: list[str] = []
-    bill: Bill | None = only_if_served()
+    bill: Bill | None = omitted_if_none()
 
     def to_json(self) -> str:
         # ASCII only, so that no character of a model's output can act on a terminal.
@@ -125,8 +125,8 @@ class Space(Record):
     max_output: int = Field(ge=1)
     given: str | None = None
     reasoning: Reasoning | None = None
-    server: Server | None = only_if_served()
-    prior: Prior | None = only_if_served()
+    server: Server | None = omitted_if_none()
+    prior: Prior | None = omitted_if_none()
 
 
 TargetKind = Literal[
@@ -147,7 +147,7 @@ class Target(Record):
     weights: str | None = None
     dtype: NumberFormat | None = None
     timeout: float | None = Field(default=None, gt=0)
-    server: Server | None = only_if_served()
+    server: Server | None = omitted_if_none()
 
 
 class Replays(Record):
@@ -174,7 +174,7 @@ class Witness(Record):
     reasoning_tokens: Count = 0
     distance: float | None = None
     """For a near match, how far the output is from the text."""
-    replays: Replays | None = only_if_served()
+    replays: Replays | None = omitted_if_none()
 
 
 class RuledOut(Record):
@@ -200,6 +200,8 @@ class Engine(Record):
     kind: str
     device: str
     tolerance: float
+    screening_bound: float | None = omitted_if_none()
+    """If the sweep could refute prompts in 16 bits: the margin that it took, four times the worst error seen."""
 
 
 class Progress(Record):

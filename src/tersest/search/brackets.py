@@ -6,8 +6,8 @@ from typing import Any
 
 from tersest.results.base import RuledOut, Witness
 from tersest.results.find import Cheapest, CurvePoint, FrontierPoint, status_of
-from tersest.search.level import leading
 from tersest.search.objective import Objective
+from tersest.search.sweep_accounts import leading
 from tersest.search.witnesses import Witnesses
 
 BELOW_ONE = math.nextafter(1, 0)

@@ -16,7 +16,9 @@ _SMALL_CHANGE = 2000
 _TURN = 1000
 
 
-class Heuristics(Protocol):
+class Rounds(Protocol):
+    """The heuristics for a target, or for a goal on a data set."""
+
     spent: int
     idle: int
     """Positions spent since the last gain."""
@@ -26,7 +28,7 @@ class Heuristics(Protocol):
 
 
 class Driver:
-    def __init__(self, meter: Meter, ledger: Ledger, sweep: Sweep | None, heuristics: Heuristics | None):
+    def __init__(self, meter: Meter, ledger: Ledger, sweep: Sweep | None, heuristics: Rounds | None):
         self._ledger, self._sweep, self._heuristics = ledger, sweep, heuristics
         self._meter = meter
         self._sweep_steps: Iterator[None] | None = sweep.steps() if sweep else None
@@ -86,7 +88,7 @@ class Driver:
         # Only a partial proof is left to gain, and it gets more the longer the heuristics gain nothing.
         return self._sweep_spent - self._swept_before < heuristics.spent / 10 + heuristics.idle / 2
 
-    def _heuristics_turn(self, heuristics: Heuristics) -> None:
+    def _heuristics_turn(self, heuristics: Rounds) -> None:
         try:
             if heuristics.step():
                 return

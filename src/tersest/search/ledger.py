@@ -12,7 +12,7 @@ from tersest.results.effort import Effort
 from tersest.results.find import Step
 from tersest.search.objective import Objective
 from tersest.search.problem import Replayed, Verifier
-from tersest.search.sweep_accounts import OUTSIDE, SweepAccounts
+from tersest.search.sweep_accounts import OUTSIDE, Level, SweepAccounts
 from tersest.search.witnesses import Accepted, Witnesses
 from tersest.targets.base import Verdict
 
@@ -23,12 +23,13 @@ DISAGREEMENT = (
 
 
 class Ledger(SweepAccounts):
-    def __init__(self, problem: Verifier, objective: Objective | None = None) -> None:
+    def __init__(self, problem: Verifier, objective: Objective | None = None, proved: int = 0) -> None:
+        """`proved` is a lower bound from the accounts of a sweep that several targets share."""
         super().__init__(problem.space)
         self._problem = problem
         self.objective = objective or Objective()
         self.witnesses = Witnesses(self.objective)
-        self.lower = 0
+        self.levels, self.lower = [Level(frontier=math.inf) for _ in range(proved)], proved
         self.history: list[Step] = []
 
     def resume(self, effort: Effort) -> None:

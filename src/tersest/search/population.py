@@ -6,10 +6,14 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from tersest.models.base import Tokens
 from tersest.prompts.space import Plausibility
 from tersest.search.ledger import Ledger
 from tersest.search.problem import Problem, Score
+from tersest.search.strategies.base import Proposer
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.surrogate import Surrogate
 from tersest.targets.base import Verdict
 
@@ -27,6 +31,7 @@ _CROWDING = 0.25
 _SAVING = 0.7
 _FALSE_PROMISE = 2.0
 """The loss of a prompt whose output began well, and failed its replay."""
+_NEAR_MISS = 0.3
 _CONTENDERS = 6
 KEPT = 400
 
@@ -96,7 +101,9 @@ class Population:
         contenders = self.best(_CONTENDERS)
         to_beat = self.merit(contenders[-1]) + 1 if len(contenders) == _CONTENDERS else math.inf
         fit, bars, unfit = [], [], {}
-        for trial, rated in zip(trials, self._space.rate([trial.prompt for trial in trials]), strict=True):
+        for trial, rated in zip(
+            trials, self._space.rate([trial.prompt for trial in trials], self._problem.detail), strict=True
+        ):
             self._tried.add(trial.prompt)
             flaws = tuple(i for i, rating in enumerate(rated.ratings) if not self._space.admits(rating.need))
             if len(flaws) <= trial.flaws_allowed:
@@ -121,7 +128,9 @@ class Population:
             if self._ledger.wants(prompt, winner.rated, output) and (
                 self._ledger.offer(prompt, output, winner.strategy) is not Verdict.ACCEPT
             ):
-                winner.score = Score(_FALSE_PROMISE)
+                # A prompt that won by its margins lost by a hair, or lies just outside the nucleus.
+                near = self._problem.detail == "ranking" and winner.score.loss > 0
+                winner.score = Score(winner.score.loss + _NEAR_MISS if near else _FALSE_PROMISE)
 
     def _keep(self, candidates: Iterable[Candidate]) -> None:
         self._kept += [candidate for candidate in candidates if candidate.score.loss < math.inf]
@@ -142,3 +151,15 @@ class Population:
         if self._ledger.witness is None:
             return base + _PER_TOKEN_WITHOUT_WITNESS * length + _PER_TOKEN_TOO_MANY * max(0, -spare)
         return base - (_SAVING * math.log1p(spare) if spare > 0 else _PER_TOKEN_TOO_MANY * spare)
+
+
+class Workspace(Lexicon):
+    """What the strategies for one target have to work with."""
+
+    def __init__(
+        self, problem: Problem, ledger: Ledger, random: np.random.Generator, proposer: Proposer | None
+    ) -> None:
+        super().__init__(problem.space, problem.examples + problem.requests, random, problem.detail)
+        self.problem, self.ledger, self.proposer = problem, ledger, proposer
+        self.long_reply = None if problem.space.frame.messages is None else problem.long_text
+        self.population = Population(problem, ledger, long_reply=self.long_reply is not None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tersest.models.base import Rollout
+from tersest.models.reductions import winners
 from tersest.prompts.space import PromptSpace
 from tersest.prompts.walks import Walks
 from tersest.search.target_problem import TargetProblem
@@ -41,7 +42,7 @@ def positions_per_second(space: PromptSpace) -> float:
         glimpse = Reader(Anything(), space.vocabulary, space.model.info, max_output=1)
         list(space.model.rollouts((Rollout(0, context) for context in contexts), glimpse))
     else:
-        list(space.model.logits(contexts))
+        list(space.model.read(contexts, [1] * len(contexts), winners))
     return max(1, meter.tokens - tokens) / (time.perf_counter() - started)
 
 
@@ -53,7 +54,7 @@ def quote(problem: TargetProblem, below: int, seed: int, workers: int) -> Quote:
 
     def count(rho: float) -> tuple[float, Walks]:
         walks = Walks(
-            PromptSpace(space.model, space.frame, rho, space.temperature, below), _WALKS, random, rough=True
+            PromptSpace(space.model, space.frame, rho, space.temperature, below), _WALKS, random, detail="top"
         )
         total = 1.0
         for length in range(1, below):
@@ -87,7 +88,7 @@ def _pilot(problem: TargetProblem, walks: Walks, funds: float) -> float | None:
     prompts = list(dict.fromkeys(walk.tokens for walk in walks.at(walks.depth) if walk.weight))[-count:]
     if not count or not prompts:
         return None
-    list(problem.space.next_logits([()], rough=True))  # the shared prefix is paid for once
+    list(problem.space.next_rows([()], winners, "top"))  # the shared prefix is paid for once
     before = meter.tokens
     list(problem.decide(prompts))
     return max(len(problem.space.frame.suffix) + 1, (meter.tokens - before) / len(prompts))

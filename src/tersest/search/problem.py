@@ -3,27 +3,30 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from tersest.models.base import Floats, Tokens
+from tersest.models.base import Detail, Tokens
 from tersest.prompts.space import Plausibility, PromptSpace
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Witness
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reading
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 LONG_TEXT = 48
 """Tokens from which a text is hardly ever given by a short prompt other than its own cause."""
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     """A verdict that a proof may rest on."""
 
     prompt: Tokens
     verdict: Verdict
     capped: bool = False
     output: Tokens = ()
+    """Unless it is a refutation."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,8 @@ class Problem(Decider, Verifier, Protocol):
     """Descriptions of what is wanted."""
     long_text: str | None
     """The example, if it is long, is wanted word for word, and is scored by its margins."""
+    detail: Detail
+    """How its scores are computed. Prompts are best rated likewise, so that their tokens are paid for once."""
     score_cost: int
     """Positions that scoring one prompt may take."""
     replay_cost: int
@@ -111,7 +116,7 @@ class Problem(Decider, Verifier, Protocol):
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         """Scoring may give up, with an infinite loss, on a prompt sure to be worse than its bar."""
 
-    def swap_gains(self, prompt: Tokens, agreed: int) -> Floats | None:
+    def swap_gains(self, prompt: Tokens, agreed: int) -> "Tensor | None":
         """How much each token would lower the loss at each place, [length, vocabulary], if that is known.
 
         `agreed` is from the prompt's score.

@@ -42,7 +42,7 @@ def spot_check(problem: Problem, levels: Sequence[RuledOut], seed: int) -> int:
 
 def redo(problem: Problem, levels: Sequence[RuledOut]) -> int:
     """Run every prompt that the proof covers. Returns how many."""
-    enumeration, total = Enumeration(problem.space), 0
+    enumeration, total = Enumeration(problem.space.children), 0
     for level in levels:
         total += _redo_level(problem, enumeration, level)
         enumeration.advance()

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tersest.models.base import Floats, Model, Remote, Tokens
+from tersest.models.base import Model, Remote, Tokens
 from tersest.models.meter import Exhausted
-from tersest.prompts import nucleus
+from tersest.models.reductions import samples
 from tersest.prompts.space import PromptSpace
 from tersest.results.find import Chance, Estimate
 from tersest.search.ledger import Ledger
@@ -69,14 +69,8 @@ def _draw(space: PromptSpace, length: int, count: int, random: np.random.Generat
     lists: Counter[Tokens] = Counter({(): count})
     for _ in range(length):
         parents, lists = lists, Counter()
-        for parent, logits in zip(parents, space.next_logits(list(parents)), strict=True):
-            inside = nucleus.members(logits, space.rho, space.temperature, 0)
-            ids = inside.ids[
-                space.vocabulary.usable[inside.ids] & ((inside.needs < space.rho) | (space.rho == 1))
-            ]
-            if len(ids):
-                picks = _sample(logits[ids], space.temperature, random, parents[parent])
-                lists.update((*parent, int(ids[pick])) for pick in picks)
+        for parent, inside in zip(parents, space.nuclei(list(parents)), strict=True):
+            lists.update((*parent, token) for token in inside.draw(random.random(parents[parent]).tolist()))
     return [prompt for prompt in lists.elements() if space.frame.text(prompt) is not None]
 
 
@@ -116,16 +110,10 @@ def sampled_outputs(
     live: list[_Sample] = []
     while live := live + list(islice(waiting, _TRIALS_AT_ONCE - len(live))):
         sequences = [jobs[sample.index][0] + sample.output for sample in live]
-        distinct = list(dict.fromkeys(sequences))
-        logits = dict(zip(distinct, model.logits(distinct), strict=True))
-        for sample, sequence in zip(live, sequences, strict=True):
-            sample.output += tuple(_sample(logits[sequence][0], temperature, sample.random, 1))
+        reduce = samples([sample.random.random() for sample in live], temperature)
+        for sample, tokens in zip(live, model.read(sequences, [1] * len(live), reduce), strict=True):
+            sample.output += tuple(tokens)
             sample.state = reader.step(sample.state, sample.output[-1])
             if sample.state is None:
                 yield sample.index, sample.output
         live = [sample for sample in live if sample.state is not None]
-
-
-def _sample(logits: Floats, temperature: float, random: np.random.Generator, count: int) -> list[int]:
-    masses = np.cumsum(np.exp((logits - logits.max()) / temperature), dtype=np.float64)
-    return [int(index) for index in np.searchsorted(masses, random.random(count) * masses[-1], "right")]

@@ -2,33 +2,36 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
-from tersest.prompts.enumeration import ByLength, Children, Entry, Enumeration
+from tersest.prompts.enumeration import ByLength, Entry, Enumeration, Source
 from tersest.prompts.walks import Walks
 from tersest.search.problem import Decider
-from tersest.search.shards import Shard, run_shards
 from tersest.search.sweep_accounts import SweepAccounts
 
-_SHARD_SIZE = 64
-_GAP_SHARDS = 1000
-"""More open prompts than any sitting leaves behind the last that it closed."""
+DRAWN_AT_ONCE = 64
+_WIDEST_GAP = 400_000
+"""More open prompts than any run leaves behind the last that it closed."""
 _WALKS = 12
 _WALK_DEPTH = 3
 _BEYOND_RECKONING = 1e300
 
 
 class Journal(Protocol):
-    """The prompts that earlier sittings closed."""
+    """The prompts that the run has closed so far."""
 
     count: int
 
     def recall(self, prompt: Tokens) -> str | None: ...
+
+    def record(self, closed: Iterable[tuple[bytes, str]]) -> None: ...
 
 
 class Sweep:
@@ -37,16 +40,15 @@ class Sweep:
         problem: Decider,
         accounts: SweepAccounts,
         seed: int,
-        children: Children | None = None,
         journal: Journal | None = None,
         enumeration: ByLength | None = None,
     ) -> None:
         """`enumeration` may leave out any prompt that is known to do as one no longer than it does."""
         self._problem, self._space, self._accounts, self._journal = problem, problem.space, accounts, journal
         self._meter = problem.space.model.meter
-        self._enumeration = enumeration or Enumeration(problem.space, children)
-        self._walks = Walks(problem.space, _WALKS, np.random.default_rng([seed, 1]), rough=True)
-        self._drawn: deque[Shard] = deque()
+        self._enumeration = enumeration or Enumeration(problem.space.children)
+        self._walks = Walks(problem.space, _WALKS, np.random.default_rng([seed, 1]), detail="top")
+        self._drawn: deque[Entry] = deque()
         self._unrecalled = journal.count if journal else 0
         self._paid_positions = self._paid_prompts = 0
         self._out_of_budget = False
@@ -56,7 +58,7 @@ class Sweep:
         return self._enumeration.length
 
     def catch_up(self, swept: int) -> None:
-        """Close again what earlier sittings closed, so that no limit can lose what they proved."""
+        """Close again what the run had closed, so that no limit can lose what it proved."""
         with self._meter.off_the_clock(), self._meter.overtime():
             while (self._unrecalled or self.length < swept) and not self._out_of_budget:
                 if self.length > self._space.max_length:
@@ -64,7 +66,7 @@ class Sweep:
                 self._draw()
                 if self._accounts.swept > self.length:
                     self._enumeration.advance()
-                elif self._enumeration.frontier == math.inf or len(self._drawn) > _GAP_SHARDS:
+                elif self._enumeration.frontier == math.inf or len(self._drawn) > _WIDEST_GAP:
                     return
 
     def steps(self) -> Iterator[None]:
@@ -72,11 +74,10 @@ class Sweep:
         while self.length <= self._space.max_length:
             self._accounts.issue(self.length, [], self._enumeration.frontier)
             before = self._meter.tokens
-            for report in run_shards(self._problem, self._shards()):
+            for decided in self._decide_length():
                 if self._meter.tokens > before:  # outputs from the atlas say nothing about the price
                     self._paid_positions += self._meter.tokens - before
-                    self._paid_prompts += len(report.refuted) + len(report.undecided) + len(report.accepted)
-                self._accounts.merge(report)
+                    self._paid_prompts += decided
                 yield
                 before = self._meter.tokens
             if self._out_of_budget:
@@ -84,30 +85,33 @@ class Sweep:
             self._enumeration.advance()
             yield
 
-    def _shards(self) -> Iterator[Shard]:
+    def end(self) -> None:
+        """Account for any work that is still under way."""
+
+    def _decide_length(self) -> Iterator[int]:
+        """How many prompts each batch decided."""
+        for decisions in self._problem.decide(self._prompts()):
+            self._accounts.merge(decisions)
+            yield len(decisions)
+
+    def _prompts(self) -> Iterator[Tokens]:
         while self._drawn or (self._enumeration.frontier < math.inf and not self._out_of_budget):
             if self._drawn:
-                yield self._drawn.popleft()
+                yield self._drawn.popleft().tokens
             else:
                 self._draw()
 
     def _draw(self) -> None:
-        drawn: list[Entry] = []
-        try:
-            self._meter.charge(0)  # checks the clock, in case nothing for long is pasteable
-            while len(drawn) < _SHARD_SIZE and (entry := self._enumeration.pop()):
-                drawn.append(entry)
-        except Exhausted:
-            self._out_of_budget = True
+        drawn, self._out_of_budget = draw(self._enumeration, self._problem, DRAWN_AT_ONCE)
         journal = self._journal if self._unrecalled else None
-        notes = {e.tokens: note for e in drawn if journal and (note := journal.recall(e.tokens))}
-        pasteable = [e for e in drawn if e.tokens in notes or self._space.frame.text(e.tokens) is not None]
-        self._accounts.issue(self.length, pasteable, self._enumeration.frontier)
+        notes = {e.tokens: note for e in drawn if (note := journal.recall(e.tokens))} if journal else {}
+        fresh = pasteable([entry for entry in drawn if entry.tokens not in notes], self._problem)
+        recalled = [entry for entry in drawn if entry.tokens in notes]
+        self._accounts.issue(self.length, recalled + fresh, self._enumeration.frontier)
         for prompt, note in notes.items():
             self._accounts.close(prompt, note)
         self._unrecalled -= len(notes)
-        if prompts := [entry.tokens for entry in pasteable if entry.tokens not in notes]:
-            self._drawn.append(Shard(prompts=prompts))
+        self._drawn += fresh
 
     def survey(self, length: int) -> None:
         """Walk far enough down the tree to price the lengths up to `length`."""
@@ -131,6 +135,21 @@ class Sweep:
                 )
             done = self._accounts.levels[length].refuted if length < len(self._accounts.levels) else 0
             prompts += max(count - done, count / 20)
-        measured = self._paid_prompts >= _SHARD_SIZE
+        measured = self._paid_prompts >= DRAWN_AT_ONCE
         each = self._paid_positions / self._paid_prompts if measured else self._problem.typical_cost + 1
         return min(prompts * each, _BEYOND_RECKONING)
+
+
+def draw(lists: Source, problem: Decider, count: int) -> tuple[list[Entry], bool]:
+    """The next lists, and whether a limit ended before there were so many."""
+    drawn: list[Entry] = []
+    with suppress(Exhausted):
+        problem.space.model.meter.charge(0)  # checks the clock, in case nothing for long is pasteable
+        while len(drawn) < count and (entry := lists.pop()):
+            drawn.append(entry)
+        return drawn, False
+    return drawn, True
+
+
+def pasteable(entries: list[Entry], problem: Decider) -> list[Entry]:
+    return list(compress(entries, problem.space.frame.pasteable([entry.tokens for entry in entries])))

@@ -1,16 +1,75 @@
 """The sweep's accounts: which prompts are open, and what became of the others."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from itertools import takewhile
 
 from tersest.models.base import Tokens
 from tersest.prompts.enumeration import Entry
 from tersest.prompts.space import PromptSpace
-from tersest.search.level import Level
-from tersest.search.shards import Report
+from tersest.results.base import RuledOut
+from tersest.search.problem import Decision
 from tersest.targets.base import Verdict
 
 CAPPED, OUTSIDE = "capped", "outside"
+VERDICTS = {verdict.value: verdict for verdict in Verdict} | {CAPPED: Verdict.REJECT, OUTSIDE: None}
+"""What each note stands for."""
+
+
+def note_of(decision: Decision) -> str:
+    return CAPPED if decision.capped and decision.verdict is Verdict.REJECT else decision.verdict.value
+
+
+@dataclass
+class Level:
+    frontier: float = 0.0
+    """No prompt that has yet to be issued needs less than this."""
+    open: dict[Tokens, Entry] = field(default_factory=dict)
+    obstacle: float = math.inf
+    """The least need of a prompt that was run and not refuted."""
+    refuted: int = 0
+    capped: int = 0
+    undecided: int = 0
+
+    @property
+    def swept(self) -> bool:
+        return self.frontier == math.inf and not self.open
+
+    @property
+    def complete(self) -> bool:
+        return self.swept and self.obstacle == math.inf
+
+    def count(self, entry: Entry, verdict: Verdict | None, plausible: bool, capped: bool = False) -> None:
+        """A verdict of None says that the prompt turned out not to be in the space."""
+        if verdict is Verdict.REJECT:
+            if plausible:  # prompts just past the edge are run, but not counted
+                self.refuted += 1
+                self.capped += capped
+        elif verdict is not None:
+            self.obstacle = min(self.obstacle, entry.floor)
+            self.undecided += verdict is Verdict.UNDECIDED
+
+    def add(self, other: "Level") -> None:
+        """The refutations of a worker's shard."""
+        self.refuted, self.capped = self.refuted + other.refuted, self.capped + other.capped
+
+    def record(self, length: int, rho: float) -> RuledOut:
+        return RuledOut(
+            length=length,
+            prompts=self.refuted,
+            below_rho=min(rho, self.frontier, self.obstacle, *(entry.floor for entry in self.open.values())),
+            complete=self.complete,
+            exhausted=self.swept,
+            capped=self.capped,
+            undecided=self.undecided,
+        )
+
+
+def leading(truths: Iterable[bool]) -> int:
+    """How many are true before the first that is not."""
+    return sum(takewhile(bool, truths))
 
 
 class SweepAccounts(ABC):
@@ -38,13 +97,15 @@ class SweepAccounts(ABC):
         level.frontier = frontier
         self._changed()
 
-    def merge(self, report: Report) -> None:
-        capped = set(report.capped)
-        for prompt in report.refuted:
-            self.close(prompt, CAPPED if prompt in capped else Verdict.REJECT.value)
-        for prompt in report.undecided:
-            self.close(prompt, Verdict.UNDECIDED.value)
-        for prompt, output in report.accepted:
+    def merge(self, decisions: Iterable[Decision]) -> None:
+        """Doing so twice changes nothing."""
+        accepted = []
+        for decision in decisions:
+            if decision.verdict is Verdict.ACCEPT:
+                accepted.append(decision)  # last, since a replay may run out of budget
+            else:
+                self.close(decision.prompt, note_of(decision))
+        for prompt, _, _, output in accepted:
             if prompt in self.levels[len(prompt)].open:
                 self.close(prompt, self.examine(prompt, output))
 
@@ -57,8 +118,7 @@ class SweepAccounts(ABC):
                 self._changed()
 
     def _apply(self, level: Level, entry: Entry, note: str) -> None:
-        verdict = None if note == OUTSIDE else Verdict.REJECT if note == CAPPED else Verdict(note)
-        level.count(entry, verdict, self._space.admits(entry.need), note == CAPPED)
+        level.count(entry, VERDICTS[note], self._space.admits(entry.need), note == CAPPED)
         del level.open[entry.tokens]  # last, so that Ctrl-C in between claims too little rather than too much
 
     @abstractmethod

@@ -1,19 +1,22 @@
 """The problem with one case: one frame, and one target for its output."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from tersest.models.base import Floats, Rollout, Tokens
+from tersest.models.base import Detail, Rollout, Tokens
 from tersest.models.meter import Exhausted
-from tersest.prompts.space import PromptSpace
+from tersest.prompts.space import Plausibility, PromptSpace
 from tersest.search.outputs import Computed, Outputs
 from tersest.search.problem import LONG_TEXT, Decision, Replayed, Score
 from tersest.search.scoring.margins import HORIZON, MarginScorer
 from tersest.search.scoring.outputs import OutputScorer
-from tersest.search.scoring.served import ClosenessScorer
-from tersest.search.screen import Screen
+from tersest.search.scoring.served import ClosenessScorer, Screen
 from tersest.targets.base import Target, Verdict
 from tersest.targets.reader import Reader, Reading
 from tersest.targets.trace import Trace
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _TYPICAL_PROMPT = 16
 
@@ -38,6 +41,7 @@ class TargetProblem:
         self._margin_scorer = self._new_margin_scorer(target.example or "") if spelled and not trace else None
         self._scorer = self._new_scorer(target.example if spelled and target.anchored else None)
         long = target.narrow and self._scorer is self._margin_scorer and len(spelled) >= LONG_TEXT
+        self.detail: Detail = "ranking" if self._scorer is self._margin_scorer else "top"
         self.long_text = target.example if long else None
         self.typical_cost = len(self._frame.suffix) + self.reader.typical_steps + target.verdict_cost
         context = len(self._frame.context(())) + _TYPICAL_PROMPT
@@ -75,21 +79,23 @@ class TargetProblem:
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
         jobs = (Rollout(prompt, self._frame.context(prompt)) for prompt in prompts)
         for finished in self.outputs.run(jobs, self.reader):
-            decisions = []
-            try:
-                for job in finished:
-                    decisions.append(self._decision(job))
-            except Exhausted:  # a verdict may take long, and those reached are kept
-                yield decisions
-                raise
-            yield decisions
+            yield from self.conclude([(job.key, tuple(job.tokens)) for job in finished])
 
-    def _decision(self, job: Rollout) -> Decision:
-        reading = self.reader.read(job.tokens)
-        if reading.capped and self.reader.needs(job.context, job.tokens) is None:
-            return Decision(job.key, Verdict.UNDECIDED)  # a worker's check gave up on it before the cap
-        output = tuple(job.tokens) if reading.verdict is Verdict.ACCEPT else ()
-        return Decision(job.key, reading.verdict, reading.capped, output)
+    def conclude(self, outputs: list[tuple[Tokens, Tokens]]) -> Iterator[list[Decision]]:
+        """The decisions on prompts whose outputs are known. If a limit ends, those reached still come."""
+        readings: dict[Tokens, Reading] = {}
+        try:
+            readings.update(self.reader.read_each(output for _, output in outputs))
+        except Exhausted:
+            yield [self._decision(*each, readings[each[1]]) for each in outputs if each[1] in readings]
+            raise
+        yield [self._decision(prompt, output, readings[output]) for prompt, output in outputs]
+
+    def _decision(self, prompt: Tokens, output: Tokens, reading: Reading) -> Decision:
+        if reading.capped and self.reader.needs(self._frame.context(prompt), output) is None:
+            return Decision(prompt, Verdict.UNDECIDED)  # a worker's check gave up on it before the cap
+        refuted = reading.verdict is Verdict.REJECT
+        return Decision(prompt, reading.verdict, reading.capped, () if refuted else output)
 
     def read(self, output: Tokens) -> Reading:
         return self.reader.read(output)
@@ -97,7 +103,7 @@ class TargetProblem:
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         return self._scorer.score(prompts, bars)
 
-    def swap_gains(self, prompt: Tokens, agreed: int) -> Floats | None:
+    def swap_gains(self, prompt: Tokens, agreed: int) -> "Tensor | None":
         context = self._frame.context(prompt)
         # A prior's gradients are only worth having if it judges prompts as the server does.
         model = self.space.prior if isinstance(self._scorer, Screen) and self._scorer.helps else self._model
@@ -113,6 +119,8 @@ class TargetProblem:
         if prompt is None or len(context := self._frame.context(prompt)) >= self._model.info.context:
             return None
         hint = expected if self.reader.needs(context, expected) else ()
-        replay = self._model.replay(context, self.reader, self.space.span(prompt), hint)
-        rated = self.space.rate_from(prompt, replay.context_logits)
-        return Replayed(prompt, rated, self.reader.read(replay.tokens, plainly=True))
+        space = self.space
+        replay = self._model.replay(context, self.reader, space.span(prompt), space.temperature, hint)
+        return Replayed(
+            prompt, Plausibility(tuple(replay.ratings)), self.reader.read(replay.tokens, plainly=True)
+        )

@@ -8,10 +8,11 @@ import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
-from tersest.prompts import nucleus
+from tersest.models.reductions import log_masses
 from tersest.results.base import Witness
 from tersest.search.problem import Decision
 from tersest.search.target_problem import TargetProblem
+from tersest.targets.base import Verdict
 
 
 class Weighing:
@@ -24,7 +25,9 @@ class Weighing:
     def decide(self, prompts: Iterable[Tokens]) -> Iterator[list[Decision]]:
         for decisions in self._problem.decide(prompts):
             self._add([decision.prompt for decision in decisions])
-            self._witnesses.update(decision.prompt for decision in decisions if decision.output)
+            self._witnesses.update(
+                decision.prompt for decision in decisions if decision.verdict is Verdict.ACCEPT
+            )
             yield decisions
 
     def log_sum(self, witnesses: Sequence[Witness]) -> float:
@@ -48,11 +51,12 @@ class Weighing:
             if space.admits(need) and len(space.frame.context(prompt) + text) <= info.context
         ]
         sequences = [space.frame.context(prompt) + text for prompt in prompts]
+        found = space.model.along(
+            sequences, [len(text)] * len(prompts), log_masses([[t] for t in text] * len(prompts))
+        )
         terms = [
-            sum(nucleus.log_probabilities(row, 1)[token] for row, token in zip(logits, text, strict=True))
+            sum(row[token] for row, token in zip(rows, text, strict=True))
             - len(prompt) * math.log(info.vocabulary_size)
-            for prompt, logits in zip(
-                prompts, space.model.along(sequences, [len(text)] * len(prompts)), strict=True
-            )
+            for prompt, rows in zip(prompts, found, strict=True)
         ]
         self._sum = float(np.logaddexp.reduce([self._sum, *terms]))

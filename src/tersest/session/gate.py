@@ -2,8 +2,8 @@
 
 from tersest.options.commands import FindOptions
 from tersest.results.find import FindResult, Gate
-from tersest.search.level import leading
 from tersest.search.pricing import Quote
+from tersest.search.sweep_accounts import leading
 
 
 def judge_gate(result: FindResult, options: FindOptions, quote: Quote | None) -> Gate | None:

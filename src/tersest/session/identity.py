@@ -1,4 +1,4 @@
-"""The settings that a run holds a repeat of its command to."""
+"""What a run's claims depend on, as the settings that a repeat of its command is held to."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -6,7 +6,6 @@ from typing import Any
 from tersest.options.base import Options, flag_name
 from tersest.results.base import Space
 from tersest.session.serving import shown_name
-from tersest.storage.run import Run
 
 SEARCH_SETTINGS = ("seed", "sweep_only", "no_sweep", "hint", "proposer")
 _SPACE_SETTINGS = {
@@ -41,9 +40,9 @@ def _is_plain(value: Any) -> bool:
     )
 
 
-def hold_space(run: Run, part: int, space: Space) -> None:
+def space_settings(space: Space) -> dict[str, Any]:
     values = space.model_dump(mode="json")
     if space.prior and space.server:
         values["prior"] = [space.server.plausibility, space.prior.weights, space.prior.dtype]
         values["reasoning"] = values["reasoning"] or values["server"]["reasoning"]
-    run.hold_to(f"space {part}", {label: values.get(name) for name, label in _SPACE_SETTINGS.items()})
+    return {label: values.get(name) for name, label in _SPACE_SETTINGS.items()}

@@ -1,7 +1,7 @@
 """From options to a model that is ready to run: local, served, or made outside the core."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tersest.errors import InputError
@@ -33,6 +33,9 @@ class Loaded:
     ) -> Frame:
         kind = Frame if self.model.offers.token_ids else TextFrame
         return kind(self.vocabulary, self.model.info.start_id, messages, rendered_at, given)
+
+    def for_job(self, meter: Meter) -> "Loaded":
+        return replace(self, model=self.model.for_job(meter))
 
     @property
     def notices(self) -> list[str]:

@@ -1,8 +1,6 @@
 """What a command must do because a server may be involved: keep its account, and refuse what cannot be."""
 
 import dataclasses
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from typing import Any, TypeVar
 
 from tersest.errors import InputError
@@ -12,19 +10,8 @@ from tersest.prompts.space import PromptSpace
 from tersest.results.base import Document, Server
 from tersest.results.find import FindResult, status_of
 from tersest.session import gate
-from tersest.storage.replies import StoredReplies
-from tersest.storage.run import Run
 
 _Result = TypeVar("_Result", bound=Document)
-
-
-@contextmanager
-def open_account(run: Run | None) -> Iterator[Account]:
-    if run is None:
-        yield Account()
-        return
-    with closing(StoredReplies(run.folder)) as replies:
-        yield Account(replies)
 
 
 def billed(result: _Result, account: Account) -> _Result:

@@ -1,16 +1,13 @@
 """One target in one prompt space, made ready for the search and then written up as a result."""
 
-import math
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from tersest.errors import InputError
-from tersest.models.account import Account
-from tersest.models.meter import Exhausted, Meter
+from tersest.models.meter import Exhausted
 from tersest.options.commands import TargetSearchOptions
 from tersest.prompts.space import PromptSpace
-from tersest.results.base import Progress, Spent
 from tersest.results.effort import Effort
 from tersest.results.find import Ending, FindResult, Given, Near
 from tersest.search import brackets
@@ -22,26 +19,26 @@ from tersest.search.objective import Objective
 from tersest.search.outputs import Computed
 from tersest.search.problem import Decider
 from tersest.search.target_problem import TargetProblem
+from tersest.session.life import Listener, Session, progress_of, spent
 from tersest.session.loading import Loaded, open_proposer
 from tersest.session.serving import billed, proof_notices, require_proof
 from tersest.session.spaces import describe_space, limit_length, open_space, open_trace, output_cap
-from tersest.session.store import open_store, rendered_at
+from tersest.session.sweep_store import open_sweep
 from tersest.session.targets import TargetSpec
-from tersest.storage.run import Run
 from tersest.workers.pool import WorkerPool
-
-Listener = Callable[[Progress], None]
 
 
 class TargetSearch:
     def __init__(
         self,
+        session: Session,
         wanted: TargetSpec,
         options: TargetSearchOptions,
         objective: Objective,
-        loaded: Loaded,
-        space: PromptSpace,
-    ):
+        loaded: Loaded | None,
+    ) -> None:
+        loaded, space = open_space(options, loaded, session.meter, session.rendered_at())
+        self.session = session
         self.wanted, self.options, self.loaded, self.space = wanted, options, loaded, space
         self.meter, self.notices = loaded.model.meter, loaded.notices
         if wanted.record.kind == "exact" and options.match is None and space.frame.messages is None:
@@ -74,42 +71,41 @@ class TargetSearch:
         self._given = None if self._bare is None else Given(plausible=None, rho_needed=None)
         self._driver: Driver | None = None
         self._heuristics: Heuristics | None = None
-        self._earlier = Effort()
+        self._earlier, self._engine = session.efforts().get(0, Effort()), loaded.engine
         self.record = describe_space(space, max_output, trace)
 
-    @contextmanager
-    def sitting(self, progress: Listener | None, run: Run | None = None) -> Iterator[None]:
-        """Start the clock and the budget, from where a run left them."""
-        with open_store(self.space, self.options, run) as self._store:
-            earlier = self._earlier = self._store.efforts.get(0, self._earlier)
-            self.ledger.resume(earlier)
-            self.meter.start(*self.options.limits, spent=(earlier.spent.model_tokens, earlier.spent.seconds))
-            self.meter.reserve(self.problem.replay_cost)
-            self._store.live[0] = self._effort
+    def running(self, progress: Listener | None) -> AbstractContextManager[None]:
+        """Start the clock and the budget, from where the run left them."""
+        session = self.session
+        self.ledger.resume(self._earlier)
+        session.start(self._earlier.spent)
+        self.meter.reserve(self.problem.replay_cost)
+        if progress is not None:
+            session.report = lambda: progress(progress_of(self.meter, self.ledger, advice=self.advice))
+        return session.tracking(0, 0, self._effort)
 
-            def tick() -> None:
-                self._store.commit()
-                if progress is not None:
-                    progress(progress_of(self.meter, self.ledger, advice=self.advice))
-
-            self.meter.on_charge = tick
-            yield
-        self.notices += self._store.notices
-
-    def search(self, decider: Decider | None = None, workers: WorkerPool | None = None) -> Ending:
-        """`decider` stands in for the case in the sweep."""
+    def search(self, decider: Decider | None = None, pool: WorkerPool | None = None) -> Ending:
+        """`decider` stands in for the problem in the sweep."""
         options, problem, ledger = self.options, self.problem, self.ledger
-        sweep = None if options.no_sweep else self._store.sweep(problem, ledger, workers, decider)
-        if not options.sweep_only:
-            self._heuristics = Heuristics(problem, ledger, options.seed, self._proposer, self._earlier)
-        with suppress(Exhausted):
-            self._rate_given()
-        self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
-        ended = self._driver.run()
-        if ended != "interrupted":
-            self._store.end_sweep()
-            ledger.rate_witness()
-        problem.outputs = Computed(self.space.model)
+        sweeping = open_sweep(self.session, options, problem, ledger, self.notices, pool, decider=decider)
+        with nullcontext() if options.no_sweep else sweeping as sweep:
+            if (
+                sweep
+                and isinstance(problem.outputs, Computed)
+                and problem.reader.target.narrow
+                and not self._trace
+            ):
+                self._engine.screening_bound = self.space.model.screening_bound
+            if not options.sweep_only:
+                self._heuristics = Heuristics(problem, ledger, options.seed, self._proposer, self._earlier)
+            with suppress(Exhausted):
+                self._rate_given()
+            self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
+            ended = self._driver.run()
+            if ended != "interrupted":
+                if sweep:
+                    sweep.end()
+                ledger.rate_witness()
         return ended
 
     def nearest(self) -> Near | None:
@@ -137,7 +133,7 @@ class TargetSearch:
             ended=ended,
             gap_model_tokens=self._driver.gap() if self._driver else None,
             history=ledger.history,
-            engine=self.loaded.engine,
+            engine=self._engine,
             undecided=max(undecided, sum(level.undecided for level in levels)),
             curve=[] if self.wanted.record.tolerance is None else brackets.curve(levels, witnesses),
             cheapest=brackets.cheapest(levels, witnesses, objective) if objective.weighs_cost else None,
@@ -164,39 +160,13 @@ class TargetSearch:
             self._given = Given(plausible=need is not None and space.admits(need), rho_needed=need)
 
 
-def progress_of(
-    meter: Meter, ledger: Ledger | None, prompt: str | None = None, advice: str | None = None
-) -> Progress:
-    """`prompt` is shown while there is no witness."""
-    seconds_left = meter.outlook() * meter.seconds / meter.tokens if meter.tokens else math.inf
-    return Progress(
-        lower=ledger.lower if ledger else 0,
-        upper=ledger.upper if ledger else None,
-        prompt=ledger.witness.prompt if ledger and ledger.witness else prompt,
-        refuted=sum(level.refuted for level in ledger.levels) if ledger else 0,
-        spent=spent(meter),
-        seconds_left=max(0, seconds_left) if math.isfinite(seconds_left) else None,
-        advice=advice,
-        bill=meter.account.bill,
-    )
-
-
 @contextmanager
 def open_search(
+    session: Session,
     text: str | None,
     options: TargetSearchOptions,
     objective: Objective,
     loaded: Loaded | None = None,
-    run: Run | None = None,
-    account: Account | None = None,
 ) -> Iterator[TargetSearch]:
-    meter = loaded.model.meter if loaded else Meter(account)
-    meter.start()
-    with closing(TargetSpec.of(text, options, meter)) as wanted:
-        yield TargetSearch(
-            wanted, options, objective, *open_space(options, loaded, meter, rendered_at(run, 0))
-        )
-
-
-def spent(meter: Meter) -> Spent:
-    return Spent(model_tokens=meter.tokens, seconds=round(meter.seconds, 4))
+    with closing(TargetSpec.of(text, options, session.meter)) as wanted:
+        yield TargetSearch(session, wanted, options, objective, loaded)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import struct
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -83,46 +84,89 @@ class Atlas(Database):
         self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
-class Page:
+class Excerpt:
+    """Part of a page, which a worker can be sent, and what is then added to it. Prompts are packed."""
+
+    def __init__(self) -> None:
+        self.known_outputs: dict[bytes, tuple[bytes, bytes]] = {}
+        self.outputs: dict[bytes, tuple[bytes, bytes]] = {}
+        self.nuclei: dict[tuple[float, bytes], tuple[float, bytes]] = {}
+
+    def output(self, prompt: Sequence[int]) -> tuple[list[int], list[float]]:
+        """The greedy tokens known so far, and the margin by which each won."""
+        if (found := self._output(packed(prompt))) is None:
+            return [], []
+        return np.frombuffer(found[0], "<i4").tolist(), np.frombuffer(found[1], "<f4").tolist()
+
+    def keep_output(self, prompt: Sequence[int], tokens: list[int], margins: list[float]) -> None:
+        self.outputs[packed(prompt)] = packed(tokens), struct.pack(f"<{len(margins)}f", *margins)
+        self._added()
+
+    def nucleus(self, temperature: float, parent: Sequence[int]) -> tuple[NDArray[Any], float]:
+        """The likeliest children known, and a rho at which they are all there are, or 0."""
+        whole_at, children = self._nucleus(temperature, packed(parent)) or (0.0, b"")
+        return np.frombuffer(children, CHILD), whole_at
+
+    def keep_nucleus(
+        self, temperature: float, parent: Sequence[int], children: NDArray[Any], whole_at: float
+    ) -> None:
+        self.nuclei[temperature, packed(parent)] = whole_at, children.tobytes()
+        self._added()
+
+    def _output(self, prompt: bytes) -> tuple[bytes, bytes] | None:
+        return self.known_outputs.get(prompt)
+
+    def _nucleus(self, temperature: float, parent: bytes) -> tuple[float, bytes] | None:
+        return self.nuclei.get((temperature, parent))
+
+    def _added(self) -> None:
+        """A page may be due to be written."""
+
+
+class Page(Excerpt):
     """One model and frame. It only saves work, so any failure turns it off with a `notice`."""
 
     def __init__(self, path: Path, identity: bytes, model: str, dtype: str, frame_tokens: int) -> None:
+        super().__init__()
         self._key, self._label = hashlib.sha256(identity).digest()[:12], (model, dtype, frame_tokens)
-        self._outputs: list[tuple[Any, ...]] = []
-        self._nuclei: list[tuple[Any, ...]] = []
         self._flushed = time.monotonic()
         self._atlas: Atlas | None = None
         self.notice: str | None = None
         with self._optional():
             self._atlas = Atlas(path)
+        # One sweep meets no prompt twice, so a page that starts blank is never searched.
+        self._blank = not self._read("SELECT 1 FROM outputs WHERE page = ? LIMIT 1")
 
-    def output(self, prompt: Sequence[int]) -> tuple[list[int], list[float]]:
-        """The greedy tokens known so far, and the margin by which each won."""
+    def copy_into(self, excerpt: Excerpt, temperature: float, parent: Sequence[int]) -> None:
+        """All that it knows of a parent's children."""
+        key = packed(parent)
+        found = filter(None, [self._nucleus(temperature, key), excerpt.nuclei.get((temperature, key))])
+        if longest := max(found, key=lambda each: (len(each[1]), each[0]), default=None):
+            excerpt.nuclei[temperature, key] = longest
+        query = "SELECT prompt, tokens, margins FROM outputs WHERE page = ? AND prompt BETWEEN ? AND ?"
+        if not self._blank:
+            rows = self._read(f"{query} AND length(prompt) = ?", key, key + b"\xff" * 4, len(key) + 4)
+            excerpt.known_outputs |= {prompt: (tokens, margins) for prompt, tokens, margins in rows}
+
+    def absorb(self, excerpt: Excerpt, outputs: bool) -> None:
+        self.nuclei |= excerpt.nuclei
+        self.outputs |= excerpt.outputs if outputs else {}
+        self._added()
+
+    def _output(self, prompt: bytes) -> tuple[bytes, bytes] | None:
         query = "SELECT tokens, margins FROM outputs WHERE page = ? AND prompt = ?"
-        for tokens, margins in self._read(query, packed(prompt)):
-            return np.frombuffer(tokens, "<i4").tolist(), np.frombuffer(margins, "<f4").tolist()
-        return [], []
+        return None if self._blank else next(iter(self._read(query, prompt)), None)
 
-    def keep_output(self, prompt: Sequence[int], tokens: list[int], margins: list[float]) -> None:
-        self._outputs.append((self._key, packed(prompt), packed(tokens), np.array(margins, "<f4").tobytes()))
-        self._flush_if_due()
-
-    def nucleus(self, temperature: float, parent: Sequence[int]) -> tuple[NDArray[Any], float]:
-        """The likeliest children known, and a rho at which they are all there are, or 0."""
-        query = "SELECT children, whole_at FROM nuclei WHERE page = ? AND temperature = ? AND parent = ?"
-        for children, whole_at in self._read(query, temperature, packed(parent)):
-            return np.frombuffer(children, CHILD), whole_at
-        return np.empty(0, CHILD), 0.0
-
-    def keep_nucleus(
-        self, temperature: float, parent: Sequence[int], children: NDArray[Any], whole_at: float
-    ) -> None:
-        self._nuclei.append((self._key, temperature, packed(parent), whole_at, children.tobytes()))
-        self._flush_if_due()
+    def _nucleus(self, temperature: float, parent: bytes) -> tuple[float, bytes] | None:
+        query = "SELECT whole_at, children FROM nuclei WHERE page = ? AND temperature = ? AND parent = ?"
+        return super()._nucleus(temperature, parent) or next(
+            iter(self._read(query, temperature, parent)), None
+        )
 
     def flush(self) -> None:
-        outputs, nuclei, self._outputs, self._nuclei = self._outputs, self._nuclei, [], []
-        self._flushed = time.monotonic()
+        outputs = [(self._key, prompt, *output) for prompt, output in self.outputs.items()]
+        nuclei = [(self._key, *key, *children) for key, children in self.nuclei.items()]
+        self.outputs, self.nuclei, self._flushed = {}, {}, time.monotonic()
         if self._atlas is None:
             return
         needed = sum(40 + len(row[1]) + 2 * len(row[2]) for row in outputs) + sum(
@@ -154,7 +198,7 @@ class Page:
             self._atlas.close()
             self._atlas = None
 
-    def _flush_if_due(self) -> None:
+    def _added(self) -> None:
         if time.monotonic() - self._flushed > COMMIT_SECONDS:
             self.flush()
 

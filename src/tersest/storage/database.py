@@ -1,13 +1,12 @@
 """A versioned SQLite file whose every write is one transaction."""
 
 import sqlite3
+import struct
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tersest.errors import StorageError
 
@@ -74,4 +73,4 @@ class Database:
 
 
 def packed(tokens: Sequence[int]) -> bytes:
-    return np.array(tokens, dtype="<i4").tobytes()
+    return struct.pack(f"<{len(tokens)}i", *tokens)

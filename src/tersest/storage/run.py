@@ -92,8 +92,9 @@ class Run:
         """The effort is asked for at the next commit, so that it agrees with the prompts closed by then."""
         self._efforts[part, target] = effort
 
-    def record(self, part: int, prompt: Sequence[int], note: str) -> None:
-        self._closed.append((part, len(prompt), packed(prompt), note))
+    def record(self, part: int, closed: Iterable[tuple[bytes, str]]) -> None:
+        """Packed prompts, each with its note."""
+        self._closed += [(part, len(prompt) // 4, prompt, note) for prompt, note in closed]
 
     def recall(self, part: int, prompt: Sequence[int]) -> str | None:
         query = "SELECT note FROM closed WHERE part = ? AND length = ? AND prompt = ?"

@@ -4,9 +4,8 @@ import math
 import re
 from typing import Any
 
-import numpy as np
-
 from tersest.models.base import Model, Rollout, Tokens
+from tersest.models.reductions import log_masses
 from tersest.prompts.frame import Frame
 from tersest.targets.base import Target, Verdict
 from tersest.targets.checked import Checked, Outcome, Undecided, fields_in, filled
@@ -62,8 +61,8 @@ class Judge(Checked):
         question = self._question(text)
         miss = None
         if self._model.offers.token_ids:
-            ((logits,),) = self._model.logits([question], rough=True)
-            lead = float(np.max(logits[self._yes]) - np.max(logits[self._no]))
+            ((logs,),) = self._model.read([question], [1], log_masses([self._yes + self._no]), "top")
+            lead = max(logs[token] for token in self._yes) - max(logs[token] for token in self._no)
             miss = round(0.5 - math.tanh(lead / 4) / 2, 3)
         (job,) = [job for done in self._model.rollouts([Rollout(0, question)], self._reader) for job in done]
         tokens = self._model.replay(question, self._reader).tokens if job.thin else job.tokens

@@ -1,19 +1,19 @@
 """Feeds a rollout's tokens to a target, and applies the stop tokens, the reasoning trace and the caps."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tersest.models.base import LOST, Ids, ModelInfo, Tokens
+from tersest.models.scheduler import side_by_side
 from tersest.prompts.vocabulary import Vocabulary, readable
 from tersest.targets.base import Target, Verdict
 from tersest.targets.trace import SHOWING, Place, Trace
 
-# Listing a state's survivors reads the whole vocabulary, which pays only for a state that many rows reach.
-_ROWS_BEFORE_LISTING = 64
+VERDICTS_AT_ONCE = 16
 
 
 class _State(NamedTuple):
@@ -56,18 +56,17 @@ class Reader:
         """With `to_the_end`, an output that is accepted early is still read until it ends."""
         self.target, self.max_output, self.trace = target, max_output, trace
         self._vocabulary, self._info, self._stops = vocabulary, info, info.stop_ids
-        self._to_the_end = to_the_end
+        self.to_the_end = to_the_end
         thinking = trace.cap if trace else 0
         self.longest = min(max_output + thinking, info.context)
         self.typical_steps = (1 if target.anchored else max(1, max_output // 2)) + thinking // 4
-        self._visits: Counter[Hashable] = Counter()
         self._survivors: dict[Hashable, Ids] = {}
 
     def shortened(self, max_output: int) -> "Reader":
         return Reader(self.target, self._vocabulary, self._info, min(max_output, self.max_output), self.trace)
 
     def retargeted(self, target: Target) -> "Reader":
-        return Reader(target, self._vocabulary, self._info, self.max_output, self.trace, self._to_the_end)
+        return Reader(target, self._vocabulary, self._info, self.max_output, self.trace, self.to_the_end)
 
     def start(self, context: Tokens) -> _State:
         place = self.trace.start if self.trace else SHOWING
@@ -77,7 +76,7 @@ class Reader:
         if token in self._stops or token == LOST:
             return None
         after, _ = self._advance(state, token)
-        if isinstance(after.target, Verdict) and not (self._to_the_end and after.target is Verdict.ACCEPT):
+        if isinstance(after.target, Verdict) and not (self.to_the_end and after.target is Verdict.ACCEPT):
             return None
         if self.trace and after.place.phase == "inside":
             capped = after.steps >= self.trace.cap
@@ -88,16 +87,11 @@ class Reader:
     def survivors(self, state: _State) -> Ids | None:
         if not self.target.narrow or state.place.phase != "after" or isinstance(state.target, Verdict):
             return None
-        self._visits[state.target] += 1
-        if self._visits[state.target] == _ROWS_BEFORE_LISTING:
-            self._survivors[state.target] = np.array(
-                [
-                    token
-                    for token, piece in enumerate(self._vocabulary.pieces)
-                    if token in self._stops or self.target.step(state.target, piece) is not Verdict.REJECT
-                ]
-            )
-        return self._survivors.get(state.target)
+        if state.target not in self._survivors:
+            at, step = state.target, self.target.step
+            tokens = self._vocabulary.pieces_that(lambda data: step(at, data) is not Verdict.REJECT)
+            self._survivors[at] = np.array(sorted({*tokens, *self._stops}), dtype=np.int64)
+        return self._survivors[state.target]
 
     def needs(self, context: Tokens, tokens: Sequence[int]) -> int | None:
         """How many of `tokens` a rollout takes before it ends. None if it would go on."""
@@ -125,7 +119,7 @@ class Reader:
         """The verdict on a finished rollout."""
         state, shown, stopped = self._follow(tokens)
         last = state.target
-        if LOST in tokens[-1:] and (self._to_the_end or not isinstance(last, Verdict)):
+        if LOST in tokens[-1:] and (self.to_the_end or not isinstance(last, Verdict)):
             return Reading(Verdict.UNDECIDED, shown, stopped=False, capped=False, lost=True)
         if state.place.phase == "before":  # what was held back was no marker after all
             shown += state.place.held
@@ -141,6 +135,17 @@ class Reader:
             reasoning_tokens=state.place.tokens,
             distance=self.target.distance(last) if verdict is Verdict.ACCEPT else None,
         )
+
+    def read_each(self, outputs: Iterable[Tokens]) -> Iterator[tuple[Tokens, Reading]]:
+        """Each different output with its reading. Verdicts that take a model are reached side by side."""
+
+        def read(output: Tokens) -> tuple[Tokens, Reading]:
+            return output, self.read(output)
+
+        distinct = dict.fromkeys(outputs)
+        if not self.target.verdict_cost:
+            return map(read, distinct)
+        return side_by_side((partial(read, output) for output in distinct), VERDICTS_AT_ONCE)
 
     def _advance(self, state: _State, token: int) -> tuple[_State, bytes]:
         place, data = state.place, self._vocabulary.pieces[token]
@@ -158,6 +163,6 @@ class Reader:
                 return state, b"".join(shown), token != LOST
             state, data = self._advance(state, token)
             shown.append(data)
-            if isinstance(state.target, Verdict) and not self._to_the_end:
+            if isinstance(state.target, Verdict) and not self.to_the_end:
                 break
         return state, b"".join(shown), False

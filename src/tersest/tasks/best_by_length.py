@@ -28,7 +28,7 @@ class BestByLength(SweepAccounts):
             task.grade_each(((text, row) for row in task.searched), plainly=True)
         verdict = self.trial.verdict(text) or Verdict.UNDECIDED
         if verdict is Verdict.ACCEPT:
-            rated = task.rate_plainly(prompt)
+            rated = task.space.rate_plainly(prompt)
             if not self._space.admits(rated.rho_needed):
                 return OUTSIDE
             champion = self._standings.entrants.setdefault(text, Entrant(text, prompt, "sweep"))

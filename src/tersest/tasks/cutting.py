@@ -1,25 +1,26 @@
-"""Ideas for `shrink`: weigh each part, keep the useful ones, cut ever finer, and rewrite."""
+"""The strategies of `shrink`: weigh each part, keep the useful ones, cut ever finer, and rewrite."""
 
 import math
-from collections.abc import Iterator
-from itertools import count, pairwise
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import pairwise
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
-from tersest.search.strategies.base import Lexicon, Proposer
+from tersest.search.strategies.base import FIRST, Proposal, Proposals, Proposer, Strategy
 from tersest.search.strategies.guesses import sample_lines
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.tasks.editing import edited
 from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline, Span
 from tersest.tasks.race import Race
-from tersest.tasks.racer import Idea, Ideas, Racer
+from tersest.tasks.racer import MENDABLE_FLAWS, Racer, repeated
 
 _WEIGHING_SHARE = 0.15
 _MOST_PARTS = 60
 _WEIGHING_ROWS = 72
 _MOVES = {"sentences": 0.2, "words": 0.35, "tokens": 0.1, "restoring": 0.15, "rewording": 0.2}
-_CUTS_PER_PARENT = 2
-_REWRITING_SHARE = 0.03
+_REWRITING_SHARE = 0.06
 _LONGEST_REWRITE = 24
 _SHORTENED = (
     "Long: Please tell me which country this city is in.\nShort: Name this city's country.\n\n"
@@ -68,35 +69,30 @@ class Cutter(Racer):
         self.weighed_rows = int(min(len(task.searched), max(first, min(rows, _WEIGHING_ROWS))))
 
 
-def shrink_ideas(cutter: Cutter, hint: str | None, proposer: Proposer | None) -> Ideas:
-    outline, original, task = cutter.outline, cutter.outline.original, cutter.task
+def shrink_strategies(cutter: Cutter, hint: str | None, proposer: Proposer | None) -> Iterator[Strategy]:
+    def rewrites() -> Iterable[str]:
+        return _rewrites(cutter, cutter.parent().text, proposer) if cutter.task.meter.used > 0.3 else ()
+
+    def cuts(move: str) -> list[str]:
+        return [_varied(cutter, cutter.parent().text, move)]
+
+    bare = cutter.outline.only(cutter.outline.original, [])
+    yield Strategy("seeds", iter([Proposal([bare, *filter(None, [hint])], MENDABLE_FLAWS)]), FIRST)
+    yield Strategy("parts", _parts(cutter), FIRST)
+    yield repeated("rewriting", _REWRITING_SHARE, rewrites)
+    yield from (repeated(move, share, partial(cuts, move)) for move, share in _MOVES.items())
+
+
+def _parts(cutter: Cutter) -> Proposals:
+    outline, original = cutter.outline, cutter.outline.original
     cutter.plan_parts()
-    rows = cutter.weighed_rows
-    yield from (Idea(text, "seeds") for text in [outline.only(original, []), *filter(None, [hint])])
     alone = {part: outline.only(original, [part]) for part in cutter.parts}
-    yield from (Idea(text, "parts") for text in reversed(alone.values()))
-    yield None
+    yield Proposal(reversed(alone.values()), MENDABLE_FLAWS)
     for part in cutter.parts:
-        task.grade([original, cutter.lacking(part)], range(rows))
-    yield from (Idea(text, "parts") for text in _worthiest(cutter, alone, rows))
-    yield from (
-        Idea(outline.only(original, [part]), "parts")
-        for part in outline.pieces(original, SECTION)[:_MOST_PARTS]
-    )
-    yield from (Idea(cutter.lacking(part), "parts") for part in cutter.parts)
-    yield None
-    rewriting = 0
-    for _ in count():
-        parent = cutter.parent().text
-        if rewriting <= _REWRITING_SHARE * task.meter.tokens and task.meter.used > 0.3:
-            before = task.meter.tokens
-            rewrites = list(_rewrites(cutter, parent, proposer))
-            rewriting += (
-                1 + task.meter.tokens - before + len(rewrites) * int(task.cost(parent, cutter.race.rungs[0]))
-            )
-            yield from (Idea(text, "rewriting") for text in rewrites)
-        for move in cutter.random.choice(list(_MOVES), _CUTS_PER_PARENT, p=list(_MOVES.values())):
-            yield Idea(_varied(cutter, parent, move), str(move))
+        cutter.task.grade([original, cutter.lacking(part)], range(cutter.weighed_rows))
+    sections = [outline.only(original, [part]) for part in outline.pieces(original, SECTION)[:_MOST_PARTS]]
+    worthiest = _worthiest(cutter, alone, cutter.weighed_rows)
+    yield Proposal([*worthiest, *sections, *map(cutter.lacking, cutter.parts)], MENDABLE_FLAWS)
 
 
 def _worthiest(cutter: Cutter, alone: dict[Span, str], rows: int) -> Iterator[str]:

@@ -1,16 +1,14 @@
 """Random edits of a prompt's tokens, led by the model's own sense of what may stand there."""
 
-import numpy as np
-
 from tersest.models.base import Tokens
-from tersest.search.strategies.base import Lexicon
-from tersest.search.strategies.shrink import without
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.tasks.racer import Racer
 
 _MOVES = {"swap": 0.35, "insert": 0.15, "append": 0.15, "delete": 0.2, "regrow": 0.15}
 _CLOSERS = (":", "?", ".", ":\n")
 _MATES = 8
 _REGROWN = 4
+_TOPICAL = 0.25
 
 
 def edited(lexicon: Lexicon, prompt: Tokens, longest: int) -> Tokens:
@@ -18,21 +16,21 @@ def edited(lexicon: Lexicon, prompt: Tokens, longest: int) -> Tokens:
     move = random.choice(list(_MOVES), p=list(_MOVES.values())) if prompt else "regrow"
     place = int(random.integers(max(1, len(prompt))))
     if move == "swap":
-        tokens[place : place + 1] = _newcomer(lexicon, prompt[:place], prompt[place])
+        tokens[place : place + 1] = lexicon.newcomer(prompt[:place], prompt[place], _TOPICAL)
     elif move == "insert":
-        tokens[place:place] = _newcomer(lexicon, prompt[:place], None)
+        tokens[place:place] = lexicon.newcomer(prompt[:place], None, _TOPICAL)
     elif move == "delete":
-        return without(lexicon, prompt, place, place + int(random.geometric(0.6)))
+        return lexicon.without(prompt, place, place + int(random.geometric(0.6)))
     elif move == "append":
         place, closer = len(prompt), _CLOSERS[random.integers(len(_CLOSERS))]
         if lexicon.space.vocabulary.pieces[prompt[-1]][-1:].isalnum() and random.random() < 0.5:
             tokens += lexicon.space.vocabulary.spell("a" + closer)[1:]
         else:
-            tokens += _newcomer(lexicon, prompt, None)
+            tokens += lexicon.newcomer(prompt, None, _TOPICAL)
     else:
         del tokens[place:]
         for _ in range(min(longest - place, int(random.integers(1, _REGROWN + 1)))):
-            tokens += lexicon.draw(lexicon.likelihood(tuple(tokens)) / 1.2)
+            tokens += lexicon.after(tuple(tokens)).draw([random.random()], heat=1.2)
     while len(tokens) > max(1, longest):
         del tokens[int(random.choice([index for index in range(len(tokens)) if index != place]))]
     return tuple(tokens)
@@ -45,17 +43,5 @@ def crossed(racer: Racer, prompt: Tokens) -> Tokens:
     head, tail = prompt[: random.integers(len(prompt) + 1)], mate[random.integers(max(1, len(mate))) :]
     if head and tail and tail == mate:
         tail = racer.space.vocabulary.spell(" " + racer.space.frame.loose_text(mate))
-    joined = head + tail if head else without(racer.lexicon, mate, 0, len(mate) - len(tail))
+    joined = head + tail if head else racer.lexicon.without(mate, 0, len(mate) - len(tail))
     return joined[: racer.race.longest]
-
-
-def _newcomer(lexicon: Lexicon, before: Tokens, old: int | None) -> list[int]:
-    """A plausible token to follow `before`: one of the task's own words, one like `old`, or a likely one."""
-    weights, source = lexicon.likelihood(before).copy(), lexicon.random.random()
-    if old is not None:
-        weights[old] = -np.inf
-    if source < 0.25 and (drawn := lexicon.draw(weights[lexicon.topical] / 3)):
-        return [int(lexicon.topical[drawn[0]])]
-    if source < 0.55 and old is not None and (alike := lexicon.alike(before, (old,), 8)):
-        return [int(lexicon.random.choice(alike))]
-    return lexicon.draw(weights / 1.5)

@@ -82,7 +82,7 @@ class GoalProblem:
         prompt = self.space.frame.tokens(text)
         if prompt is None:
             return None
-        rated = self.task.rate_plainly(prompt)
+        rated = self.task.space.rate_plainly(prompt)
         # The ledger's overtime would let a long replay run far past a time limit.
         if self.replay_cost(text) > max(_ALWAYS_REPLAYED, self.task.meter.outlook()):
             return Replayed(prompt, rated, Reading(Verdict.UNDECIDED, b"", stopped=True, capped=False))

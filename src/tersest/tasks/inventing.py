@@ -1,14 +1,15 @@
-"""Ideas for `fit`: seeds from the data, a model's guesses at the instruction, and edits of the leaders."""
+"""The strategies of `fit`: seeds from the data, a model's guesses at the instruction, and edits of the leaders."""
 
 from collections.abc import Iterator, Sequence
-from itertools import count
 
-from tersest.search.strategies.base import Proposer
+from tersest.models.base import Tokens
+from tersest.models.reductions import keep, top
+from tersest.prompts.space import PromptSpace
+from tersest.search.strategies.base import FIRST, Proposal, Proposer, Strategy
 from tersest.search.strategies.guesses import sample_lines
 from tersest.tasks.editing import crossed, edited
-from tersest.tasks.naming import task_words
 from tersest.tasks.pairs import Pair
-from tersest.tasks.racer import Idea, Ideas, Racer
+from tersest.tasks.racer import MENDABLE_FLAWS, Racer, repeated
 
 _SOLVED = (
     "Input: Rome\nOutput: Italy\nInput: Lima\nOutput: Peru\nInstruction: Name the country of this city:\n\n"
@@ -33,41 +34,35 @@ _NAMED_FORMS = (
     "What is the {} of this?",
     "Change this to {}:",
 )
+_SENTENCES = ('"{answer}" is the', "Task: Change each to its", "Each line gives the", "Exercise: write the")
+_MEANINGLESS = (("lamp", "river"), ("seven", "cloud"), ("table", "green"))
+_CONTRAST = 0.6
+_LIKELIEST = 100
 _SHOWN_ROWS = 4
 _NAMES = 3
 _EXAMPLE_TRIES = 4
-_FIRST_GUESSES = 3
 _SHOWN_CHARACTERS = 200
 _LONGEST_GUESS = 14
 _EDITS_PER_PARENT = 2
-_GUESSING_SHARE = 0.08
-_CROSSING = 0.2
 _LABELLED_CHARACTERS = 200
 
 
-def fit_ideas(racer: Racer, labels: Sequence[str], hints: Sequence[str], proposer: Proposer | None) -> Ideas:
-    pairs = [racer.task.pairs[row] for row in racer.task.searched]
-    yield from (Idea(text, "seeds") for text in [*hints, *_forms(pairs, labels)])
-    meter, guessing, named = racer.task.meter, 0.0, set[str]()
-    share = _GUESSING_SHARE * (3 if proposer else 1)
-    for round_ in count():
-        if pairs[0].answer is not None and (round_ < _FIRST_GUESSES or guessing <= share * meter.tokens):
-            before = meter.tokens
-            if round_ % 2 == bool(proposer):
-                ideas = [Idea(text, "naming") for text in _named(racer, pairs, named)]
-            else:
-                ideas = [Idea(_clipped(racer, line), "guesses") for line in _guesses(racer, pairs, proposer)]
-            guessing += 1 + meter.tokens - before + len(ideas) * racer.task.cost("", racer.race.rungs[0])
-            yield from ideas
-            yield from (Idea(text, "examples", mendable=False) for text in _examples(racer, pairs))
-            yield None
-        parent = racer.parent()
-        for _ in range(_EDITS_PER_PARENT):
-            if racer.random.random() < _CROSSING:
-                tokens, strategy = crossed(racer, parent.tokens), "crossing"
-            else:
-                tokens, strategy = edited(racer.lexicon, parent.tokens, racer.race.longest), "edits"
-            yield Idea(racer.space.frame.loose_text(tokens), strategy)
+def fit_strategies(
+    racer: Racer, labels: Sequence[str], hints: Sequence[str], proposer: Proposer | None
+) -> Iterator[Strategy]:
+    pairs, named = [racer.task.pairs[row] for row in racer.task.searched], set[str]()
+    yield Strategy("seeds", iter([Proposal([*hints, *_forms(pairs, labels)], MENDABLE_FLAWS)]), FIRST)
+    if pairs[0].answer is not None:
+        yield repeated("naming", 1, lambda: _named(racer, pairs, named))
+        yield repeated("guesses", 4 if proposer else 1, lambda: _guesses(racer, pairs, proposer))
+        yield repeated("examples", 1.5, lambda: _examples(racer, pairs), flaws=0)
+    yield repeated("edits", 8, lambda: _edits(racer))
+    yield repeated("crossing", 2, lambda: [crossed(racer, racer.parent().tokens)])
+
+
+def _edits(racer: Racer) -> list[Tokens]:
+    parent = racer.parent().tokens
+    return [edited(racer.lexicon, parent, racer.race.longest) for _ in range(_EDITS_PER_PARENT)]
 
 
 def _forms(pairs: Sequence[Pair], labels: Sequence[str]) -> Iterator[str]:
@@ -110,7 +105,7 @@ def _named(racer: Racer, pairs: Sequence[Pair], named: set[str]) -> Iterator[str
             yield _NAMED_FORMS[index].format(word)
 
 
-def _guesses(racer: Racer, pairs: Sequence[Pair], proposer: Proposer | None) -> list[str]:
+def _guesses(racer: Racer, pairs: Sequence[Pair], proposer: Proposer | None) -> list[Tokens]:
     writer = proposer or Proposer(racer.space.model, racer.space.frame)
     examples = "".join(
         f"Input: {_one_line(pair.query)}\nOutput: {_one_line(pair.answer or '')}\n"
@@ -127,12 +122,34 @@ def _guesses(racer: Racer, pairs: Sequence[Pair], proposer: Proposer | None) -> 
         context = writer.frame.context(spell(_ASK.format(examples=examples)))
     if len(context) + _LONGEST_GUESS > writer.model.info.context:
         return []
-    return sample_lines(racer.lexicon, writer, context, _LONGEST_GUESS)
+    lines = sample_lines(racer.lexicon, writer, context, _LONGEST_GUESS)
+    return [racer.space.vocabulary.spell(line)[: racer.space.max_length] for line in lines]
 
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())[:_SHOWN_CHARACTERS]
 
 
-def _clipped(racer: Racer, text: str) -> str:
-    return racer.space.frame.loose_text(racer.space.vocabulary.spell(text)[: racer.space.max_length])
+def task_words(space: PromptSpace, examples: Sequence[tuple[str, str]], count: int) -> list[str]:
+    """The likeliest names for the relation between the two sides of each example, best first.
+
+    A small model cannot write a task's instruction. But after a few examples the right word, such as capital
+    or French, becomes far likelier in a sentence about them than it is after examples that mean nothing.
+    """
+    import torch
+
+    vocabulary, contexts = space.vocabulary, []
+    for shown in (examples, _MEANINGLESS):
+        lines = "".join(f"{query} -> {answer}\n" for query, answer in shown)
+        contexts += [vocabulary.spell(f"{lines}\n{form.format(answer=shown[0][1])}") for form in _SENTENCES]
+    if not all(0 < len(context) < space.model.info.context for context in contexts):
+        return []
+    rows = space.prior.read(contexts, [1] * len(contexts), keep, "top")
+    masses = torch.stack([row.log_softmax(0) for (row,) in rows])
+    with_examples, without = masses.chunk(2)  # each [sentences, vocabulary]
+    likely = list(top(with_examples.logsumexp(0), _LIKELIEST))
+    gains = (with_examples - _CONTRAST * without)[:, likely].logsumexp(0)
+    words = (vocabulary.show([likely[place]]) for place in top(gains, _LIKELIEST))
+    used = " ".join(text for example in examples for text in example).casefold()
+    whole_words = (word[1:] for word in words if word[:1] == " " and word[1:].isalpha())
+    return [word for word in whole_words if word.casefold() not in used][:count]

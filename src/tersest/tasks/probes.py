@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from tersest.bounds.passing import pass_from_loss, pass_from_samples
+from tersest.models.reductions import keep
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.search.sampling import sampled_verdicts
 from tersest.targets.base import Verdict
 from tersest.tasks.graders.base import Question
-from tersest.tasks.graders.forced import Choices, Likelihood, log_masses
+from tersest.tasks.graders.forced import Choices, Likelihood
 from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.outline import WORD, Outline
 from tersest.tasks.pairs import Pair
@@ -101,7 +102,7 @@ class Probe:
         losses = {asked[index]: grade.loss or 0.0 for index, grade in graded}
         for row in rows:
             nll, swapped = losses[row, row], losses.get((row ^ 1, row))
-            answer = self._likelihood.answer(pairs[row]).tokens
+            answer = self._likelihood.answer(pairs[row])
             yield (
                 row,
                 Measurement(
@@ -123,11 +124,11 @@ class Probe:
         return pass_from_samples(self._samples, sum(v is Verdict.ACCEPT for v in verdicts), self._attempts)
 
     def _effects(self, prompt: str, against: str, pair: Pair) -> list[float]:
-        task, answer = self._task, self._likelihood.answer(pair).tokens[:_FADE_TOKENS]
+        task, answer = self._task, self._likelihood.answer(pair)[:_FADE_TOKENS]
         if not task.space.model.offers.distribution:
             return []
         sequences = [task.context(text, pair) + answer[:-1] for text in (prompt, against)]
-        first, second = (
-            np.exp(log_masses(rows)) for rows in task.space.model.logits(sequences, [len(answer)] * 2)
-        )
-        return [float(distance) for distance in abs(first - second).sum(-1) / 2]  # [answer]
+        first, second = task.space.model.read(sequences, [len(answer)] * 2, keep)
+        return [
+            float((a.softmax(0) - b.softmax(0)).abs().sum() / 2) for a, b in zip(first, second, strict=True)
+        ]

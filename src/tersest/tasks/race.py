@@ -77,7 +77,7 @@ class Race:
         space = self._task.space
         if space.rho == 1 or entrant is self.standings.baseline:
             return True
-        entrant.rated = entrant.rated or self._task.rate_plainly(entrant.tokens)
+        entrant.rated = entrant.rated or self._task.space.rate_plainly(entrant.tokens)
         if not space.admits(entrant.rated.rho_needed):
             self.standings.entrants.pop(entrant.text, None)
         return entrant.text in self.standings.entrants

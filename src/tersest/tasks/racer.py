@@ -1,40 +1,32 @@
-"""The heuristic search on a task: rounds of proposing, racing and promoting."""
+"""The heuristic search on a task: rounds in which strategies propose and the race grades."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import count
 
 from tersest.models.base import Tokens
-from tersest.search.strategies.base import Lexicon
+from tersest.search.strategies.base import Portfolio, Proposal, Strategy
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.tasks.race import Race
 from tersest.tasks.standings import Entrant
 
+MENDABLE_FLAWS = 2
 _ROUND = 8
-_DRAWS = 40
 _ROUNDS_IN_A_LIMIT = 25
-_EMPTY_ROUNDS_TO_STALL = 12
-_MENDABLE_FLAWS = 2
+_EMPTY_ROUNDS_TO_STALL = 40
 _PER_VISIT = 0.004
 _BASELINE_SHARE = 0.04
-
-
-@dataclass(frozen=True)
-class Idea:
-    text: str
-    strategy: str
-    mendable: bool = True
-    """Tokens outside the nucleus may be swapped for like ones inside it."""
-
-
-Ideas = Iterator[Idea | None]
-"""None ends a round early, so that what was proposed is graded before more is."""
+_LEADERS = 3
 
 
 class Racer:
+    """The workspace of a data set's strategies."""
+
     def __init__(self, race: Race, lexicon: Lexicon) -> None:
         self.race, self.standings, self.lexicon = race, race.standings, lexicon
         self.task, self.space, self.random = self.standings.task, lexicon.space, lexicon.random
-        self.ideas: Ideas = iter(())
+        self.portfolio = Portfolio(self.task.meter, [])
+        self._waiting: dict[str, Entrant] = {}
         self._empty_rounds = 0
 
     def warm_up(self) -> None:
@@ -48,9 +40,14 @@ class Racer:
     def step(self) -> bool:
         """One round. False once there is nothing new to try."""
         self.task.meter.charge(0)
-        entrants = self._gather()
+        if not self._waiting:
+            self.portfolio.gather(self._take, lambda: len(self._waiting) >= _ROUND)
+        entrants = self._next_round()
         self.race.enter(entrants)
         self.race.promote()
+        if not self._waiting:
+            leading = Counter(entrant.strategy for entrant in self.standings.best(_LEADERS))
+            self.portfolio.reward({name: seats / _LEADERS for name, seats in leading.items()})
         self._empty_rounds = 0 if entrants else self._empty_rounds + 1
         return self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
 
@@ -72,36 +69,45 @@ class Racer:
         tokens = self.space.frame.tokens(text)
         return tokens if tokens is not None and self.space.frame.text(tokens) == text else None
 
-    def _gather(self) -> list[Entrant]:
-        meter, rows = self.task.meter, self.race.rungs[0]
-        allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _ROUNDS_IN_A_LIMIT)
-        entrants: dict[str, Entrant] = {}
-        for idea in islice(self.ideas, _DRAWS):
-            if idea is None and entrants:
-                break
-            if idea and (entrant := self._admitted(idea)) and entrant.text not in entrants:
-                entrants[entrant.text] = entrant
-                allowance -= self.task.cost(entrant.text, rows)
-                if len(entrants) >= _ROUND or allowance <= 0:
-                    break
-        return list(entrants.values())
+    def _take(self, proposal: Proposal, strategy: str) -> float:
+        cost = 0.0
+        for prompt in proposal.prompts:
+            text = prompt if isinstance(prompt, str) else self.space.frame.loose_text(prompt)
+            if (
+                entrant := self._mended(text, strategy, proposal.flaws_allowed)
+            ) and entrant.text not in self._waiting:
+                self._waiting[entrant.text] = entrant
+                cost += self.task.cost(entrant.text, self.race.rungs[0])
+        return cost
 
-    def _admitted(self, idea: Idea) -> Entrant | None:
-        """The idea, mended into the nucleus if that takes little. None if it is old or out of bounds."""
-        text = idea.text
-        for _ in range(_MENDABLE_FLAWS + 1):
+    def _next_round(self) -> list[Entrant]:
+        meter, entrants = self.task.meter, list[Entrant]()
+        allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _ROUNDS_IN_A_LIMIT)
+        while self._waiting and len(entrants) < _ROUND and (allowance > 0 or not entrants):
+            entrants.append(self._waiting.pop(next(iter(self._waiting))))
+            allowance -= self.task.cost(entrants[-1].text, self.race.rungs[0])
+        return entrants
+
+    def _mended(self, text: str, strategy: str, most_flaws: int) -> Entrant | None:
+        """With tokens outside the nucleus swapped for like ones inside it. None if it is old or out of bounds."""
+        space = self.space
+        for _ in range(most_flaws + 1):
             tokens = None if text in self.race.tried or not self.allows(text) else self.tokens(text)
-            if tokens is None or len(tokens) > self.space.max_length:
+            if tokens is None or len(tokens) > space.max_length:
                 return None
-            flaws = list(self._flaws(tokens))
+            ratings = () if space.rho == 1 else space.rate([tokens])[0].ratings
+            flaws = [place for place, rating in enumerate(ratings) if not space.admits(rating.need)]
             if not flaws:
-                return Entrant(text, tokens, idea.strategy)
-            if len(flaws) > _MENDABLE_FLAWS or not idea.mendable:
+                return Entrant(text, tokens, strategy)
+            if len(flaws) > most_flaws:
                 return None
             before, token, after = tokens[: flaws[0]], tokens[flaws[0]], tokens[flaws[0] + 1 :]
-            text = self.space.frame.loose_text((*before, *self.lexicon.alike(before, (token,), 1), *after))
+            text = space.frame.loose_text((*before, *self.lexicon.alike(before, (token,), 1), *after))
         return None
 
-    def _flaws(self, tokens: Tokens) -> Iterable[int]:
-        ratings = () if self.space.rho == 1 else self.space.rate([tokens])[0].ratings
-        return (place for place, rating in enumerate(ratings) if not self.space.admits(rating.need))
+
+def repeated(
+    name: str, share: float, propose: Callable[[], Iterable[Tokens | str]], flaws: int = MENDABLE_FLAWS
+) -> Strategy:
+    """A strategy that does the same at every turn."""
+    return Strategy(name, (Proposal(propose(), flaws) for _ in count()), share)

@@ -7,21 +7,21 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tersest.errors import InputError
-from tersest.models.meter import Meter
+from tersest.options.commands import WorkerOptions
 from tersest.options.tasks import DiagnoseOptions, TaskOptions
 from tersest.prompts.conversation import conversation
 from tersest.results.base import Space
 from tersest.results.tasks import Grading
+from tersest.search.ledger import Ledger
+from tersest.session.life import Session, spent
 from tersest.session.loading import Loaded
-from tersest.session.serving import open_account
 from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
-from tersest.session.store import rendered_at
-from tersest.session.target_search import spent
 from tersest.session.targets import TargetSpec
-from tersest.storage.run import Run
-from tersest.targets.base import Target
+from tersest.session.workers import WarmUp
+from tersest.targets.base import Anything, Target
 from tersest.targets.checked import fields_in
 from tersest.tasks.dataset import Rows
+from tersest.tasks.graders.delegated import Delegated
 from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.graders.selection import open_grader
 from tersest.tasks.pairs import Pair
@@ -35,6 +35,7 @@ _JOIN = 2
 
 @dataclass
 class TaskSetup:
+    session: Session
     task: Task
     rows: Rows
     loaded: Loaded
@@ -42,6 +43,22 @@ class TaskSetup:
     record: Space
     check: Target | None
     notices: list[str]
+    ledger: Ledger | None = None
+    leader: str | None = None
+    """The prompt to show while there is no witness."""
+
+    @contextmanager
+    def grading_on_workers(self, options: WorkerOptions) -> Iterator[None]:
+        task, own = self.task, self.task.grader
+        semantic = isinstance(options, TaskOptions) and (options.nearness or ("",))[0] == "semantic"
+        check = Anything() if semantic else self.grading.check
+        with self.session.workers(WarmUp(options, self.record, check), self.notices) as pool:
+            if pool:
+                task.grader = Delegated(own, pool, task.meter, task.cost("", 1), checks=check is not None)
+            try:
+                yield
+            finally:
+                task.grader = own
 
     def fields(self) -> dict[str, Any]:
         """What every result on a task says of its setting."""
@@ -69,22 +86,22 @@ def fixed_text(options: _Options) -> tuple[_Options, str]:
 
 @contextmanager
 def open_task(
+    session: Session,
     rows: Rows,
     options: TaskOptions,
     prompt: str = "",
     query_names: Sequence[str] = (),
     max_length: int | None = None,
-    run: Run | None = None,
 ) -> Iterator[TaskSetup]:
     """Every row must fit in the context after `prompt`, and after any prompt of `max_length` tokens."""
     with ExitStack() as stack:
-        meter, wanted = Meter(stack.enter_context(open_account(run))), None
+        meter, wanted = session.meter, None
         if options.behaviours:
             fields = ["query"] + ["answer"] * all(pair.answer is not None for pair in rows.all)
             wanted = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
             if wanted.record.kind in ("regex", "judge") and fields_in(wanted.record.text) - set(fields):
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
-        loaded, space = open_space(options, None, meter, rendered_at(run, 0))
+        loaded, space = open_space(options, None, meter, session.rendered_at())
         space.vocabulary.require_no_control(prompt, "prompt")
         space.vocabulary.require_spellable(prompt, "prompt")
         trace, check = open_trace(space.frame, options), wanted.open(loaded, options) if wanted else None
@@ -98,7 +115,14 @@ def open_task(
                 "Probabilities are taken from the start of the reply, with no reasoning before it."
             )
         yield TaskSetup(
-            task, rows, loaded, grading, describe_space(space, output_cap(options), trace), check, notices
+            session,
+            task,
+            rows,
+            loaded,
+            grading,
+            describe_space(space, output_cap(options), trace),
+            check,
+            notices,
         )
 
 

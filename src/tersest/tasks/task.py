@@ -6,7 +6,7 @@ from itertools import takewhile
 from statistics import fmean
 
 from tersest.models.base import Tokens
-from tersest.prompts.space import Plausibility, PromptSpace
+from tersest.prompts.space import PromptSpace
 from tersest.results.tasks import Tally
 from tersest.targets.base import Target
 from tersest.tasks.graders.base import Grade, Grader, Question
@@ -108,13 +108,6 @@ class Task:
 
     def passes_all_it_must(self, prompt: str) -> bool:
         return sum(bool(grade.passed) for grade in self.known(prompt, self.must_pass)) == len(self.must_pass)
-
-    def rate_plainly(self, prompt: Tokens) -> Plausibility:
-        if not prompt:
-            return Plausibility(())
-        space = self.space
-        (logits,) = space.prior.along([space.frame.prefix + prompt], [len(prompt)], plainly=True)
-        return space.rate_from(prompt, logits)
 
 
 def tally(grades: Sequence[Grade]) -> Tally:

@@ -5,17 +5,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from tersest.errors import InputError
+from tersest.errors import InputError, ServerError
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import PromptSearchOptions
+from tersest.results.effort import Effort
 from tersest.results.find import Ending
-from tersest.search.strategies.base import Lexicon
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.tasks import finals
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.race import FIRST_ROWS, Race
 from tersest.tasks.racer import Racer
-from tersest.tasks.running import Sitting
 from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
 
@@ -32,12 +32,12 @@ class TaskSearch:
         self,
         setup: TaskSetup,
         options: PromptSearchOptions,
-        sitting: Sitting,
         baseline: Entrant,
         price: float,
         no_worse: bool = False,
     ) -> None:
-        self.setup, self.options, self._sitting = setup, options, sitting
+        self.setup, self.options, self._session = setup, options, setup.session
+        self.earlier = setup.session.efforts().get(0, Effort())
         task = self.task = setup.task
         measure, goal = options.level or (None, None)
         by_loss = measure == "loss" or (measure is None and options.objective in ("nll", "nnll"))
@@ -48,12 +48,11 @@ class TaskSearch:
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
         self.ended: Ending = "interrupted"
         self.examined: range | None = None
-        self._leader = baseline.text
-        sitting.leader = lambda: self._leader
+        setup.leader = baseline.text
 
     def lexicon(self, topic: str = "") -> Lexicon:
         words = [*self.hints, *(self.options.choices or ()), *keywords(topic)]
-        random = np.random.default_rng([self.options.seed, 0, self._sitting.earlier.sittings])
+        random = np.random.default_rng([self.options.seed, 0, self.earlier.sittings])
         return Lexicon(self.task.space, words, random)
 
     def run(
@@ -62,7 +61,7 @@ class TaskSearch:
         """The search, the choice, and only then the held-out rows. Ctrl-C leaves the best so far."""
         task, meter = self.task, self.task.meter
         self._restore(racer)
-        with suppress(KeyboardInterrupt), self._sitting.outliving_servers():
+        with self._session.stoppable():
             with suppress(Exhausted):
                 self.race.run([self.standings.baseline], self.race.rungs[0])
             if not self.standings.depth(self.standings.baseline):
@@ -84,9 +83,9 @@ class TaskSearch:
         """Whether it is known to be plausible. A server that has failed is asked nothing more."""
         space = self.task.space
         needs_server = space.prior.server and space.rho < 1 and entrant is not self.standings.baseline
-        if self._sitting.failure and needs_server and not entrant.rated:
+        if isinstance(self._session.stop, ServerError) and needs_server and not entrant.rated:
             return False
-        with suppress(Exhausted), self._sitting.outliving_servers(), self.task.meter.overtime():
+        with suppress(Exhausted), self._session.stoppable(), self.task.meter.overtime():
             return self.race.confirm(entrant)
         return False
 
@@ -115,16 +114,20 @@ class TaskSearch:
 
     def step(self, racer: Racer) -> bool:
         going = racer.step()
-        self._leader = next((e.text for e in self.standings.best(1, self.race.contends)), self._leader)
+        self.setup.leader = next(
+            (e.text for e in self.standings.best(1, self.race.contends)), self.setup.leader
+        )
         return going
 
     def _restore(self, racer: Racer) -> None:
-        if book := self._sitting.book:
-            for prompt, row, grade in book.grades():
+        if stored := self._session.grades:
+            for prompt, row, grade in stored.grades():
                 self.task.grades[prompt][row] = Grade(*grade)
-            self.race.restore(Entrant(text, racer.tokens(text) or (), name) for text, name in book.entries())
-            self.task.on_grade = book.keep
-            self.race.on_entry = lambda entrant: book.keep_entry(entrant.text, entrant.strategy)
+            self.race.restore(
+                Entrant(text, racer.tokens(text) or (), name) for text, name in stored.entries()
+            )
+            self.task.on_grade = stored.keep
+            self.race.on_entry = lambda entrant: stored.keep_entry(entrant.text, entrant.strategy)
 
     def _examine(self, chosen: Entrant) -> None:
         """The count of rows is fixed before any is graded, or the bound would not hold."""

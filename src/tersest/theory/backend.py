@@ -3,16 +3,31 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tersest.errors import InputError
-from tersest.models.base import Floats, ModelInfo, Replay, Rollout, Tokens, Watcher, every_offer
+from tersest.models.base import (
+    Detail,
+    Floats,
+    ModelInfo,
+    Replay,
+    Rollout,
+    Tokens,
+    Watcher,
+    every_offer,
+    reduced,
+)
 from tersest.models.meter import Meter
+from tersest.models.reductions import Reduction, T, ratings
 from tersest.results.base import Server
 from tersest.session.loading import Loadable, Loaded
 from tersest.theory.alphabet import Alphabet
 from tersest.theory.transformer import STOP, Transformer
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -49,6 +64,8 @@ class TheoryModel:
     engine = "plain"
     tolerance = 1e-6
     has_gradients = False
+    jobs_at_once = 1
+    screening_bound = None
     server: Server | None = None
     notice: str | None = None
 
@@ -60,24 +77,35 @@ class TheoryModel:
     def prior(self) -> "TheoryModel":
         return self
 
-    def forget(self) -> None:
-        """No prefix is kept."""
+    def for_job(self, meter: Meter) -> "TheoryModel":
+        return TheoryModel(self._transformer, self.info, meter)
 
-    def logits(
-        self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None, rough: bool = False
-    ) -> Iterator[Floats]:
-        return map(self._pass, sequences, counts or [1] * len(sequences))
+    def read(
+        self,
+        sequences: Sequence[Tokens],
+        counts: Sequence[int],
+        reduce: Reduction[T],
+        detail: Detail = "whole",
+    ) -> Iterator[list[T]]:
+        return reduced(map(self._pass, sequences, counts), reduce)
 
     def along(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool = False
-    ) -> Iterator[Floats]:
-        return self.logits([sequence[:-1] for sequence in sequences], counts)
+        self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T], plainly: bool = False
+    ) -> Iterator[list[T]]:
+        return self.read([sequence[:-1] for sequence in sequences], counts, reduce)
 
-    def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
+    def rollouts(
+        self, jobs: Iterable[Rollout], watcher: Watcher, detail: Detail = "top"
+    ) -> Iterator[list[Rollout]]:
         return ([job.settle(self.replay(job.context, watcher).tokens)] for job in jobs)
 
     def replay(
-        self, context: Tokens, watcher: Watcher, rate: range = range(0), hint: Sequence[int] = ()
+        self,
+        context: Tokens,
+        watcher: Watcher,
+        rate: range = range(0),
+        temperature: float = 1,
+        hint: Sequence[int] = (),
     ) -> Replay:
         rated, guess = len(context) - rate.start if rate else 0, tuple(hint[:-1])
         logits = self._pass(context + guess, rated + len(guess) + 1)
@@ -87,18 +115,20 @@ class TheoryModel:
         while True:
             tokens.append(int(ahead[0].argmax()))
             if (state := watcher.step(state, tokens[-1])) is None:
-                return Replay(tokens, logits[: len(rate)])
+                reduce = ratings(context[rate.start :], temperature)
+                return Replay(tokens, next(reduced([logits[: len(rate)]], reduce)) if rate else [])
             follows = len(ahead) > 1 and tokens[-1] == guess[len(tokens) - 1]
             ahead = ahead[1:] if follows else self._pass(context + tuple(tokens), 1)
 
-    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
+    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> "Tensor":
         raise InputError("The theory's transformer has no gradients.")
 
-    def neighbours(self, tokens: Tokens) -> Floats:
+    def neighbours(self, groups: Sequence[Tokens]) -> "Tensor":
+        import torch
+
         table = self._transformer.embedding - self._transformer.embedding.mean(0)
         table /= np.maximum(np.linalg.norm(table, axis=1, keepdims=True), 1e-12)
-        likeness: Floats = table @ table[list(tokens)].mean(0)
-        return likeness
+        return torch.tensor(np.stack([table @ table[list(group)].mean(0) for group in groups]))
 
     def _pass(self, sequence: Tokens, count: int) -> Floats:
         """Nothing predicts a first token, so all are rated alike there."""

@@ -14,7 +14,7 @@ from tersest.search.driver import Driver
 from tersest.search.ledger import Ledger
 from tersest.search.objective import Objective
 from tersest.search.sweep import Sweep
-from tersest.session.target_search import Listener, progress_of, spent
+from tersest.session.life import Listener, progress_of, spent
 from tersest.theory.alphabet import Alphabet, QueryFrame
 from tersest.theory.backend import TheorySource
 from tersest.theory.dimacs import read_dimacs

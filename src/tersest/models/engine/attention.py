@@ -33,10 +33,11 @@ class Pool:
 class TreePass:
     """One forward pass. It travels as a keyword argument, so the attention function holds no state."""
 
-    def __init__(self, pool: Pool, slots: Tensor, tiles: Tiles) -> None:
-        self._pool, self._slots, self._tiles = pool, slots, tiles
-        self._keys = torch.from_numpy(tiles.keys).flatten().to(slots.device)
-        self._masks: dict[tuple[int | None, int], Tensor] = {}
+    def __init__(self, pool: Pool, slots: Tensor, plans: list[Tiles], steady: bool) -> None:
+        """If `steady`, sums are taken in float64, so that how nodes were tiled leaves no trace in them."""
+        self._pool, self._slots, self._plans, self._steady = pool, slots, plans, steady
+        self._keys = [torch.from_numpy(tiles.keys).flatten().to(slots.device) for tiles in plans]
+        self._masks: dict[tuple[int, int | None, int], Tensor] = {}
         self._layers_run = 0
 
     def attend(
@@ -48,44 +49,58 @@ class TreePass:
         window: int | None,
         softcap: float | None,
     ) -> Tensor:
-        tiles, size, width = self._tiles.visible.shape
-        nodes, heads, head_size = query.shape
-        key_heads = key.shape[1]
-        group = heads // key_heads
         self._pool.saw_window |= window is not None
-
-        keys, values = (  # [tiles, key heads, width, head size]
-            stored.index_copy_(0, self._slots, new)
-            .index_select(0, self._keys)
-            .view(tiles, width, key_heads, -1)
-            .transpose(1, 2)
-            for stored, new in zip(self._pool.layer(self._layers_run, key, value), (key, value), strict=True)
-        )
+        stored = self._pool.layer(self._layers_run, key, value)
         self._layers_run += 1
+        for pool, new in zip(stored, (key, value), strict=True):
+            pool.index_copy_(0, self._slots, new)
+        parts = query.split([len(tiles.nodes) for tiles in self._plans])
+        mixed = [
+            self._attend(plan, part, stored, scaling, window, softcap) for plan, part in enumerate(parts)
+        ]
+        return (torch.cat(mixed) if len(mixed) > 1 else mixed[0]).to(query.dtype)
 
+    def _attend(
+        self,
+        plan: int,
+        query: Tensor,
+        stored: tuple[Tensor, Tensor],
+        scaling: float | None,
+        window: int | None,
+        softcap: float | None,
+    ) -> Tensor:
+        (tiles, width), size = self._plans[plan].keys.shape, self._plans[plan].visible.shape[1]
+        nodes, heads, head_size = query.shape
+        key_heads = stored[0].shape[1]
+        group = heads // key_heads
+        query = query.double() if self._steady else query
+        keys, values = (  # [tiles, key heads, width, head size]
+            pool.index_select(0, self._keys[plan]).view(tiles, width, key_heads, -1).transpose(1, 2).to(query)
+            for pool in stored
+        )
         # Heads that share a key head become extra queries, so keys are never repeated.
         queries = functional.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
         queries = queries.reshape(tiles, size, key_heads, group, head_size).transpose(1, 2).flatten(2, 3)
-        mask = self._mask(window, group, query)
+        mask = self._mask(plan, window, group, query)
         mixed: Tensor
         if softcap is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scaling)
         else:
             scores = queries @ keys.mT * (scaling or head_size**-0.5)
             scores = torch.tanh(scores / softcap) * softcap + mask
-            mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+            wide = torch.promote_types(scores.dtype, torch.float32)
+            mixed = scores.softmax(-1, dtype=wide).to(values.dtype) @ values
         mixed = mixed.unflatten(2, (size, group)).transpose(1, 2)
         return mixed.reshape(tiles * size, heads, -1)[:nodes]
 
-    def _mask(self, window: int | None, group: int, like: Tensor) -> Tensor:
-        """Additive, [tiles, 1, size * group, width]."""
-        if (window, group) not in self._masks:
-            visible = self._tiles.visible
-            if window is not None:
-                visible = visible & (self._tiles.distance < window)
+    def _mask(self, plan: int, window: int | None, group: int, like: Tensor) -> Tensor:
+        """Additive, [tiles or 1, 1, size * group, width]."""
+        if (key := (plan, window, group)) not in self._masks:
+            tiles = self._plans[plan]
+            visible = tiles.visible if window is None else tiles.visible & (tiles.distance < window)
             hidden = torch.from_numpy(~visible).to(like.device).repeat_interleave(group, dim=1)[:, None]
-            self._masks[window, group] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self._masks[window, group]
+            self._masks[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self._masks[key]
 
 
 def _tree_attention(

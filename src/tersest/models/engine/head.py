@@ -1,8 +1,7 @@
 """The output head, applied only as far as a decision needs."""
 
-import copy
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tersest.models.base import Ids
-from tersest.models.engine.runner import LOGIT_FLOATS, Choice, likeliest
+from tersest.models.reductions import LOGIT_FLOATS, Choice, winners
 
 _USUAL_WINNERS = 192
 
@@ -21,45 +20,43 @@ class Head:
         self._linear = network.get_output_embeddings()
         config = network.config.get_text_config()
         self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
-        self._softcap = getattr(config, "final_logit_softcapping", None)
-        self._wins: Counter[int] = Counter()
+        self.softcap = getattr(config, "final_logit_softcapping", None)
         self.rows_at_once = max(1, LOGIT_FLOATS // len(self._linear.weight))
-        self.logits: Callable[[Tensor], Tensor] = self._logits
+
+    def logits(self, hidden: Tensor) -> Tensor:
         """[rows, width] -> [rows, vocabulary]"""
-
-    def through(self, elsewhere: Callable[[Tensor], Tensor]) -> "Head":
-        """A head of its own, which has `elsewhere` compute whole rows of logits."""
-        head = copy.copy(self)
-        head._wins, head.logits = Counter(), elsewhere
-        return head
-
-    @torch.no_grad()
-    def _logits(self, hidden: Tensor) -> Tensor:
         return self._finish(self._linear(hidden))
 
-    def choose(self, hidden: Tensor, survivors: Sequence[Ids | None], tolerance: float) -> list[Choice]:
-        """Each row's likeliest token, or a usual winner that clearly beats all its survivors."""
+    def choose(
+        self, hidden: Tensor, survivors: Sequence[Ids | None], bound: float, wins: Counter[int], screen: bool
+    ) -> list[Choice]:
+        """Each row's likeliest token, or one of the usual `wins` that beats all its survivors by `bound`.
+
+        To `screen` is to choose the best survivor wherever it comes within `bound` of winning.
+        """
         groups = defaultdict(list)
         for row, allowed in enumerate(survivors):
-            if allowed is not None:
-                groups[id(allowed)].append(row)
+            groups[id(allowed)].append(row)
         choices: dict[int, Choice] = {}
         for rows in groups.values():
-            rivals = self._best_rivals(hidden[rows], np.asarray(survivors[rows[0]]))
-            choices |= {
-                row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= tolerance
-            }
-
+            if (allowed := survivors[rows[0]]) is not None:
+                rivals = self._best_rivals(hidden[rows], allowed, wins)
+                choices |= {
+                    row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= bound
+                }
         undecided = [row for row in range(len(hidden)) if row not in choices]
         for start in range(0, len(undecided), self.rows_at_once):
             rows = undecided[start : start + self.rows_at_once]
-            choices.update(zip(rows, likeliest(self.logits(hidden[rows])), strict=True))
-        self._wins.update(choices[row].token for row in undecided)
+            logits = self.logits(hidden[rows])
+            found = winners(logits.clone() if screen else logits)
+            wins.update(choice.token for choice in found)
+            for row, own, winner in zip(rows, logits, found, strict=True):
+                allowed = survivors[row] if screen else None
+                choices[row] = winner if allowed is None else _last_hope(own, winner.token, allowed, bound)
         return [choices[row] for row in range(len(hidden))]
 
-    @torch.no_grad()
-    def _best_rivals(self, hidden: Tensor, survivors: Ids) -> list[Choice]:
-        rivals = np.setdiff1d([token for token, _ in self._wins.most_common(_USUAL_WINNERS)], survivors)
+    def _best_rivals(self, hidden: Tensor, survivors: Ids, wins: Counter[int]) -> list[Choice]:
+        rivals = np.setdiff1d([token for token, _ in wins.most_common(_USUAL_WINNERS)], survivors)
         if not len(rivals) or not len(survivors):
             return []
         tokens = torch.from_numpy(np.concatenate([rivals, survivors])).to(hidden.device)
@@ -67,14 +64,18 @@ class Head:
         logits = self._finish(functional.linear(hidden, self._linear.weight[tokens], bias))
         best, index = logits[:, : len(rivals)].max(-1)
         margins = best - logits[:, len(rivals) :].amax(-1)
-        return [
-            Choice(token, margin)
-            for token, margin in zip(tokens[index].tolist(), margins.tolist(), strict=True)
-        ]
+        return list(map(Choice, tokens[index].tolist(), margins.tolist()))
 
     def _finish(self, logits: Tensor) -> Tensor:
         if self._scale != 1:
             logits = logits * self._scale
-        if self._softcap is not None:
-            logits = torch.tanh(logits / self._softcap) * self._softcap
+        if self.softcap is not None:
+            logits = torch.tanh(logits / self.softcap) * self.softcap
         return logits.float()
+
+
+def _last_hope(logits: Tensor, winner: int, survivors: Ids, bound: float) -> Choice:
+    """The margin is how far every survivor but the chosen one is from winning."""
+    gaps = torch.cat([logits[winner] - logits[survivors], logits.new_full([2], torch.inf)])
+    (least, next_least), (place, _) = (part.tolist() for part in gaps.topk(2, largest=False))
+    return Choice(winner, least) if least >= bound else Choice(int(survivors[place]), next_least)

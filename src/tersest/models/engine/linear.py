@@ -1,7 +1,10 @@
-"""Other float32 matrix products, each used where it beats torch's default on this processor."""
+"""Faster matrix products for a network's linear layers: other float32 kernels, and 16-bit ones."""
 
+import copy
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import psutil
@@ -17,21 +20,68 @@ _TIMED_LAYERS = 14
 _SMALLEST_WEIGHT = 2**16
 # Another kernel must win clearly, so that noise in the timing seldom changes the choice between runs.
 _CLEAR_WIN = 0.8
+_QUERIES_AND_KEYS = ("q_proj", "k_proj", "qkv_proj", "query_key_value", "c_attn", "Wqkv")
 
 Product = Callable[[Tensor], Tensor]
 
 
-def accelerate(network: nn.Module) -> None:
-    """Switch the large linear layers of `network`, which must be a twin, to the faster kernel."""
-    layers = [
-        layer
-        for layer in network.modules()
+def copy_sharing_weights(network: Any) -> Any:
+    """New modules and configuration around the same tensors, so that the caller's own are never changed."""
+    shared = {id(tensor): tensor for tensor in chain(network.parameters(), network.buffers())}
+    return copy.deepcopy(network, shared).eval()
+
+
+def large_layers(network: nn.Module) -> dict[str, nn.Linear | Conv1D]:
+    return {
+        name: layer
+        for name, layer in network.named_modules()
         if isinstance(layer, nn.Linear | Conv1D)
         and type(layer) in (nn.Linear, Conv1D)  # a subclass may be quantised or adapted
-        and layer.weight.device.type == "cpu"
         and layer.weight.dtype == torch.float32
         and layer.weight.numel() >= _SMALLEST_WEIGHT
-    ]
+    }
+
+
+def half_format(device: torch.device) -> torch.dtype | None:
+    """The 16-bit format that the hardware multiplies by itself, if it has one."""
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    if device.type != "cpu":
+        return torch.float16
+    native = torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+    return torch.bfloat16 if native and torch.backends.mkldnn.is_available() else None
+
+
+def halve(network: Any, half: torch.dtype, centres_head: bool) -> None:
+    """Switch the large layers of `network`, which must be a copy, to 16-bit products."""
+    products: dict[Any, OneDnn] = {}
+    for name, layer in large_layers(network).items():
+        # A softmax over large products of queries and keys turns their rounding into errors of whole nats.
+        dtype = torch.float32 if name.endswith(_QUERIES_AND_KEYS) else half
+        weight, bias = _weight(layer), None if layer.bias is None else layer.bias.detach().to(dtype)
+        if centres_head and layer is network.get_output_embeddings():
+            weight = weight - weight.mean(0)  # what all logits share would use up the 16 bits
+        if weight.is_cpu and torch.backends.mkldnn.is_available():
+            product: Product = products.setdefault(layer, OneDnn(weight.to(dtype), bias, pack=True))
+        else:
+            product = partial(nn.functional.linear, weight=weight.to(dtype), bias=bias)
+        layer.forward = _through(product, dtype)  # type: ignore[method-assign]
+    for block in network.modules():
+        _fuse(block, products, half)
+
+
+def _through(product: Product, dtype: torch.dtype) -> Product:
+    def forward(rows: Tensor) -> Tensor:
+        if rows.shape[-2] == 1:  # a single row has a kernel of its own, which sums in another order
+            return forward(torch.cat([rows, rows], -2))[..., :1, :]
+        return product(rows.to(dtype)).float()
+
+    return forward
+
+
+def accelerate(network: nn.Module) -> None:
+    """Switch the large layers of `network`, which must be a copy, to the faster float32 kernel."""
+    layers = [layer for layer in large_layers(network).values() if layer.weight.is_cpu]
     if not layers:
         return
     # Packed weights are a second copy. Unpacked, oneDNN keeps most of its lead.
@@ -43,13 +93,13 @@ def accelerate(network: nn.Module) -> None:
         return _best_time(products, widths, rows) < _CLEAR_WIN * _best_time(list(sample), widths, rows)
 
     if torch.backends.mkldnn.is_available() and wins(
-        [OneDnn(layer, pack) for layer in sample], _TYPICAL_ROWS
+        [OneDnn(_weight(layer), layer.bias, pack) for layer in sample], _TYPICAL_ROWS
     ):
-        products = {layer: OneDnn(layer, pack) for layer in layers}
+        products = {layer: OneDnn(_weight(layer), layer.bias, pack) for layer in layers}
         for layer, product in products.items():
             layer.forward = product  # type: ignore[method-assign]
         for block in network.modules():
-            _fuse(block, products)
+            _fuse(block, products, torch.float32)
     elif wins([_transposed(layer) for layer in sample], _FEW_ROWS.stop // 2):
         for layer in layers:
             layer.forward = _transposed(layer)  # type: ignore[method-assign]
@@ -75,11 +125,11 @@ def _weight(layer: nn.Linear | Conv1D) -> Tensor:
 
 
 class OneDnn:
-    def __init__(self, layer: nn.Linear | Conv1D, pack: bool) -> None:
-        weight = _weight(layer).contiguous()
+    def __init__(self, weight: Tensor, bias: Tensor | None, pack: bool) -> None:
+        weight = weight.contiguous()
         if pack:
             weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-        self._operands, self._product = (weight, layer.bias), torch.ops.mkldnn._linear_pointwise
+        self._operands, self._product = (weight, bias), torch.ops.mkldnn._linear_pointwise
 
     def __call__(self, rows: Tensor, then: str = "none") -> Tensor:
         result: Tensor = self._product.default(rows, *self._operands, then, [], "")
@@ -90,7 +140,7 @@ class OneDnn:
         return result
 
 
-def _fuse(block: Any, products: dict[Any, OneDnn]) -> None:
+def _fuse(block: Any, products: dict[Any, OneDnn], dtype: torch.dtype) -> None:
     """In a gated block, apply the activation and the gate while each product is still in registers.
 
     Many architectures carry a copy of Llama's block. Only one with the very same code is touched.
@@ -98,11 +148,11 @@ def _fuse(block: Any, products: dict[Any, OneDnn]) -> None:
     code, llamas = (getattr(kind.forward, "__code__", None) for kind in (type(block), LlamaMLP))
     if not (code and llamas and (code.co_code, code.co_names) == (llamas.co_code, llamas.co_names)):
         return
-    skipped = block.gate_proj, block.up_proj, block.act_fn
+    skipped = block.gate_proj, block.up_proj, block.down_proj, block.act_fn
     hooked = any(part._forward_hooks or part._forward_pre_hooks for part in skipped)
-    gate, up = products.get(block.gate_proj), products.get(block.up_proj)
-    if gate and up and type(block.act_fn) in (nn.SiLU, SiLUActivation) and not hooked:
-        block.forward = lambda rows: block.down_proj(up.times(rows, gate(rows, "swish")))
+    gate, up, down = map(products.get, skipped[:3])
+    if gate and up and down and type(block.act_fn) in (nn.SiLU, SiLUActivation) and not hooked:
+        block.forward = _through(lambda rows: down(up.times(rows, gate(rows, "swish"))), dtype)
 
 
 @torch.no_grad()

@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import Any
 
+from rapidfuzz.distance import Prefix
+
 from tersest.models.base import Rollout, Tokens, Watcher
-from tersest.models.engine.runner import Runner
-from tersest.models.meter import Exhausted, Meter
+from tersest.models.engine.runners import PaddedRunner, TreeRunner
+from tersest.models.meter import Exhausted
 
 # With no cache every step pays for the whole sequence again, so survivors soon move to the plain path.
 _UNCACHED_STEPS = 2
+_REDONE_AT_ONCE = 32
+_LONGEST_WAIT = 16
+"""Batches for which a near case may wait for others. It may be a witness."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Row:
     job: Rollout
     state: Any
@@ -22,81 +26,107 @@ class _Row:
     """Positions of its context that it shares with no earlier row."""
 
 
-def run_rollouts(
-    runner: Runner,
-    jobs: Iterable[Rollout],
-    watcher: Watcher,
-    meter: Meter,
-    tolerance: float,
-    finish_plainly: Callable[[Tokens], list[int]],
-) -> Iterator[list[Rollout]]:
-    waiting = _rows(jobs, watcher)
-    live: list[_Row] = []
-    while True:
-        finished: list[Rollout] = []
-        try:
-            _refill(live, waiting, runner, watcher, meter)
-            if not live:
-                return
-            rows = _that_fit(live, runner.room)
-            sequences = [row.job.context + tuple(row.job.tokens) for row in rows]
-            survivors = [None if row.job.stored else watcher.survivors(row.state) for row in rows]
-            choices = runner.choose(sequences, survivors, tolerance)
-            for row, choice in zip(rows, choices, strict=True):
-                job = row.job
-                job.tokens.append(choice.token)
-                job.margins.append(choice.margin)
-                job.thin |= choice.margin < tolerance
-                row.state = watcher.step(row.state, choice.token)
-                if row.state is not None and not runner.room and len(job.tokens) >= _UNCACHED_STEPS:
-                    job.settle(finish_plainly(job.context))
-                    row.state = None
-                if row.state is None:
-                    finished.append(job)
-        except Exhausted:
+@dataclass
+class Rollouts:
+    runner: PaddedRunner | TreeRunner
+    watcher: Watcher
+    tolerance: float
+    finish_plainly: Callable[[Tokens], list[int]]
+    screen: bool = False
+
+    def screened(self, jobs: Iterable[Rollout], coarse: TreeRunner, bound: float) -> Iterator[list[Rollout]]:
+        """Refute in 16 bits what loses by more than `bound`, and redo the rest in batches.
+
+        A survivor that comes within the bound is followed as if it had won. If it did not win, the output
+        failed there, and so either way a clear failure further on refutes the prompt.
+        """
+        near: list[Rollout] = []
+        waited = 0
+        for finished in replace(self, runner=coarse, tolerance=bound, screen=True).run(jobs):
+            yield [job for job in finished if not job.thin]
+            near += [job for job in finished if job.thin]
+            waited += bool(near)
+            if len(near) >= _REDONE_AT_ONCE or waited > _LONGEST_WAIT:
+                yield from self.run(map(_restarted, near))
+                near, waited = [], 0
+        yield from self.run(map(_restarted, near))
+
+    def run(self, jobs: Iterable[Rollout]) -> Iterator[list[Rollout]]:
+        waiting = self._rows(jobs)
+        live: list[_Row] = []
+        while True:
+            finished: list[Rollout] = []
+            try:
+                self._refill(live, waiting)
+                if not live:
+                    return
+                self._step(_that_fit(live, self.runner.room), finished)
+            except Exhausted:
+                yield finished
+                raise
+            live = [row for row in live if row.state is not None]
             yield finished
-            raise
-        live = [row for row in live if row.state is not None]
-        yield finished
 
+    def _step(self, rows: list[_Row], finished: list[Rollout]) -> None:
+        watcher, cached = self.watcher, self.runner.room
+        sequences = [row.job.context + tuple(row.job.tokens) for row in rows]
+        survivors = [None if row.job.stored else watcher.survivors(row.state) for row in rows]
+        choices = self.runner.choose(sequences, survivors, self.tolerance, self.screen)
+        for row, allowed, (token, margin) in zip(rows, survivors, choices, strict=True):
+            job = row.job
+            job.tokens.append(token)
+            job.margins.append(margin)
+            job.thin |= not margin >= self.tolerance
+            row.state = watcher.step(row.state, token)
+            if self.screen and (job.thin or (row.state is None and (allowed is None or token in allowed))):
+                job.thin, row.state = True, None  # it was not refuted, and its tokens may be mere hopes
+            if row.state is not None and not cached and len(job.tokens) >= _UNCACHED_STEPS:
+                job.settle(self.finish_plainly(job.context))
+                row.state = None
+            if row.state is None:
+                finished.append(job)
 
-def _rows(jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[_Row]:
-    previous: Tokens = ()
-    for job in jobs:
-        pairs = enumerate(zip(previous, job.context, strict=False))
-        shared = next((index for index, (a, b) in pairs if a != b), min(len(previous), len(job.context)))
-        yield _Row(
-            job, reduce(watcher.step, job.tokens, watcher.start(job.context)), len(job.context) - shared
+    def _rows(self, jobs: Iterable[Rollout]) -> Iterator[_Row]:
+        previous: Tokens = ()
+        for job in jobs:
+            state = self.watcher.start(job.context)
+            for token in job.tokens:
+                state = self.watcher.step(state, token)
+            yield _Row(job, state, len(job.context) - Prefix.similarity(previous, job.context))
+            previous = job.context
+
+    def _refill(self, live: list[_Row], waiting: Iterator[_Row]) -> None:
+        """Admit rows while one pass holds them, and the pool and the budget can see them to the end."""
+        runner, watcher = self.runner, self.watcher
+        steps, cached, positions = watcher.typical_steps, runner.room, len(live)
+        held = sum(row.own + max(steps, len(row.job.tokens)) for row in live)
+        # A row that has outlived the usual is likely to go on, and its end is worth more than a new start.
+        ages = [len(row.job.tokens) for row in live]
+        owed = sum(max(1, steps - age, min(2 * age, watcher.longest - age)) for age in ages)
+        # The last eighth of the pass is slack for the row that crosses the line.
+        most, funds, room = (
+            runner.batch_positions * 7 / 8,
+            runner.meter.outlook() / 2,
+            cached * 3 / 4 or math.inf,
         )
-        previous = job.context
+        while not live or (positions < most and owed < funds and held < room):
+            row = next(waiting, None)
+            if row is None:
+                return
+            live.append(row)
+            cost = (row.own if cached else len(row.job.context)) + len(row.job.tokens)
+            positions, held, owed = positions + cost, held + cost + steps, owed + cost + steps
 
 
-def _refill(
-    live: list[_Row], waiting: Iterator[_Row], runner: Runner, watcher: Watcher, meter: Meter
-) -> None:
-    """Admit rows while one pass holds them, and the pool and the budget can see them to the end."""
-    steps = watcher.typical_steps
-    positions = len(live)
-    held = sum(row.own + max(steps, len(row.job.tokens)) for row in live)
-    # A row that has outlived the usual is likely to go on, and its end is worth more than a new start.
-    ages = [len(row.job.tokens) for row in live]
-    owed = sum(max(1, steps - age, min(2 * age, watcher.longest - age)) for age in ages)
-    outlook, room = meter.outlook(), runner.room * 3 / 4 or math.inf
-    # The last eighth of the pass is slack for the row that crosses the line.
-    while not live or (positions < runner.batch_positions * 7 / 8 and owed < outlook / 2 and held < room):
-        row = next(waiting, None)
-        if row is None:
-            return
-        live.append(row)
-        cost = (row.own if runner.room else len(row.job.context)) + len(row.job.tokens)
-        positions, held, owed = positions + cost, held + cost + steps, owed + cost + steps
+def _restarted(job: Rollout) -> Rollout:
+    return job.settle([])
 
 
 def _that_fit(live: list[_Row], room: int) -> list[_Row]:
     """The oldest rows that the pool can hold together. The rest wait, rather than evict them."""
-    held = 0
+    held, most = 0, room * 7 // 8 or math.inf
     for count, row in enumerate(live):
         held += row.own + len(row.job.tokens)
-        if room and count and held > room * 7 // 8:
+        if count and held > most:
             return live[:count]
     return live

@@ -4,31 +4,68 @@ New nodes are cut into tiles of equal size. Each tile gathers the union of its n
 so a shared prefix is read once a tile, and a mask hides from each node what is not on its own path.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tersest.models.base import Ids
+from tersest.models.engine.tree import Batch
 
 _TILE_SIZES = (32, 8, 2, 1)
 # Copying one key out of the pool costs about as much as this many queries attending to it.
 _GATHER_COST = 6
+_FEWEST_ALIKE = 16
+_LONGEST_OWN_PAST = 8
 
 
 @dataclass(frozen=True)
 class Tiles:
+    nodes: Ids  # the slots of the queries, in order
     keys: Ids  # [tiles, width] slots
-    visible: NDArray[np.bool_]  # [tiles, size, width]
-    distance: Ids  # [tiles, size, width] positions from the query back to the key
+    visible: NDArray[np.bool_]  # [tiles or 1, size, width]
+    distance: Ids  # [tiles or 1, size, width] positions from the query back to the key
 
 
-def plan_tiles(paths: list[list[int]], rows: Ids, positions: Ids, depth: Ids) -> Tiles:
-    """New node i is `paths[rows[i]][positions[i]]`, and `depth` maps a slot to its position."""
+def plan_tiles(batch: Batch, depth: Ids) -> list[Tiles]:
+    """For the batch's new nodes. `depth` maps a slot to its position."""
+    shapes = [(len(path), known) for path, known in zip(batch.paths, batch.known, strict=True)]
+    rows, plans = [row for row, (length, known) in enumerate(shapes) if known < length], []
+    ((usual, count),) = Counter(shapes[row] for row in rows).most_common(1)
+    if count >= _FEWEST_ALIKE:
+        table = np.array([batch.paths[row] for row in rows if shapes[row] == usual])
+        shared = int((table == table[0]).all(0).argmin())
+        if usual[1] - shared <= _LONGEST_OWN_PAST:
+            plans.append(_alike(table, shared, usual[1]))
+            rows = [row for row in rows if shapes[row] != usual]
+    if rows:
+        plans.append(_mixed([batch.paths[row] for row in rows], [batch.known[row] for row in rows], depth))
+    return plans
+
+
+def _alike(table: Ids, shared: int, known: int) -> Tiles:
+    """Paths of one shape, as in a sweep: a tile is a few whole paths, and every tile has the same mask."""
+    count, length = table.shape
+    own, new = length - shared, length - known
+    group = min((1, 2, 4, 8, 16, 32), key=lambda n: (shared + n * own) * (new + _GATHER_COST / n))
+    tails = np.pad(table[:, shared:], ((0, -count % group), (0, 0)), mode="edge").reshape(-1, group * own)
+    keys = np.hstack([np.tile(table[0, :shared], (len(tails), 1)), tails])
+    key_depths = np.concatenate([np.arange(shared), np.tile(np.arange(shared, length), group)])
+    owners = np.concatenate([np.full(shared, -1), np.arange(group).repeat(own)])
+    distance = np.tile(np.arange(known, length), group)[:, None] - key_depths
+    visible = (distance >= 0) & ((owners < 0) | (owners == np.arange(group).repeat(new)[:, None]))
+    return Tiles(table[:, known:].ravel(), keys, visible[None], distance[None])
+
+
+def _mixed(paths: list[list[int]], known: list[int], depth: Ids) -> Tiles:
     table = np.empty((len(paths), max(map(len, paths))), dtype=np.int64)
     for row, path in enumerate(paths):
         table[row, : len(path)] = path
         table[row, len(path) :] = path[-1]
+    places = np.arange(table.shape[1])
+    rows, positions = np.nonzero((places >= np.c_[known]) & (places < np.c_[list(map(len, paths))]))
+    nodes = table[rows, positions]
     size = _cheapest_size(table, rows, positions)
     padding = (0, -len(rows) % size)
     rows = np.pad(rows, padding, mode="edge").reshape(-1, size)
@@ -44,7 +81,7 @@ def plan_tiles(paths: list[list[int]], rows: Ids, positions: Ids, depth: Ids) ->
     key_depth = depth[keys][:, None, :]
     distance = positions[:, :, None] - key_depth
     on_path = table[rows[:, :, None], key_depth] == keys[:, None, :]
-    return Tiles(keys, on_path & (distance >= 0) & real[:, None, :], distance)
+    return Tiles(nodes, keys, on_path & (distance >= 0) & real[:, None, :], distance)
 
 
 def _cheapest_size(table: Ids, rows: Ids, positions: Ids) -> int:

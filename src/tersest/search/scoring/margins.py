@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tersest.models.base import Floats, Rollout, Tokens
+from tersest.models.base import Rollout, Tokens
+from tersest.models.reductions import Lead, leads
 from tersest.prompts.space import PromptSpace
 from tersest.search.problem import Score
 from tersest.targets.base import Verdict
@@ -21,13 +22,13 @@ HORIZON = 32
 
 
 @dataclass
-class _Trial:
+class _Progress:
     context: Tokens
     bar: float
     wanted: Tokens = ()
     margins: list[float] = field(default_factory=list)
     detour: bool | None = None
-    """Whether the first token to beat the guide's might still lead to acceptance. None while none has."""
+    """Whether the first token to beat the wanted one might still lead to acceptance. None while none has."""
 
     @property
     def loss(self) -> float:
@@ -64,50 +65,53 @@ class MarginScorer:
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         frame, model = self._space.frame, self._space.model
-        trials = [_Trial(frame.context(prompt), bar) for prompt, bar in zip(prompts, bars, strict=True)]
+        trials = [_Progress(frame.context(prompt), bar) for prompt, bar in zip(prompts, bars, strict=True)]
         live = [trial for trial in trials if len(trial.context) < model.info.context]
-        for trial, logits in zip(
-            live, model.logits([trial.context for trial in live], rough=True), strict=True
+        openings = list(dict.fromkeys(token for tokens in self._spellings for token in self._good(tokens[0])))
+        reduce = leads([openings] * len(live))
+        for trial, found in zip(
+            live,
+            model.read([trial.context for trial in live], [1] * len(live), reduce, "ranking"),
+            strict=True,
         ):
-            spelling = max(self._spellings, key=lambda tokens: logits[0, tokens[0]])
+            spelling = next(tokens for tokens in self._spellings if found[0].token in self._good(tokens[0]))
             trial.wanted = spelling[: min(self._reader.max_output, model.info.context - len(trial.context))]
-            self._record(trial, logits)
-
+            self._record(trial, found)
         stage = _FIRST_STAGE
         while live := [trial for trial in live if self._goes_on(trial)]:
             counts = [min(stage, trial.unscored) for trial in live]
             sequences = [
                 t.context + t.wanted[: len(t.margins) + n - 1] for t, n in zip(live, counts, strict=True)
             ]
-            for trial, logits in zip(live, model.logits(sequences, counts, rough=True), strict=True):
-                self._record(trial, logits)
+            wanted = (t.wanted[len(t.margins) :][:n] for t, n in zip(live, counts, strict=True))
+            reduce = leads([self._good(token) for tokens in wanted for token in tokens])
+            for trial, found in zip(live, model.read(sequences, counts, reduce, "ranking"), strict=True):
+                self._record(trial, found)
             stage = min(_LONGEST_STAGE, stage + max(1, stage // 2))
 
         outputs = {
             index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None
         }
         detours = [Rollout(index, trial.context) for index, trial in enumerate(trials) if trial.detour]
-        for finished in model.rollouts(detours, self._reader):
+        for finished in model.rollouts(detours, self._reader, "ranking"):
             outputs |= {job.key: tuple(job.tokens) for job in finished}
         return [self._conclude(trial, outputs.get(index)) for index, trial in enumerate(trials)]
 
     @staticmethod
-    def _goes_on(trial: _Trial) -> bool:
+    def _goes_on(trial: _Progress) -> bool:
         return trial.unscored > 0 and (trial.detour is None or trial.loss <= trial.bar)
 
-    def _record(self, trial: _Trial, logits: Floats) -> None:
-        for row in logits:
-            step = len(trial.margins)
-            good = self._stops if trial.wanted[step] in self._stops else [trial.wanted[step]]
-            others = row.copy()
-            others[good] = -np.inf
-            rival = int(others.argmax())
-            # Rounded, so that the last bits of a kernel's sums seldom steer the search.
-            trial.margins.append(round(float(row[good].max() - others[rival]), 3))
-            if trial.margins[-1] < 0 and trial.detour is None:
-                trial.detour = not self._reader.rejects((*trial.wanted[:step], rival))
+    def _good(self, token: int) -> Sequence[int]:
+        return self._stops if token in self._stops else (token,)
 
-    def _conclude(self, trial: _Trial, output: Tokens | None) -> Score:
+    def _record(self, trial: _Progress, found: list[Lead]) -> None:
+        for lead in found:
+            # Rounded, so that the last bits of a kernel's sums seldom steer the search.
+            trial.margins.append(round(lead.margin, 3))
+            if trial.margins[-1] < 0 and trial.detour is None:
+                trial.detour = not self._reader.rejects((*trial.wanted[: len(trial.margins) - 1], lead.rival))
+
+    def _conclude(self, trial: _Progress, output: Tokens | None) -> Score:
         if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
             return Score(trial.loss if trial.detour is None else 0.0, accepted=True, output=output)
         missed = tuple(

@@ -44,8 +44,10 @@ class OutputScorer:
         contexts = map(self._space.frame.context, prompts)
         jobs = [Rollout(index, c) for index, c in enumerate(contexts) if len(c) < model.info.context]
         scores = [Score()] * len(prompts)
-        for job in [job for finished in model.rollouts(jobs, reader) for job in finished]:
-            reading = reader.read(job.tokens)
+        jobs = [job for finished in model.rollouts(jobs, reader) for job in finished]
+        readings = dict(reader.read_each(tuple(job.tokens) for job in jobs))
+        for job in jobs:
+            reading = readings[tuple(job.tokens)]
             if reading.verdict is Verdict.ACCEPT:
                 scores[job.key] = Score(0.0, accepted=True, output=tuple(job.tokens))
             elif not reading.lost:

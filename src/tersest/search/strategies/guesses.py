@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from itertools import count, cycle
 
-import numpy as np
-
-from tersest.models.base import Remote, Tokens
-from tersest.search.strategies.base import Lexicon, Proposal, Proposals, Proposer, Workspace
+from tersest.models.base import Detail, Remote, Tokens
+from tersest.models.reductions import samples
+from tersest.search.population import Workspace
+from tersest.search.strategies.base import Proposal, Proposals, Proposer
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 
@@ -31,7 +32,7 @@ _REVISE = (
 _SAMPLES = 8
 _HEAT = 0.8
 _LONGEST = 12
-_TOPICAL_NATS = 1.0
+_NATS_FROM_THE_BEST = 5
 _HINT_CHARACTERS = 400
 _OPENING_CHARACTERS = 130
 """Shown more of a long reply, a small model strays from its topic more often."""
@@ -93,13 +94,11 @@ def sample_lines(
     lines = []
     for _ in range(longest):
         grown = []
-        for tokens, logits in zip(
-            live, writer.model.logits([context + tokens for tokens in live]), strict=True
-        ):
-            row = logits[0].copy()
-            if tokens:
-                row[[token for token in favoured if token not in tokens]] += _TOPICAL_NATS
-            (token,) = workspace.draw(np.where(row > row.max() - 5, row / _HEAT, -np.inf))
+        unused = [[token for token in favoured if tokens and token not in tokens] for tokens in live]
+        reduce = samples(workspace.random.random(len(live)).tolist(), _HEAT, _NATS_FROM_THE_BEST, unused)
+        detail: Detail = "ranking" if workspace.detail == "ranking" else "whole"
+        drawn = writer.model.read([context + tokens for tokens in live], [1] * len(live), reduce, detail)
+        for tokens, (token,) in zip(live, drawn, strict=True):
             if token in writer.model.info.stop_ids or b"\n" in vocabulary.pieces[token]:
                 lines.append(tokens)
             else:

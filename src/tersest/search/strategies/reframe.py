@@ -7,7 +7,8 @@ asking to another.
 import re
 from itertools import dropwhile, takewhile
 
-from tersest.search.strategies.base import Proposal, Proposals, Workspace
+from tersest.search.population import Workspace
+from tersest.search.strategies.base import Proposal, Proposals
 from tersest.search.strategies.words import as_within, is_keyword, topics
 
 _FORMS = (

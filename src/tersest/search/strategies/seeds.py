@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from tersest.search.population import Workspace
 from tersest.search.problem import LONG_TEXT
-from tersest.search.strategies.base import Proposal, Proposals, Workspace
+from tersest.search.strategies.base import Proposal, Proposals
 from tersest.search.strategies.words import keywords
 
 # Small models seldom repeat a text when told to, but hand it back when asked to mend it.

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from tersest.models.base import Floats, Model, Tokens
+from tersest.models.base import Model, Tokens
+from tersest.models.reductions import Reduction, T
 from tersest.tasks.pairs import Pair
 
 
@@ -36,7 +37,9 @@ class Grader(Protocol):
         """Each question's index and grade, in any order. A thin margin is settled on the plain path."""
 
 
-def forced(model: Model, outputs: Sequence[tuple[Tokens, Tokens]], plainly: bool = False) -> Iterator[Floats]:
-    """For each (context, output), the logits that predict the output's tokens: [output, vocabulary]."""
+def forced(
+    model: Model, outputs: Sequence[tuple[Tokens, Tokens]], reduce: Reduction[T], plainly: bool = False
+) -> Iterator[list[T]]:
+    """For each (context, output), the reduced logits that predict the output's tokens."""
     sequences = [context + output for context, output in outputs]
-    return model.along(sequences, [len(output) for _, output in outputs], plainly)
+    return model.along(sequences, [len(output) for _, output in outputs], reduce, plainly)

@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 
 from tersest.errors import InputError
-from tersest.models.base import Floats, Tokens
+from tersest.models.base import Floats, Model, Tokens
+from tersest.models.reductions import Lead, leads, log_masses
 from tersest.prompts.space import PromptSpace
 from tersest.tasks.graders.base import Grade, Grades, Question, forced
 from tersest.tasks.pairs import Pair
@@ -26,34 +27,17 @@ def spelled(space: PromptSpace, text: str) -> Tokens:
     return rest or vocabulary.spell(text)
 
 
-def log_masses(logits: Floats) -> Floats:
-    """[positions, vocabulary], normalised."""
-    shifted = logits - logits.max(-1, keepdims=True)
-    masses: Floats = shifted - np.log(np.exp(shifted).sum(-1, keepdims=True, dtype=np.float64))
-    return masses
+def answer_tokens(space: PromptSpace, pair: Pair, stops: bool) -> Tokens:
+    return spelled(space, pair.answer or "") + tuple(sorted(space.model.info.stop_ids)[: int(stops)])
 
 
-class Answer:
-    """A pair's answer as tokens, then the stop, for which any stop token will do."""
-
-    def __init__(self, space: PromptSpace, pair: Pair, stops: bool) -> None:
-        self._stops = sorted(space.model.info.stop_ids)
-        self.tokens = spelled(space, pair.answer or "") + tuple(self._stops[: int(stops)])
-
-    def _good(self, step: int) -> list[int]:
-        return self._stops if self.tokens[step] in self._stops else [self.tokens[step]]
-
-    def nll(self, logits: Floats) -> float:
-        rows = enumerate(log_masses(logits))
-        return max(0.0, -sum(float(np.logaddexp.reduce(row[self._good(step)])) for step, row in rows))
-
-    def margins(self, logits: Floats) -> Iterator[tuple[float, int]]:
-        """At each step, the answer's lead, and its best rival."""
-        for step, row in enumerate(logits):
-            others = row.copy()
-            others[self._good(step)] = -np.inf
-            rival = int(others.argmax())
-            yield float(row[self._good(step)].max() - others[rival]), rival
+def answer_leads(
+    model: Model, outputs: Sequence[tuple[Tokens, Tokens]], masses: bool = False, plainly: bool = False
+) -> Iterator[list[Lead]]:
+    """How each (context, answer) fares at each step. For a stop, any stop token will do."""
+    stops = sorted(model.info.stop_ids)
+    wanted = [stops if token in stops else [token] for _, answer in outputs for token in answer]
+    return forced(model, outputs, leads(wanted, masses), plainly)
 
 
 def softest(margins: Sequence[float]) -> float:
@@ -65,23 +49,22 @@ class Likelihood:
     def __init__(self, space: PromptSpace, per_token: bool, alpha: float | None) -> None:
         self._space, self._per_token, self._alpha = space, per_token, alpha
 
-    def answer(self, pair: Pair) -> Answer:
-        return Answer(self._space, pair, stops=self._space.frame.messages is not None)
+    def answer(self, pair: Pair) -> Tokens:
+        return answer_tokens(self._space, pair, stops=self._space.frame.messages is not None)
 
     def room(self, pair: Pair) -> int:
-        return len(self.answer(pair).tokens) + 1
+        return len(self.answer(pair)) + 1
 
     def steps(self, pair: Pair) -> int:
-        return len(self.answer(pair).tokens) - 1
+        return len(self.answer(pair)) - 1
 
     def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
-        model, answers = self._space.model, [self.answer(pair) for _, pair in questions]
-        outputs = [(q.context, answer.tokens) for q, answer in zip(questions, answers, strict=True)]
+        model, outputs = self._space.model, [(context, self.answer(pair)) for context, pair in questions]
         thin = []
-        for index, logits in enumerate(forced(model, outputs, plainly)):
-            count = len(logits) if self._per_token else 1
-            loss, slack = answers[index].nll(logits) / count, model.tolerance * len(logits) / count
-            margins = [margin for margin, _ in answers[index].margins(logits)]
+        for index, steps in enumerate(answer_leads(model, outputs, masses=True, plainly=plainly)):
+            count, margins = len(steps) if self._per_token else 1, [step.margin for step in steps]
+            loss = max(0.0, -sum(step.log_mass for step in steps)) / count
+            slack = model.tolerance * len(steps) / count
             lead, doubt = (self._alpha - loss, slack) if self._alpha else (min(margins), model.tolerance)
             if abs(lead) < doubt and not plainly:
                 thin.append(index)
@@ -117,6 +100,11 @@ class Choices:
             if self._pass_of[spelling] == len(self._passes):
                 self._passes.append(spelling)
         self._longest = len(self._passes[0])
+        self._wanted = [
+            sorted({s[step] for s in self._owners if self._pass_of[s] == number and step < len(s)})
+            for number, spelling in enumerate(self._passes)
+            for step in range(len(spelling))
+        ]
 
     def room(self, pair: Pair) -> int:
         return self._longest + 1
@@ -126,10 +114,10 @@ class Choices:
 
     def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
         outputs = [(context, spelling) for context, _ in questions for spelling in self._passes]
-        logits, slack = forced(self._model, outputs, plainly), self._model.tolerance * self._longest
-        thin = []
+        found = forced(self._model, outputs, log_masses(self._wanted * len(questions)), plainly)
+        slack, thin = self._model.tolerance * self._longest, []
         for index, (_, pair) in enumerate(questions):
-            masses = self._masses(list(islice(logits, len(self._passes))))
+            masses = self._masses(list(islice(found, len(self._passes))))
             right = self._labels.index(pair.answer or "")
             lead = float(masses[right] - np.delete(masses, right).max())
             loss = max(0.0, float(np.logaddexp.reduce(masses) - masses[right]))
@@ -140,13 +128,14 @@ class Choices:
         if thin:
             yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
 
-    def _masses(self, logits: list[Floats]) -> Floats:
+    def _masses(self, passes: list[list[dict[int, float]]]) -> Floats:
         """The log of each label's mass."""
-        passes = [log_masses(rows) for rows in logits]
         masses = np.full(len(self._labels), -np.inf)
         own: dict[Tokens, float] = {}
         for spelling in sorted(self._owners, key=len, reverse=True):
-            whole = float(passes[self._pass_of[spelling]][range(len(spelling)), spelling].sum())
+            whole = sum(
+                row[token] for row, token in zip(passes[self._pass_of[spelling]], spelling, strict=False)
+            )
             # An output that goes on to spell a longer label, as 1 may to 10, belongs to that one.
             taken = sum(
                 math.exp(own[longer] - whole) for longer in own if longer[: len(spelling)] == spelling

@@ -1,15 +1,20 @@
 """Grading by what greedy decoding writes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain, takewhile
 from typing import Any
 
 from tersest.models.base import Ids, Rollout, Tokens
+from tersest.models.reductions import Lead
+from tersest.models.scheduler import side_by_side
 from tersest.prompts.space import PromptSpace
+from tersest.search.outputs import Computed
 from tersest.targets.base import Verdict
-from tersest.targets.reader import Reader, Reading
-from tersest.tasks.graders.base import Grade, Grades, Question, forced
-from tersest.tasks.graders.forced import Answer, softest
+from tersest.targets.reader import VERDICTS_AT_ONCE, Reader, Reading
+from tersest.tasks.graders.base import Grade, Grades, Question
+from tersest.tasks.graders.forced import answer_leads, answer_tokens, softest
 from tersest.tasks.pairs import Pair
 
 _PASSED = {Verdict.ACCEPT: True, Verdict.REJECT: False, Verdict.UNDECIDED: None}
@@ -53,25 +58,35 @@ class Greedy:
         return max(reader.typical_steps, self.room(pair) - 2) + reader.target.verdict_cost
 
     def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
-        readers = [self.reader(pair) for _, pair in questions]
+        if not plainly:
+            for outputs in self._batches(questions):
+                yield from self.graded(questions, outputs)
+            return
+        for index, (context, pair) in enumerate(questions):
+            reader = self.reader(pair)
+            yield index, _grade(reader, reader.read(self._model.replay(context, reader).tokens, plainly=True))
+
+    def outputs(self, questions: Sequence[Question]) -> Iterator[tuple[int, list[int]]]:
+        return chain.from_iterable(self._batches(questions))
+
+    def graded(self, questions: Sequence[Question], outputs: Iterable[tuple[int, list[int]]]) -> Grades:
+        def grade(index: int, tokens: list[int]) -> tuple[int, Grade]:
+            reader = self.reader(questions[index].pair)
+            return index, _grade(reader, reader.read(tokens))
+
+        return side_by_side((partial(grade, *output) for output in outputs), VERDICTS_AT_ONCE)
+
+    def _batches(self, questions: Sequence[Question]) -> Iterator[list[tuple[int, list[int]]]]:
         # A watcher tells rows apart by their context, so rows that share one go in separate rounds.
         rounds: defaultdict[int, dict[Tokens, int]] = defaultdict(dict)
         repeats: Counter[Tokens] = Counter()
         for index, (context, _) in enumerate(questions):
             rounds[repeats[context]][context] = index
             repeats[context] += 1
-        unsettled = list(range(len(questions))) if plainly else []
-        for indices in () if plainly else rounds.values():
-            watcher = _EachItsOwn({context: readers[index] for context, index in indices.items()})
-            for finished in self._model.rollouts((Rollout(i, c) for c, i in indices.items()), watcher):
-                for job in finished:
-                    if job.thin:
-                        unsettled.append(job.key)
-                    else:
-                        yield job.key, _grade(readers[job.key], readers[job.key].read(job.tokens))
-        for index in unsettled:
-            tokens = self._model.replay(questions[index].context, readers[index]).tokens
-            yield index, _grade(readers[index], readers[index].read(tokens, plainly=True))
+        for indices in rounds.values():
+            watcher = _EachItsOwn({context: self.reader(questions[i].pair) for context, i in indices.items()})
+            for finished in Computed(self._model).run((Rollout(i, c) for c, i in indices.items()), watcher):
+                yield [(job.key, job.tokens) for job in finished]
 
 
 class Guided(Greedy):
@@ -85,15 +100,13 @@ class Guided(Greedy):
             yield from super().grade(questions, plainly)
             return
         readers = [self.reader(pair) for _, pair in questions]
-        answers = [
-            Answer(self._space, pair, reader.target.needs_stop)
-            for (_, pair), reader in zip(questions, readers, strict=True)
+        outputs = [
+            (context, answer_tokens(self._space, pair, reader.target.needs_stop)[:_GUIDED_TOKENS])
+            for (context, pair), reader in zip(questions, readers, strict=True)
         ]
-        outputs = [(q.context, a.tokens[:_GUIDED_TOKENS]) for q, a in zip(questions, answers, strict=True)]
         open_: dict[int, float] = {}
-        for index, logits in enumerate(forced(self._model, outputs)):
-            steps = list(answers[index].margins(logits))
-            margin, written = softest([lead for lead, _ in steps]), self._written(answers[index], steps)
+        for index, steps in enumerate(answer_leads(self._model, outputs)):
+            margin, written = softest([step.margin for step in steps]), self._written(steps)
             needed = readers[index].needs(questions[index].context, written)
             if needed is None:
                 open_[index] = margin
@@ -103,12 +116,14 @@ class Guided(Greedy):
         for place, grade in super().grade([questions[index] for index in indices]):
             yield indices[place], _agreeing(grade.passed, open_[indices[place]])
 
-    def _written(self, answer: Answer, steps: list[tuple[float, int]]) -> Tokens:
+    def _written(self, steps: list[Lead]) -> Tokens:
         """As much of the greedy output as the pass makes certain."""
-        for step, (lead, rival) in enumerate(steps):
-            if lead < self._model.tolerance:
-                return answer.tokens[:step] + (rival,) * (lead < -self._model.tolerance)
-        return answer.tokens[: len(steps)]
+        won = tuple(
+            step.token for step in takewhile(lambda step: step.margin >= self._model.tolerance, steps)
+        )
+        return won + tuple(
+            step.rival for step in steps[len(won) :][:1] if step.margin < -self._model.tolerance
+        )
 
 
 def _agreeing(passed: bool | None, margin: float) -> Grade:

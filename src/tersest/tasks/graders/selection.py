@@ -85,8 +85,11 @@ def _targets(
 ) -> tuple[Callable[[Pair], Target], str]:
     """Each row's target, and the rule in words."""
     keep = options.keep_whitespace
-    if isinstance(check, Checked):
-        return lambda pair: check.for_row(pair.fields), "the check accepts the greedy output"
+    if check is not None:
+        return (
+            lambda pair: check.for_row(pair.fields) if isinstance(check, Checked) else check,
+            "the check accepts the greedy output",
+        )
     if options.nearness is None:
         kind = options.match or ("exact" if space.frame.messages else "prefix")  # a base model seldom stops
         return lambda pair: TEXT_TARGETS[kind](pair.answer or "", keep), _MATCHES[kind]

@@ -1,0 +1,162 @@
+"""What a request may ask to get back. Each reduces logits where they are, to a few numbers for the host.
+
+Only tensors' own methods are used, so that importing this loads no torch.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
+
+from tersest.errors import ModelError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+T = TypeVar("T")
+Reduction: TypeAlias = Callable[["Tensor", int], list[T]]
+"""Takes some rows, [rows, vocabulary], and the first one's number in its request. It may overwrite them."""
+
+LOGIT_FLOATS = 2**22
+"""Logits held at once, unless one sequence alone asks for more."""
+
+
+class Choice(NamedTuple):
+    token: int
+    margin: float
+
+
+class Lead(NamedTuple):
+    """How the best of some wanted tokens fares against all others."""
+
+    token: int
+    margin: float
+    rival: int
+    log_mass: float
+    """Of all the wanted tokens together, if it was asked for."""
+
+
+class Rating(NamedTuple):
+    need: float
+    bits: float
+
+
+def keep(logits: Tensor, first: int) -> list[Tensor]:
+    """The rows themselves, which stay on the device."""
+    return [row.clone() for row in logits]
+
+
+def winners(logits: Tensor, first: int = 0) -> list[Choice]:
+    """Ties go to the lowest id."""
+    best, tokens = logits.max(-1)
+    margins = (best - logits.scatter_(1, tokens[:, None], -math.inf).amax(-1)).tolist()
+    if not best.isfinite().all():
+        raise ModelError("The model's logits are not finite. Try --dtype float32.")
+    return list(map(Choice, tokens.tolist(), margins))
+
+
+def leads(wanted: Sequence[Sequence[int]], masses: bool = False) -> Reduction[Lead]:
+    """`wanted` holds each row's different tokens."""
+
+    def reduce(logits: Tensor, first: int) -> list[Lead]:
+        ids, real = _table(logits, wanted[first : first + len(logits)])
+        own = logits.gather(1, ids).masked_fill_(~real, -math.inf)
+        logs = (own.logsumexp(-1) - logits.logsumexp(-1)).tolist() if masses else [0.0] * len(logits)
+        best, places = own.max(-1)
+        others, rivals = logits.scatter_(1, ids, -math.inf).max(-1)
+        tokens = ids.gather(1, places[:, None])[:, 0]
+        return list(map(Lead, tokens.tolist(), (best - others).tolist(), rivals.tolist(), logs))
+
+    return reduce
+
+
+def log_masses(wanted: Sequence[Sequence[int]]) -> Reduction[dict[int, float]]:
+    """The log probability of each of a row's `wanted` tokens."""
+
+    def reduce(logits: Tensor, first: int) -> list[dict[int, float]]:
+        own = wanted[first : first + len(logits)]
+        logs = logits.gather(1, _table(logits, own)[0]) - logits.logsumexp(-1, keepdim=True)
+        return [dict(zip(*row, strict=False)) for row in zip(own, logs.tolist(), strict=True)]
+
+    return reduce
+
+
+def ratings(tokens: Sequence[int], temperature: float) -> Reduction[Rating]:
+    """A token's need is the mass that ranks ahead of it, with ties going by id."""
+
+    def reduce(logits: Tensor, first: int) -> list[Rating]:
+        ids = indices(logits, tokens[first : first + len(logits)])[:, None]
+        own, top = logits.gather(1, ids), logits.amax(-1, keepdim=True)
+        masses = (logits - top).div_(temperature).exp_()
+        ahead = (logits > own) | ((logits == own) & (every_id(logits) < ids))
+        # Two sums, so that a need near 1 is as exact as a need near 0.
+        sums = (masses * ahead).sum(-1).tolist(), masses.masked_fill_(ahead, 0).sum(-1).tolist()
+        return [
+            Rating(before / (before + rest), (gap / temperature + math.log(before + rest)) / math.log(2))
+            for before, rest, gap in zip(*sums, (top - own)[:, 0].tolist(), strict=True)
+        ]
+
+    return reduce
+
+
+def samples(
+    points: Sequence[float],
+    temperature: float,
+    within: float = math.inf,
+    favoured: Sequence[Sequence[int]] = (),
+) -> Reduction[int]:
+    """Each row's token at its random point from 0 to 1, among those `within` so many nats of the best.
+
+    A row's `favoured` tokens first gain a nat.
+    """
+
+    def reduce(logits: Tensor, first: int) -> list[int]:
+        for row, tokens in zip(logits, favoured[first:], strict=False):
+            row[list(tokens)] += 1
+        logits.masked_fill_(logits < logits.amax(-1, keepdim=True) - within, -math.inf)
+        return [
+            drawn(row / temperature, [point])[0] for row, point in zip(logits, points[first:], strict=False)
+        ]
+
+    return reduce
+
+
+def drawn(weights: Tensor, points: Sequence[float]) -> list[int]:
+    """The index at each point from 0 to 1, with chances in proportion to exp(weights). None if all are 0."""
+    import torch
+
+    sums = summable((weights - weights.max()).exp_()).cumsum(0)
+    found: list[int] = torch.searchsorted(sums, sums.new_tensor(points) * sums[-1], right=True).tolist()
+    return found if sums[-1] > 0 else []
+
+
+def top(values: Tensor, count: int) -> dict[int, float]:
+    """The largest finite values by their indices, largest first."""
+    best = values.topk(min(count, len(values)))
+    pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
+    return {index: value for index, value in pairs if value > -math.inf}
+
+
+def summable(masses: Tensor) -> Tensor:
+    """For a running sum over a vocabulary. Apple's GPUs have no float64, but share the host's memory."""
+    return (masses.cpu() if masses.is_mps else masses).double()
+
+
+def indices(like: Tensor, ids: Sequence[int] | Sequence[Sequence[int]]) -> Tensor:
+    import torch
+
+    return torch.tensor(ids, dtype=torch.long, device=like.device)
+
+
+def every_id(logits: Tensor) -> Tensor:
+    import torch
+
+    return torch.arange(logits.shape[-1], device=logits.device)
+
+
+def _table(like: Tensor, rows: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
+    """Short rows repeat their first id. The second table says which places are not such padding."""
+    width = max(map(len, rows))
+    ids = indices(like, [[*row, *[row[0]] * (width - len(row))] for row in rows])
+    return ids, every_id(ids) < indices(like, list(map(len, rows)))[:, None]

@@ -1,0 +1,204 @@
+"""A run's life, once for every command: its limits, identity, store, resume, progress, signals and workers."""
+
+import math
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from typing import Any, TypeVar
+
+from tersest.errors import Interrupted, ServerError, StorageError
+from tersest.files import require_writable
+from tersest.models.account import Account
+from tersest.models.meter import Meter
+from tersest.options.base import Options
+from tersest.options.commands import LimitOptions, WorkerOptions
+from tersest.results.base import Progress, Spent
+from tersest.results.effort import Effort, Limits, exceeds
+from tersest.search.ledger import Ledger
+from tersest.session.workers import WarmUp, open_workers
+from tersest.storage.atlas import Page
+from tersest.storage.grades import GradeStore
+from tersest.storage.replies import StoredReplies
+from tersest.storage.run import Run, stored_result
+from tersest.workers.cluster import require_cluster
+from tersest.workers.pool import WorkerPool
+
+Listener = Callable[[Progress], None]
+_Result = TypeVar("_Result")
+
+
+class Session:
+    """Without a run's folder it saves nothing, and is used in the same way. A part is one model's share."""
+
+    def __init__(self, options: Options, run: Run | None, meter: Meter, closing_later: ExitStack) -> None:
+        self.run, self.meter, self.account, self._closing_later = run, meter, meter.account, closing_later
+        self.limits: Limits = options.limits if isinstance(options, LimitOptions) else (None, None)
+        self.report: Callable[[], None] = lambda: None
+        """Tells the user how the work stands."""
+        self.stop: KeyboardInterrupt | ServerError | None = None
+        """What cut the work short, if anything did."""
+        self.nuclei: list[Page] = []
+        self._efforts: dict[int, dict[int, Effort]] = {}
+        self._live: dict[tuple[int, int], Callable[[], Effort]] = {}
+
+    def hold(self, name: str, settings: dict[str, Any]) -> None:
+        """Record settings the first time, and refuse to resume with any others."""
+        if self.run:
+            self.run.hold_to(name, settings)
+
+    def rendered_at(self, part: int = 0) -> str | None:
+        """A template that reads the clock is shown the moment at which the run began."""
+        return (self.run.fact(f"space {part}") or {}).get("rendered_at") if self.run else None
+
+    def stored(self, final: Callable[[Any], bool] = lambda result: False) -> Any:
+        """The run's last result, if it is `final` or the limits allow no more than those it ended under."""
+        if self.run is None or (ended_under := self.run.fact("limits")) is None:
+            return None
+        result = stored_result(self.run.folder)
+        return result if final(result) or not exceeds(self.limits, ended_under) else None
+
+    def efforts(self, part: int = 0) -> dict[int, Effort]:
+        """What is known of each target's search."""
+        if part not in self._efforts:
+            self._efforts[part] = self.run.efforts(part) if self.run else {}
+        return self._efforts[part]
+
+    def keep(self, part: int, target: int, effort: Effort) -> None:
+        self.efforts(part)[target] = effort
+        if self.run:
+            self.run.touch(part, target, lambda: effort)
+
+    @contextmanager
+    def tracking(self, part: int, target: int, effort: Callable[[], Effort]) -> Iterator[None]:
+        """For a search under way. Its effort is saved at every commit, and kept however it ends."""
+        self._live[part, target] = effort
+        try:
+            yield
+        finally:
+            self.keep(part, target, self._live.pop((part, target))())
+
+    @cached_property
+    def grades(self) -> GradeStore | None:
+        return self._closing_later.enter_context(closing(GradeStore(self.run.folder))) if self.run else None
+
+    def start(self, spent: Spent | None = None, limits: Limits | None = None) -> None:
+        """Start the clock and the budget, from what the run has spent."""
+        earlier = (spent.model_tokens, spent.seconds) if spent else (0, 0)
+        self.meter.start(*limits or self.limits, spent=earlier, on_charge=self.heartbeat)
+
+    def heartbeat(self) -> None:
+        if self.run and self.run.due:
+            self.commit()
+        self.report()
+
+    def commit(self, result: Any = None, limits: Limits | None = None) -> None:
+        if self.run is None:
+            return
+        for page in self.nuclei:
+            page.flush()  # first, so that whatever was closed can be enumerated again for nothing
+        for (part, target), effort in self._live.items():
+            self.run.touch(part, target, effort)
+        self.run.commit(result, limits)
+        if grades := vars(self).get("grades"):
+            grades.commit()  # last, so that no grade is kept without its cost
+
+    @contextmanager
+    def workers(self, warm_up: WarmUp, notices: list[str]) -> Iterator[WorkerPool | None]:
+        """None if the work stays in this process."""
+        with open_workers(warm_up) as pool:
+            try:
+                yield pool
+            finally:
+                if pool and pool.deaths:
+                    notices.append(
+                        f"Workers that died: {pool.deaths}. Their work was redone, and only counted once."
+                    )
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Ctrl-C or a server's failure ends the block, and is put off until the result has been written up."""
+        try:
+            yield
+        except (KeyboardInterrupt, ServerError) as stop:
+            self.stop = self.stop or stop
+
+    @property
+    def ended_under(self) -> Limits | None:
+        """None if something else ended the work, so that a resume takes it up."""
+        return None if self.stop or self.account.limit_reached else self.limits
+
+    def finish(
+        self, result: _Result, interrupted: bool, export: Callable[[], None] = lambda: None
+    ) -> _Result:
+        """Save the result, and then return it, or raise what cut the work short with the result inside."""
+        self.stop = self.stop or (KeyboardInterrupt() if interrupted else None)
+        self.commit(result, self.ended_under)
+        export()
+        if isinstance(self.stop, ServerError):
+            self.stop.result = result
+            raise self.stop
+        if self.stop:
+            raise Interrupted(result)
+        return result
+
+
+@contextmanager
+def open_session(
+    command: str,
+    options: Options,
+    meter: Meter | None = None,
+    outputs: Iterable[Any] = (),
+    inputs: Iterable[Any] = (),
+    facts: dict[str, Any] | None = None,
+) -> Iterator[Session]:
+    """Whatever ends the work, what it established is committed. `meter` is that of a model already loaded."""
+    if isinstance(options, WorkerOptions) and options.ray:
+        require_cluster(options.ray)
+    with ExitStack() as stack:
+        if (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+        ):
+            stack.callback(
+                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
+            )
+        folder = getattr(options, "run", None)
+        run = stack.enter_context(closing(Run(folder))) if folder else None
+        replies = stack.enter_context(closing(StoredReplies(run.folder))) if run else None
+        session = Session(options, run, meter or Meter(Account(replies)), stack)
+        session.meter.start()
+        stack.callback(setattr, session.meter, "on_charge", lambda: None)
+        stores = run.folder.glob("*.sqlite") if run else ()
+        kept = [*inputs, *stores]
+        for path in filter(None, outputs):
+            require_writable(path, kept)
+        session.hold("command", {"the command": command, **(facts or {})})
+        try:
+            yield session
+        except BaseException as error:
+            if not isinstance(error, StorageError):
+                session.commit()
+            raise
+
+
+def spent(meter: Meter) -> Spent:
+    return Spent(model_tokens=meter.tokens, seconds=round(meter.seconds, 4))
+
+
+def progress_of(
+    meter: Meter, ledger: Ledger | None, prompt: str | None = None, advice: str | None = None
+) -> Progress:
+    """`prompt` is shown while there is no witness."""
+    seconds_left = meter.outlook() * meter.seconds / meter.tokens if meter.tokens else math.inf
+    return Progress(
+        lower=ledger.lower if ledger else 0,
+        upper=ledger.upper if ledger else None,
+        prompt=ledger.witness.prompt if ledger and ledger.witness else prompt,
+        refuted=sum(level.refuted for level in ledger.levels) if ledger else 0,
+        spent=spent(meter),
+        seconds_left=max(0, seconds_left) if math.isfinite(seconds_left) else None,
+        advice=advice,
+        bill=meter.account.bill,
+    )

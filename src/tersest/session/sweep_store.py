@@ -1,0 +1,91 @@
+"""Joins one model's sweep to the atlas, to a run's folder and to workers."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tersest.models.base import Tokens
+from tersest.options.commands import SearchOptions
+from tersest.prompts.enumeration import Enumeration
+from tersest.prompts.space import PromptSpace
+from tersest.search.outputs import Computed, Remembered, StoredNuclei
+from tersest.search.problem import Decider
+from tersest.search.sweep import Sweep
+from tersest.search.sweep_accounts import SweepAccounts
+from tersest.search.target_problem import TargetProblem
+from tersest.session.life import Session
+from tersest.session.shards import SweepOnWorkers
+from tersest.storage.atlas import Page, usual_path
+from tersest.storage.database import packed
+from tersest.storage.run import Run
+from tersest.workers.pool import WorkerPool
+
+
+class _Journal:
+    def __init__(self, run: Run | None, part: int) -> None:
+        self._run, self._part, self.count = run, part, run.count(part) if run else 0
+
+    def recall(self, prompt: Tokens) -> str | None:
+        return self._run.recall(self._part, prompt) if self._run else None
+
+    def record(self, closed: Iterable[tuple[bytes, str]]) -> None:
+        if self._run:
+            self._run.record(self._part, closed)
+
+
+@contextmanager
+def open_sweep(
+    session: Session,
+    options: SearchOptions,
+    problem: TargetProblem,
+    accounts: SweepAccounts,
+    notices: list[str],
+    pool: WorkerPool | None = None,
+    part: int = 0,
+    decider: Decider | None = None,
+) -> Iterator[Sweep]:
+    """`decider` stands in for the problem, in a sweep with no workers."""
+    space, run, journal = problem.space, session.run, _Journal(session.run, part)
+    # A server cannot vouch for its weights, so nothing of it is kept beyond a run.
+    cached = not (options.no_cache or space.model.server)
+    if cached and space.model.info.configuration is None:
+        notices.append("The model has forward hooks, so the atlas is not used.")
+    atlas = _page(space, usual_path()) if cached and space.model.info.configuration else None
+    own = _page(space, run.folder / "nuclei.sqlite") if run else None
+    pages = [page for page in (own, atlas) if page]
+    if atlas:
+        problem.outputs = Remembered(atlas, problem.outputs, space.model.tolerance)
+    if own:
+        session.nuclei.append(own)
+        accounts.on_close = lambda prompt, note: journal.record([(packed(prompt), note)])
+    lists = Enumeration(StoredNuclei(space, pages) if pages else space.children)
+    try:
+        if pool:
+            yield SweepOnWorkers(problem, accounts, options.seed, journal, lists, pool, (own, atlas))
+        else:
+            yield Sweep(decider or problem, accounts, options.seed, journal, lists)
+    finally:
+        problem.outputs = Computed(space.model)
+        for page in pages:
+            page.close()
+            notices += filter(None, [page.notice])
+
+
+def _page(space: PromptSpace, path: Path) -> Page:
+    info, frame = space.prior.info, space.frame
+    usable = hashlib.sha256(space.vocabulary.usable.tobytes()).hexdigest()
+    device = info.device.partition(":")[0]
+    identity = (
+        info.weights,
+        info.configuration,
+        info.dtype,
+        device,
+        usable,
+        frame.prefix,
+        frame.suffix,
+        frame.context(()),
+        # Another engine is chosen when the tree is in doubt, so it takes nothing that the tree stored.
+        *{space.prior.engine} - {"tree"},
+    )
+    return Page(path, repr(identity).encode(), info.name, info.dtype, len(frame.context(())))

@@ -1,0 +1,67 @@
+"""Grading on workers. The plain path, and any check's verdict, stay with the driver."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from tersest.models.meter import Exhausted, Meter
+from tersest.session.workers import Delegation, Prepared
+from tersest.tasks.graders.base import Grader, Grades, Question
+from tersest.tasks.graders.greedy import Greedy
+from tersest.tasks.graders.selection import open_grader
+from tersest.workers.pool import WorkerPool
+
+
+@dataclass(frozen=True)
+class GradeShard:
+    indices: list[int]
+    questions: list[Question]
+
+    def __call__(self, prepared: Prepared) -> tuple[int, dict[int, Any]]:
+        """Grades, or where there is a check to make, outputs."""
+        if "grader" not in prepared.kept:
+            prepared.kept["grader"] = open_grader(prepared.space, prepared.options, prepared.target)[0]
+        grader, found = prepared.kept["grader"], {}
+        with suppress(Exhausted):
+            for place, answer in (grader.outputs if prepared.target else grader.grade)(self.questions):
+                found[self.indices[place]] = answer
+        return len(found), found
+
+
+class Delegated:
+    def __init__(
+        self, grader: Grader, pool: WorkerPool, meter: Meter, positions_each: float, checks: bool
+    ) -> None:
+        self._grader, self._checks = grader, checks
+        self.room, self.steps = grader.room, grader.steps
+        self._delegation = Delegation(pool, meter, positions_each)
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        grader, waiting = self._grader, deque(range(len(questions)))
+        if plainly or not questions:
+            yield from grader.grade(questions, plainly)
+            return
+        share = math.ceil(len(questions) / self._delegation.pool.size)
+
+        def shard_of(count: int) -> GradeShard | None:
+            indices = [waiting.popleft() for _ in range(min(count, share, len(waiting)))]
+            return GradeShard(indices, [questions[index] for index in indices]) if indices else None
+
+        dearest = 2 * max(
+            len(context) + grader.room(pair) + 2 * grader.steps(pair) for context, pair in questions
+        )
+        try:
+            for shard, _, found in self._delegation.run(shard_of, dearest):
+                waiting.extendleft(index for index in reversed(shard.indices) if index not in found)
+                if self._checks and isinstance(grader, Greedy):
+                    yield from grader.graded(questions, found.items())
+                else:
+                    yield from found.items()
+        except Exhausted:
+            self._delegation.settle()
+            raise
+        if waiting:
+            raise Exhausted
