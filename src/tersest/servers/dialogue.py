@@ -67,6 +67,10 @@ class Request:
 Dialogue = Generator[Request, Any, T]
 
 
+def answer(request: Request) -> Dialogue[Any]:
+    return (yield request)
+
+
 def usage_of(document: dict[str, Any]) -> Usage | None:
     """In OpenAI's form. Some servers report no input for a cached prompt, which is not believed."""
     usage = document.get("usage") or {}

@@ -1,19 +1,22 @@
 """What every served `Model` does alike: lean on a prior, watch for noise, and count what decides nothing."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from rapidfuzz.distance import Prefix
 
 from tersest.errors import InputError, ServerError
 from tersest.models.base import LOST, Floats, Model, ModelInfo, Replay, Rollout, Tokens, Watcher
+from tersest.models.meter import Meter
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Offers, Server
-from tersest.servers.dialogue import Dialogue, Refused
+from tersest.servers.dialogue import Dialogue, Refused, T
 from tersest.servers.line import Line
 
 _REFUSALS_IN_A_ROW = 32
@@ -50,13 +53,20 @@ class Served(ABC):
         self.tolerance, self.notice = server.tolerance, prior.notice if prior else None
         self._prior = prior
         self._draws: Counter[Any] = Counter()
+        """Jobs share it, so that none takes another's replay for a new request."""
         self._previous: Tokens = ()
-        self._refusals = 0
         self._rated = lru_cache(_REMEMBERED_RATINGS)(self._rate)
 
     @property
     def prior(self) -> Model:
         return self._prior or self
+
+    def for_job(self, meter: Meter) -> Self:
+        """The same server, with the same record and replies, for a job that has its own budget."""
+        view = copy.copy(self)
+        view.meter, view._previous, view._rated = meter, (), lru_cache(_REMEMBERED_RATINGS)(view._rate)
+        view._prior = self._prior and self._prior.for_job(meter)  # type: ignore[attr-defined]
+        return view
 
     def forget(self) -> None:
         self._previous = ()
@@ -64,13 +74,14 @@ class Served(ABC):
             self._prior.forget()
 
     def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
-        return self.line.run(self._rollout(job, watcher) for job in jobs)
+        return self._run(self._rollout(job, watcher) for job in jobs)
 
     def replay(
         self, context: Tokens, watcher: Watcher, rate: range = range(0), hint: Sequence[int] = ()
     ) -> Replay:
         """A new request, sent alone."""
-        tokens = self.line.one(self._replay(context, watcher, self._next_replay(context), len(hint)))
+        dialogue = self._replay(context, watcher, self._next_replay(context), len(hint))
+        (tokens,) = chain.from_iterable(self._run([dialogue], alone=True))
         return Replay(
             tokens, self._rated(tuple(context[: rate.stop]), len(rate)) if rate else np.empty((0, 0))
         )
@@ -79,8 +90,7 @@ class Served(ABC):
         self, jobs: Iterable[tuple[Tokens, int]], watcher: Watcher, temperature: float
     ) -> Iterator[list[int]]:
         asked = (self._sample(context, watcher, Draw(sampling=(seed, temperature))) for context, seed in jobs)
-        for results in self.line.run(asked):
-            yield from results
+        return chain.from_iterable(self._run(asked))
 
     def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
         raise InputError("A server gives no gradients.")
@@ -121,6 +131,9 @@ class Served(ABC):
         """The plain path's logits that predict the last `count` tokens of `sequence`."""
         return next(self.prior.along([sequence], [count], plainly=True))
 
+    def _run(self, dialogues: Iterable[Dialogue[T]], alone: bool = False) -> Iterator[list[T]]:
+        return self.line.run(dialogues, self.meter, alone)
+
     def _next_replay(self, context: Tokens) -> Draw:
         self._draws[context] += 1
         return Draw(self._draws[context])
@@ -135,8 +148,8 @@ class Served(ABC):
         return [*tokens, LOST]
 
     def _refused(self, tokens: Sequence[int], refusal: Refused) -> list[int]:
-        self._refusals += 1
-        if self._refusals >= _REFUSALS_IN_A_ROW:
+        self.line.refusals_in_a_row += 1
+        if self.line.refusals_in_a_row >= _REFUSALS_IN_A_ROW:
             raise ServerError(
                 f"The server at {self.record.url} refuses every prompt: {refusal.cause}."
             ) from None
@@ -144,5 +157,5 @@ class Served(ABC):
 
     def _answered(self, positions: int) -> None:
         """The positions were set aside when the request left."""
-        self._refusals = 0
+        self.line.refusals_in_a_row = 0
         self.meter.tokens += positions

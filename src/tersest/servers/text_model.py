@@ -39,7 +39,7 @@ class TextModel(Served):
         raise InputError(f"{self.info.name} takes only text, so it cannot score a continuation.")
 
     def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]:
-        for found in self.line.run((self._opening(context, plainly) for context in contexts), alone=plainly):
+        for found in self._run((self._opening(context, plainly) for context in contexts), alone=plainly):
             yield from found
 
     def _opening(self, context: Tokens, plainly: bool) -> Dialogue[dict[str, float]]:
@@ -67,7 +67,8 @@ class TextModel(Served):
                 self._refused([], refusal)
                 return Reply()
             self._answered(read)
-            self.line.keep(reply, turns, "first", draw)
+            if not self.line.recall(Reply, turns, "first", draw):  # another job's stays, to be compared
+                self.line.keep(reply, turns, "first", draw)
         earlier = self.line.recall(Reply, turns, "first", Draw()) or reply
         moves = (abs(value - earlier.first.get(token, value)) for token, value in reply.first.items())
         if differ(reply, earlier, self.record) or max(moves, default=0) > self.tolerance:
@@ -129,8 +130,10 @@ class TextModel(Served):
             except Refused as refusal:
                 return self._refused([], refusal), Reply()
             self._answered(read + min(limit, watcher.longest, len(self.vocabulary.spell(reply.text))))
-            self.line.keep(reply, turns, draw)
-            if not draw.sampling and differ(begun, reply, self.record):
+            stored = self.line.recall(Reply, turns, draw) or begun  # another job may have asked meanwhile
+            if stored == begun or _extent(reply) > _extent(stored):
+                self.line.keep(reply, turns, draw)
+            if not draw.sampling and any(differ(other, reply, self.record) for other in (begun, stored)):
                 self.saw_noise()
 
     def _next_limit(self, reply: Reply, watcher: Watcher, glimpse: bool) -> int | None:
@@ -172,6 +175,10 @@ def differ(first: Reply, second: Reply, server: Server) -> bool:
     texts = ((without_trace(r.text, server.reasoning, r.ending == "stop") or "", r) for r in (first, second))
     (short, reply), (long, _) = sorted(texts, key=lambda pair: len(pair[0]))
     return not long.startswith(short) or (reply.ending == "stop" and short not in ("", long))
+
+
+def _extent(reply: Reply) -> tuple[int, bool, int]:
+    return len(reply.text), reply.ending is not None, reply.limit
 
 
 def _turns(context: Tokens) -> Turns:

@@ -34,7 +34,7 @@ class TokenModel(Served):
         if not (rough or self.offers.distribution):
             raise InputError(f"{self.info.name} rates only {self.offers.logprobs} tokens, not all of them.")
         pairs = zip(sequences, counts or [1] * len(sequences), strict=True)
-        for results in self.line.run(self._rows_after(*pair, rough) for pair in pairs):
+        for results in self._run(self._rows_after(*pair, rough) for pair in pairs):
             yield from map(self._stacked, results)
 
     def along(
@@ -51,12 +51,12 @@ class TokenModel(Served):
             return found
 
         groups = groupby(zip(sequences, counts, strict=True), lambda pair: pair[0][: -pair[1]])
-        for results in self.line.run((in_turn(list(pairs)) for _, pairs in groups), alone=plainly):
+        for results in self._run((in_turn(list(pairs)) for _, pairs in groups), alone=plainly):
             yield from (self._stacked(rows) for found in results for rows in found)
 
     def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]:
         label = self.vocabulary.label
-        for rows in self.line.run(
+        for rows in self._run(
             (self._row(context, _SCORED_DEPTH, plainly) for context in contexts), alone=plainly
         ):
             yield from (dict(zip(map(label, row.ids), row.logprobs, strict=True)) for row in rows)
@@ -124,11 +124,13 @@ class TokenModel(Served):
     def _replay(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int) -> Dialogue[list[int]]:
         output = yield from self._output(context, watcher, draw, expected)
         for other, tolerance in ((Draw(), self.tolerance), (Draw(replay=1), 0)):
-            earlier = self.line.recall(Decoded, context, other) or Decoded()
-            steps = zip(earlier.tokens, output.tokens, earlier.margins, strict=False)
-            if next((margin for was, now, margin in steps if was != now and now != LOST), -1) >= tolerance:
-                self.saw_noise()
+            self._compare(self.line.recall(Decoded, context, other) or Decoded(), output, tolerance)
         return output.tokens
+
+    def _compare(self, earlier: Decoded, output: Decoded, tolerance: float) -> None:
+        steps = zip(earlier.tokens, output.tokens, earlier.margins, strict=False)
+        if next((margin for was, now, margin in steps if was != now and now != LOST), -1) >= tolerance:
+            self.saw_noise()
 
     def _sample(self, context: Tokens, watcher: Watcher, draw: Draw) -> Dialogue[list[int]]:
         return (yield from self._output(context, watcher, draw)).tokens
@@ -146,7 +148,11 @@ class TokenModel(Served):
                     return Decoded(tokens=self._refused(known.tokens, refusal))
                 if not all(0 <= token < self._size for token in known.tokens):
                     return Decoded(tokens=self._lost([], "it held a token that the tokenizer lacks"))
-                self.line.keep(known, context, draw)
+                stored = self.line.recall(Decoded, context, draw) or Decoded()  # another job may have asked
+                if not draw.sampling:
+                    self._compare(stored, known, self.tolerance)
+                if len(known.tokens) > len(stored.tokens):
+                    self.line.keep(known, context, draw)
             state, read = watcher.step(state, known.tokens[read]), read + 1
         return Decoded(tokens=known.tokens[:read], margins=known.margins[:read])
 

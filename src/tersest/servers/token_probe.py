@@ -9,7 +9,7 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.frame import Frame
 from tersest.results.base import Message, Record, Server
-from tersest.servers.dialogue import Dialogue, Refused, Request
+from tersest.servers.dialogue import Dialogue, Refused, Request, answer
 from tersest.servers.line import Line
 from tersest.servers.rows import Decoded, Row
 from tersest.servers.token_api import TokenApi
@@ -72,7 +72,7 @@ def probe_tokens(line: Line, api: TokenApi, frame: Frame, logprobs: int) -> Serv
     depth = min(_DEPTH, logprobs)
 
     def rows(fresh: bool) -> list[Row]:
-        return line.gather((_answer(api.rate(context, depth, fresh)) for context in contexts), alone=fresh)
+        return line.gather((answer(api.rate(context, depth, fresh)) for context in contexts), alone=fresh)
 
     first, again, cached = rows(True), rows(True), rows(False)
     output: Decoded | None = line.one(_tried(api.generate(contexts[0], 1, False, None)))
@@ -100,10 +100,6 @@ def _drift(first: list[Row], second: list[Row]) -> float:
     """Ranks are compared rather than tokens, since near ties may change places."""
     pairs = zip(first, second, strict=True)
     return max(abs(a - b) for one, other in pairs for a, b in zip(one.logprobs, other.logprobs, strict=False))
-
-
-def _answer(request: Request) -> Dialogue[Any]:
-    return (yield request)
 
 
 def _tried(request: Request) -> Dialogue[Any]:

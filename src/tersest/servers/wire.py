@@ -12,11 +12,12 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 
 from tersest.options.address import Address
+from tersest.servers.dialogue import Request
 from tersest.servers.keys import Keys
 
 _LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.proxy")
@@ -49,19 +50,24 @@ class Wire:
             trust_env=not _is_loopback(address.parts.hostname or ""),  # no proxy can reach this machine
         )
         self._loop = asyncio.new_event_loop()
+        self._exchanges: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
         threading.Thread(target=_serve, args=[self._loop, self._client], daemon=True).start()
         for name in _LOGGERS:
             logging.getLogger(name).addFilter(self.keys)
         weakref.finalize(self, _close, self._loop, self.keys).atexit = False
 
-    def send(self, path: str, body: dict[str, Any] | None, emit: Callable[[Event], None]) -> Future[None]:
+    def send(self, request: Request, alone: bool, emit: Callable[[Event], None]) -> Future[None]:
         """`emit` is called on the wire's thread. Cancelling the future hangs up."""
-        return asyncio.run_coroutine_threadsafe(self._exchange(path, body, emit), self._loop)
+        return asyncio.run_coroutine_threadsafe(self._exchange(request, alone, emit), self._loop)
 
-    async def _exchange(self, path: str, body: dict[str, Any] | None, emit: Callable[[Event], None]) -> None:
+    async def _exchange(self, request: Request, alone: bool, emit: Callable[[Event], None]) -> None:
+        others = list(self._exchanges)
+        self._exchanges.add(cast(asyncio.Task[Any], asyncio.current_task()))
         try:
             async with asyncio.timeout(self._timeout):
-                fault = await self._read(path, body, emit)
+                if alone and others:
+                    await asyncio.wait(others)  # hanging up takes a moment
+                fault = await self._read(request, emit)
         except TimeoutError:
             fault = Fault(f"no whole reply came within --request-timeout {self._timeout:g}")
         except httpx2.ConnectError as error:
@@ -72,10 +78,8 @@ class Wire:
             fault = Fault(f"the reply was cut off ({self._said(error) or type(error).__name__})")
         emit(fault)
 
-    async def _read(
-        self, path: str, body: dict[str, Any] | None, emit: Callable[[Event], None]
-    ) -> Fault | None:
-        url = f"{self._url}{path}?{self._query}".removesuffix("?")
+    async def _read(self, request: Request, emit: Callable[[Event], None]) -> Fault | None:
+        url, body = f"{self._url}{request.path}?{self._query}".removesuffix("?"), request.body
         async with self._client.stream("GET" if body is None else "POST", url, json=body) as response:
             if not response.is_success:
                 await response.aread()
