@@ -16,8 +16,8 @@ from tersest.models.meter import Meter
 from tersest.options.address import address_of
 from tersest.options.study import StudyOptions
 from tersest.servers.chat import Reply
-from tersest.servers.line import Line
-from tersest.servers.rows import Decoded, Row
+from tersest.servers.client import Client
+from tersest.servers.rows import Decoded, Logprobs
 from tersest.servers.served import Draw
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
@@ -75,11 +75,11 @@ def test_grades_of_format_1_open_whole(tmp_path):
 def test_replies_of_format_1_are_found_by_the_same_questions(tmp_path):
     restored("replies-1.sql", tmp_path / "replies.sqlite")
     with closing(StoredReplies(tmp_path)) as replies:
-        line = Line(address_of("openai:sample", "http://127.0.0.1:1/v1"), Meter(Account(replies)))
-        line.identify(line.address.url, "sample")
-        assert line.recall(Reply, [{"role": "user", "content": "b"}], Draw()).text == "de dab"
-        assert line.recall(Decoded, (1, 4), Draw(replay=1)).tokens == [5, 2]
-        assert line.recall(Row, (1, 4), 2, False).ids == [5, 3]
+        client = Client(address_of("openai:sample", "http://127.0.0.1:1/v1"), Meter(Account(replies)))
+        client.identify(client.address.url, "sample")
+        assert client.recall(Reply, [{"role": "user", "content": "b"}], Draw()).text == "de dab"
+        assert client.recall(Decoded, (1, 4), Draw(replay=1)).tokens == [5, 2]
+        assert client.recall(Logprobs, (1, 4), 2, False).ids == [5, 3]
         assert (replies.bill().requests, replies.bill().cost) == (3, 0.25)
 
 

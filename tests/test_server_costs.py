@@ -36,7 +36,7 @@ def test_no_more_requests_are_under_way_than_allowed(concurrency):
 
 
 def test_the_request_limit_counts_retries_and_holds_across_resumes(tmp_path, monkeypatch):
-    monkeypatch.setattr("tersest.servers.wave._FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("tersest.servers.dispatch._FIRST_BACKOFF", 0.001)
     with scripted().fail("error", on=range(0, 1000, 7)) as server:
         first = endless(server, max_requests=40, concurrency=16, run=tmp_path)
         assert 36 <= first.bill.requests == len(server.generations) <= 40

@@ -16,7 +16,7 @@ from tersest.errors import ServerError
 
 @pytest.fixture(autouse=True)
 def _no_backoff(monkeypatch):
-    monkeypatch.setattr("tersest.servers.wave._FIRST_BACKOFF", 0.001)
+    monkeypatch.setattr("tersest.servers.dispatch._FIRST_BACKOFF", 0.001)
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from typing import Any, Literal
 from tersest.models.account import Usage
 from tersest.prompts.template import Turns
 from tersest.results.base import Record
+from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, usage_of
 from tersest.servers.keys import Keys
-from tersest.servers.line import Line
 from tersest.servers.rows import ranked
 
 Ending = Literal["stop", "length", "refusal", "key"]
@@ -35,9 +35,9 @@ class Reply(Record):
 
 
 class Chat:
-    def __init__(self, line: Line, model: str, settings: dict[str, float]) -> None:
-        self._line, self._model, self._settings = line, model, settings
-        self.path = "/chat/completions" if line.address.kind == "openai" else "/v1/chat/completions"
+    def __init__(self, client: Client, model: str, settings: dict[str, float]) -> None:
+        self._client, self._model, self._settings = client, model, settings
+        self.path = "/chat/completions" if client.address.kind == "openai" else "/v1/chat/completions"
         self.refused: list[str] = []
         self.template_tokens = _TEMPLATE_TOKENS
 
@@ -64,7 +64,7 @@ class Chat:
         return Request(
             self.path,
             {name: value for name, value in body.items() if name not in self.refused},
-            lambda: _Listener(self._line.keys, limit, wants_more()),
+            lambda: _Listener(self._client.keys, limit, wants_more()),
             Usage(most, limit),
         )
 

@@ -12,7 +12,7 @@ from tersest.prompts.frame import Frame
 from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
 from tersest.results.base import Reasoning
 from tersest.servers.chat import Chat
-from tersest.servers.line import Line
+from tersest.servers.client import Client
 from tersest.servers.llama_vocabulary import LlamaVocabulary
 from tersest.servers.llamacpp import LlamaCpp
 from tersest.servers.served import Parts, Served
@@ -36,20 +36,22 @@ class PriorSource:
 
 def connect(address: Address, meter: Meter, prior: PriorSource | None, reasoning: Reasoning | None) -> Served:
     """A judge or a proposer has no `prior`. `reasoning` is the trace to cut from a reply's text."""
-    line = Line(address, meter)
-    api = None if address.kind == "openai" else LlamaCpp(line) if address.kind == "llamacpp" else Vllm(line)
+    client = Client(address, meter)
+    api = (
+        None if address.kind == "openai" else LlamaCpp(client) if address.kind == "llamacpp" else Vllm(client)
+    )
     if api is None:
-        line.identify(address.url, address.model)
+        client.identify(address.url, address.model)
     # vLLM gives no tokenizer, and none is worth loading for a judge or a proposer.
     self_sufficient = not prior.chosen if prior else address.kind == "llamacpp"
-    model = _by_itself(line, api) if api and self_sufficient else None
-    model = model or _with_prior(line, api, prior, reasoning)
+    model = _by_itself(client, api) if api and self_sufficient else None
+    model = model or _with_prior(client, api, prior, reasoning)
     model.record.url = address.url  # a resumed run's server may have moved
     meter.account.commit()
     return model
 
 
-def _by_itself(line: Line, api: LlamaCpp | Vllm) -> Served | None:
+def _by_itself(client: Client, api: LlamaCpp | Vllm) -> Served | None:
     """None unless the server rates every token: nothing less is sure to cover every nucleus."""
     vocabulary: Vocabulary
     if isinstance(api, LlamaCpp):
@@ -66,50 +68,54 @@ def _by_itself(line: Line, api: LlamaCpp | Vllm) -> Served | None:
     frame, size = Frame(vocabulary, start), len(vocabulary.pieces)
     if isinstance(api, Vllm) and not reads_alike(api, frame):
         return None
-    if depth_offered(line, api, frame.context(()), size) < size:
+    if depth_offered(client, api, frame.context(()), size) < size:
         return None
-    server = probe_tokens(line, api, frame, size)
+    server = probe_tokens(client, api, frame, size)
     server.plausibility = "server"
     return TokenModel(
-        api, Parts(line, server, _described(line, api.context, size, stops, start), vocabulary, None)
+        api, Parts(client, server, _described(client, api.context, size, stops, start), vocabulary, None)
     )
 
 
 def _with_prior(
-    line: Line, api: TokenApi | None, source: PriorSource | None, reasoning: Reasoning | None
+    client: Client, api: TokenApi | None, source: PriorSource | None, reasoning: Reasoning | None
 ) -> Served:
-    chat = Chat(line, api.model if api else line.address.model, api.chat_settings if api else {})
+    chat = Chat(client, api.model if api else client.address.model, api.chat_settings if api else {})
     # Asked first where it is sure to be needed, so that a bad server fails before a model is loaded.
-    server = probe_text(line, chat, reasoning) if api is None or source is None else None
+    server = probe_text(client, chat, reasoning) if api is None or source is None else None
     if source is None:
         assert server is not None
-        info = _described(line, _UNSTATED_CONTEXT, 0, frozenset([Words.STOP]), Words.START)
-        return TextModel(chat, Parts(line, server, info, Words(), None))
+        info = _described(client, _UNSTATED_CONTEXT, 0, frozenset([Words.STOP]), Words.START)
+        return TextModel(chat, Parts(client, server, info, Words(), None))
     prior, vocabulary = source.load()
     own = prior.info
     if not own.stop_ids:
         raise ModelError(f"{own.name} has no stop token, so it cannot be a prior.")
-    info = _described(line, own.context, own.vocabulary_size, own.stop_ids, own.start_id)
+    info = _described(client, own.context, own.vocabulary_size, own.stop_ids, own.start_id)
     frame = Frame(vocabulary, own.start_id)
     shares_ids = api is not None and reads_alike(api, frame)
-    depth = depth_offered(line, api, frame.context(()), own.vocabulary_size) if api and shares_ids else 0
+    depth = depth_offered(client, api, frame.context(()), own.vocabulary_size) if api and shares_ids else 0
     served: Served
     if api and depth > 1:  # with fewer, no margin is known
         info = dataclasses.replace(info, context=min(own.context, api.context))
-        served = TokenModel(api, Parts(line, probe_tokens(line, api, frame, depth), info, vocabulary, prior))
+        served = TokenModel(
+            api, Parts(client, probe_tokens(client, api, frame, depth), info, vocabulary, prior)
+        )
     else:
         served = TextModel(
-            chat, Parts(line, server or probe_text(line, chat, reasoning), info, vocabulary, prior)
+            chat, Parts(client, server or probe_text(client, chat, reasoning), info, vocabulary, prior)
         )
     served.record.plausibility = "prior" if source.chosen else "none"
     return served
 
 
-def _described(line: Line, context: int, size: int, stops: frozenset[int], start: int | None) -> ModelInfo:
+def _described(
+    client: Client, context: int, size: int, stops: frozenset[int], start: int | None
+) -> ModelInfo:
     return ModelInfo(
-        name=line.address.name,
+        name=client.address.name,
         revision=None,
-        weights=f"served-{line.identity}",
+        weights=f"served-{client.identity}",
         configuration=None,
         dtype="unknown",
         device="server",

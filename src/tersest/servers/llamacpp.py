@@ -8,27 +8,27 @@ from typing import Any
 from tersest.models.account import Usage
 from tersest.models.base import Tokens
 from tersest.prompts.template import Turns
+from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, Whole
-from tersest.servers.line import Line
-from tersest.servers.rows import Decoded, Row
+from tersest.servers.rows import Decoded, Logprobs
 
 _REMEMBERED_TEXTS = 8192
 _FIELDS = ["tokens", "stop_type", "completion_probabilities", "tokens_evaluated", "tokens_predicted"]
 
 
 class LlamaCpp:
-    def __init__(self, line: Line) -> None:
-        self._line = line
-        self.props, self.context, self.model = line.ask("/props", None, self._described)
-        self.size, facts = line.ask("/v1/models", None, _sized)
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.props, self.context, self.model = client.ask("/props", None, self._described)
+        self.size, facts = client.ask("/v1/models", None, _sized)
         self.chat_settings = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
         self.tokenize = lru_cache(_REMEMBERED_TEXTS)(self._tokenize)
         self._rendered = lru_cache(_REMEMBERED_TEXTS)(self._render)
-        line.identify(self.model, facts, self.context)
+        client.identify(self.model, facts, self.context)
 
     def _described(self, props: Any) -> tuple[dict[str, Any], int, str]:
         name = os.path.basename(props.get("model_path") or props["model_alias"])
-        return props, int(props["default_generation_settings"]["n_ctx"]), self._line.keys.scrub(name)
+        return props, int(props["default_generation_settings"]["n_ctx"]), self._client.keys.scrub(name)
 
     @cached_property
     def start(self) -> Tokens:
@@ -40,7 +40,7 @@ class LlamaCpp:
         return self._rendered(json.dumps({"messages": turns}))
 
     def _render(self, body: str) -> str:
-        return self._line.ask("/apply-template", json.loads(body), lambda reply: str(reply["prompt"]))
+        return self._client.ask("/apply-template", json.loads(body), lambda reply: str(reply["prompt"]))
 
     def read(self, turns: Turns) -> Tokens:
         return self.started(self.encode(self.render(turns)))
@@ -54,7 +54,7 @@ class LlamaCpp:
 
     def decode(self, tokens: Tokens) -> str:
         known = [token for token in tokens if token < self.size]
-        return self._line.ask("/detokenize", {"tokens": known}, lambda reply: str(reply["content"]))
+        return self._client.ask("/detokenize", {"tokens": known}, lambda reply: str(reply["content"]))
 
     def pieces(self) -> list[bytes]:
         """Every token's bytes, with control tokens as their text."""
@@ -63,11 +63,11 @@ class LlamaCpp:
             pieces = (token["piece"] for token in reply["tokens"])
             return [piece.encode() if isinstance(piece, str) else bytes(piece) for piece in pieces]
 
-        return self._line.ask("/tokenize", {"content": list(range(self.size)), "with_pieces": True}, parse)
+        return self._client.ask("/tokenize", {"content": list(range(self.size)), "with_pieces": True}, parse)
 
     def _tokenize(self, text: str, parse_special: bool, add_special: bool) -> Tokens:
         body = {"content": text, "parse_special": parse_special, "add_special": add_special}
-        return self._line.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
+        return self._client.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
 
     def generate(
         self, sequence: Tokens, count: int, fresh: bool, sampling: tuple[int, float] | None
@@ -79,7 +79,7 @@ class LlamaCpp:
         # The server gives no probabilities for half a character, so it is made to choose a whole one.
         forced = [[self.tokenize("a", False, False)[-1], 1000]]
 
-        def parse(reply: Any) -> Row:
+        def parse(reply: Any) -> Logprobs:
             return _row(reply["completion_probabilities"][0])
 
         return self._completion(sequence, 1, fresh, parse, n_probs=depth, logit_bias=forced)
@@ -112,8 +112,8 @@ def _usage(reply: Any) -> Usage:
     return Usage(int(reply["tokens_evaluated"]), int(reply["tokens_predicted"]))
 
 
-def _row(step: Any) -> Row:
-    return Row.of((rival["id"], rival["logprob"]) for rival in step["top_logprobs"])
+def _row(step: Any) -> Logprobs:
+    return Logprobs.of((rival["id"], rival["logprob"]) for rival in step["top_logprobs"])
 
 
 def _decoded(reply: Any) -> Decoded:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 
@@ -23,7 +23,8 @@ def ranked(pairs: Iterable[tuple[_Token, float | None]]) -> list[tuple[_Token, f
     return sorted(found, key=lambda pair: (-pair[1], pair[0]))
 
 
-class Row(Record):
+class Logprobs(Record):
+    stored_as: ClassVar[str] = "Row"  # the keys in released runs hold this name
     ids: list[int]
     logprobs: list[float]
 
@@ -54,7 +55,7 @@ class Row(Record):
 class Scored(Record):
     """The rows that predict each of a sequence's last tokens, and then the one after it."""
 
-    rows: list[Row]
+    rows: list[Logprobs]
 
 
 class Decoded(Record):

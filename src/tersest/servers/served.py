@@ -16,8 +16,8 @@ from tersest.models.base import LOST, Floats, Model, ModelInfo, Replay, Rollout,
 from tersest.models.meter import Meter
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Offers, Server
+from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused, T
-from tersest.servers.line import Line
 
 _REFUSALS_IN_A_ROW = 32
 _REMEMBERED_RATINGS = 4
@@ -33,7 +33,7 @@ class Draw(NamedTuple):
 
 
 class Parts(NamedTuple):
-    line: Line
+    client: Client
     server: Server
     info: ModelInfo
     vocabulary: Vocabulary
@@ -44,8 +44,8 @@ class Served(ABC):
     has_gradients = False
 
     def __init__(self, parts: Parts) -> None:
-        line, server, info, vocabulary, prior = parts
-        self.line, self.meter, self.info, self.vocabulary = line, line.meter, info, vocabulary
+        client, server, info, vocabulary, prior = parts
+        self.client, self.meter, self.info, self.vocabulary = client, client.meter, info, vocabulary
         self.record = server
         self.server: Server | None = server
         self.offers: Offers = server
@@ -101,8 +101,8 @@ class Served(ABC):
     def saw_noise(self) -> None:
         """Results share the record, so they all say so. So does a resume."""
         self.record.repeatable = False
-        self.line.keep(self.record, self.record.token_ids)
-        self.line.account.commit()
+        self.client.keep(self.record, self.record.token_ids)
+        self.client.account.commit()
 
     @abstractmethod
     def logits(
@@ -132,7 +132,7 @@ class Served(ABC):
         return next(self.prior.along([sequence], [count], plainly=True))
 
     def _run(self, dialogues: Iterable[Dialogue[T]], alone: bool = False) -> Iterator[list[T]]:
-        return self.line.run(dialogues, self.meter, alone)
+        return self.client.run(dialogues, self.meter, alone)
 
     def _next_replay(self, context: Tokens) -> Draw:
         self._draws[context] += 1
@@ -144,12 +144,12 @@ class Served(ABC):
         return max(1, len(sequence) - Prefix.similarity(previous, sequence))
 
     def _lost(self, tokens: Sequence[int], reason: str) -> list[int]:
-        self.line.account.note(self.line.account.unusable, reason)
+        self.client.account.note(self.client.account.unusable, reason)
         return [*tokens, LOST]
 
     def _refused(self, tokens: Sequence[int], refusal: Refused) -> list[int]:
-        self.line.refusals_in_a_row += 1
-        if self.line.refusals_in_a_row >= _REFUSALS_IN_A_ROW:
+        self.client.refusals_in_a_row += 1
+        if self.client.refusals_in_a_row >= _REFUSALS_IN_A_ROW:
             raise ServerError(
                 f"The server at {self.record.url} refuses every prompt: {refusal.cause}."
             ) from None
@@ -157,5 +157,5 @@ class Served(ABC):
 
     def _answered(self, positions: int) -> None:
         """The positions were set aside when the request left."""
-        self.line.refusals_in_a_row = 0
+        self.client.refusals_in_a_row = 0
         self.meter.tokens += positions

@@ -56,7 +56,7 @@ class TextModel(Served):
 
     def _first(self, context: Tokens, draw: Draw) -> Dialogue[Reply]:
         turns = _turns(context)
-        reply = self.line.recall(Reply, turns, "first", draw)
+        reply = self.client.recall(Reply, turns, "first", draw)
         if reply is None:
             request = self._chat.request(
                 turns, 1, lambda: lambda text: True, top_logprobs=self.offers.logprobs
@@ -67,9 +67,9 @@ class TextModel(Served):
                 self._refused([], refusal)
                 return Reply()
             self._answered(read)
-            if not self.line.recall(Reply, turns, "first", draw):  # another job's stays, to be compared
-                self.line.keep(reply, turns, "first", draw)
-        earlier = self.line.recall(Reply, turns, "first", Draw()) or reply
+            if not self.client.recall(Reply, turns, "first", draw):  # another job's stays, to be compared
+                self.client.keep(reply, turns, "first", draw)
+        earlier = self.client.recall(Reply, turns, "first", Draw()) or reply
         moves = (abs(value - earlier.first.get(token, value)) for token, value in reply.first.items())
         if differ(reply, earlier, self.record) or max(moves, default=0) > self.tolerance:
             self.saw_noise()
@@ -88,7 +88,7 @@ class TextModel(Served):
 
     def _replay(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int) -> Dialogue[list[int]]:
         tokens, reply = yield from self._output(context, watcher, draw)
-        earlier = (self.line.recall(Reply, _turns(context), other) for other in (Draw(), Draw(replay=1)))
+        earlier = (self.client.recall(Reply, _turns(context), other) for other in (Draw(), Draw(replay=1)))
         if any(other and differ(reply, other, self.record) for other in earlier):
             self.saw_noise()
         return tokens
@@ -111,7 +111,7 @@ class TextModel(Served):
         def listener() -> Callable[[str], bool]:
             return transcript().wants_more
 
-        reply = self.line.recall(Reply, turns, draw) or Reply()
+        reply = self.client.recall(Reply, turns, draw) or Reply()
         while True:
             heard = transcript()
             if reply.ending == "stop":
@@ -130,9 +130,9 @@ class TextModel(Served):
             except Refused as refusal:
                 return self._refused([], refusal), Reply()
             self._answered(read + min(limit, watcher.longest, len(self.vocabulary.spell(reply.text))))
-            stored = self.line.recall(Reply, turns, draw) or begun  # another job may have asked meanwhile
+            stored = self.client.recall(Reply, turns, draw) or begun  # another job may have asked meanwhile
             if stored == begun or _extent(reply) > _extent(stored):
-                self.line.keep(reply, turns, draw)
+                self.client.keep(reply, turns, draw)
             if not draw.sampling and any(differ(other, reply, self.record) for other in (begun, stored)):
                 self.saw_noise()
 

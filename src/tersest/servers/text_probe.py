@@ -8,11 +8,11 @@ from typing import Any
 from tersest.errors import ServerError
 from tersest.results.base import Reasoning, Record, Server
 from tersest.servers.chat import Chat, Reply
+from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused
-from tersest.servers.line import Line
+from tersest.servers.dispatch import NoRoute
 from tersest.servers.text_model import differ
 from tersest.servers.transcript import without_trace
-from tersest.servers.wave import NoRoute
 
 # Open requests, whose replies have many near ties.
 _PROMPTS = ("Invent a name for a ship.", "Begin a strange story.")
@@ -31,20 +31,20 @@ class Overhead(Record):
     tokens: int
 
 
-def probe_text(line: Line, chat: Chat, reasoning: Reasoning | None) -> Server:
+def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Server:
     """Teaches `chat` what the server takes."""
-    server, overhead = line.recall(Server, False), line.recall(Overhead)
+    server, overhead = client.recall(Server, False), client.recall(Overhead)
     if server and overhead:
         chat.refused, chat.template_tokens = server.refused, overhead.tokens
         return server.model_copy(update={"reasoning": reasoning})
-    first = _negotiate(line, chat)
+    first = _negotiate(client, chat)
     chat.template_tokens = first.input_tokens or chat.template_tokens
     silent = first.ending == "length" and not first.text
     reasons = first.reasoned or silent or without_trace(first.text, reasoning, True) != first.text
     server = Server(
-        kind=line.address.kind,
-        url=line.address.url,
-        model=first.model or line.address.model,
+        kind=client.address.kind,
+        url=client.address.url,
+        model=first.model or client.address.model,
         token_ids=False,
         logprobs=0 if reasons else len(first.first),  # they would be about the trace
         distribution=False,
@@ -57,19 +57,19 @@ def probe_text(line: Line, chat: Chat, reasoning: Reasoning | None) -> Server:
         refused=chat.refused,
         reasoning=reasoning,
     )
-    server.repeatable = "temperature" not in chat.refused and _repeats(line, chat, server)
-    line.keep(Overhead(tokens=chat.template_tokens))
-    line.keep(server, False)
+    server.repeatable = "temperature" not in chat.refused and _repeats(client, chat, server)
+    client.keep(Overhead(tokens=chat.template_tokens))
+    client.keep(server, False)
     return server
 
 
-def _negotiate(line: Line, chat: Chat) -> Reply:
+def _negotiate(client: Client, chat: Chat) -> Reply:
     """Give up one parameter after another until the server answers."""
     while True:
         try:
-            return line.one(_reply(chat, _PROMPTS[0], _TOKENS, top_logprobs=_MOST_LOGPROBS))
+            return client.one(_reply(chat, _PROMPTS[0], _TOKENS, top_logprobs=_MOST_LOGPROBS))
         except NoRoute as error:
-            raise ServerError(f"{error}{_models_listed(line)}") from None
+            raise ServerError(f"{error}{_models_listed(client)}") from None
         except Refused as refusal:
             left = [name for name in _DISPENSABLE if name not in chat.refused]
             if not left:
@@ -78,10 +78,10 @@ def _negotiate(line: Line, chat: Chat) -> Reply:
             chat.refused.append((named or left)[0])
 
 
-def _repeats(line: Line, chat: Chat, server: Server) -> bool:
+def _repeats(client: Client, chat: Chat, server: Server) -> bool:
     """The repeats are sent together, since it is company in a batch that usually makes them differ."""
     limit = _TOKENS + (server.reasoning.max_tokens if server.reasons and server.reasoning else 0)
-    replies = line.gather(_reply(chat, prompt, limit) for prompt in _PROMPTS for _ in range(_REPEATS))
+    replies = client.gather(_reply(chat, prompt, limit) for prompt in _PROMPTS for _ in range(_REPEATS))
     groups = (replies[start : start + _REPEATS] for start in range(0, len(replies), _REPEATS))
     pairs = [pair for group in groups for pair in combinations(group, 2)]
     heard = any(all(without_trace(reply.text, server.reasoning, True) for reply in pair) for pair in pairs)
@@ -94,8 +94,8 @@ def _reply(chat: Chat, prompt: str, limit: int, **settings: Any) -> Dialogue[Rep
     return reply
 
 
-def _models_listed(line: Line) -> str:
+def _models_listed(client: Client) -> str:
     with suppress(ServerError):
-        names = line.ask("/models", None, lambda reply: [str(card["id"]) for card in reply["data"]])
-        return line.keys.scrub(f" Its models include: {', '.join(names[:_LISTED_MODELS])}.")
+        names = client.ask("/models", None, lambda reply: [str(card["id"]) for card in reply["data"]])
+        return client.keys.scrub(f" Its models include: {', '.join(names[:_LISTED_MODELS])}.")
     return " The URL usually ends in /v1."

@@ -26,7 +26,7 @@ class TokenApi(Protocol):
         """Its reply is `Decoded`. `fresh` bypasses the server's cache; `sampling` is a seed and a heat."""
 
     def rate(self, sequence: Tokens, depth: int, fresh: bool) -> Request:
-        """Its reply is the `Row` of the `depth` likeliest next tokens."""
+        """Its reply is the `Logprobs` of the `depth` likeliest next tokens."""
 
     def score(self, sequence: Tokens, count: int, depth: int) -> Request | None:
         """Its reply is `Scored`, for the last `count` tokens. None if there is no such route."""

@@ -10,7 +10,7 @@ import numpy as np
 from tersest.errors import InputError, ServerError
 from tersest.models.base import LOST, Floats, Rollout, Tokens, Watcher
 from tersest.servers.dialogue import Dialogue, Refused, Request
-from tersest.servers.rows import Decoded, Row, Scored
+from tersest.servers.rows import Decoded, Logprobs, Scored
 from tersest.servers.served import Draw, Parts, Served
 from tersest.servers.token_api import TokenApi
 
@@ -43,7 +43,7 @@ class TokenModel(Served):
         if not self.offers.scores:
             raise InputError(f"{self.info.name} cannot score a continuation.")
 
-        def in_turn(pairs: list[tuple[Tokens, int]]) -> Dialogue[list[list[Row]]]:
+        def in_turn(pairs: list[tuple[Tokens, int]]) -> Dialogue[list[list[Logprobs]]]:
             """Continuations of one context share rows, which side by side they would each ask for."""
             found = []
             for sequence, count in pairs:
@@ -61,10 +61,10 @@ class TokenModel(Served):
         ):
             yield from (dict(zip(map(label, row.ids), row.logprobs, strict=True)) for row in rows)
 
-    def _stacked(self, rows: list[Row]) -> Floats:
+    def _stacked(self, rows: list[Logprobs]) -> Floats:
         return np.array([row.logits(self._size) for row in rows])
 
-    def _rows_after(self, sequence: Tokens, count: int, rough: bool) -> Dialogue[list[Row]]:
+    def _rows_after(self, sequence: Tokens, count: int, rough: bool) -> Dialogue[list[Logprobs]]:
         if rough and count > 1 and self.offers.prompt_logprobs and not self.offers.distribution:
             return (yield from self._scored(sequence, count - 1))
         depth, rows = _ROUGH_DEPTH if rough else self._size, []
@@ -72,7 +72,7 @@ class TokenModel(Served):
             rows.append((yield from self._row(sequence[:end], depth)))
         return rows
 
-    def _rows_along(self, sequence: Tokens, count: int, plainly: bool) -> Dialogue[list[Row]]:
+    def _rows_along(self, sequence: Tokens, count: int, plainly: bool) -> Dialogue[list[Logprobs]]:
         whole = plainly and self.offers.distribution
         if self.offers.prompt_logprobs and not whole:
             return (yield from self._scored(sequence, count, plainly))[:-1]
@@ -84,27 +84,27 @@ class TokenModel(Served):
             rows.append(row)
         return rows
 
-    def _row(self, sequence: Tokens, depth: int, fresh: bool = False) -> Dialogue[Row]:
+    def _row(self, sequence: Tokens, depth: int, fresh: bool = False) -> Dialogue[Logprobs]:
         depth = min(depth, self.offers.logprobs)
-        row = self.line.recall(Row, sequence, depth, fresh)
+        row = self.client.recall(Logprobs, sequence, depth, fresh)
         if row is None:
             row = yield from self._paid(self._api.rate(sequence, depth, fresh), sequence, fresh)
             if len(row.ids) < depth:  # a nucleus made from it would leave out prompts
                 raise ServerError(
                     f"The server at {self.record.url} gave {len(row.ids):,} logprobs, not {depth:,}."
                 )
-            self.line.keep(row, sequence, depth, fresh)
+            self.client.keep(row, sequence, depth, fresh)
         return row
 
-    def _scored(self, sequence: Tokens, count: int, plainly: bool = False) -> Dialogue[list[Row]]:
-        scored = self.line.recall(Scored, sequence, count, plainly)
+    def _scored(self, sequence: Tokens, count: int, plainly: bool = False) -> Dialogue[list[Logprobs]]:
+        scored = self.client.recall(Scored, sequence, count, plainly)
         if scored is None:
             request = self._api.score(sequence, count, min(_SCORED_DEPTH, self.offers.logprobs))
             assert request is not None
             scored = yield from self._paid(request, sequence, fresh=True)
             if not scored.rows:
                 raise Refused("it no longer gives a prompt's logprobs")
-            self.line.keep(scored, sequence, count, plainly)
+            self.client.keep(scored, sequence, count, plainly)
         return scored.rows
 
     def _paid(self, request: Request, sequence: Tokens, fresh: bool, known: int = 0) -> Dialogue[Any]:
@@ -124,7 +124,7 @@ class TokenModel(Served):
     def _replay(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int) -> Dialogue[list[int]]:
         output = yield from self._output(context, watcher, draw, expected)
         for other, tolerance in ((Draw(), self.tolerance), (Draw(replay=1), 0)):
-            self._compare(self.line.recall(Decoded, context, other) or Decoded(), output, tolerance)
+            self._compare(self.client.recall(Decoded, context, other) or Decoded(), output, tolerance)
         return output.tokens
 
     def _compare(self, earlier: Decoded, output: Decoded, tolerance: float) -> None:
@@ -136,7 +136,7 @@ class TokenModel(Served):
         return (yield from self._output(context, watcher, draw)).tokens
 
     def _output(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int = 0) -> Dialogue[Decoded]:
-        known = self.line.recall(Decoded, context, draw) or Decoded()
+        known = self.client.recall(Decoded, context, draw) or Decoded()
         state, read = watcher.start(context), 0
         while state is not None:
             if read == len(known.tokens):
@@ -148,11 +148,11 @@ class TokenModel(Served):
                     return Decoded(tokens=self._refused(known.tokens, refusal))
                 if not all(0 <= token < self._size for token in known.tokens):
                     return Decoded(tokens=self._lost([], "it held a token that the tokenizer lacks"))
-                stored = self.line.recall(Decoded, context, draw) or Decoded()  # another job may have asked
+                stored = self.client.recall(Decoded, context, draw) or Decoded()  # another job may have asked
                 if not draw.sampling:
                     self._compare(stored, known, self.tolerance)
                 if len(known.tokens) > len(stored.tokens):
-                    self.line.keep(known, context, draw)
+                    self.client.keep(known, context, draw)
             state, read = watcher.step(state, known.tokens[read]), read + 1
         return Decoded(tokens=known.tokens[:read], margins=known.margins[:read])
 

@@ -9,11 +9,11 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.frame import Frame
 from tersest.results.base import Message, Record, Server
+from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused, Request, answer
-from tersest.servers.line import Line
-from tersest.servers.rows import Decoded, Row
+from tersest.servers.dispatch import NoRoute
+from tersest.servers.rows import Decoded, Logprobs
 from tersest.servers.token_api import TokenApi
-from tersest.servers.wave import NoRoute
 
 _LEAST_TOLERANCE = 0.01
 _DRIFT_FACTOR = 10
@@ -51,38 +51,38 @@ def _system_alike(api: TokenApi, frame: Frame) -> bool:
     return api.read(told.turns("b")) == told.read("b")
 
 
-def depth_offered(line: Line, api: TokenApi, context: Tokens, size: int) -> int:
+def depth_offered(client: Client, api: TokenApi, context: Tokens, size: int) -> int:
     """How many of the likeliest tokens the server will rate."""
-    found = line.recall(Depth, size)
+    found = client.recall(Depth, size)
     if found is None:
         depths = dict.fromkeys(min(size, depth) for depth in (size, 20, _DEPTH, 2))
-        replies = (line.one(_tried(api.rate(context, depth, False))) for depth in depths)
+        replies = (client.one(_tried(api.rate(context, depth, False))) for depth in depths)
         found = Depth(tokens=next((min(size, len(reply.ids)) for reply in replies if reply), 0))
-        line.keep(found, size)
+        client.keep(found, size)
     return found.tokens
 
 
-def probe_tokens(line: Line, api: TokenApi, frame: Frame, logprobs: int) -> Server:
+def probe_tokens(client: Client, api: TokenApi, frame: Frame, logprobs: int) -> Server:
     """Each prompt is rated alone and uncached twice, and then in company, with the cache."""
-    if server := line.recall(Server, True):
+    if server := client.recall(Server, True):
         return server
     usable, draw = np.flatnonzero(frame.vocabulary.usable).tolist(), random.Random(0)
     prompts = [tuple(draw.choices(usable[:2000], k=2 + n)) for n in range(_PROMPTS)]
     contexts = [frame.context(prompts[0]), *prompts[1:]]  # a server may use other kernels for a short one
     depth = min(_DEPTH, logprobs)
 
-    def rows(fresh: bool) -> list[Row]:
-        return line.gather((answer(api.rate(context, depth, fresh)) for context in contexts), alone=fresh)
+    def rows(fresh: bool) -> list[Logprobs]:
+        return client.gather((answer(api.rate(context, depth, fresh)) for context in contexts), alone=fresh)
 
     first, again, cached = rows(True), rows(True), rows(False)
-    output: Decoded | None = line.one(_tried(api.generate(contexts[0], 1, False, None)))
+    output: Decoded | None = client.one(_tried(api.generate(contexts[0], 1, False, None)))
     scoring = api.score(contexts[0], 2, depth)
-    scored = scoring and line.one(_tried(scoring))
+    scored = scoring and client.one(_tried(scoring))
     # A choice that its own logprobs do not explain comes from a sampler that could not be turned off.
     greedy = not output or output.tokens[0] in first[0].ids[:2]
     server = Server(
-        kind=line.address.kind,
-        url=line.address.url,
+        kind=client.address.kind,
+        url=client.address.url,
         model=api.model,
         token_ids=True,
         logprobs=logprobs,
@@ -92,11 +92,11 @@ def probe_tokens(line: Line, api: TokenApi, frame: Frame, logprobs: int) -> Serv
         plausibility="server",
         tolerance=round(max(_LEAST_TOLERANCE, _DRIFT_FACTOR * _drift(first, cached)), 6),
     )
-    line.keep(server, True)
+    client.keep(server, True)
     return server
 
 
-def _drift(first: list[Row], second: list[Row]) -> float:
+def _drift(first: list[Logprobs], second: list[Logprobs]) -> float:
     """Ranks are compared rather than tokens, since near ties may change places."""
     pairs = zip(first, second, strict=True)
     return max(abs(a - b) for one, other in pairs for a, b in zip(one.logprobs, other.logprobs, strict=False))

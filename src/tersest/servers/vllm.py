@@ -6,21 +6,21 @@ from typing import Any
 from tersest.models.account import Usage
 from tersest.models.base import Tokens
 from tersest.prompts.template import Turns
+from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, Whole, usage_of
-from tersest.servers.line import Line
-from tersest.servers.rows import Decoded, Row, Scored
+from tersest.servers.rows import Decoded, Logprobs, Scored
 
 
 class Vllm:
-    def __init__(self, line: Line) -> None:
-        self._line = line
-        self.model, self.root, self.context = line.ask("/v1/models", None, self._described)
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.model, self.root, self.context = client.ask("/v1/models", None, self._described)
         # Whatever is left out comes from the model's generation config.
         self.chat_settings = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
-        line.identify(self.model, self.root, self.context)
+        client.identify(self.model, self.root, self.context)
 
     def _described(self, reply: Any) -> tuple[str, str, int]:
-        card, scrub = reply["data"][0], self._line.keys.scrub
+        card, scrub = reply["data"][0], self._client.keys.scrub
         return scrub(card["id"]), scrub(card.get("root") or card["id"]), int(card["max_model_len"])
 
     def read(self, turns: Turns) -> Tokens:
@@ -31,10 +31,10 @@ class Vllm:
 
     def decode(self, tokens: Tokens) -> str:
         body = {"model": self.model, "tokens": tokens}
-        return self._line.ask("/detokenize", body, lambda reply: str(reply["prompt"]))
+        return self._client.ask("/detokenize", body, lambda reply: str(reply["prompt"]))
 
     def _tokenize(self, **body: Any) -> Tokens:
-        return self._line.ask(
+        return self._client.ask(
             "/tokenize", {"model": self.model, **body}, lambda r: tuple(map(int, r["tokens"]))
         )
 
@@ -57,7 +57,7 @@ class Vllm:
             pairs = (
                 ((int(t), e["logprob"]) for t, e in step.items()) for step in given[len(given) - count :]
             )
-            return Scored(rows=[*map(Row.of, pairs), _rows(choice)[0]])
+            return Scored(rows=[*map(Logprobs.of, pairs), _rows(choice)[0]])
 
         return self._completion(sequence, 1, False, parse, logprobs=depth, prompt_logprobs=depth)
 
@@ -84,9 +84,9 @@ def _id(label: str) -> int:
     return int(label.partition("token_id:")[2])
 
 
-def _rows(choice: Any) -> list[Row]:
+def _rows(choice: Any) -> list[Logprobs]:
     steps = choice["logprobs"]["top_logprobs"]
-    return [Row.of((_id(label), value) for label, value in step.items()) for step in steps]
+    return [Logprobs.of((_id(label), value) for label, value in step.items()) for step in steps]
 
 
 def _decoded(choice: Any) -> Decoded:

@@ -12,7 +12,7 @@ from tersest.models.meter import Exhausted, Meter
 from tersest.options.address import Address
 from tersest.results.base import Record
 from tersest.servers.dialogue import Dialogue, Request, T, Whole, answer
-from tersest.servers.wave import Chunk, Wave
+from tersest.servers.dispatch import Chunk, Dispatch
 from tersest.servers.wire import Wire
 
 R = TypeVar("R", bound=Record)
@@ -21,7 +21,7 @@ _FIRST_ROUNDS, _MOST_ROUNDS = 2, 16
 """A long chunk keeps the server busy, but may pay for much that a search no longer needs, so they grow."""
 
 
-class Line:
+class Client:
     """Every job shares it, and it is the `Batcher` of their dialogues."""
 
     def __init__(self, address: Address, meter: Meter) -> None:
@@ -40,7 +40,7 @@ class Line:
         self._scope = self.account.scope(self.identity, self.address.url)
 
     def serve(self, chunks: Sequence[Chunk]) -> Sequence[Chunk]:
-        Wave(self.address, self._wire, self.account, chunks, patient=self._reached).run()
+        Dispatch(self.address, self._wire, self.account, chunks, patient=self._reached).run()
         self._reached |= not all(chunk.failure for chunk in chunks)
         return chunks
 
@@ -71,12 +71,14 @@ class Line:
         return reply
 
     def recall(self, kind: type[R], *question: Any) -> R | None:
-        found = self.account.replies.recall(_hash(self._scope, kind.__name__, *question))
+        found = self.account.replies.recall(self._key(kind, *question))
         return None if found is None else kind.model_validate_json(found)
 
     def keep(self, reply: Record, *question: Any) -> None:
-        key = _hash(self._scope, type(reply).__name__, *question)
-        self.account.replies.keep(key, reply.model_dump_json())
+        self.account.replies.keep(self._key(type(reply), *question), reply.model_dump_json())
+
+    def _key(self, kind: type[Record], *question: Any) -> bytes:
+        return _hash(self._scope, getattr(kind, "stored_as", kind.__name__), *question)
 
 
 def _hash(*values: Any) -> bytes:

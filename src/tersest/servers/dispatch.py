@@ -35,7 +35,7 @@ class NoRoute(ServerError):
     """The server has no such route or model."""
 
 
-class Spent(Exhausted, LimitReached):
+class AccountExhausted(Exhausted, LimitReached):
     """It ends a search as any limit does. Work that has no partial result fails with its message."""
 
 
@@ -64,7 +64,7 @@ class _Flight:
     receiver: Receiver
 
 
-class Wave:
+class Dispatch:
     """All but the HTTP itself happens on the caller's thread, so targets, meters and run need no locks."""
 
     def __init__(
@@ -153,7 +153,7 @@ class Wave:
         limit = self._account.obstacle(request.most, meter.in_overtime)
         if limit and not self._flights:
             self._account.limit_reached = limit
-            self._end(call.chunk, Spent(f"{limit} is too low for this. Raise it."))
+            self._end(call.chunk, AccountExhausted(f"{limit} is too low for this. Raise it."))
         return not limit
 
     def _late(self, chunk: Chunk) -> bool:
