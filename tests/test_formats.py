@@ -17,8 +17,8 @@ from tersest.options.address import address_of
 from tersest.options.study import StudyOptions
 from tersest.servers.chat import Reply
 from tersest.servers.client import Client
-from tersest.servers.rows import Decoded, Logprobs
 from tersest.servers.served import Draw
+from tersest.servers.token_api import Decoded, Logprobs
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
 from tersest.storage.replies import StoredReplies

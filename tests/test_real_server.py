@@ -11,7 +11,7 @@ from test_real_models import KNOWN, assert_known
 import tersest
 from tersest.models.account import RecentReplies
 from tersest.options.models import DEFAULT_MODEL, ModelOptions
-from tersest.servers.first_tokens import first_tokens
+from tersest.servers.llamacpp import first_tokens
 from tersest.session.loading import load_model
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not llama.program(), reason=llama.ABSENT)]

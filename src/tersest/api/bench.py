@@ -139,7 +139,7 @@ def _contexts(space: PromptSpace, count: int) -> list[Tokens]:
 
 def _served(url: str, space: PromptSpace) -> Callable[[], Sized]:
     """The first call is untimed. It fills the server's slots with the prefix, and checks its model."""
-    from tersest.servers.first_tokens import first_tokens
+    from tersest.servers.llamacpp import first_tokens
 
     contexts = _contexts(space, _SERVED_PROMPTS)
     pairs = zip(first_tokens(url, contexts), space.model.logits(contexts), strict=True)

@@ -8,8 +8,8 @@ from tersest.prompts.template import Turns
 from tersest.results.base import Record
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, usage_of
-from tersest.servers.keys import Keys
-from tersest.servers.rows import ranked
+from tersest.servers.token_api import ranked
+from tersest.servers.wire import Keys
 
 Ending = Literal["stop", "length", "refusal", "key"]
 _TURN_TOKENS = 16

@@ -13,15 +13,13 @@ from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
 from tersest.results.base import Reasoning
 from tersest.servers.chat import Chat
 from tersest.servers.client import Client
-from tersest.servers.llama_vocabulary import LlamaVocabulary
-from tersest.servers.llamacpp import LlamaCpp
+from tersest.servers.llamacpp import LlamaCpp, LlamaVocabulary
+from tersest.servers.probe import depth_offered, probe_text, probe_tokens, reads_alike
 from tersest.servers.served import Parts, Served
 from tersest.servers.text_frame import Words
 from tersest.servers.text_model import TextModel
-from tersest.servers.text_probe import probe_text
 from tersest.servers.token_api import TokenApi
 from tersest.servers.token_model import TokenModel
-from tersest.servers.token_probe import depth_offered, probe_tokens, reads_alike
 from tersest.servers.vllm import Vllm
 
 _UNSTATED_CONTEXT = 2**17

@@ -16,8 +16,7 @@ from tersest.models.account import Account, Usage
 from tersest.models.meter import Exhausted, Meter
 from tersest.options.address import Address
 from tersest.servers.dialogue import Dialogue, Garbled, Receiver, Refused, Request
-from tersest.servers.keys import VARIABLES
-from tersest.servers.wire import Event, Fault, Wire
+from tersest.servers.wire import KEY_VARIABLES, Event, Fault, Wire
 
 _TICK_SECONDS = 0.2
 _FIRST_BACKOFF = 0.25
@@ -221,7 +220,7 @@ class Dispatch:
         failed = f"The server at {address.url} failed on {call.request.path}: {fault.cause}."
         if status in (401, 403):
             named = "" if address.keyed else ", and name the server again: a stored URL is sent no key"
-            raise ServerError(f"{failed} Put its key in {VARIABLES[address.kind]}{named}.")
+            raise ServerError(f"{failed} Put its key in {KEY_VARIABLES[address.kind]}{named}.")
         if status < 500 and status not in _PASSING:
             raise NoRoute(f"{failed} Check the URL, and that the server is of the kind {address.kind}.")
         if not (fault.sent or self._patient):

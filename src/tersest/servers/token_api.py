@@ -1,10 +1,73 @@
-"""What a server that takes token ids must be able to say."""
+"""What a server that takes token ids is asked, and what it answers."""
 
-from typing import Protocol
+import math
+from collections.abc import Iterable
+from typing import ClassVar, Protocol, Self, TypeVar
 
-from tersest.models.base import Tokens
+import numpy as np
+
+from tersest.models.base import Floats, Tokens
 from tersest.prompts.template import Turns
-from tersest.servers.dialogue import Request
+from tersest.results.base import Record
+from tersest.servers.dialogue import Garbled, Request
+
+_FLOOR = -200.0
+"""Stands for the logarithm of 0, which servers write as null or -9999."""
+_Token = TypeVar("_Token", int, str)
+
+
+def ranked(pairs: Iterable[tuple[_Token, float | None]]) -> list[tuple[_Token, float]]:
+    """Tokens with finite logprobs, the likeliest first."""
+    found = ((token, _FLOOR if value is None else max(_FLOOR, round(value, 7))) for token, value in pairs)
+    return sorted(found, key=lambda pair: (-pair[1], pair[0]))
+
+
+class Logprobs(Record):
+    """Some or all of a next-token distribution."""
+
+    stored_as: ClassVar[str] = "Row"  # the keys in released runs hold this name
+    ids: list[int]
+    logprobs: list[float]
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[int, float | None]]) -> Self:
+        if not (found := ranked(pairs)):
+            raise Garbled("the reply held no logprobs")
+        return cls(ids=[token for token, _ in found], logprobs=[value for _, value in found])
+
+    @property
+    def margin(self) -> float:
+        return self.logprobs[0] - self.logprobs[1] if len(self.ids) > 1 else 0.0
+
+    def lead(self, token: int) -> float:
+        """By how much `token` won. 0 if it did not, or if that cannot be told."""
+        return self.margin if self.ids[0] == token else 0.0
+
+    def logits(self, size: int) -> Floats:
+        """The tokens that it leaves out share what is left: [size]."""
+        ids, values = np.array(self.ids), np.array(self.logprobs)
+        known = ids < size
+        left = max(1 - float(np.exp(values).sum()), 1e-9) / max(1, size - int(known.sum()))
+        row = np.full(size, math.log(left) if len(ids) < size else _FLOOR, dtype=np.float32)
+        row[ids[known]] = values[known]
+        return row
+
+
+class Scored(Record):
+    """The rows that predict each of a sequence's last tokens, and then the one after it."""
+
+    rows: list[Logprobs]
+
+
+class Decoded(Record):
+    """As much of a greedy output as has been asked for."""
+
+    tokens: list[int] = []
+    margins: list[float] = []
+    stopped: bool = False
+    """The server ended it with its last token."""
+    stepped: bool = False
+    """One request could not give all of it."""
 
 
 class TokenApi(Protocol):

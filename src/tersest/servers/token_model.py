@@ -10,9 +10,8 @@ import numpy as np
 from tersest.errors import InputError, ServerError
 from tersest.models.base import LOST, Floats, Rollout, Tokens, Watcher
 from tersest.servers.dialogue import Dialogue, Refused, Request
-from tersest.servers.rows import Decoded, Logprobs, Scored
 from tersest.servers.served import Draw, Parts, Served
-from tersest.servers.token_api import TokenApi
+from tersest.servers.token_api import Decoded, Logprobs, Scored, TokenApi
 
 _ROUGH_DEPTH = 2048
 _SCORED_DEPTH = 20

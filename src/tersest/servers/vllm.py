@@ -8,7 +8,7 @@ from tersest.models.base import Tokens
 from tersest.prompts.template import Turns
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, Whole, usage_of
-from tersest.servers.rows import Decoded, Logprobs, Scored
+from tersest.servers.token_api import Decoded, Logprobs, Scored
 
 
 class Vllm:
