@@ -23,6 +23,7 @@ from tersest.servers.token_model import TokenModel
 from tersest.servers.vllm import Vllm
 
 _UNSTATED_CONTEXT = 2**17
+_TOKEN_APIS: dict[str, type[LlamaCpp | Vllm]] = {"llamacpp": LlamaCpp, "vllm": Vllm}
 
 
 @dataclass(frozen=True)
@@ -35,9 +36,7 @@ class PriorSource:
 def connect(address: Address, meter: Meter, prior: PriorSource | None, reasoning: Reasoning | None) -> Served:
     """A judge or a proposer has no `prior`. `reasoning` is the trace to cut from a reply's text."""
     client = Client(address, meter)
-    api = (
-        None if address.kind == "openai" else LlamaCpp(client) if address.kind == "llamacpp" else Vllm(client)
-    )
+    api = _TOKEN_APIS[address.kind](client) if address.kind in _TOKEN_APIS else None
     if api is None:
         client.identify(address.url, address.model)
     # vLLM gives no tokenizer, and none is worth loading for a judge or a proposer.
@@ -70,9 +69,8 @@ def _by_itself(client: Client, api: LlamaCpp | Vllm) -> Served | None:
         return None
     server = probe_tokens(client, api, frame, size)
     server.plausibility = "server"
-    return TokenModel(
-        api, Parts(client, server, _described(client, api.context, size, stops, start), vocabulary, None)
-    )
+    info = _info(client, api.context, size, stops, start)
+    return TokenModel(api, Parts(client, server, info, vocabulary, None))
 
 
 def _with_prior(
@@ -83,33 +81,29 @@ def _with_prior(
     server = probe_text(client, chat, reasoning) if api is None or source is None else None
     if source is None:
         assert server is not None
-        info = _described(client, _UNSTATED_CONTEXT, 0, frozenset([Words.STOP]), Words.START)
+        info = _info(client, _UNSTATED_CONTEXT, 0, frozenset([Words.STOP]), Words.START)
         return TextModel(chat, Parts(client, server, info, Words(), None))
     prior, vocabulary = source.load()
     own = prior.info
     if not own.stop_ids:
         raise ModelError(f"{own.name} has no stop token, so it cannot be a prior.")
-    info = _described(client, own.context, own.vocabulary_size, own.stop_ids, own.start_id)
+    info = _info(client, own.context, own.vocabulary_size, own.stop_ids, own.start_id)
     frame = Frame(vocabulary, own.start_id)
     shares_ids = api is not None and reads_alike(api, frame)
     depth = depth_offered(client, api, frame.context(()), own.vocabulary_size) if api and shares_ids else 0
     served: Served
     if api and depth > 1:  # with fewer, no margin is known
         info = dataclasses.replace(info, context=min(own.context, api.context))
-        served = TokenModel(
-            api, Parts(client, probe_tokens(client, api, frame, depth), info, vocabulary, prior)
-        )
+        server = probe_tokens(client, api, frame, depth)
+        served = TokenModel(api, Parts(client, server, info, vocabulary, prior))
     else:
-        served = TextModel(
-            chat, Parts(client, server or probe_text(client, chat, reasoning), info, vocabulary, prior)
-        )
+        server = server or probe_text(client, chat, reasoning)
+        served = TextModel(chat, Parts(client, server, info, vocabulary, prior))
     served.record.plausibility = "prior" if source.chosen else "none"
     return served
 
 
-def _described(
-    client: Client, context: int, size: int, stops: frozenset[int], start: int | None
-) -> ModelInfo:
+def _info(client: Client, context: int, size: int, stops: frozenset[int], start: int | None) -> ModelInfo:
     return ModelInfo(
         name=client.address.name,
         revision=None,

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tersest.errors import LimitReached, ServerError
@@ -51,16 +51,13 @@ class Chunk:
 
 @dataclass(eq=False)
 class _Call:
+    """One attempt at a request. A retry is a new one, so that the late events of the last are ignored."""
+
     chunk: Chunk
     index: int
     request: Request
-    failures: int = 0
-
-
-@dataclass(eq=False)
-class _Flight:
-    call: _Call
     receiver: Receiver
+    failures: int = 0
 
 
 class Dispatch:
@@ -73,8 +70,8 @@ class Dispatch:
         self._address, self._wire, self._account, self._patient = address, wire, account, patient
         # Those that go alone come last, so they find the wire empty only when the others have ended.
         self._waiting = {chunk: deque[_Call]() for chunk in sorted(chunks, key=lambda chunk: chunk.alone)}
-        self._flights: dict[_Flight, Future[None]] = {}
-        self._events: queue.SimpleQueue[tuple[_Flight, Event]] = queue.SimpleQueue()
+        self._flights: dict[_Call, Future[None]] = {}
+        self._events: queue.SimpleQueue[tuple[_Call, Event]] = queue.SimpleQueue()
         self._started, self._size = time.perf_counter(), sum(len(chunk.dialogues) for chunk in chunks)
         self._seconds_before = {chunk: chunk.meter.seconds for chunk in chunks}
         self._quiet_until = 0.0
@@ -89,19 +86,19 @@ class Dispatch:
             while self._launch():
                 self._listen()
         finally:
-            for flight in list(self._flights):
-                self._land(flight, None)
+            for call in list(self._flights):
+                self._land(call, None)
             if self._unsaved:
                 self._account.commit()
 
     def _calls(self, chunk: Chunk) -> list[_Call]:
-        return [*(f.call for f in self._flights if f.call.chunk is chunk), *self._waiting[chunk]]
+        return [call for call in (*self._flights, *self._waiting[chunk]) if call.chunk is chunk]
 
     def _end(self, chunk: Chunk, failure: Exception) -> None:
         chunk.failure = failure
         self._waiting[chunk].clear()
-        for flight in [flight for flight in self._flights if flight.call.chunk is chunk]:
-            self._land(flight, None)
+        for call in self._calls(chunk):
+            self._land(call, None)
 
     @contextmanager
     def _failing_only(self, chunk: Chunk) -> Iterator[None]:
@@ -118,26 +115,26 @@ class Dispatch:
             chunk.results[index] = end.value
         else:
             # One that is begun goes first, while the server still has its prefix.
-            (waiting.append if reply is None else waiting.appendleft)(_Call(chunk, index, request))
+            add = waiting.append if reply is None else waiting.appendleft
+            add(_Call(chunk, index, request, request.receiver()))
 
     def _launch(self) -> bool:
         """Whether there is anything left to wait for."""
-        ready: list[_Flight] = []
+        ready: list[_Call] = []
         quiet = time.monotonic() < self._quiet_until
         for chunk, waiting in self._waiting.items():
             width = 1 if chunk.alone else self._account.terms.concurrency
             while not quiet and waiting and len(self._flights) < width and self._fits(waiting[0]):
-                request = waiting[0].request
-                if request.most is not None:
-                    self._account.reserve(request.most)
-                    chunk.meter.promised += request.positions
+                ready.append(call := waiting.popleft())
+                self._flights[call] = Future()
+                if call.request.most is not None:
+                    self._account.reserve(call.request.most)
+                    chunk.meter.promised += call.request.positions
                     self._unsaved = True
-                ready.append(_Flight(waiting.popleft(), request.receiver()))
-                self._flights[ready[-1]] = Future()
         if ready and self._unsaved:
             self._account.commit()  # first, so that no crash can lose count of a request
-        for flight in ready:
-            self._send(flight)
+        for call in ready:
+            self._flights[call] = self._send(call)
         return bool(self._flights) or any(self._waiting.values())
 
     def _fits(self, call: _Call) -> bool:
@@ -146,7 +143,7 @@ class Dispatch:
         if request.most is None:
             return True
         if request.positions > meter.left or self._late(call.chunk):
-            if not any(flight.call.chunk.meter is meter for flight in self._flights):
+            if not any(other.chunk.meter is meter for other in self._flights):
                 self._end(call.chunk, Exhausted())
             return False
         limit = self._account.obstacle(request.most, meter.in_overtime)
@@ -161,59 +158,58 @@ class Dispatch:
         seconds = self._seconds_before[chunk] + share * (time.perf_counter() - self._started)
         return (meter.out_of_time or seconds >= meter.time_limit) and not meter.in_overtime
 
-    def _send(self, flight: _Flight) -> None:
-        request, alone, events = flight.call.request, flight.call.chunk.alone, self._events
-        self._flights[flight] = self._wire.send(request, alone, lambda event: events.put((flight, event)))
+    def _send(self, call: _Call) -> Future[None]:
+        events = self._events
+        return self._wire.send(call.request, call.chunk.alone, lambda event: events.put((call, event)))
 
     def _listen(self) -> None:
         pause = self._quiet_until - time.monotonic()
         paying = [chunk for chunk in self._waiting if any(call.request.most for call in self._calls(chunk))]
         with suppress(queue.Empty):
-            flight, event = self._events.get(timeout=min(_TICK_SECONDS, pause if pause > 0 else math.inf))
+            call, event = self._events.get(timeout=min(_TICK_SECONDS, pause if pause > 0 else math.inf))
             while True:
-                with self._failing_only(flight.call.chunk):
-                    self._hear(flight, event)
-                flight, event = self._events.get_nowait()
+                with self._failing_only(call.chunk):
+                    self._hear(call, event)
+                call, event = self._events.get_nowait()
         for chunk in (chunk for chunk in paying if not chunk.failure):
             with self._failing_only(chunk):
                 chunk.meter.on_charge()
                 if self._late(chunk) and self._calls(chunk):
                     raise Exhausted
 
-    def _hear(self, flight: _Flight, event: Event) -> None:
-        if flight not in self._flights:
+    def _hear(self, call: _Call, event: Event) -> None:
+        if call not in self._flights:
             return
         if not isinstance(event, Fault):
             try:
-                if event is not None and not flight.receiver.feed(event):
+                if event is not None and not call.receiver.feed(event):
                     return
-                reply = flight.receiver.reply()
+                reply = call.receiver.reply()
             except Garbled as error:
                 event = Fault(str(error))
             except (LookupError, TypeError, ValueError, AttributeError):
                 event = Fault("the reply was not in the form that this route should give")
             else:
-                self._land(flight, flight.receiver.usage)
-                self._resume(flight.call.chunk, flight.call.index, reply)
+                self._land(call, call.receiver.usage)
+                self._resume(call.chunk, call.index, reply)
                 return
         unserved = not event.sent or event.status in _UNBILLED
-        self._land(flight, Usage(0, 0) if unserved else None)
+        self._land(call, Usage(0, 0) if unserved else None)
         if event.status in _REFUSING or _NOT_TEXT in event.cause:
             refusal = Refused(event.cause, not_text=event.status in (None, 500))
-            self._resume(flight.call.chunk, flight.call.index, refusal)
+            self._resume(call.chunk, call.index, refusal)
             return
         try:
-            self._retry(flight.call, event)
+            self._retry(call, event)
         except ServerError as error:  # the other jobs would each pay and wait to learn the same
-            for chunk in {flight.call.chunk, *filter(self._calls, self._waiting)}:
+            for chunk in {call.chunk, *filter(self._calls, self._waiting)}:
                 self._end(chunk, error)
 
-    def _land(self, flight: _Flight, usage: Usage | None) -> None:
-        self._flights.pop(flight).cancel()
-        request = flight.call.request
-        if request.most is not None:
-            flight.call.chunk.meter.promised -= request.positions
-            self._account.settle(request.most, usage or request.most)
+    def _land(self, call: _Call, usage: Usage | None) -> None:
+        self._flights.pop(call).cancel()
+        if (most := call.request.most) is not None:
+            call.chunk.meter.promised -= call.request.positions
+            self._account.settle(most, usage or most)
 
     def _retry(self, call: _Call, fault: Fault) -> None:
         address, status = self._address, fault.status or 500
@@ -232,6 +228,6 @@ class Dispatch:
         backoff = min(_FIRST_BACKOFF * 2**call.failures, _LONGEST_BACKOFF) * random.uniform(0.75, 1)
         # A server in trouble is spared every request, not only the one that failed.
         self._quiet_until = max(self._quiet_until, time.monotonic() + max(backoff, fault.wait or 0))
-        call.failures += 1
         self._account.note(self._account.retried, fault.cause)
-        self._waiting[call.chunk].appendleft(call)
+        again = replace(call, receiver=call.request.receiver(), failures=call.failures + 1)
+        self._waiting[call.chunk].appendleft(again)

@@ -101,9 +101,7 @@ class LlamaCpp:
             "prompt": sequence,
             "n_predict": count,
             "temperature": 0,
-            "samplers": [
-                "temperature"
-            ],  # whatever the server was started with, nothing else bends the choice
+            "samplers": ["temperature"],  # so that none that the server was started with bends the choice
             "cache_prompt": not fresh,
             "return_tokens": True,
             "response_fields": _FIELDS,
@@ -169,9 +167,7 @@ class LlamaVocabulary(Vocabulary):
 
     def template(self, rendered_at: str | None) -> Renderer:
         if "strftime_now" in (self.chat_template or ""):
-            return Template(
-                _bare_tokenizer(self._api.props), rendered_at
-            )  # the server's clock cannot be stopped
+            return Template(_bare_tokenizer(self._api.props), rendered_at)  # the server's clock runs on
         return _Applied(self._api)
 
 

@@ -150,9 +150,8 @@ class Served(ABC):
     def _refused(self, tokens: Sequence[int], refusal: Refused) -> list[int]:
         self.client.refusals_in_a_row += 1
         if self.client.refusals_in_a_row >= _REFUSALS_IN_A_ROW:
-            raise ServerError(
-                f"The server at {self.record.url} refuses every prompt: {refusal.cause}."
-            ) from None
+            url = self.record.url
+            raise ServerError(f"The server at {url} refuses every prompt: {refusal.cause}.") from None
         return self._lost(tokens, f"the server would not take the prompt ({refusal.cause})")
 
     def _answered(self, positions: int) -> None:

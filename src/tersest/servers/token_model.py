@@ -55,9 +55,7 @@ class TokenModel(Served):
 
     def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]:
         label = self.vocabulary.label
-        for rows in self._run(
-            (self._row(context, _SCORED_DEPTH, plainly) for context in contexts), alone=plainly
-        ):
+        for rows in self._run((self._row(each, _SCORED_DEPTH, plainly) for each in contexts), alone=plainly):
             yield from (dict(zip(map(label, row.ids), row.logprobs, strict=True)) for row in rows)
 
     def _stacked(self, rows: list[Logprobs]) -> Floats:
@@ -178,9 +176,8 @@ class TokenModel(Served):
             if tokens[:read] != known.tokens[: len(tokens)]:
                 self.saw_noise()
             # What the watcher has read must stand, so the output goes on from there.
-            return (
-                yield from self._extended(context, known.model_copy(update={"stepped": True}), wanted, draw)
-            )
+            stepped = known.model_copy(update={"stepped": True})
+            return (yield from self._extended(context, stepped, wanted, draw))
         margins = known.margins[:kept] + more.margins
         return Decoded(tokens=tokens, margins=margins, stepped=known.stepped or more.stepped)
 

@@ -34,9 +34,8 @@ class Vllm:
         return self._client.ask("/detokenize", body, lambda reply: str(reply["prompt"]))
 
     def _tokenize(self, **body: Any) -> Tokens:
-        return self._client.ask(
-            "/tokenize", {"model": self.model, **body}, lambda r: tuple(map(int, r["tokens"]))
-        )
+        body["model"] = self.model
+        return self._client.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
 
     def generate(
         self, sequence: Tokens, count: int, fresh: bool, sampling: tuple[int, float] | None
