@@ -2,33 +2,42 @@
 
 import json
 import os
+import re
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
+import httpx2
+
+from tersest.errors import InputError, ModelError, ServerError
 from tersest.models.account import Usage
 from tersest.models.base import Tokens
-from tersest.prompts.template import Turns
-from tersest.servers.dialogue import Garbled, Request, Whole
-from tersest.servers.line import Line
-from tersest.servers.rows import Decoded, Row
+from tersest.options.address import address_of
+from tersest.prompts.template import Renderer, Template, Turns
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.servers.client import Client
+from tersest.servers.dialogue import Garbled, Refused, Request, Whole
+from tersest.servers.token_api import Decoded, Logprobs
 
 _REMEMBERED_TEXTS = 8192
 _FIELDS = ["tokens", "stop_type", "completion_probabilities", "tokens_evaluated", "tokens_predicted"]
+_MARKER = re.compile(rb"[<\[].*[>\]]", re.DOTALL)
+_PATIENCE = 600
 
 
 class LlamaCpp:
-    def __init__(self, line: Line) -> None:
-        self._line = line
-        self.props, self.context, self.model = line.ask("/props", None, self._described)
-        self.size, facts = line.ask("/v1/models", None, _sized)
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self.props, self.context, self.model = client.ask("/props", None, self._described)
+        self.size, facts = client.ask("/v1/models", None, _sized)
         self.chat_settings = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
         self.tokenize = lru_cache(_REMEMBERED_TEXTS)(self._tokenize)
         self._rendered = lru_cache(_REMEMBERED_TEXTS)(self._render)
-        line.identify(self.model, facts, self.context)
+        client.identify(self.model, facts, self.context)
 
     def _described(self, props: Any) -> tuple[dict[str, Any], int, str]:
         name = os.path.basename(props.get("model_path") or props["model_alias"])
-        return props, int(props["default_generation_settings"]["n_ctx"]), self._line.keys.scrub(name)
+        return props, int(props["default_generation_settings"]["n_ctx"]), self._client.keys.scrub(name)
 
     @cached_property
     def start(self) -> Tokens:
@@ -40,7 +49,7 @@ class LlamaCpp:
         return self._rendered(json.dumps({"messages": turns}))
 
     def _render(self, body: str) -> str:
-        return self._line.ask("/apply-template", json.loads(body), lambda reply: str(reply["prompt"]))
+        return self._client.ask("/apply-template", json.loads(body), lambda reply: str(reply["prompt"]))
 
     def read(self, turns: Turns) -> Tokens:
         return self.started(self.encode(self.render(turns)))
@@ -54,7 +63,7 @@ class LlamaCpp:
 
     def decode(self, tokens: Tokens) -> str:
         known = [token for token in tokens if token < self.size]
-        return self._line.ask("/detokenize", {"tokens": known}, lambda reply: str(reply["content"]))
+        return self._client.ask("/detokenize", {"tokens": known}, lambda reply: str(reply["content"]))
 
     def pieces(self) -> list[bytes]:
         """Every token's bytes, with control tokens as their text."""
@@ -63,11 +72,11 @@ class LlamaCpp:
             pieces = (token["piece"] for token in reply["tokens"])
             return [piece.encode() if isinstance(piece, str) else bytes(piece) for piece in pieces]
 
-        return self._line.ask("/tokenize", {"content": list(range(self.size)), "with_pieces": True}, parse)
+        return self._client.ask("/tokenize", {"content": list(range(self.size)), "with_pieces": True}, parse)
 
     def _tokenize(self, text: str, parse_special: bool, add_special: bool) -> Tokens:
         body = {"content": text, "parse_special": parse_special, "add_special": add_special}
-        return self._line.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
+        return self._client.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
 
     def generate(
         self, sequence: Tokens, count: int, fresh: bool, sampling: tuple[int, float] | None
@@ -79,7 +88,7 @@ class LlamaCpp:
         # The server gives no probabilities for half a character, so it is made to choose a whole one.
         forced = [[self.tokenize("a", False, False)[-1], 1000]]
 
-        def parse(reply: Any) -> Row:
+        def parse(reply: Any) -> Logprobs:
             return _row(reply["completion_probabilities"][0])
 
         return self._completion(sequence, 1, fresh, parse, n_probs=depth, logit_bias=forced)
@@ -92,9 +101,7 @@ class LlamaCpp:
             "prompt": sequence,
             "n_predict": count,
             "temperature": 0,
-            "samplers": [
-                "temperature"
-            ],  # whatever the server was started with, nothing else bends the choice
+            "samplers": ["temperature"],  # so that none that the server was started with bends the choice
             "cache_prompt": not fresh,
             "return_tokens": True,
             "response_fields": _FIELDS,
@@ -112,8 +119,8 @@ def _usage(reply: Any) -> Usage:
     return Usage(int(reply["tokens_evaluated"]), int(reply["tokens_predicted"]))
 
 
-def _row(step: Any) -> Row:
-    return Row.of((rival["id"], rival["logprob"]) for rival in step["top_logprobs"])
+def _row(step: Any) -> Logprobs:
+    return Logprobs.of((rival["id"], rival["logprob"]) for rival in step["top_logprobs"])
 
 
 def _decoded(reply: Any) -> Decoded:
@@ -124,3 +131,85 @@ def _decoded(reply: Any) -> Decoded:
     if [step["id"] for step in steps] == tokens:  # the steps leave out tokens that end inside a character
         margins = [_row(step).lead(step["id"]) for step in steps]
     return Decoded(tokens=tokens, margins=margins, stopped=reply["stop_type"] == "eos")
+
+
+class LlamaVocabulary(Vocabulary):
+    """The server's tokenizer and template, so that nothing need be loaded here."""
+
+    def __init__(self, api: LlamaCpp) -> None:
+        self._api, texts = api, api.pieces()
+        markers = {
+            text.decode(errors="ignore"): token for token, text in enumerate(texts) if _MARKER.fullmatch(text)
+        }
+        # No route lists the control tokens, but only they are read differently when parsing them is off.
+        run = "\n".join(markers)
+        control = (set(api.encode(run)) - set(api.tokenize(run, False, False))) & set(markers.values())
+        control |= {token for name in ("bos_token", "eos_token") for token in self._named(name)}
+        super().__init__(
+            [b"" if token in control else text for token, text in enumerate(texts)],
+            [text for text, token in markers.items() if token in control],
+            markers,
+        )
+        self.chat_template, self.opening = str(api.props.get("chat_template") or "unnamed"), api.start
+        self.stop_ids = frozenset(self._named("eos_token"))
+        if not self.stop_ids:
+            raise ServerError("The server names no end-of-text token for its model.")
+
+    def _named(self, name: str) -> Tokens:
+        tokens = self._api.encode(self._api.props.get(name) or "")
+        return tokens if len(tokens) == 1 else ()
+
+    def encode(self, text: str) -> Tokens:
+        return self._api.started(self._api.encode(text))
+
+    def spell(self, text: str) -> Tokens:
+        return self._api.tokenize(text, False, False)
+
+    def template(self, rendered_at: str | None) -> Renderer:
+        if "strftime_now" in (self.chat_template or ""):
+            return Template(_bare_tokenizer(self._api.props), rendered_at)  # the server's clock runs on
+        return _Applied(self._api)
+
+
+class _Applied:
+    rendered_at: str | None = None
+
+    def __init__(self, api: LlamaCpp) -> None:
+        self._api = api
+
+    def render(self, turns: Turns) -> str:
+        try:
+            return self._api.render(turns)
+        except Refused as error:
+            raise InputError(f"The model's chat template refuses this conversation: {error.cause}") from None
+
+
+def _bare_tokenizer(props: dict[str, Any]) -> Any:
+    """One that holds only the template and the tokens that it may name."""
+    from tokenizers import Tokenizer, models
+    from transformers import PreTrainedTokenizerFast
+
+    named = {name: props[name] for name in ("bos_token", "eos_token", "chat_template") if props.get(name)}
+    return PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **named)
+
+
+def first_tokens(url: str, contexts: Sequence[Tokens]) -> list[int]:
+    """A baseline for `bench`: one request for many prompts, and no probabilities."""
+    address = address_of(f"llamacpp:{url.removeprefix('llamacpp:')}")
+    assert address is not None
+    body = {
+        "prompt": contexts,
+        "n_predict": 1,
+        "samplers": ["top_k"],
+        "top_k": 1,
+        "cache_prompt": True,
+        "return_tokens": True,
+        "response_fields": ["index", "tokens"],
+    }
+    try:
+        reply = httpx2.post(f"{address.url}/completion", json=body, timeout=_PATIENCE, trust_env=False)
+        answers = sorted(reply.raise_for_status().json(), key=lambda answer: answer["index"])
+        return [answer["tokens"][0] for answer in answers]
+    except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ModelError(f"{address.url} did not answer as llama-server does: {cause}") from None

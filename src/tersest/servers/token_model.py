@@ -10,9 +10,8 @@ import numpy as np
 from tersest.errors import InputError, ServerError
 from tersest.models.base import LOST, Floats, Rollout, Tokens, Watcher
 from tersest.servers.dialogue import Dialogue, Refused, Request
-from tersest.servers.rows import Decoded, Row, Scored
 from tersest.servers.served import Draw, Parts, Served
-from tersest.servers.token_api import TokenApi
+from tersest.servers.token_api import Decoded, Logprobs, Scored, TokenApi
 
 _ROUGH_DEPTH = 2048
 _SCORED_DEPTH = 20
@@ -34,7 +33,7 @@ class TokenModel(Served):
         if not (rough or self.offers.distribution):
             raise InputError(f"{self.info.name} rates only {self.offers.logprobs} tokens, not all of them.")
         pairs = zip(sequences, counts or [1] * len(sequences), strict=True)
-        for results in self.line.run(self._rows_after(*pair, rough) for pair in pairs):
+        for results in self._run(self._rows_after(*pair, rough) for pair in pairs):
             yield from map(self._stacked, results)
 
     def along(
@@ -43,7 +42,7 @@ class TokenModel(Served):
         if not self.offers.scores:
             raise InputError(f"{self.info.name} cannot score a continuation.")
 
-        def in_turn(pairs: list[tuple[Tokens, int]]) -> Dialogue[list[list[Row]]]:
+        def in_turn(pairs: list[tuple[Tokens, int]]) -> Dialogue[list[list[Logprobs]]]:
             """Continuations of one context share rows, which side by side they would each ask for."""
             found = []
             for sequence, count in pairs:
@@ -51,20 +50,18 @@ class TokenModel(Served):
             return found
 
         groups = groupby(zip(sequences, counts, strict=True), lambda pair: pair[0][: -pair[1]])
-        for results in self.line.run((in_turn(list(pairs)) for _, pairs in groups), alone=plainly):
+        for results in self._run((in_turn(list(pairs)) for _, pairs in groups), alone=plainly):
             yield from (self._stacked(rows) for found in results for rows in found)
 
     def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]:
         label = self.vocabulary.label
-        for rows in self.line.run(
-            (self._row(context, _SCORED_DEPTH, plainly) for context in contexts), alone=plainly
-        ):
+        for rows in self._run((self._row(each, _SCORED_DEPTH, plainly) for each in contexts), alone=plainly):
             yield from (dict(zip(map(label, row.ids), row.logprobs, strict=True)) for row in rows)
 
-    def _stacked(self, rows: list[Row]) -> Floats:
+    def _stacked(self, rows: list[Logprobs]) -> Floats:
         return np.array([row.logits(self._size) for row in rows])
 
-    def _rows_after(self, sequence: Tokens, count: int, rough: bool) -> Dialogue[list[Row]]:
+    def _rows_after(self, sequence: Tokens, count: int, rough: bool) -> Dialogue[list[Logprobs]]:
         if rough and count > 1 and self.offers.prompt_logprobs and not self.offers.distribution:
             return (yield from self._scored(sequence, count - 1))
         depth, rows = _ROUGH_DEPTH if rough else self._size, []
@@ -72,7 +69,7 @@ class TokenModel(Served):
             rows.append((yield from self._row(sequence[:end], depth)))
         return rows
 
-    def _rows_along(self, sequence: Tokens, count: int, plainly: bool) -> Dialogue[list[Row]]:
+    def _rows_along(self, sequence: Tokens, count: int, plainly: bool) -> Dialogue[list[Logprobs]]:
         whole = plainly and self.offers.distribution
         if self.offers.prompt_logprobs and not whole:
             return (yield from self._scored(sequence, count, plainly))[:-1]
@@ -84,27 +81,27 @@ class TokenModel(Served):
             rows.append(row)
         return rows
 
-    def _row(self, sequence: Tokens, depth: int, fresh: bool = False) -> Dialogue[Row]:
+    def _row(self, sequence: Tokens, depth: int, fresh: bool = False) -> Dialogue[Logprobs]:
         depth = min(depth, self.offers.logprobs)
-        row = self.line.recall(Row, sequence, depth, fresh)
+        row = self.client.recall(Logprobs, sequence, depth, fresh)
         if row is None:
             row = yield from self._paid(self._api.rate(sequence, depth, fresh), sequence, fresh)
             if len(row.ids) < depth:  # a nucleus made from it would leave out prompts
                 raise ServerError(
                     f"The server at {self.record.url} gave {len(row.ids):,} logprobs, not {depth:,}."
                 )
-            self.line.keep(row, sequence, depth, fresh)
+            self.client.keep(row, sequence, depth, fresh)
         return row
 
-    def _scored(self, sequence: Tokens, count: int, plainly: bool = False) -> Dialogue[list[Row]]:
-        scored = self.line.recall(Scored, sequence, count, plainly)
+    def _scored(self, sequence: Tokens, count: int, plainly: bool = False) -> Dialogue[list[Logprobs]]:
+        scored = self.client.recall(Scored, sequence, count, plainly)
         if scored is None:
             request = self._api.score(sequence, count, min(_SCORED_DEPTH, self.offers.logprobs))
             assert request is not None
             scored = yield from self._paid(request, sequence, fresh=True)
             if not scored.rows:
                 raise Refused("it no longer gives a prompt's logprobs")
-            self.line.keep(scored, sequence, count, plainly)
+            self.client.keep(scored, sequence, count, plainly)
         return scored.rows
 
     def _paid(self, request: Request, sequence: Tokens, fresh: bool, known: int = 0) -> Dialogue[Any]:
@@ -124,17 +121,19 @@ class TokenModel(Served):
     def _replay(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int) -> Dialogue[list[int]]:
         output = yield from self._output(context, watcher, draw, expected)
         for other, tolerance in ((Draw(), self.tolerance), (Draw(replay=1), 0)):
-            earlier = self.line.recall(Decoded, context, other) or Decoded()
-            steps = zip(earlier.tokens, output.tokens, earlier.margins, strict=False)
-            if next((margin for was, now, margin in steps if was != now and now != LOST), -1) >= tolerance:
-                self.saw_noise()
+            self._compare(self.client.recall(Decoded, context, other) or Decoded(), output, tolerance)
         return output.tokens
+
+    def _compare(self, earlier: Decoded, output: Decoded, tolerance: float) -> None:
+        steps = zip(earlier.tokens, output.tokens, earlier.margins, strict=False)
+        if next((margin for was, now, margin in steps if was != now and now != LOST), -1) >= tolerance:
+            self.saw_noise()
 
     def _sample(self, context: Tokens, watcher: Watcher, draw: Draw) -> Dialogue[list[int]]:
         return (yield from self._output(context, watcher, draw)).tokens
 
     def _output(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int = 0) -> Dialogue[Decoded]:
-        known = self.line.recall(Decoded, context, draw) or Decoded()
+        known = self.client.recall(Decoded, context, draw) or Decoded()
         state, read = watcher.start(context), 0
         while state is not None:
             if read == len(known.tokens):
@@ -146,7 +145,11 @@ class TokenModel(Served):
                     return Decoded(tokens=self._refused(known.tokens, refusal))
                 if not all(0 <= token < self._size for token in known.tokens):
                     return Decoded(tokens=self._lost([], "it held a token that the tokenizer lacks"))
-                self.line.keep(known, context, draw)
+                stored = self.client.recall(Decoded, context, draw) or Decoded()  # another job may have asked
+                if not draw.sampling:
+                    self._compare(stored, known, self.tolerance)
+                if len(known.tokens) > len(stored.tokens):
+                    self.client.keep(known, context, draw)
             state, read = watcher.step(state, known.tokens[read]), read + 1
         return Decoded(tokens=known.tokens[:read], margins=known.margins[:read])
 
@@ -173,9 +176,8 @@ class TokenModel(Served):
             if tokens[:read] != known.tokens[: len(tokens)]:
                 self.saw_noise()
             # What the watcher has read must stand, so the output goes on from there.
-            return (
-                yield from self._extended(context, known.model_copy(update={"stepped": True}), wanted, draw)
-            )
+            stepped = known.model_copy(update={"stepped": True})
+            return (yield from self._extended(context, stepped, wanted, draw))
         margins = known.margins[:kept] + more.margins
         return Decoded(tokens=tokens, margins=margins, stepped=known.stepped or more.stepped)
 

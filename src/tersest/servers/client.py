@@ -1,0 +1,85 @@
+"""One server, as the rest of Tersest talks to it: dialogues in, results out, and its replies remembered."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+from tersest.errors import ServerError
+from tersest.models import scheduler
+from tersest.models.meter import Exhausted, Meter
+from tersest.options.address import Address
+from tersest.results.base import Record
+from tersest.servers.dialogue import Dialogue, Request, T, Whole, answer
+from tersest.servers.dispatch import Chunk, Dispatch
+from tersest.servers.wire import Wire
+
+R = TypeVar("R", bound=Record)
+
+_FIRST_ROUNDS, _MOST_ROUNDS = 2, 16
+"""A long chunk keeps the server busy, but may pay for much that a search no longer needs, so they grow."""
+
+
+class Client:
+    """Every job shares it, and it is the `Batcher` of their dialogues."""
+
+    def __init__(self, address: Address, meter: Meter) -> None:
+        """`meter` pays for probing the server."""
+        self.address, self.meter, self.account = address, meter, meter.account
+        self._wire = Wire(address, self.account.terms.request_timeout)
+        self.keys = self._wire.keys
+        self.identity = ""
+        """A hash of how the server describes its model."""
+        self.refusals_in_a_row = 0
+        self._scope = ""
+        self._reached = False
+
+    def identify(self, *facts: Any) -> None:
+        self.identity = _hash(self.address.kind, *facts).hex()
+        self._scope = self.account.scope(self.identity, self.address.url)
+
+    def serve(self, chunks: Sequence[Chunk]) -> Sequence[Chunk]:
+        Dispatch(self.address, self._wire, self.account, chunks, patient=self._reached).run()
+        self._reached |= not all(chunk.failure for chunk in chunks)
+        return chunks
+
+    def run(self, dialogues: Iterable[Dialogue[T]], meter: Meter, alone: bool = False) -> Iterator[list[T]]:
+        """The results of each chunk, in order. Those of a chunk that is cut short are still given."""
+        waiting, width = iter(dialogues), 1 if alone else self.account.terms.concurrency
+        rounds = _FIRST_ROUNDS
+        while batch := list(islice(waiting, rounds * width)):
+            rounds = min(2 * rounds, _MOST_ROUNDS)
+            chunk: Chunk = scheduler.ask(self, Chunk(batch, meter, alone), len(batch))
+            if isinstance(chunk.failure, Exhausted | ServerError | None):
+                yield [chunk.results[index] for index in sorted(chunk.results)]
+            if chunk.failure:
+                raise chunk.failure
+
+    def gather(self, dialogues: Iterable[Dialogue[T]], alone: bool = False) -> list[T]:
+        return [result for results in self.run(dialogues, self.meter, alone) for result in results]
+
+    def one(self, dialogue: Dialogue[T]) -> T:
+        return self.gather([dialogue], alone=True)[0]
+
+    def ask(self, path: str, body: dict[str, Any] | None, parse: Callable[[Any], T]) -> T:
+        """A request that runs no model. It is free and quick, so it does not wait for a batch."""
+        (chunk,) = self.serve([Chunk([answer(Request(path, body, lambda: Whole(parse)))], self.meter)])
+        if chunk.failure:
+            raise chunk.failure
+        reply: T = chunk.results[0]
+        return reply
+
+    def recall(self, kind: type[R], *question: Any) -> R | None:
+        found = self.account.replies.recall(self._key(kind, *question))
+        return None if found is None else kind.model_validate_json(found)
+
+    def keep(self, reply: Record, *question: Any) -> None:
+        self.account.replies.keep(self._key(type(reply), *question), reply.model_dump_json())
+
+    def _key(self, kind: type[Record], *question: Any) -> bytes:
+        return _hash(self._scope, getattr(kind, "stored_as", kind.__name__), *question)
+
+
+def _hash(*values: Any) -> bytes:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).digest()[:16]
