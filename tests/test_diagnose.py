@@ -81,7 +81,7 @@ def test_examples_and_padding_grow_the_prompt_and_a_run_resumes(run, tmp_path, m
     assert tokens == sorted(set(tokens))
     assert [point["series"] for point in whole["points"]] == ["content"] * 4 + ["padding"] * 2
     assert tokens[-1] <= 250
-    assert (tmp_path / "diagnosis.html").read_text().count("<svg") == 5
+    assert (tmp_path / "diagnosis.html").read_text().count("data-plot=") == 5
     assert "The plots are in diagnosis.html" in run(*command, "--budget", 10**5).stdout
 
 

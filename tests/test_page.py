@@ -3,15 +3,18 @@
 import csv
 import io
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import pytest
 import samples
 from playwright.sync_api import Page, sync_playwright
 
 from tersest.page import render_page, write_csv
+from tersest.page.blocks import Plot, Point
+from tersest.page.render import Section, render_sections
 from tersest.results.audit import AuditResult, BadRow, Window
 from tersest.results.base import Target
 from tersest.results.find import FindResult, Near
@@ -49,8 +52,9 @@ def show(tab: Page, tmp_path: Path) -> Iterator[Show]:
         tab.on(event, listener)
     tab.set_viewport_size({"width": 1280, "height": 900})
 
-    def open_page(*results: AuditResult | FindResult) -> Page:
-        file.write_text(render_page(results), encoding="utf-8")
+    def open_page(*results: AuditResult | FindResult, plots: Sequence[Plot] = ()) -> Page:
+        text = render_sections([Section("Plots", "", [], plots)]) if plots else render_page(results)
+        file.write_text(text, encoding="utf-8")
         tab.goto(file.as_uri())
         settle(tab)
         return tab
@@ -218,6 +222,35 @@ def test_many_rows_are_drawn_a_page_at_a_time(show: Show) -> None:
     assert column(page, "Place") == [f"line {n}" for n in range(51, 101)]
     page.fill("#filter", "line 3000")
     assert page.text_content("#count") == "Rows 1 to 1 of 1"
+
+
+def pixels(page: Page, selector: str, attribute: str) -> list[float]:
+    return [float(each.get_attribute(attribute) or "") for each in page.locator(selector).all()]
+
+
+def test_a_plot_has_room_for_negative_values_and_names(show: Show) -> None:
+    gain = [Point(0, -0.3, -0.45, -0.1), Point(1, 0.7)]
+    page = show(plots=[Plot("Gain", "set", {"gain": gain}, percent=True, names=["a", "b"])])
+    assert page.locator("circle").all_text_contents() == ["a: -30%", "b: 70%"]
+    assert page.locator("svg text").all_text_contents()[-3:] == ["a", "b", "set, with 95% intervals"]
+    bottom, *_, top = pixels(page, ".grid", "y1")
+    low, high = (pixels(page, ".interval", end)[0] for end in ("y1", "y2"))
+    first, second = pixels(page, "circle", "cy")
+    assert bottom > low > first > high > second > top
+
+
+def test_a_plot_keeps_its_series_in_order_and_takes_any_number_or_name(show: Show) -> None:
+    series = {
+        MARKUP: [Point(0, np.int64(2)), Point(9, 2), Point(99, 3, float("nan"), float("inf"))],
+        "1": [Point(9, float("nan"))],
+    }
+    page = show(plots=[Plot(MARKUP, "tokens", series)])
+    assert page.locator(".keys span").all_text_contents() == [MARKUP, "1"]
+    left, middle, right = pixels(page, "circle", "cx")
+    assert middle - left == pytest.approx(right - middle)
+    page.set_viewport_size({"width": 360, "height": 700})
+    settle(page)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
 
 
 def test_the_csv_has_a_record_for_every_row() -> None:

@@ -13,8 +13,6 @@ from servers.chat import ChatServer
 import tersest
 from tersest.models.account import Account
 from tersest.options.study import StudyOptions
-from tersest.page.blocks import Plot, Point
-from tersest.page.plots import BOTTOM, TOP, drawing
 from tersest.session.loading import load_model
 from tersest.studies.kit import statistics
 from tersest.studies.kit.lab import Lab
@@ -205,11 +203,3 @@ def test_worked_solutions_give_steps_and_hints(tmp_path):
     assert numbers("16-3") == [16, 3]
     with pytest.raises(tersest.InputError, match="'many' is not one number"):
         read_problems([{"query": "A?", "solution": "So", "answer": "many"}])
-
-
-def test_a_plot_has_room_for_negative_values_and_names():
-    drawn = drawing(Plot("", "set", {"gain": [Point(0, -0.3, -0.45, -0.1), Point(1, 0.7)]}, names=["a", "b"]))
-    assert [label for _, label in drawn.x_ticks] == ["a", "b"]
-    (low, _), *_, (high, _) = drawn.y_ticks
-    first, second = drawn.series["gain"]
-    assert BOTTOM == low > first.low > first.y > first.high > second.y > high == TOP

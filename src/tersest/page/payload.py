@@ -1,12 +1,12 @@
-"""What the page's script reads. Records are arrays, which `data.js` names again, to keep a big page small."""
+"""What the pages' scripts read. Records are arrays, which `data.js` names again, to keep a big page small."""
 
 import json
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from tersest.page.blocks import Plot
 from tersest.page.entries import Entry, Panel, column_names, in_order, labels, ratio_of
-from tersest.page.histogram import histograms
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -17,14 +17,25 @@ def payload(panels: Sequence[Panel]) -> str:
     """JSON that can stand inside a script element."""
     entries = in_order(panels)
     columns = {name: number for number, name in enumerate(column_names(entries))}
+    limits = (panel.summary and panel.summary.thresholds for panel in panels)
     data = {
         "models": [visible(label) for label in labels(panels)],
         "columns": [visible(name) for name in columns],
-        "histograms": histograms(panels),
+        "thresholds": [limit and limit.ratio for limit in limits],
     }
     # One row at a time, so that only its text is kept.
     rows = ",".join(_compact(_entry(entry, columns)) for entry in entries)
     return f"[{_compact(data)},[{rows}]]"
+
+
+def plot_payload(plot: Plot) -> str:
+    """JSON for `plotChart`. The series are pairs, since an object would put names such as "2" first."""
+
+    def number(value: float | None) -> float | None:
+        return float(value) if value is not None and math.isfinite(value) else None
+
+    series = [[name, [list(map(number, point)) for point in points]] for name, points in plot.series.items()]
+    return _compact(vars(plot) | {"series": series})
 
 
 def _compact(value: object) -> str:

@@ -8,31 +8,26 @@ from importlib.resources import files
 from itertools import groupby
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from tersest.page import plots
 from tersest.page.blocks import Block
 from tersest.page.briefs import brief
 from tersest.page.cards import card_of
 from tersest.page.entries import Result, labels, panels_of
-from tersest.page.payload import payload
+from tersest.page.payload import payload, plot_payload
 from tersest.results.tasks import TaskResult
 from tersest.shown import visible
-
-_SCRIPTS = ("data.js", "elements.js", "charts.js", "detail.js", "table.js", "start.js")
 
 
 def render_page(results: Sequence[Result]) -> str:
     """One self-contained page, to be saved as UTF-8."""
     panels = panels_of(results)
-    script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
     return _rendered(
         "page.html",
+        ("data.js", "elements.js", "charts.js", "detail.js", "table.js", "start.js"),
         sources=list(dict.fromkeys(panel.source for panel in panels if panel.source is not None)),
         cards=list(map(card_of, panels, labels(panels))),
         data=payload(panels),
-        script=script,
-        script_hash=_hash(script),
     )
 
 
@@ -64,17 +59,22 @@ def render_briefs(results: Sequence[TaskResult]) -> str:
 
 
 def render_sections(sections: Sequence[Section]) -> str:
-    """This page needs no script."""
-    return _rendered("briefs.html", briefs=sections, drawing=plots.drawing, box=plots)
+    return _rendered("briefs.html", ("elements.js", "charts.js", "plots.js"), briefs=sections)
 
 
-def _rendered(template: str, **values: Any) -> str:
+def _rendered(template: str, scripts: Sequence[str], **values: Any) -> str:
     environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=FunctionLoader(_asset),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
-    environment.filters["visible"] = visible
-    style = _asset("page.css")
-    return environment.from_string(_asset(template)).render(style=style, style_hash=_hash(style), **values)
+    environment.filters.update(visible=visible, plot_payload=plot_payload)
+    style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, scripts)])
+    return environment.get_template(template).render(
+        style=style, style_hash=_hash(style), script=script, script_hash=_hash(script), **values
+    )
 
 
 def _asset(name: str) -> str:

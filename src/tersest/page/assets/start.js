@@ -1,9 +1,6 @@
-if (report.histograms.models.length) {
-  byId("distribution").hidden = false;
-  byId("histograms").append(
-    ...report.histograms.models.map((model) => html("div", { class: "card" }, histogram(model))),
-  );
-}
+const binned = binnedRatios(rows.filter((row) => row.verdict), report.thresholds);
+byId("distribution").hidden = !binned.models.length;
+byId("histograms").append(...binned.models.map((model) => html("div", { class: "card" }, histogram(model, binned))));
 
 if (rows.length) {
   const mostTelling = [SUBSETS.Flagged, SUBSETS.Compressible, (row) => row.witness, (row) => !row.bad];
