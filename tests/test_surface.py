@@ -9,7 +9,6 @@ import surface
 import tersest
 from tersest.cli.help import GROUPS
 from tersest.cli.main import cli
-from tersest.options.tasks import FitOptions
 
 
 def test_nothing_public_is_removed_or_changed():
@@ -58,4 +57,4 @@ def test_the_list_of_commands_cuts_no_summary_short(run):
 def test_a_flag_that_does_nothing_is_accepted_but_not_listed(run):
     assert "--no-cache" not in run("fit", "--help").stdout
     given = cli.commands["fit"].make_context("fit", ["pairs.csv", "--no-cache"]).params
-    assert given["no_cache"] and FitOptions.parse(no_cache=True).no_cache
+    assert given["no_cache"]

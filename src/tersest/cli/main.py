@@ -26,7 +26,7 @@ from tersest.cli import (
     verify,
 )
 from tersest.cli.help import Headed, summary
-from tersest.cli.terminal import warn
+from tersest.cli.terminal import noting_idle_options, warn
 from tersest.errors import Interrupted, TersestError
 
 COMMANDS = {
@@ -50,7 +50,8 @@ class _Commands(click.Group):
 
     def invoke(self, context: click.Context) -> Any:
         try:
-            return super().invoke(context)
+            with noting_idle_options():
+                return super().invoke(context)
         except TersestError as error:
             warn(f"Error: {error}")
             context.exit(error.exit_code)

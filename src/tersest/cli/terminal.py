@@ -2,13 +2,15 @@
 
 import math
 import sys
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from rich.console import Console
 from rich.text import Text
 
+from tersest.options.base import IdleOptionWarning
 from tersest.page.words import plural, server_facts
 from tersest.results.base import Bill, Document, Space
 from tersest.shown import visible
@@ -84,6 +86,22 @@ def whole_bill(bill: Bill) -> str:
 
 def warn(message: str) -> None:
     print(visible(message), file=sys.stderr)
+
+
+@contextmanager
+def noting_idle_options() -> Iterator[None]:
+    """Their warnings become notes, whatever Python's filters say. Other warnings are left as they are."""
+    usual = warnings.showwarning
+
+    def note(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is IdleOptionWarning:
+            warn(f"Note: {message}")
+        else:
+            usual(message, category, *place, **more)
+
+    with warnings.catch_warnings(action="always", category=IdleOptionWarning):
+        warnings.showwarning = note
+        yield
 
 
 def show(result: _Shown, as_json: bool, lines: Callable[[_Shown], Iterable[str]]) -> None:

@@ -1,7 +1,11 @@
 """What every group of options shares."""
 
 import difflib
+import inspect
+import traceback
+import warnings
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -22,17 +26,32 @@ class Flag:
     repeats: bool = False
 
 
+class IdleOptionWarning(UserWarning):
+    """An option was set that changes nothing in its command."""
+
+
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
     idle: ClassVar[tuple[str, ...]] = ()
-    """Inherited options that change nothing here. Scripts may pass them, and the help leaves them out."""
+    """Inherited options that change nothing here. They are accepted with a warning, and not in the help."""
 
     @classmethod
     def parse(cls, **values: Any) -> Self:
         try:
-            return cls(**values)
+            options = cls(**values)
         except ValidationError as error:
             raise InputError(cls._explain(error)) from None
+        for name, field in cls.model_fields.items():
+            if (reason := options._why_idle(name)) and getattr(options, name) != field.default:
+                _warn_the_caller(f"{flag_name(name)} does nothing {reason}, and is ignored.")
+        return options
+
+    def _why_idle(self, name: str) -> str | None:
+        """How "it does nothing" goes on, or None for an option that counts.
+
+        `parse` warns of idle options, so options that are passed along inside a command must have none.
+        """
+        return "in this command" if name in self.idle else None
 
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
@@ -44,6 +63,15 @@ class Options(BaseModel):
             close = difflib.get_close_matches(name, cls.model_fields, n=1)
             return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
         return f"{flag_name(name)} cannot be {fault['input']!r:.60}. {fault['msg']}."
+
+
+def _warn_the_caller(message: str) -> None:
+    """Python shows a warning once for each line that it names, so name the one that called Tersest."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    inside = list(takewhile(lambda module: module.partition(".")[0] == "tersest", modules))
+    warnings.warn(message, IdleOptionWarning, stacklevel=len(inside) + 1)
 
 
 def flag_name(option: str) -> str:

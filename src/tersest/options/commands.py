@@ -125,6 +125,11 @@ class SizeOptions(TableOptions, SpaceOptions):
     seed: Annotated[int, Field(ge=0), Flag("N")] = 0
     """The seed of the walks."""
 
+    def _why_idle(self, name: str) -> str | None:
+        if self.prompts is None and name in TableOptions.model_fields:
+            return "without --prompts"
+        return super()._why_idle(name)
+
 
 class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
     model: Annotated[Any, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL
@@ -150,6 +155,13 @@ class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
     def models(self) -> list[Any]:
         models = self.model if isinstance(self.model, list | tuple) else [self.model]
         return [str(model) if isinstance(model, Path) else model for model in models]
+
+    def _why_idle(self, name: str) -> str | None:
+        return (
+            "without --controls"
+            if name == "false_alarm" and self.controls is None
+            else super()._why_idle(name)
+        )
 
     @model_validator(mode="after")
     def _coherent_audit(self) -> Self:

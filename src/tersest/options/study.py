@@ -10,6 +10,8 @@ from tersest.options.models import ModelOptions
 
 
 class StudyOptions(ModelOptions):
+    idle = ("replays",)
+
     model: Annotated[Any, Flag("NAME", short="-m")] = None
     """The model under study. Default: the study's own."""
     size: Annotated[int | None, Field(ge=2), Flag("N")] = None

@@ -115,7 +115,7 @@ class FitOptions(PromptSearchOptions):
 
 
 class ShrinkOptions(PromptSearchOptions):
-    idle = ("no_cache", "replays")
+    idle = ("no_cache", "no_sweep", "replays")
 
     data: Annotated[Any, Flag("PAIRS")] = None
     """The (query, answer) pairs; from Python, also a list."""
@@ -164,6 +164,10 @@ class CertifyOptions(LimitOptions, TaskOptions):
     @property
     def limits(self) -> tuple[int | None, float | None]:
         return self.budget, self.time
+
+    def _why_idle(self, name: str) -> str | None:
+        for_grading = name in TaskOptions.model_fields or name in LimitOptions.model_fields
+        return super()._why_idle(name) or ("without --data" if for_grading and self.data is None else None)
 
     @model_validator(mode="after")
     def _coherent_certify(self) -> Self:
