@@ -16,11 +16,26 @@ from tersest.theory import limits, memoriser, transformer
 from tersest.theory.alphabet import Alphabet
 from tersest.theory.averaging import Averaging
 from tersest.theory.backend import TheorySource
-from tersest.theory.claims import CHECKS, run_check, run_claims
+from tersest.theory.claims import CHECKS, run_check
 from tersest.theory.linear import Discerning, Lasting
 from tersest.theory.overfitting import Overfitter
-from tersest.theory.samples import filler, random_model, random_tokens, reference_model, token_lists
-from tersest.theory.transformer import Head, length_budget
+from tersest.theory.samples import filler, random_model, random_tokens, token_lists
+from tersest.theory.transformer import Head, Layer, Transformer, length_budget
+
+
+def reference_model():
+    """Two layers over three tokens, with weights from a formula, so that other code can be checked by it."""
+    row, column = np.indices((4, 4))
+
+    def matrix(number):
+        return 0.5 * np.sin(number + 3 * row + 5 * column + row * column)
+
+    layers = []
+    for first in (1, 11):
+        query, key, value, expand, contract = map(matrix, range(first, first + 5))
+        layers.append(Layer([Head(value, query, key)], expand, np.zeros(4), contract))
+    return Transformer(2 * matrix(20), layers, matrix(21), np.zeros(4), np.cos)
+
 
 REFERENCE = reference_model()
 
@@ -157,9 +172,10 @@ def test_a_linear_prompt_does_not_fade():
     assert built.model().nnll(prompt + query, answer) == six(0.087576)
 
 
-def test_the_papers_own_steepness_misses_its_loss():
+def test_the_papers_own_steepness_misses_its_loss(monkeypatch):
     built = Lasting(scale=1, low=0.1, high=1)
-    nnlls = [built.model(24.6).nnll(p + x, y) for p, x, y in map(built.instance, (1000, 2000))]
+    monkeypatch.setattr(Lasting, "steepness", 24.6)
+    nnlls = [built.model().nnll(p + x, y) for p, x, y in map(built.instance, (1000, 2000))]
     assert round(2 * nnlls[1] - nnlls[0], 3) == 0.123  # the limit, since the error falls as 1 / length
 
 
@@ -198,13 +214,15 @@ def test_a_prompt_overfits_every_sample():
 
 
 def test_every_claim_holds_on_seeded_instances():
-    evidence = run_claims(seed=0, size=2)
-    assert [claim for claim in evidence.claims if not claim.held or claim.passed != 2] == []
-    assert {curve.label for curve in evidence.curves} < {claim.label for claim in evidence.claims}
-    for curve in evidence.curves:
+    checks = [run_check(name, seed=0, size=2) for name in CHECKS]
+    claims = [claim for check in checks for claim in check.claims]
+    curves = [curve for check in checks for curve in check.curves]
+    assert [claim for claim in claims if not claim.held or claim.passed != 2] == []
+    assert {curve.label for curve in curves} < {claim.label for claim in claims}
+    for curve in curves:
         assert all(len(values) == len(curve.xs) for values in curve.series.values())
-    assert run_check("lasting", 0, 2).claims[0] in evidence.claims
-    assert len(evidence.claims) > len(CHECKS)
+    assert run_check("lasting", 0, 2).claims[0] in claims
+    assert len(claims) > len(CHECKS)
 
 
 def test_a_claim_fails_on_a_broken_construction(monkeypatch):

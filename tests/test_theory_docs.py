@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from tersest.theory.claims import run_claims
+from tersest.theory.claims import CHECKS, run_check
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/theory.md").read_text()
@@ -31,4 +31,5 @@ def test_every_name_on_the_page_exists():
 
 def test_every_claim_that_is_run_has_a_row():
     rows = labels("; ".join(line.split("|")[1] for line in PAGE.splitlines() if "::" in line and "|" in line))
-    assert labels("; ".join(claim.label for claim in run_claims(seed=0, size=1).claims)) <= rows
+    claims = [claim for name in CHECKS for claim in run_check(name, seed=0, size=1).claims]
+    assert labels("; ".join(claim.label for claim in claims)) <= rows

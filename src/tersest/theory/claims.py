@@ -27,16 +27,8 @@ CHECKS: dict[str, Check] = {
 }
 
 
-def run_claims(seed: int = 0, size: int = 30) -> Evidence:
-    """Every check, each on `size` instances."""
-    parts = [run_check(name, seed, size) for name in CHECKS]
-    return Evidence(
-        [claim for part in parts for claim in part.claims], [curve for part in parts for curve in part.curves]
-    )
-
-
 def run_check(name: str, seed: int, size: int) -> Evidence:
-    """One of `CHECKS`. It gives the same alone as among the others."""
+    """One of `CHECKS`. Each has its own random stream, so none depends on which others ran."""
     if size < 1:
         raise InputError("A claim needs at least one instance.")
     found = list(CHECKS[name](np.random.default_rng([seed, *name.encode()]), size))

@@ -33,8 +33,8 @@ class Lasting:
     def shortest_answer(self) -> int:
         return math.ceil(16 / self.low)
 
-    def model(self, steepness: float | None = None) -> Transformer:
-        signs = np.array([-1.0, 0, 1, 0]) * (steepness or self.steepness)
+    def model(self) -> Transformer:
+        signs = np.array([-1.0, 0, 1, 0]) * self.steepness
         layer = Layer.attending(Head(np.eye(2)))
         return Transformer(_EMBEDDING, [layer], np.outer([1, -self.scale], signs), self.scale * signs)
 
