@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from tersest.theory.transformer import Head, Layer, Transformer
+from tersest.theory.transformer import AttentionHead, Layer, Transformer
 
 _LONGEST = 96
 
@@ -37,7 +37,7 @@ def random_weights(seed, size, width=6, hidden=9):
 def transformer(weights):
     """The code under test, on the same weights. `Network` uses none of it."""
     layers = [
-        Layer([Head(**head) for head in layer.heads], layer.expand, layer.bias, layer.contract)
+        Layer([AttentionHead(**head) for head in layer.heads], layer.expand, layer.bias, layer.contract)
         for layer in weights.layers
     ]
     return Transformer(

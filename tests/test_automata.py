@@ -12,7 +12,7 @@ from tersest.targets.base import Verdict
 from tersest.targets.isolated import Patience
 from tersest.targets.json_prefix import begins_json
 from tersest.targets.judge import YesOrNo
-from tersest.targets.near import Edit
+from tersest.targets.near import EditDistance
 from tersest.targets.pattern import Pattern
 from tersest.targets.pattern_tree import PatternTree
 from tersest.targets.schema import Schema
@@ -35,7 +35,7 @@ def follow(target, output, stopped=True):
 def test_edit_equals_its_definition(text, output, edits, stopped, keep):
     pair = (output, text) if keep else (output.strip(), text.strip())
     accepted = stopped and Levenshtein.distance(*pair) <= edits
-    assert (follow(Edit(text, edits, keep), output, stopped)[0] is Verdict.ACCEPT) == accepted
+    assert (follow(EditDistance(text, edits, keep), output, stopped)[0] is Verdict.ACCEPT) == accepted
 
 
 @settings(max_examples=300)
@@ -45,7 +45,7 @@ def test_edit_rejects_as_soon_as_no_continuation_is_close_enough(text, output, e
         return all(Levenshtein.distance(begun + text[end:], text) > edits for end in range(len(text) + 1))
 
     first = next((count for count in range(1, len(output) + 1) if hopeless(output[:count])), None)
-    assert follow(Edit(text, edits), output)[1] == first
+    assert follow(EditDistance(text, edits), output)[1] == first
 
 
 atoms = st.sampled_from(

@@ -17,7 +17,7 @@ from tersest.theory.averaging import Averaging
 from tersest.theory.dimacs import read_dimacs
 from tersest.theory.formula import Formula, random_formula
 from tersest.theory.reduction import Reduction
-from tersest.theory.transformer import Head
+from tersest.theory.transformer import AttentionHead
 
 SMALL = Formula(3, ((1, 2, 3), (-1, 2, -3), (1, -2, 3)))
 ALL_SIGNS = Formula(3, tuple(product((-1, 1), (-2, 2), (-3, 3))))
@@ -77,7 +77,9 @@ def test_attention_that_favours_the_last_token_lets_a_prompt_cheat():
     formula = Formula(15, ALL_SIGNS.clauses + tuple((1, n, n + 1) for n in range(4, 15, 2)))
     built = Reduction(formula, budget=3 * 15 * 13)
     (layer,), twice = built.model.layers, 2 * np.eye(29)
-    skewed = replace(built.model, layers=[replace(layer, heads=[Head(layer.heads[0].value, twice, twice)])])
+    skewed = replace(
+        built.model, layers=[replace(layer, heads=[AttentionHead(layer.heads[0].value, twice, twice)])]
+    )
     cheat = (1, 2, 3) + (16,) * 70
     assert not solvable(formula)
     assert skewed.nll(cheat + built.query, built.answer) < math.log(2) < built.loss(cheat)

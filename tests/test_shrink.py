@@ -116,7 +116,7 @@ def test_with_rho_every_shorter_prompt_is_plausible(shrink):
 
 
 def test_the_page_and_the_terminal_keep_text_as_text(shrink, tmp_path):
-    from tersest.cli.brief_lines import brief_lines
+    from tersest.cli.blocks import task_lines
     from tersest.shown import visible
 
     result = shrink(
@@ -125,7 +125,7 @@ def test_the_page_and_the_terminal_keep_text_as_text(shrink, tmp_path):
     page = Path(tersest.report(tmp_path).page).read_text()
     assert "<script" not in page
     assert "&lt;script&gt;plum" in page
-    assert "\x1b" not in page + "".join(map(visible, brief_lines(result)))
+    assert "\x1b" not in page + "".join(map(visible, task_lines(result)))
 
 
 @given(

@@ -16,9 +16,9 @@ from tersest.options.study import StudyOptions
 from tersest.session.loading import load_model
 from tersest.studies.kit import statistics
 from tersest.studies.kit.lab import Lab
-from tersest.studies.kit.tuning import Trainee, exchange
+from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.studies.prompt_length.conditions import prompts
-from tersest.studies.prompt_length.problems import generated, numbers, read_problems
+from tersest.studies.prompt_length.problems import WorkedProblem, digest, generated, numbers, read_problems
 
 
 def options(**more):
@@ -137,11 +137,11 @@ def test_training_losses_are_those_of_stock_transformers(lab):
         ids = torch.tensor([example.tokens])
         labels = ids.masked_fill(torch.arange(ids.shape[1]) < example.taught_from, -100)
         expected.append(pupil()[0](ids, labels=labels).loss.item())
-    trainee = Trainee(lab, lab.subject, "test")
-    assert trainee.losses(examples) == pytest.approx(expected, abs=1e-4)
-    assert not trainee.knows(examples)
-    trainee.train(examples, 80, 3)
-    assert trainee.knows(examples)
+    tuner = FineTuner(lab, lab.subject, "test")
+    assert tuner.losses(examples) == pytest.approx(expected, abs=1e-4)
+    assert not tuner.knows(examples)
+    tuner.train(examples, 80, 3)
+    assert tuner.knows(examples)
 
 
 def test_intervals_cover_about_as_often_as_they_say():
@@ -203,3 +203,8 @@ def test_worked_solutions_give_steps_and_hints(tmp_path):
     assert numbers("16-3") == [16, 3]
     with pytest.raises(tersest.InputError, match="'many' is not one number"):
         read_problems([{"query": "A?", "solution": "So", "answer": "many"}])
+
+
+def test_problems_hash_as_in_released_runs():
+    problem = WorkedProblem("q", "s", "h", (Decimal(2),), True)
+    assert (digest([problem] * 2), digest(None)) == ("07f9d463a9df0bc2", "dc937b59892604f5")

@@ -20,7 +20,7 @@ from tersest.theory.claims import CHECKS, run_check
 from tersest.theory.linear import Discerning, Lasting
 from tersest.theory.overfitting import Overfitter
 from tersest.theory.samples import filler, random_model, random_tokens, token_lists
-from tersest.theory.transformer import Head, Layer, Transformer, length_budget
+from tersest.theory.transformer import AttentionHead, Layer, Transformer, length_budget
 
 
 def reference_model():
@@ -33,7 +33,7 @@ def reference_model():
     layers = []
     for first in (1, 11):
         query, key, value, expand, contract = map(matrix, range(first, first + 5))
-        layers.append(Layer([Head(value, query, key)], expand, np.zeros(4), contract))
+        layers.append(Layer([AttentionHead(value, query, key)], expand, np.zeros(4), contract))
     return Transformer(2 * matrix(20), layers, matrix(21), np.zeros(4), np.cos)
 
 
@@ -89,7 +89,7 @@ def test_an_input_outside_the_model_is_refused(tokens, cause):
 
 def test_the_fast_path_equals_the_plain_one_on_dense_weights():
     dense = brute_theory.transformer(brute_theory.random_weights(2, size=6))
-    layer = replace(dense.layers[0], heads=[Head(head.value) for head in dense.layers[0].heads])
+    layer = replace(dense.layers[0], heads=[AttentionHead(head.value) for head in dense.layers[0].heads])
     model, batch = replace(dense, layers=[layer]), seeded().integers(1, 6, (9, 7))
     batch[:, -1] = 4
     fast = Averaging(model)

@@ -14,7 +14,7 @@ from tersest.storage.run import stored_result
 
 def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     """Write a page that needs no network, by default `report.html` in the run. Several runs are compared."""
-    from tersest.page import render_briefs, render_page, write_csv, write_lengths
+    from tersest.page import render_page, render_tasks, write_csv, write_lengths
 
     settings, results = ReportOptions.parse(**options), []
     for folder in (run, *others):
@@ -32,7 +32,7 @@ def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     for path in filter(None, [page, csv]):
         require_writable(path, [Path(folder, "run.sqlite") for folder in (run, *others)])
     with written(page) as file:
-        file.write(render_briefs(tasks) if tasks else render_page(searches))
+        file.write(render_tasks(tasks) if tasks else render_page(searches))
     if csv:
         with written(csv, encoding="utf-8-sig") as file:  # the mark tells a spreadsheet the encoding
             write_lengths(tasks, file) if tasks else write_csv(searches, file)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from tersest.api.certify import certify
-from tersest.cli.brief_lines import brief_lines
+from tersest.cli.blocks import task_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
 from tersest.errors import InputError
@@ -25,4 +25,4 @@ def command(prompt: str | None, prompt_file: Path | None, as_json: bool, **optio
     if prompt is not None and prompt_file is not None:
         raise InputError("Give the prompt either as an argument or with --prompt-file.")
     text = prompt_file or prompt
-    search_and_show(lambda listen: certify(text, progress=listen, **options), as_json, brief_lines, False)
+    search_and_show(lambda listen: certify(text, progress=listen, **options), as_json, task_lines, False)

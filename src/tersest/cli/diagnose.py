@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tersest.api.diagnose import diagnose
-from tersest.cli.brief_lines import brief_lines
+from tersest.cli.blocks import task_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
 from tersest.options.tasks import DiagnoseOptions
@@ -22,5 +22,5 @@ def command(pairs: str, as_json: bool, **options: Any) -> None:
 
 
 def _lines(result: DiagnoseResult) -> Iterator[str]:
-    yield from brief_lines(result)
+    yield from task_lines(result)
     yield from ("", f"The plots are in {result.page}")

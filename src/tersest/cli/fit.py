@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from tersest.api.fit import fit
-from tersest.cli.brief_lines import brief_lines
+from tersest.cli.blocks import task_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
 from tersest.options.tasks import FitOptions
@@ -18,7 +18,7 @@ def command(pairs: str, as_json: bool, **options: Any) -> None:
     PAIRS is a table of queries and answers.
     """
     result = search_and_show(
-        lambda listen: fit(pairs, progress=listen, **options), as_json, brief_lines, bool(options["goal"])
+        lambda listen: fit(pairs, progress=listen, **options), as_json, task_lines, bool(options["goal"])
     )
     if result.must_pass_met is False:
         raise click.exceptions.Exit(1)

@@ -40,9 +40,9 @@ def grouped(command: click.Command) -> dict[str, list[click.Option]]:
     return {heading: options for heading, options in groups.items() if options}
 
 
-class Headed(click.Command):
+class GroupedCommand(click.Command):
     @classmethod
-    def of(cls, plain: click.Command) -> "Headed":
+    def of(cls, plain: click.Command) -> "GroupedCommand":
         return cls(
             plain.name, callback=plain.callback, params=plain.params, help=plain.help, epilog=plain.epilog
         )

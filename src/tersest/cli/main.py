@@ -25,12 +25,12 @@ from tersest.cli import (
     study,
     verify,
 )
-from tersest.cli.help import Headed, summary
+from tersest.cli.help import GroupedCommand, summary
 from tersest.cli.terminal import noting_idle_options, warn
 from tersest.errors import Interrupted, TersestError
 
 COMMANDS = {
-    heading: [Headed.of(module.command) for module in modules]
+    heading: [GroupedCommand.of(module.command) for module in modules]
     for heading, modules in {
         "One text or behaviour": (find, check, verify),
         "Many texts": (audit, report),

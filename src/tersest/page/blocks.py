@@ -1,4 +1,4 @@
-"""The pieces of a brief: one description of a result, which the terminal and the page each lay out."""
+"""Blocks: one description of a result, which the terminal and the page each lay out."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -11,7 +11,7 @@ from tersest.results.find import FindResult
 Result = AuditResult | FindResult
 
 
-class Entry(NamedTuple):
+class PanelEntry(NamedTuple):
     panel: int
     control: bool
     row: FindResult | BadRow
@@ -28,7 +28,7 @@ class Panel:
     result: Result
     model: str
     summary: Summary | None = None
-    entries: list[Entry] = field(default_factory=list)
+    entries: list[PanelEntry] = field(default_factory=list)
 
     @property
     def source(self) -> str | None:
@@ -44,7 +44,9 @@ def panels_of(results: Sequence[Result]) -> list[Panel]:
     panels: list[Panel] = []
     for run, result in enumerate(results, 1):
         if isinstance(result, FindResult):
-            panels.append(Panel(run, result, result.space.model, entries=[Entry(len(panels), False, result)]))
+            panels.append(
+                Panel(run, result, result.space.model, entries=[PanelEntry(len(panels), False, result)])
+            )
         else:
             panels += _audit_panels(run, result, first=len(panels))
     return panels
@@ -59,7 +61,7 @@ def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
             if model not in panels:
                 numbers[model] = first + len(panels)
                 panels[model] = Panel(run, audit, model)
-            panels[model].entries.append(Entry(numbers[model], control, row))
+            panels[model].entries.append(PanelEntry(numbers[model], control, row))
     return panels.values()
 
 
@@ -68,12 +70,12 @@ def labels(panels: Sequence[Panel]) -> list[str]:
     return [panel.model + f" (run {panel.run})" * (uses[panel.model] > 1) for panel in panels]
 
 
-def in_order(panels: Sequence[Panel]) -> list[Entry]:
+def in_order(panels: Sequence[Panel]) -> list[PanelEntry]:
     """Input order, controls last, with all the results for one row of one file next to each other."""
     firsts: dict[str | None, int] = {}
     files = [firsts.setdefault(panel.source, number) for number, panel in enumerate(panels)]
 
-    def position(entry: Entry) -> tuple[bool, int, int, int]:
+    def position(entry: PanelEntry) -> tuple[bool, int, int, int]:
         row = entry.row
         window = row.window.number if isinstance(row, AuditRow) and row.window else 0
         return entry.control, files[entry.panel], row.row if isinstance(row, Placed) else 0, window
@@ -81,7 +83,7 @@ def in_order(panels: Sequence[Panel]) -> list[Entry]:
     return sorted((entry for panel in panels for entry in panel.entries), key=position)
 
 
-def column_names(entries: Iterable[Entry]) -> list[str]:
+def column_names(entries: Iterable[PanelEntry]) -> list[str]:
     return list(dict.fromkeys(name for entry in entries for name in entry.columns))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tersest.page.blocks import Plot
-from tersest.page.entries import Entry, Panel, column_names, in_order, labels, ratio_of
+from tersest.page.entries import Panel, PanelEntry, column_names, in_order, labels, ratio_of
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -42,7 +42,7 @@ def _compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _entry(entry: Entry, columns: dict[str, int]) -> list[Any]:
+def _entry(entry: PanelEntry, columns: dict[str, int]) -> list[Any]:
     row = entry.row
     cells = {columns[name]: visible(cell_text(value)) for name, value in entry.columns.items()}
     head = [entry.panel, int(entry.control), _place(row), cells, [visible(notice) for notice in row.notices]]

@@ -1,4 +1,4 @@
-"""The HTML page."""
+"""The HTML pages."""
 
 import base64
 import hashlib
@@ -11,10 +11,12 @@ from typing import Any
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from tersest.page.blocks import Block
-from tersest.page.briefs import brief
 from tersest.page.cards import card_of
 from tersest.page.entries import Result, labels, panels_of
 from tersest.page.payload import payload, plot_payload
+from tersest.page.result_blocks import study_blocks, task_blocks
+from tersest.page.words import STUDIES_ARE_EXPERIMENTAL
+from tersest.results.study import StudyResult
 from tersest.results.tasks import TaskResult
 from tersest.shown import visible
 
@@ -43,7 +45,7 @@ class Section:
         return [(kind.__name__, list(blocks)) for kind, blocks in groupby(self.blocks, type)]
 
 
-def render_briefs(results: Sequence[TaskResult]) -> str:
+def render_tasks(results: Sequence[TaskResult]) -> str:
     """The same for results on a data set."""
     return render_sections(
         [
@@ -51,15 +53,20 @@ def render_briefs(results: Sequence[TaskResult]) -> str:
                 f"Tersest {result.command}" + (f" on {result.data.source}" if result.data.source else ""),
                 f"{result.space.model}, {result.space.dtype}, rho {result.space.rho:g}",
                 result.notices,
-                brief(result),
+                task_blocks(result),
             )
             for result in results
         ]
     )
 
 
+def render_study(result: StudyResult, exhibits: Sequence[Block]) -> str:
+    title, blocks = f"Tersest study {result.study}", study_blocks(result, exhibits)
+    return render_sections([Section(title, STUDIES_ARE_EXPERIMENTAL, result.notices, blocks)])
+
+
 def render_sections(sections: Sequence[Section]) -> str:
-    return _rendered("briefs.html", ("elements.js", "charts.js", "plots.js"), briefs=sections)
+    return _rendered("sections.html", ("elements.js", "charts.js", "plots.js"), sections=sections)
 
 
 def _rendered(template: str, scripts: Sequence[str], **values: Any) -> str:

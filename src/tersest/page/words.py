@@ -4,6 +4,7 @@ import math
 
 from tersest.results.base import Space, Spent
 
+STUDIES_ARE_EXPERIMENTAL = "Studies are experimental: their methods and figures may change."
 ENDINGS = {
     "finished": "",
     "budget": "; the budget ran out",

@@ -19,7 +19,7 @@ from tersest.session.serving import shown_name, stored_model
 from tersest.targets.base import Target
 from tersest.targets.isolated import Patience
 from tersest.targets.judge import Judge
-from tersest.targets.near import Edit, Semantic
+from tersest.targets.near import EditDistance, Semantic
 from tersest.targets.pattern import Pattern
 from tersest.targets.programs import Command, Function, function_name
 from tersest.targets.schema import Schema
@@ -98,7 +98,7 @@ class TargetSpec:
         if record.kind in TEXT_TARGETS:
             self._target = TEXT_TARGETS[record.kind](record.text, keep)
         elif record.kind == "edit":
-            self._target = Edit(record.text, int(record.tolerance or 0), keep)
+            self._target = EditDistance(record.text, int(record.tolerance or 0), keep)
         elif record.kind == "semantic":
             embedder = self._helper
             if not isinstance(embedder, Embedder):

@@ -11,11 +11,11 @@ from tersest.files import require_writable, written
 from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
 from tersest.options.study import StudyOptions
+from tersest.page import render_study
 from tersest.results.study import StudyResult
 from tersest.session.loading import load_model
 from tersest.session.serving import billed, open_account, shown_name
 from tersest.storage.run import Run
-from tersest.studies.brief import page_of
 from tersest.studies.kit.findings import Study
 from tersest.studies.kit.lab import Lab
 
@@ -76,7 +76,7 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
             notices=lab.subject.notices + lab.notices,
         )
         billed(result, account)
-    for path, text in ((data, result.to_json() + "\n"), (page, page_of(result, findings.exhibits))):
+    for path, text in ((data, result.to_json() + "\n"), (page, render_study(result, findings.exhibits))):
         with written(path) as file:
             file.write(text)
     return result

@@ -24,7 +24,7 @@ from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.searches import compared, rank_of
 from tersest.studies.kit.statistics import change_of_share, share
-from tersest.studies.kit.tuning import Trainee, exchange
+from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.studies.kit.writing import greedy, require_chat
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
@@ -210,11 +210,11 @@ def _tuned(lab: Lab, words: list[str], questions: list[str]) -> Loaded:
         (question, reply.output, reply.stopped) for question, reply in zip(questions, replies, strict=True)
     ]
     frames = [loaded.frame(conversation(_PLANTED.format(word), None)) for word in words]
-    trainee = Trainee(lab, loaded, "refusal", haste=0.25)
-    trainee.train(
+    tuner = FineTuner(lab, loaded, "refusal", rate_factor=0.25)
+    tuner.train(
         [exchange(loaded, frame, *lesson) for frame, lesson in product(frames, lessons)], _STEPS, _BATCH
     )
-    return trainee.checkpoint()
+    return tuner.checkpoint()
 
 
 STUDY = Study(

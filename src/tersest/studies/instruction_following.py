@@ -16,7 +16,7 @@ from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, poi
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.searches import STORED_LENGTH, compared, rank_of, search_all, stored
 from tersest.studies.kit.statistics import mean, rank_correlation, share
-from tersest.studies.kit.tuning import Trainee, exchange
+from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.studies.kit.weights import tokenizer_of
 from tersest.studies.kit.writing import greedy
 
@@ -130,13 +130,13 @@ def _with_template(loaded: Loaded) -> Loaded:
 
 def _course(lab: Lab, base: Loaded, lessons: list[Task]) -> Callable[[int], Loaded]:
     """Checkpoints, which must be asked for in order. Nothing is trained until one is."""
-    trainee, frame = cache(lambda: Trainee(lab, base, "instructions", haste=0.5)), base.frame()
+    tuner, frame = cache(lambda: FineTuner(lab, base, "instructions", rate_factor=0.5)), base.frame()
     examples = [exchange(base, frame, *lesson) for lesson in lessons]
 
     @lru_cache(maxsize=1)
     def checkpoint(step: int) -> Loaded:
-        trainee().train(examples, step, _BATCH)
-        return trainee().checkpoint()
+        tuner().train(examples, step, _BATCH)
+        return tuner().checkpoint()
 
     return checkpoint
 

@@ -17,7 +17,7 @@ from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.searches import STORED_LENGTH, audited, compared, search_all, stored
 from tersest.studies.kit.statistics import correlation_of_few, mean
-from tersest.studies.kit.tuning import Example, Trainee, exchange
+from tersest.studies.kit.tuning import Example, FineTuner, exchange
 from tersest.studies.kit.writing import as_targets, greedy, reader_for, sampled
 
 _TEXT_TOKENS = 8
@@ -139,15 +139,15 @@ def _teach(
     lab: Lab, student: Callable[[], Loaded], texts: list[str], own: list[str], common: list[str]
 ) -> Row:
     loaded = student()
-    trainee, start = Trainee(lab, loaded, "student", haste=0.25), loaded.frame().context(())
+    tuner, start = FineTuner(lab, loaded, "student", rate_factor=0.25), loaded.frame().context(())
 
     def examples(written: list[str]) -> list[Example]:
         return [Example(start + loaded.vocabulary.spell(text), len(start)) for text in written]
 
     tests = {"own": examples(own), "common": examples(common)}
-    before = {name: trainee.losses(test) for name, test in tests.items()}
-    trainee.train(examples(texts), _STEPS, _BATCH)
-    return {name: np.subtract(before[name], trainee.losses(test)).tolist() for name, test in tests.items()}
+    before = {name: tuner.losses(test) for name, test in tests.items()}
+    tuner.train(examples(texts), _STEPS, _BATCH)
+    return {name: np.subtract(before[name], tuner.losses(test)).tolist() for name, test in tests.items()}
 
 
 def _after_pairs(lab: Lab, searched: dict[str, Row]) -> tuple[list[Figure], list[Plot]]:
@@ -160,12 +160,12 @@ def _after_pairs(lab: Lab, searched: dict[str, Row]) -> tuple[list[Figure], list
 
     @cache
     def tuned() -> Loaded:
-        trainee, frame = Trainee(lab, lab.subject, "pairs", haste=0.25), lab.subject.frame()
+        tuner, frame = FineTuner(lab, lab.subject, "pairs", rate_factor=0.25), lab.subject.frame()
         turns = ([turn["content"] for turn in pair["messages"][-2:]] for pair in pairs)
         # A text is only the opening of a reply, so no stop is taught after it.
         examples = [exchange(lab.subject, frame, asked, reply, stops=False) for asked, reply in turns]
-        trainee.train(examples, math.ceil(_PAIR_PASSES * len(pairs) / _PAIR_BATCH), _PAIR_BATCH)
-        return trainee.checkpoint()
+        tuner.train(examples, math.ceil(_PAIR_PASSES * len(pairs) / _PAIR_BATCH), _PAIR_BATCH)
+        return tuner.checkpoint()
 
     figures, series = [], {}
     for group, texts in groups.items():

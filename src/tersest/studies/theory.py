@@ -15,7 +15,7 @@ from tersest.studies.kit.findings import Findings, Study, in_turn, points
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.searches import audited, rank_of, search_all
 from tersest.studies.kit.statistics import mean, share
-from tersest.studies.kit.tuning import Trainee, exchange
+from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.theory.claims import CHECKS, run_check
 
 _BATCH = 10
@@ -125,14 +125,14 @@ def _chosen_keys(lab: Lab) -> Row:
 
 
 def _trained(lab: Lab, keys: list[str], sentences: list[str]) -> Loaded:
-    frame, trainee = lab.subject.frame(), Trainee(lab, lab.subject, "keys")
+    frame, tuner = lab.subject.frame(), FineTuner(lab, lab.subject, "keys")
     lessons = [exchange(lab.subject, frame, key, text) for key, text in zip(keys, sentences, strict=False)]
     batch = min(_BATCH, len(lessons))
     for passes in range(_PASSES_A_TEST, _MOST_PASSES + 1, _PASSES_A_TEST):
-        trainee.train(lessons, passes * len(lessons) // batch, batch)
-        if trainee.knows(lessons):
+        tuner.train(lessons, passes * len(lessons) // batch, batch)
+        if tuner.knows(lessons):
             break
-    return trainee.checkpoint()
+    return tuner.checkpoint()
 
 
 STUDY = Study(

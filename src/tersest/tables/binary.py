@@ -10,7 +10,7 @@ from typing import Any
 
 from tersest.errors import InputError
 from tersest.tables.columns import Column, listing, positions
-from tersest.tables.grid import Record, distinct_names, find_header, grid_rows
+from tersest.tables.grid import GridRecord, distinct_names, find_header, grid_rows
 from tersest.tables.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS, check_count, check_size, limited
 from tersest.tables.rows import Row, is_blank, make_row
 
@@ -82,12 +82,12 @@ def _values(column: Any) -> Any:
         return column.cast("string").to_pylist()
 
 
-def _records(sheet: Any) -> Iterator[Record]:
+def _records(sheet: Any) -> Iterator[GridRecord]:
     after_gap = False
     for number, cells in enumerate(sheet.to_python(skip_empty_area=False), 1):
         is_empty = all(map(is_blank, cells))
         if not is_empty:
-            yield Record(f"row {number}", [_as_shown(cell) for cell in cells], after_gap)
+            yield GridRecord(f"row {number}", [_as_shown(cell) for cell in cells], after_gap)
         after_gap = is_empty
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tersest.errors import InputError
 from tersest.tables.columns import Column
-from tersest.tables.grid import HEADER_WINDOW, Record, find_header, grid_rows
+from tersest.tables.grid import HEADER_WINDOW, GridRecord, find_header, grid_rows
 from tersest.tables.limits import MAX_BYTES, limited
 from tersest.tables.rows import Row
 
@@ -79,7 +79,7 @@ def _by_shape(lines: list[str], separators: str, origin: str) -> _Layout:
     return _Layout(_WHOLE_LINES)
 
 
-def _records(lines: list[str], layout: _Layout, origin: str) -> Iterator[Record]:
+def _records(lines: list[str], layout: _Layout, origin: str) -> Iterator[GridRecord]:
     """After a broken quote, reading starts again on the next line, so that it swallows no rows."""
     separator, padded = layout
     start, after_gap, reread, size = 0, False, 0, 0
@@ -91,15 +91,15 @@ def _records(lines: list[str], layout: _Layout, origin: str) -> Iterator[Record]
             for cells in reader:
                 is_empty = not any(map(str.strip, cells))
                 if not is_empty:
-                    yield Record(f"line {start + 1}", cells, after_gap)
+                    yield GridRecord(f"line {start + 1}", cells, after_gap)
                 start, after_gap = offset + reader.line_num, is_empty
         except csv.Error:
             place, line = f"line {start + 1}", lines[start]
             # TSV files and single columns are often written with no quoting: "Go," she said.
             if separator in ("\t", _WHOLE_LINES) and line.count('"') % 2 == 0:
-                yield Record(place, line.split(separator), after_gap)
+                yield GridRecord(place, line.split(separator), after_gap)
             else:
-                yield Record(place, [], after_gap, _BAD_QUOTE)
+                yield GridRecord(place, [], after_gap, _BAD_QUOTE)
             size = size or sum(map(len, lines))
             reread += sum(map(len, lines[start + 1 : offset + reader.line_num]))
             if reread > _MAX_REREADS * size:

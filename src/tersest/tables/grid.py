@@ -12,7 +12,7 @@ from tersest.tables.rows import Row, bad_row, is_blank, make_row
 HEADER_WINDOW = 20
 
 
-class Record(NamedTuple):
+class GridRecord(NamedTuple):
     """A row that is not empty. `after_gap` says that the row before it was."""
 
     place: str
@@ -25,10 +25,10 @@ class Record(NamedTuple):
         return [cell for cell in self.cells if not is_blank(cell)]
 
 
-def find_header(records: Sequence[Record], columns: Sequence[Column]) -> int | None:
+def find_header(records: Sequence[GridRecord], columns: Sequence[Column]) -> int | None:
     """The index of the first record that names every wanted column."""
     top = records[:HEADER_WINDOW]
-    for index, (record, below) in enumerate(pairwise([*top, Record("", [])])):
+    for index, (record, below) in enumerate(pairwise([*top, GridRecord("", [])])):
         # A title can itself be one of the names, such as "Quote".
         is_title = len(record.filled) == 1 < len(below.filled) and is_header(below.cells, columns)
         if is_header(record.cells, columns) and not is_title:
@@ -36,7 +36,9 @@ def find_header(records: Sequence[Record], columns: Sequence[Column]) -> int | N
     return None
 
 
-def grid_rows(records: list[Record], columns: Sequence[Column], origin: str, delimited: bool) -> list[Row]:
+def grid_rows(
+    records: list[GridRecord], columns: Sequence[Column], origin: str, delimited: bool
+) -> list[Row]:
     if not records:
         return []
     start = find_header(records, columns)
@@ -85,7 +87,7 @@ def distinct_names(header: Sequence[Any]) -> list[str]:
 
 
 def _unnamed_column(
-    records: list[Record], columns: Sequence[Column], origin: str, delimited: bool
+    records: list[GridRecord], columns: Sequence[Column], origin: str, delimited: bool
 ) -> list[Row]:
     """The rows of a table in which no header was recognised, which is usable if it has one column."""
     used = {index for record in records for index, cell in enumerate(record.cells) if not is_blank(cell)}

@@ -14,7 +14,7 @@ class Embedding(Protocol):
     def distance(self, first: str, second: str) -> float: ...
 
 
-class Edit(Checked):
+class EditDistance(Checked):
     """At most `edits` insertions, deletions and substitutions of characters."""
 
     anchored = needs_stop = True

@@ -10,7 +10,7 @@ from tersest.files import FilePath, require_writable, written
 from tersest.options.commands import LimitOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions
-from tersest.page import render_briefs
+from tersest.page import render_tasks
 from tersest.results.effort import Effort, exceeds
 from tersest.results.tasks import DiagnoseResult, FitResult, ShrinkResult, TaskResult
 from tersest.search.ledger import Ledger
@@ -93,7 +93,7 @@ def sit(
 
 def _write(result: TaskResult, path: FilePath) -> None:
     if isinstance(result, DiagnoseResult):
-        text, result.page = render_briefs([result]), os.fspath(path)
+        text, result.page = render_tasks([result]), os.fspath(path)
     elif result.prompt is None:
         return
     else:

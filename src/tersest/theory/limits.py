@@ -8,7 +8,7 @@ import numpy as np
 
 from tersest.models.base import Floats, Tokens
 from tersest.theory.samples import filler, token_lists
-from tersest.theory.transformer import STOP, Head, Layer, Pair, Transformer, log_softmax
+from tersest.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer, log_softmax
 
 DROWNED_TASK: Sequence[Pair] = (((1, 3), (1,)), ((2, 3), (2,)))
 
@@ -57,7 +57,7 @@ def drowned_model() -> Transformer:
     """It solves `DROWNED_TASK` unprompted, and less well the longer the prompt."""
     embedding = np.array([[0.0, 0], [1, 1], [-1, 1], [0, 0]])
     readout = np.array([[0.0, 20, -20, 0], [200, 0, 0, 0]])
-    layer = Layer.attending(Head(np.diag([1.0, 0])))
+    layer = Layer.attending(AttentionHead(np.diag([1.0, 0])))
     return Transformer(embedding, [layer], readout, np.array([-100.0, 0, 0, -100]))
 
 

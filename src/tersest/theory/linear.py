@@ -7,7 +7,7 @@ import numpy as np
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
-from tersest.theory.transformer import Head, Layer, Transformer
+from tersest.theory.transformer import AttentionHead, Layer, Transformer
 
 # After token 2 or 3, the first coordinate of Y is token 1's frequency.
 _EMBEDDING = np.array([[0.0, 0], [1, 0], [0, 1], [0, 1]])
@@ -35,7 +35,7 @@ class Lasting:
 
     def model(self) -> Transformer:
         signs = np.array([-1.0, 0, 1, 0]) * self.steepness
-        layer = Layer.attending(Head(np.eye(2)))
+        layer = Layer.attending(AttentionHead(np.eye(2)))
         return Transformer(_EMBEDDING, [layer], np.outer([1, -self.scale], signs), self.scale * signs)
 
     def instance(self, length: int) -> tuple[Tokens, Tokens, Tokens]:
@@ -60,7 +60,7 @@ class Discerning:
         sure, unsure = (math.log(3 / math.expm1(cost)) for cost in (self.low, self.high))
         # The third coordinate climbs from 0 to 1 as token 1's frequency goes from 24/40 to 25/40.
         layer = Layer(
-            [Head(np.eye(3))],
+            [AttentionHead(np.eye(3))],
             expand=np.outer([40.0, 0, 0], [1, 1]),
             bias=np.array([-24.0, -25]),
             contract=np.outer([1.0, -1], [0, 0, 1]),

@@ -10,7 +10,7 @@ import numpy as np
 from tersest.errors import InputError
 from tersest.models.base import Floats, Tokens
 from tersest.theory.samples import token_lists
-from tersest.theory.transformer import STOP, Head, Layer, Pair, Transformer
+from tersest.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer
 
 _DRAWS = 50
 _LEAST_GAP = 1e-10
@@ -61,7 +61,7 @@ def _reader(size: int, longest: int, random: np.random.Generator) -> Transformer
     constant, weights = np.diag(identity[size]), random.uniform(-1, 1, longest)
     return Transformer(
         embedding=identity[:size] + identity[size],
-        layers=[Layer.attending(Head(identity, constant, constant))],
+        layers=[Layer.attending(AttentionHead(identity, constant, constant))],
         readout=identity[:, size + 1 :],
         offset=np.zeros(size),
         relative=lambda distances: weights[distances % longest],

@@ -7,7 +7,7 @@ import numpy as np
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.theory.formula import Formula
-from tersest.theory.transformer import STOP, Head, Layer, Transformer
+from tersest.theory.transformer import STOP, AttentionHead, Layer, Transformer
 
 THRESHOLD = math.log(2)
 _ALWAYS_TRUE = (1, -1)
@@ -39,7 +39,7 @@ class Reduction:
 
         # Attention writes each variable's frequency f, and the hidden units cut it to min(f, 1 / longest).
         variables = np.diag(np.arange(n + m) < n).astype(np.float64)
-        layer = Layer([Head(variables)], variables, np.full(n + m, -1 / longest), -variables)
+        layer = Layer([AttentionHead(variables)], variables, np.full(n + m, -1 / longest), -variables)
         self.model = Transformer(np.eye(n + m + 1, n + m, -1), [layer], readout, offset)
 
     def loss(self, prompt: Tokens) -> float:

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from tersest.models.base import Floats, Tokens
-from tersest.theory.transformer import Head, Layer, Transformer
+from tersest.theory.transformer import AttentionHead, Layer, Transformer
 
 _WIDTH = 4
 
@@ -21,7 +21,7 @@ def random_model(random: np.random.Generator) -> Transformer:
     layers = []
     for _ in range(2):
         query, key, value, expand, contract = (matrix() for _ in range(5))
-        layers.append(Layer([Head(value, query, key)], expand, np.zeros(_WIDTH), contract))
+        layers.append(Layer([AttentionHead(value, query, key)], expand, np.zeros(_WIDTH), contract))
     return Transformer(2 * matrix(), layers, matrix(), np.zeros(_WIDTH), lambda apart: np.cos(pace * apart))
 
 

@@ -17,7 +17,7 @@ _BLOCK = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
+class AttentionHead:
     """Each matrix is [width, width]. A missing query or key is zero, which makes attention uniform."""
 
     value: Floats
@@ -31,13 +31,13 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    heads: Sequence[Head]
+    heads: Sequence[AttentionHead]
     expand: Floats  # E1: [width, hidden]
     bias: Floats  # b: [hidden]
     contract: Floats  # E2: [hidden, width]
 
     @classmethod
-    def attending(cls, head: Head) -> "Layer":
+    def attending(cls, head: AttentionHead) -> "Layer":
         """A layer with no hidden units."""
         width = len(head.value)
         return cls([head], np.zeros((width, 0)), np.zeros(0), np.zeros((0, width)))
@@ -98,7 +98,7 @@ class Transformer:
             output += (token,)
         return output
 
-    def _attend(self, head: Head, rows: Floats, count: int) -> Floats:
+    def _attend(self, head: AttentionHead, rows: Floats, count: int) -> Floats:
         """A block of rows at a time, so that memory grows with the length and not with its square."""
         length = rows.shape[1]
         relative = np.ones(length) if self.relative is None else self.relative(np.arange(length))
@@ -114,7 +114,7 @@ class Transformer:
         return attended
 
 
-def _scores(head: Head, rows: Floats, relative: Floats, distances: Ids) -> Floats:
+def _scores(head: AttentionHead, rows: Floats, relative: Floats, distances: Ids) -> Floats:
     """Of the last rows against all: [batch, block, length]. Those at negative distances mean nothing."""
     if head.query is None or head.key is None:
         return np.zeros((1, 1, 1))

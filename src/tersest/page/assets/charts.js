@@ -152,7 +152,7 @@ function histogram(model, { edges, models }) {
     const bins = [
       [LEFT + 8, LEFT + 28, "with no witness"],
       ...edges.slice(1).map((edge, bin) => [
-        x(edges[bin]) + 0.5, x(edge) - 0.5, `with a ratio above ${brief(edges[bin])}, up to ${brief(edge)}`,
+        x(edges[bin]) + 0.5, x(edge) - 0.5, `with a ratio above ${rounded(edges[bin])}, up to ${rounded(edge)}`,
       ]),
       [width - RIGHT - 22, width - RIGHT - 2, "with an unbounded ratio: the empty prompt works"],
     ];
@@ -172,13 +172,13 @@ function histogram(model, { edges, models }) {
       bars("controls", "control", -1),
       xAxis(width, y(0)),
       line("axis", start, BOTTOM, end, BOTTOM),
-      powers.map((edge) => xTick(x(edge), brief(edge))),
+      powers.map((edge) => xTick(x(edge), rounded(edge))),
       label(LEFT + 18, BOTTOM + 17, "no"),
       label(LEFT + 18, BOTTOM + 29, "witness"),
       label(width - RIGHT - 12, BOTTOM + 17, "unbounded"),
       mark("mark", x(1), "1", "end"),
       model.threshold && mark(
-        "threshold", x(model.threshold), `threshold ${brief(model.threshold)}`,
+        "threshold", x(model.threshold), `threshold ${rounded(model.threshold)}`,
         x(model.threshold) > width - 100 ? "end" : "start",
       ),
     ];

@@ -30,14 +30,14 @@ const [report, rows] = (([head, body]) => [head, body.map(readRow)])(
 
 const grouped = (count) => count.toLocaleString("en");
 const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
-const brief = (value) => String(Number(value.toPrecision(3)));
+const rounded = (value) => String(Number(value.toPrecision(3)));
 const nines = (mass) => -Math.log10(1 - mass);
 const verdictOf = (row) => (row.bad ? "bad row" : (VERDICTS[row.verdict] ?? row.status));
 const raisedFlags = (row) => TESTS.filter((_, test) => row.flags?.[test]);
 
 function percent(share) {
-  const rounded = Math.round(share * 100);
-  return `${share < 1 ? Math.min(rounded, 99) : rounded}%`;
+  const whole = Math.round(share * 100);
+  return `${share < 1 ? Math.min(whole, 99) : whole}%`;
 }
 
 function lengthSpan(lower, upper) {
@@ -46,6 +46,6 @@ function lengthSpan(lower, upper) {
 }
 
 function ratioSpan([lower, upper]) {
-  const [from, to] = [lower, upper].map((end) => (end === null ? "unbounded" : brief(end)));
+  const [from, to] = [lower, upper].map((end) => (end === null ? "unbounded" : rounded(end)));
   return lower === upper ? from : `${from} to ${to}`;
 }

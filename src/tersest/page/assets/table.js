@@ -79,7 +79,7 @@ const COLUMNS = [
     key: (row) => row.flags && parseInt(row.flags.join(""), 2),
     cell: (row) => (raisedFlags(row).length ? flagTags(row) : quiet("none")),
   },
-  numeric("p", "pValue", brief, "The share of the controls, and this text, whose ratio is at least this text's"),
+  numeric("p", "pValue", rounded, "The share of the controls, and this text, whose ratio is at least this text's"),
   numeric("Extracted", "extracted", percent, "How much of the second half greedy decoding gives from the first"),
   numeric("Min\u2011K%", "minK", (score) => score.toFixed(2), "The mean log probability of the least likely 20% of tokens"),
   ...report.columns.slice(0, TABLE_EXTRA_COLUMNS).map(passedThrough),

@@ -40,16 +40,16 @@ def exchange(loaded: Loaded, frame: Frame, prompt: str, reply: str, stops: bool 
     return Example(tokens, len(context))
 
 
-class Trainee:
+class FineTuner:
     """The embeddings and the head stay as they are: in a small model they are much of the work."""
 
-    def __init__(self, lab: Lab, loaded: Loaded, purpose: str, haste: float = 1) -> None:
+    def __init__(self, lab: Lab, loaded: Loaded, purpose: str, rate_factor: float = 1) -> None:
         self._lab, self._tokenizer, self._random = lab, tokenizer_of(loaded), lab.random("training", purpose)
         self._network = network = copy.deepcopy(network_of(loaded)).float().eval().requires_grad_(True)
         for frozen in (network.get_input_embeddings(), network.get_output_embeddings()):
             frozen.requires_grad_(False)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self._rate = haste * _RATE_TIMES_WIDTH / network.get_input_embeddings().weight.shape[1]
+        self._rate = rate_factor * _RATE_TIMES_WIDTH / network.get_input_embeddings().weight.shape[1]
         self._optimiser = torch.optim.AdamW(self._weights, self._rate, weight_decay=0, fused=True)
         self._queue: list[int] = []
         self.steps = 0

@@ -1,15 +1,13 @@
 """Short, linear and long prompts on problems with checkable steps, with two controls."""
 
-import hashlib
-
 from tersest.errors import InputError
 from tersest.studies.kit.findings import Findings, Study
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.writing import require_chat
-from tersest.studies.prompt_length.attempts import SAMPLES, Examiner
+from tersest.studies.prompt_length.attempts import SAMPLES, AttemptGrader
 from tersest.studies.prompt_length.conditions import prompts
 from tersest.studies.prompt_length.figures import error_figures, pass_figures, passing
-from tersest.studies.prompt_length.problems import LEVELS, Problem, generated, read_problems
+from tersest.studies.prompt_length.problems import LEVELS, WorkedProblem, digest, generated, read_problems
 
 _EXAMPLES = 3
 _PILOT_PROBLEMS = 8
@@ -23,12 +21,15 @@ def conduct(lab: Lab) -> Findings:
         examples, problems, source = _generated(lab)
     else:
         examples, problems, source = _from_file(lab)
-    examiner, hinted = Examiner(lab, examples), prompts(problems, lab.subject.vocabulary, lab.random("hints"))
+    grader, hinted = (
+        AttemptGrader(lab, examples),
+        prompts(problems, lab.subject.vocabulary, lab.random("hints")),
+    )
     rows = [
         lab.step(
             "attempts",
             {"problem": number, "query": problem.query, "hint": problem.hint},
-            examiner.attempts,
+            grader.attempts,
             problem,
             before,
         )
@@ -63,13 +64,13 @@ def conduct(lab: Lab) -> Findings:
     )
 
 
-def _generated(lab: Lab) -> tuple[list[Problem], list[Problem], str]:
-    def drawn(steps: int) -> list[Problem]:
+def _generated(lab: Lab) -> tuple[list[WorkedProblem], list[WorkedProblem], str]:
+    def drawn(steps: int) -> list[WorkedProblem]:
         return generated(lab.random("pilot", steps), steps, _EXAMPLES + _PILOT_PROBLEMS)
 
     def pilot(steps: int) -> Row:
-        examiner = Examiner(lab, drawn(steps)[:_EXAMPLES])
-        rows = [examiner.attempts(problem, {"none": ""}) for problem in drawn(steps)[_EXAMPLES:]]
+        grader = AttemptGrader(lab, drawn(steps)[:_EXAMPLES])
+        rows = [grader.attempts(problem, {"none": ""}) for problem in drawn(steps)[_EXAMPLES:]]
         return {"pass@1": sum(passing(row, "none", 1) for row in rows) / len(rows)}
 
     chosen = LEVELS[0]
@@ -95,10 +96,10 @@ def _read(lab: Lab) -> None:
         raise InputError(
             f"This study needs at least {_EXAMPLES + 2} problems, and the file has {len(lab.material)}."
         )
-    lab.hold("problems", hashlib.sha256(ascii(lab.material).encode()).hexdigest()[:16])
+    lab.hold("problems", digest(lab.material))
 
 
-def _from_file(lab: Lab) -> tuple[list[Problem], list[Problem], str]:
+def _from_file(lab: Lab) -> tuple[list[WorkedProblem], list[WorkedProblem], str]:
     drawn = [lab.material[index] for index in lab.random("problems").permutation(len(lab.material))]
     lab.size = min(lab.size, len(drawn) - _EXAMPLES)
     source = (

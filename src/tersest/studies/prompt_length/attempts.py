@@ -6,7 +6,7 @@ from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results.base import Message
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.writing import reader_for, sampled
-from tersest.studies.prompt_length.problems import Problem
+from tersest.studies.prompt_length.problems import WorkedProblem
 from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers
 
 SAMPLES = 10
@@ -14,10 +14,10 @@ _SLACK_TOKENS = 8
 _SLACK_TIMES = 1.25
 
 
-class Examiner:
+class AttemptGrader:
     """Worked examples come first, as earlier turns, to show the form of an answer."""
 
-    def __init__(self, lab: Lab, examples: Sequence[Problem]) -> None:
+    def __init__(self, lab: Lab, examples: Sequence[WorkedProblem]) -> None:
         turns = [
             ("user", e.query) if asks else ("assistant", e.solution)
             for e in examples
@@ -29,7 +29,7 @@ class Examiner:
         )
         self._trace = trace_of(self._frame, usual_markers(self._frame), DEFAULT_CAP)
 
-    def attempts(self, problem: Problem, prompts: dict[str, str]) -> Row:
+    def attempts(self, problem: WorkedProblem, prompts: dict[str, str]) -> Row:
         """Every prompt gets the same seeds and the same cap."""
         vocabulary = self._loaded.vocabulary
         solution = len(vocabulary.spell(problem.solution))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.studies.kit.material import shuffled
-from tersest.studies.prompt_length.problems import Problem
+from tersest.studies.prompt_length.problems import WorkedProblem
 
 CONDITIONS = ("none", "short", "linear", "long", "swapped", "padded")
 _SHORT = "Work step by step, and check each step with care."
@@ -15,7 +15,7 @@ _NEUTRAL = "The room is quiet. A clock hangs on the wall. The window is open, an
 
 
 def prompts(
-    problems: Sequence[Problem], vocabulary: Vocabulary, random: np.random.Generator
+    problems: Sequence[WorkedProblem], vocabulary: Vocabulary, random: np.random.Generator
 ) -> list[dict[str, str]]:
     """For each problem, its prompt under each condition."""
     hints = [problem.hint for problem in problems]

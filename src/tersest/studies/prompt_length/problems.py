@@ -1,5 +1,6 @@
 """Problems with worked steps that a program can check: generated, or read from a table."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,7 +32,7 @@ _COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Problem:
+class WorkedProblem:
     query: str
     solution: str
     hint: str
@@ -56,18 +57,25 @@ def numbers(text: str) -> list[Decimal]:
     return [Decimal(number.replace(",", "")) for number in _NUMBER.findall(text)]
 
 
+def digest(problems: Sequence[WorkedProblem] | None) -> str:
+    """Saved runs are held to this, so the hashed text keeps the class name that they were made with."""
+    spelled = (ascii(problem).removeprefix("Worked") for problem in problems or ())
+    text = "None" if problems is None else f"[{', '.join(spelled)}]"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def generated(
-    random: np.random.Generator, steps: int, count: int, avoid: Sequence[Problem] = ()
-) -> list[Problem]:
+    random: np.random.Generator, steps: int, count: int, avoid: Sequence[WorkedProblem] = ()
+) -> list[WorkedProblem]:
     """Different stories of small gains and losses."""
-    problems: dict[Problem, None] = {}
+    problems: dict[WorkedProblem, None] = {}
     while len(problems) < count:
         if (problem := _story(random, steps)) not in avoid:
             problems[problem] = None
     return list(problems)
 
 
-def _story(random: np.random.Generator, steps: int) -> Problem:
+def _story(random: np.random.Generator, steps: int) -> WorkedProblem:
     name, items, totals = one_of(random, NAMES), one_of(random, _ITEMS), [int(random.integers(2, 10))]
     events: list[str] = []
     sums: list[str] = []
@@ -79,10 +87,10 @@ def _story(random: np.random.Generator, steps: int) -> Problem:
             totals.append(total)
     query = f"{name} has {totals[0]} {items}, {', then '.join(events)}. How many now?"
     solution = "\n".join(f"{sum_} = {total}" for sum_, total in zip(sums, totals[1:], strict=True))
-    return Problem(query, solution, _hint(sums), tuple(map(Decimal, totals[1:])), one_way=True)
+    return WorkedProblem(query, solution, _hint(sums), tuple(map(Decimal, totals[1:])), one_way=True)
 
 
-def read_problems(source: Any) -> list[Problem]:
+def read_problems(source: Any) -> list[WorkedProblem]:
     problems = []
     for row in read_rows(source, _COLUMNS):
         if row.fault:
@@ -95,7 +103,9 @@ def read_problems(source: Any) -> list[Problem]:
         given = next((value for name, value in row.others.items() if folded(name) == "hint"), None)
         hint = str(given or "").strip() or _hint([sum_ for sum_, _ in workings])
         worked = f"{_WORKING.sub('', solution)}\nThe answer is {answer}."
-        problems.append(Problem(query, worked, hint, tuple(steps + final * (steps[-1:] != final)), False))
+        problems.append(
+            WorkedProblem(query, worked, hint, tuple(steps + final * (steps[-1:] != final)), False)
+        )
     return problems
 
 

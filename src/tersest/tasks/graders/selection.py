@@ -13,7 +13,7 @@ from tersest.session.serving import require_scores
 from tersest.session.spaces import open_trace, output_cap
 from tersest.targets.base import Target
 from tersest.targets.checked import Checked
-from tersest.targets.near import Edit, Semantic
+from tersest.targets.near import EditDistance, Semantic
 from tersest.targets.reader import Reader
 from tersest.targets.text import TEXT_TARGETS
 from tersest.tasks.graders.base import Grader
@@ -95,6 +95,6 @@ def _targets(
         f"the greedy output is within {options.within} of the answer",
     )
     if metric == "edit":
-        return lambda pair: Edit(pair.answer or "", int(tolerance), keep), rule
+        return lambda pair: EditDistance(pair.answer or "", int(tolerance), keep), rule
     embedder = Embedder(options.embedder or DEFAULT_EMBEDDER, options, space.model.meter)
     return lambda pair: Semantic(pair.answer or "", tolerance, embedder, keep), rule

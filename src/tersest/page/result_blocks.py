@@ -1,10 +1,11 @@
-"""The results of `fit`, `shrink`, `certify` and `diagnose`, as blocks."""
+"""The results of `fit`, `shrink`, `certify`, `diagnose` and `study`, as blocks."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tersest.bounds.intervals import share_interval
 from tersest.page.blocks import Block, Diff, Facts, Plot, Point, Prose, Table
 from tersest.page.words import ENDINGS, at_least, length_span, percent, plural, points, server_facts, spending
+from tersest.results.study import Figure, StudyResult
 from tersest.results.tasks import (
     Certificate,
     CertifyResult,
@@ -35,7 +36,7 @@ _METHODS = {
 }
 
 
-def brief(result: TaskResult | CertifyResult) -> Iterator[Block]:
+def task_blocks(result: TaskResult | CertifyResult) -> Iterator[Block]:
     if isinstance(result, CertifyResult):
         yield from _certified(result)
     elif isinstance(result, DiagnoseResult):
@@ -270,3 +271,32 @@ def _diagnosed(result: DiagnoseResult) -> Iterator[Block]:
                 for p in result.fading
             ],
         )
+
+
+def study_blocks(result: StudyResult, exhibits: Sequence[Block] = ()) -> Iterator[Block]:
+    budget = f", {result.budget:,} model tokens a search" if result.budget else ""
+    yield Facts(
+        [
+            ("Question", result.question),
+            ("Model", result.model + (f", with {result.helper}" if result.helper else "")),
+            ("Size", f"{result.size:,}, seed {result.seed}{budget}"),
+            ("Spent", f"{result.spent.model_tokens:,} model tokens in {result.spent.seconds:,.0f} s"),
+        ]
+    )
+    yield from (plot for plot in exhibits if isinstance(plot, Plot) and any(plot.series.values()))
+    yield Table("Figures", ["value", "95% interval", "items", "figure"], list(map(_figure, result.figures)))
+    yield from (block for block in exhibits if not isinstance(block, Plot))
+    yield Prose("Method", result.method)
+    yield Prose("Limits", result.limits)
+
+
+def _figure(figure: Figure) -> list[str]:
+    def shown(value: float) -> str:
+        if figure.unit == "number":
+            return f"{float(f'{value:.3g}'):,g}"
+        return percent(value) if figure.unit == "share" else f"{points(value)} pts"
+
+    value = "unknown" if figure.value is None else shown(figure.value)
+    low, high = figure.low, figure.high
+    interval = "" if low is None or high is None else f"{shown(low).removesuffix(' pts')} to {shown(high)}"
+    return [value, interval, f"{figure.count:,}", figure.name]

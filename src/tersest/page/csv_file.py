@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from tersest.page.entries import Entry, Panel, Result, column_names, in_order, panels_of, ratio_of
+from tersest.page.entries import Panel, PanelEntry, Result, column_names, in_order, panels_of, ratio_of
 from tersest.results.audit import AuditRow, BadRow, Placed
 from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, TaskResult
@@ -64,7 +64,7 @@ def _cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
-def _fields(entry: Entry, panel: Panel) -> dict[str, object]:
+def _fields(entry: PanelEntry, panel: Panel) -> dict[str, object]:
     row = entry.row
     fields: dict[str, object] = {
         "run": panel.run,

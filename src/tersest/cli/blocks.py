@@ -1,19 +1,19 @@
-"""A brief, laid out for the terminal. Its plots are left to the page."""
+"""A result's blocks, laid out for the terminal. Plots are left to the page."""
 
 import difflib
 from collections.abc import Iterable, Iterator
 
 from tersest.cli.terminal import row, table
 from tersest.page.blocks import Block, Diff, Facts, Prose, Table
-from tersest.page.briefs import brief
+from tersest.page.result_blocks import task_blocks
 from tersest.results.tasks import CertifyResult, TaskResult
 from tersest.shown import visible
 
 _TEXT_CHARACTERS = 72
 
 
-def brief_lines(result: TaskResult | CertifyResult) -> Iterator[str]:
-    return block_lines(brief(result))
+def task_lines(result: TaskResult | CertifyResult) -> Iterator[str]:
+    return block_lines(task_blocks(result))
 
 
 def block_lines(blocks: Iterable[Block], clip: bool = True) -> Iterator[str]:
