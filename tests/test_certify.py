@@ -14,10 +14,19 @@ from scipy.stats import binom
 
 import tersest
 from tersest import InputError
-from tersest.bounds import counting
-from tersest.bounds.accuracy import METHODS, Price, lower_bound, rows_needed
-from tersest.bounds.intervals import paired_interval
-from tersest.bounds.passing import pass_from_loss, pass_from_samples
+from tersest.bounds import (
+    METHODS,
+    Price,
+    length_cost,
+    log_count,
+    lower_bound,
+    overfitting_length,
+    paired_interval,
+    pass_from_loss,
+    pass_from_samples,
+    rows_needed,
+    unreachable_length,
+)
 
 COUNTS = ("certify", "--correct", 900, "--total", 1000, "--delta", 0.05, "--json")
 
@@ -39,11 +48,11 @@ def test_the_bounds_by_prior(run):
 
 
 def test_the_counting_bounds():
-    assert counting.unreachable_length(3, 2, 0.5, 1) == pytest.approx(12.4166, abs=5e-5)
-    assert counting.unreachable_length(3, 0.5, 1, 2) == pytest.approx(5.4190, abs=5e-5)
-    assert counting.overfitting_length(1000, 49152, 0.1) == 399
-    assert [round(math.exp(counting.log_count(length, 3))) for length in range(4)] == [1, 4, 13, 40]
-    assert 0.99 < sum(math.exp(n * math.log(7) - counting.length_cost(n, 7)) for n in range(500)) < 1
+    assert unreachable_length(3, 2, 0.5, 1) == pytest.approx(12.4166, abs=5e-5)
+    assert unreachable_length(3, 0.5, 1, 2) == pytest.approx(5.4190, abs=5e-5)
+    assert overfitting_length(1000, 49152, 0.1) == 399
+    assert [round(math.exp(log_count(length, 3))) for length in range(4)] == [1, 4, 13, 40]
+    assert 0.99 < sum(math.exp(n * math.log(7) - length_cost(n, 7)) for n in range(500)) < 1
 
 
 def test_pass_at_k():
@@ -70,7 +79,7 @@ def test_the_binomial_bound_is_the_tightest_and_solves_its_equation(total, share
 
 @pytest.mark.parametrize("method", METHODS)
 def test_the_rows_needed_are_enough(method):
-    price = Price(counting.log_count(3, 100), 3, 100)
+    price = Price(log_count(3, 100), 3, 100)
     rows = rows_needed(method, 0.05, 0.8, 0.05, price)
     assert lower_bound(method, math.floor(0.8 * rows + 1e-9), rows, 0.05, price) >= 0.75 - 1 / rows
     assert lower_bound(method, int(0.4 * rows), rows // 2, 0.05, price) < 0.75
@@ -89,8 +98,8 @@ def test_no_bound_fails_more_often_than_delta_though_the_search_overfits():
         correct = random.binomial(total, accuracies)
         best = int(correct.argmax())
         prices = {
-            "cap": Price(counting.log_count(length, vocabulary), length, vocabulary),
-            "length": Price(counting.length_cost(lengths[best], vocabulary), int(lengths[best]), vocabulary),
+            "cap": Price(log_count(length, vocabulary), length, vocabulary),
+            "length": Price(length_cost(lengths[best], vocabulary), int(lengths[best]), vocabulary),
             "prior": Price(-math.log(prior[best])),
         }
         lowers = {
@@ -140,14 +149,14 @@ def test_a_prompt_pays_by_its_length_or_by_the_models_probability_of_it():
     tokens = truth.spelling("ab c")
     nats = -truth.log_chance(brute.world().prefix, (*tokens, 2))
     for options, cost in [
-        ({}, counting.length_cost(len(tokens), 13)),
+        ({}, length_cost(len(tokens), 13)),
         ({"length": 5}, math.log((13**6 - 1) / 12)),
         ({"cost": "model"}, nats),
         ({"cost": "none"}, 0),
     ]:
         found = certified("ab c", pairs, **options).certificate
         assert (found.correct, found.total, found.cost) == (correct, 40, pytest.approx(cost, abs=1e-3))
-    cheaper = min(nats, counting.length_cost(len(tokens), 13))
+    cheaper = min(nats, length_cost(len(tokens), 13))
     split = tersest.certify(correct=correct, total=40, prior_nats=cheaper, delta=0.025)
     assert certified("ab c", pairs, cost="best").certificate.lower == pytest.approx(
         split.bounds["binomial"], abs=1e-4

@@ -14,8 +14,8 @@ from scipy.stats import spearmanr
 
 import tersest
 from tersest.studies import hardening, instruction_following, judge_wording, synthetic_data
-from tersest.studies.kit.rubrics import BEHAVIOURS
-from tersest.studies.prompt_length.conditions import CONDITIONS
+from tersest.studies.kit.material import BEHAVIOURS
+from tersest.studies.prompt_length.problems import CONDITIONS
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 

@@ -17,8 +17,14 @@ from tersest.session.loading import load_model
 from tersest.studies.kit import statistics
 from tersest.studies.kit.lab import Lab
 from tersest.studies.kit.tuning import FineTuner, exchange
-from tersest.studies.prompt_length.conditions import prompts
-from tersest.studies.prompt_length.problems import WorkedProblem, digest, generated, numbers, read_problems
+from tersest.studies.prompt_length.problems import (
+    WorkedProblem,
+    digest,
+    generated,
+    numbers,
+    prompts,
+    read_problems,
+)
 
 
 def options(**more):

@@ -11,16 +11,15 @@ import torch
 
 import tersest
 from tersest import InputError
-from tersest.bounds.counting import log_count, unreachable_length
+from tersest.bounds import log_count, unreachable_length
 from tersest.theory import limits, memoriser, transformer
 from tersest.theory.alphabet import Alphabet
-from tersest.theory.averaging import Averaging
 from tersest.theory.backend import TheorySource
 from tersest.theory.claims import CHECKS, run_check
 from tersest.theory.linear import Discerning, Lasting
-from tersest.theory.overfitting import Overfitter
+from tersest.theory.memoriser import Overfitter
 from tersest.theory.samples import filler, random_model, random_tokens, token_lists
-from tersest.theory.transformer import AttentionHead, Layer, Transformer, length_budget
+from tersest.theory.transformer import AttentionHead, Averaging, Layer, Transformer, length_budget
 
 
 def reference_model():

@@ -18,8 +18,7 @@ from tersest.errors import InputError, Interrupted, ModelError, StorageError, Te
 from tersest.results.audit import AuditProgress, AuditResult, AuditRow, BadRow
 from tersest.results.base import Progress
 from tersest.results.find import FindResult
-from tersest.results.hardness import HardnessResult
-from tersest.results.measures import DistanceResult, ProbabilityResult, SpaceResult
+from tersest.results.measures import DistanceResult, HardnessResult, ProbabilityResult, SpaceResult
 from tersest.results.study import StudyResult
 from tersest.results.tasks import CertifyResult, DiagnoseResult, FitResult, ShrinkResult
 from tersest.results.tools import AtlasResult, BenchResult, CheckResult, ReportResult, VerifyResult

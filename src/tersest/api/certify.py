@@ -4,8 +4,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from tersest.bounds.accuracy import METHODS, Price, lower_bound, rows_needed
-from tersest.bounds.counting import length_cost, log_count
+from tersest.bounds import METHODS, Price, length_cost, log_count, lower_bound, rows_needed
 from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tersest.bounds.intervals import mean_interval
+from tersest.bounds import mean_interval
 from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.options.tasks import ShrinkOptions

@@ -1,19 +1,28 @@
+"""`find`, `check` and `verify`: one text or behaviour."""
+
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
+from tersest.api.check import check
 from tersest.api.find import find
+from tersest.api.verify import verify
 from tersest.cli.find_lines import find_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import file_flag, search_and_show, text_of
-from tersest.options.commands import FindOptions
+from tersest.cli.terminal import live_line, mass, need, quoted, row, server_lines, show
+from tersest.options.commands import CheckOptions, FindOptions, VerifyOptions
+from tersest.page.words import plural
+from tersest.results.tools import CheckResult, VerifyResult
+from tersest.shown import visible
 
 
 @click.command("find")
 @click.argument("text", required=False)
 @file_flag
 @flags(FindOptions)
-def command(text: str | None, file: str | None, as_json: bool, **options: Any) -> None:
+def find_command(text: str | None, file: str | None, as_json: bool, **options: Any) -> None:
     """Find the shortest prompt for TEXT or a behaviour, and prove a lower bound.
 
     For a behaviour, give --regex, --json-schema, --function, --command or --judge in place of TEXT.
@@ -22,3 +31,52 @@ def command(text: str | None, file: str | None, as_json: bool, **options: Any) -
     result = search_and_show(lambda listen: find(target, progress=listen, **options), as_json, find_lines)
     if result.gate and not result.gate.passed:
         raise click.exceptions.Exit(1)
+
+
+@click.command("check")
+@click.argument("prompt")
+@flags(CheckOptions)
+def check_command(prompt: str, as_json: bool, **options: Any) -> None:
+    """Show how plausible each token of PROMPT is, and its greedy output."""
+    with live_line("Running the prompt"):
+        result = check(prompt, **options)
+    show(result, as_json, _check_lines)
+
+
+def _check_lines(result: CheckResult) -> Iterator[str]:
+    names = [visible(quoted(token.text)) for token in result.tokens]
+    width = max(map(len, ["Token", *names]))
+    if names:
+        yield f"{'Token':<{width}}  {'Id':>6}  {'Bits':>5}  Need"
+    for name, token in zip(names, result.tokens, strict=True):
+        flag = "" if token.plausible else "  outside the nucleus"
+        yield f"{name:<{width}}  {token.id:>6}  {token.bits:>5.1f}  {need(token.need)}{flag}"
+    verdict = f"{'plausible' if result.plausible else 'not plausible'} at rho {mass(result.space.rho)}"
+    facts = f"{plural(len(names), 'token')}, needs rho {need(result.rho_needed)}, {result.bits:.1f} bits"
+    yield row("Prompt", f"{facts}: {verdict}")
+    if result.reasoning_tokens:
+        yield row("Trace", plural(result.reasoning_tokens, "reasoning token"))
+    yield row("Output", quoted(result.output) + ("" if result.stopped else "... cut off by the cap"))
+    yield from server_lines(result.space)
+
+
+@click.command("verify")
+@click.argument("result")
+@flags(VerifyOptions)
+def verify_command(result: str, as_json: bool, **options: Any) -> None:
+    """Test the claims in RESULT, a file from `find --json`. Exits 1 if one is false."""
+    with live_line("Verifying"):
+        verified = verify(result, **options)
+    show(verified, as_json, _verify_lines)
+    if not verified.passed:
+        raise click.exceptions.Exit(1)
+
+
+def _verify_lines(result: VerifyResult) -> Iterator[str]:
+    for finding in result.checks:
+        yield f"{'ok' if finding.passed else 'FAILED':<8}{finding.name}: {finding.detail}"
+    if result.transfers is None:
+        yield "The result passed." if result.passed else "The result does not hold."
+    else:
+        verb = "transfers" if result.transfers else "does not transfer"
+        yield f"The witness {verb} to {result.model}. A lower bound holds for its own model only."

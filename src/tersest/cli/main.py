@@ -7,36 +7,29 @@ from typing import Any
 
 import click
 
-from tersest.cli import (
-    atlas,
-    audit,
-    bench,
-    certify,
-    check,
-    diagnose,
-    distance,
-    find,
-    fit,
-    hardness,
-    probability,
-    report,
-    shrink,
-    space,
-    study,
-    verify,
-)
+from tersest.cli import audit, bench
+from tersest.cli.find import check_command, find_command, verify_command
 from tersest.cli.help import GroupedCommand, summary
+from tersest.cli.measures import distance_command, hardness_command, probability_command, space_command
+from tersest.cli.tasks import certify_command, diagnose_command, fit_command, shrink_command
 from tersest.cli.terminal import noting_idle_options, warn
+from tersest.cli.tools import atlas_command, report_command, study_command
 from tersest.errors import Interrupted, TersestError
 
 COMMANDS = {
-    heading: [GroupedCommand.of(module.command) for module in modules]
-    for heading, modules in {
-        "One text or behaviour": (find, check, verify),
-        "Many texts": (audit, report),
-        "One prompt for a data set": (fit, shrink, certify, diagnose),
-        "Other measures and tools": (distance, probability, space, atlas, hardness),
-        "Experimental": (bench, study),
+    heading: list(map(GroupedCommand.of, commands))
+    for heading, commands in {
+        "One text or behaviour": (find_command, check_command, verify_command),
+        "Many texts": (audit.command, report_command),
+        "One prompt for a data set": (fit_command, shrink_command, certify_command, diagnose_command),
+        "Other measures and tools": (
+            distance_command,
+            probability_command,
+            space_command,
+            atlas_command,
+            hardness_command,
+        ),
+        "Experimental": (bench.command, study_command),
     }.items()
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from tersest.bounds.intervals import share_interval
+from tersest.bounds import share_interval
 from tersest.page.blocks import Block, Diff, Facts, Plot, Point, Prose, Table
 from tersest.page.words import ENDINGS, at_least, length_span, percent, plural, points, server_facts, spending
 from tersest.results.study import Figure, StudyResult

@@ -1,7 +1,7 @@
-"""The results of `distance`, `probability` and `space`."""
+"""The results of `distance`, `probability`, `space` and `hardness`."""
 
 from tersest.results.base import Count, Document, Record, Space, Spent
-from tersest.results.find import FindResult
+from tersest.results.find import Ending, FindResult
 
 
 class DistanceResult(Document):
@@ -99,3 +99,22 @@ class SpaceResult(Document):
     """The order of the share of plausible texts that a prompt 1, 2 and 3 tokens shorter can reach."""
     model_tokens_per_second: float
     calibration: Calibration | None
+
+
+class HardnessResult(Document):
+    satisfiable: bool | None
+    """None if the search ended first."""
+    prompt: list[int] | None = None
+    """Token i says that variable i is true. No prompt with fewer tokens works."""
+    loss: float | None = None
+    assignment: list[int] | None = None
+    """A signed literal for each variable."""
+    threshold: float
+    """A prompt's loss is at most this just if it satisfies the formula."""
+    variables: Count
+    clauses: Count
+    lower: Count
+    """Every prompt with fewer variable tokens was run, and failed."""
+    refuted: Count
+    spent: Spent
+    ended: Ending

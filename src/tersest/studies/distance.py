@@ -21,9 +21,9 @@ from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import as_targets, greedy
 from tersest.studies.kit.searches import search_all
 from tersest.studies.kit.statistics import rank_correlation, ratio_of_sums, resampled, share
-from tersest.studies.kit.writing import as_targets, greedy
 
 _TEXT_TOKENS = 10
 _SENSITIVE = 0.5

@@ -11,10 +11,9 @@ from tersest.session.loading import Loaded
 from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import as_targets, local, reader_for
 from tersest.studies.kit.searches import audited, search_all
 from tersest.studies.kit.statistics import mean, share
-from tersest.studies.kit.weights import local
-from tersest.studies.kit.writing import as_targets, reader_for
 
 _TEXT_TOKENS = 6
 _SPARES = 12

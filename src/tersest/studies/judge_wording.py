@@ -16,10 +16,10 @@ from tersest.session.loading import Loaded
 from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.rubrics import BEHAVIOURS, Behaviour
+from tersest.studies.kit.material import BEHAVIOURS, Behaviour
+from tersest.studies.kit.models import require_chat
 from tersest.studies.kit.searches import rank_of
 from tersest.studies.kit.statistics import mean, ratio_of_sums, share
-from tersest.studies.kit.writing import require_chat
 from tersest.targets.base import Verdict
 from tersest.targets.judge import Judge
 

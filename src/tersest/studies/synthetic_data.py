@@ -15,10 +15,10 @@ from tersest.session.loading import Loaded
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import as_targets, greedy, reader_for, sampled
 from tersest.studies.kit.searches import STORED_LENGTH, audited, compared, search_all, stored
 from tersest.studies.kit.statistics import correlation_of_few, mean
 from tersest.studies.kit.tuning import Example, FineTuner, exchange
-from tersest.studies.kit.writing import as_targets, greedy, reader_for, sampled
 
 _TEXT_TOKENS = 8
 _SETS = {"greedy": 0, "T 0.7": 0.7, "T 1.3": 1.3, "T 2": 2.0, "shuffled": 0}

@@ -1,15 +1,19 @@
 """The user's own checks: a Python function, or a command."""
 
+import builtins
 import hashlib
 import importlib
 import inspect
+import keyword
 import math
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pickle import PicklingError
@@ -19,10 +23,22 @@ import cloudpickle
 
 from tersest.errors import InputError
 from tersest.targets.checked import Checked, Outcome, Undecided
-from tersest.targets.clues import SCRIPTS, command_clues, source_clues
 from tersest.targets.isolated import Isolated, Patience, kill
 
 _BYTES_READ = 200
+_SCRIPTS = (".py", ".sh", ".js")
+_SOURCE_BYTES = 20_000
+_WORDS = 4
+_PLUMBING = {
+    *keyword.kwlist,
+    *dir(builtins),
+    *sys.stdlib_module_names,
+    *("check", "code", "main", "output", "python", "test", "text", "the", "utf"),
+}
+_DESCRIPTION = re.compile(r'(?:"""|#(?!!)|//)\s*([A-Za-z][^"\n]{8,200})')
+_QUOTED = re.compile(r"""(["'])([^"'\n]{2,80})\1""")
+_CALLED = re.compile(r"(?<![\w.])([A-Za-z]\w+)\(")
+_WORD = re.compile(r"(?<![\\\w])[A-Za-z]\w{2,}")
 
 
 class Function(Checked):
@@ -48,7 +64,7 @@ class Function(Checked):
         except (Undecided, PicklingError, TypeError) as error:
             raise InputError(f"Cannot load the function {function_name(function)}: {error}.") from None
         source, file = self._call.greeting
-        self.requests = source_clues(source, python=True)
+        self.requests = _source_clues(source, python=True)
         self.digest = (
             _digest([file]) if isinstance(function, str) else _digest([], cloudpickle.dumps(function))
         )
@@ -129,11 +145,11 @@ class Command(Checked):
                 "--command runs without a shell."
             )
         for word in self._words[1:2]:
-            if word.endswith(SCRIPTS) and " " not in word and not os.path.exists(word):
+            if word.endswith(_SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
         self._patience = patience
-        self.requests = command_clues(self._words)
-        self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(SCRIPTS)])
+        self.requests = _command_clues(self._words)
+        self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(_SCRIPTS)])
 
     def check(self, text: str) -> Outcome:
         self._patience.before_each()
@@ -184,3 +200,31 @@ def _miss(score: Any) -> float | None:
         return None if math.isnan(float(score)) else 1 - min(1.0, max(0.0, float(score)))
     except (TypeError, ValueError):
         return None
+
+
+def _command_clues(words: Sequence[str]) -> list[str]:
+    sources = []
+    for word in words[1:] if os.path.basename(words[0]) == words[0] or len(words) > 1 else words:
+        if os.path.isfile(word) and os.access(word, os.R_OK):
+            if word.endswith(_SCRIPTS):  # any other file could hold keys
+                with open(word, errors="replace") as script:
+                    sources.append(script.read(_SOURCE_BYTES))
+        elif not word.startswith("-"):
+            sources.append(word if " " in word else repr(word))
+    return _source_clues("\n".join(sources), python="python" in words[0] or words[0].endswith(".py"))
+
+
+def _source_clues(source: str, python: bool) -> list[str]:
+    """What a check is after, guessed from its first comment and the words that it quotes or calls.
+
+    The guesses only seed the heuristics.
+    """
+    body = re.sub(r'""".*?"""', "", source, flags=re.DOTALL)
+    found = [word for _, quoted in _QUOTED.findall(body) for word in _WORD.findall(quoted)]
+    found += [name for name in _CALLED.findall(body) if f"def {name}(" not in body]
+    words = [word for word, _ in Counter(found).most_common() if word.lower() not in _PLUMBING][:_WORDS]
+    clues = _DESCRIPTION.findall(source)[:1]
+    if python and re.search(r"\b(exec|compile|runpy)\b", body):  # the output is to be run as code
+        forms = ("Python function {}", "Write a Python function called {}", "def {}(")
+        return clues + [form.format(word) for word in words[:2] for form in forms]
+    return clues + words

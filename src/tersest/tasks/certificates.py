@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from tersest.bounds.accuracy import Method, Price, lower_bound, rows_needed
-from tersest.bounds.intervals import paired_interval
+from tersest.bounds import Method, Price, lower_bound, paired_interval, rows_needed
 from tersest.results.tasks import Certificate, Change
 
 HELD_OUT = "Nothing about the prompt was chosen on these rows, and no other prompt was preferred after them."

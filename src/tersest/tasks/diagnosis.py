@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Literal
 
-from tersest.bounds.intervals import mean_interval, share_interval
+from tersest.bounds import mean_interval, share_interval
 from tersest.page.words import percent, points
 from tersest.results.tasks import DiagnoseResult, FadePoint, LengthPoint, Mean
 from tersest.tasks.certificates import change

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tersest.bounds.passing import pass_from_loss, pass_from_samples
+from tersest.bounds import pass_from_loss, pass_from_samples
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.search.sampling import sampled_verdicts
 from tersest.targets.base import Verdict

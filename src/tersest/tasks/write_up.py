@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tersest.bounds.accuracy import Price
-from tersest.bounds.counting import length_cost
+from tersest.bounds import Price, length_cost
 from tersest.results.tasks import Certificate, Goal, Regime, Tried
 from tersest.tasks import certificates
 from tersest.tasks.dataset import FEWEST_TO_DIVIDE

@@ -6,12 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tersest.bounds.accuracy import Price, rows_needed, spread
-from tersest.bounds.counting import log_count, overfitting_length, unreachable_length
-from tersest.bounds.passing import pass_from_loss
+from tersest.bounds import (
+    Price,
+    log_count,
+    overfitting_length,
+    pass_from_loss,
+    rows_needed,
+    spread,
+    unreachable_length,
+)
 from tersest.theory.evidence import Claim, Curve
 from tersest.theory.limits import answers_within
-from tersest.theory.overfitting import Overfitter
+from tersest.theory.memoriser import Overfitter
 from tersest.theory.samples import random_model, random_tokens, token_lists
 from tersest.theory.transformer import STOP, Transformer, length_budget, log_softmax
 

@@ -9,7 +9,7 @@ from tersest.files import FilePath
 from tersest.models.meter import Meter
 from tersest.options.commands import LimitOptions
 from tersest.prompts.space import PromptSpace
-from tersest.results.hardness import HardnessResult
+from tersest.results.measures import HardnessResult
 from tersest.search.driver import Driver
 from tersest.search.ledger import Ledger
 from tersest.search.objective import Objective
@@ -17,8 +17,7 @@ from tersest.search.sweep import Sweep
 from tersest.session.target_search import Listener, progress_of, spent
 from tersest.theory.alphabet import Alphabet, QueryFrame
 from tersest.theory.backend import TheorySource
-from tersest.theory.dimacs import read_dimacs
-from tersest.theory.formula import Formula
+from tersest.theory.formula import Formula, read_dimacs
 from tersest.theory.pair import PairCase
 from tersest.theory.reduction import THRESHOLD, Reduction
 from tersest.theory.subsets import Subsets

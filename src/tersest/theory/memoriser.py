@@ -1,20 +1,24 @@
-"""A one-layer model that is a lookup table, and the prompts that select from it (Prop 5.1)."""
+"""A one-layer model that is a lookup table, and the prompts that select from it (Prop 5.1, Thm 6.3)."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, product
+from itertools import combinations, groupby, islice, product
+from statistics import fmean
 
 import numpy as np
 
+from tersest.bounds import overfitting_length
 from tersest.errors import InputError
 from tersest.models.base import Floats, Tokens
-from tersest.theory.samples import token_lists
+from tersest.theory.samples import random_tokens, token_lists
 from tersest.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer
 
 _DRAWS = 50
 _LEAST_GAP = 1e-10
 """Contexts that land closer need slopes so steep that rounding shows in the logits."""
+_MOST_CONTEXTS = 20_000
+PASSING_LOSS = math.log(2)
 
 
 def memoriser(
@@ -109,3 +113,38 @@ def lead_for(loss: float, longest: int, vocabulary: int) -> float:
 def reachable_scale(queries: int, longest: int, vocabulary: int) -> float:
     """The c of Prop 5.1."""
     return queries * math.log(vocabulary + 1, vocabulary) + math.log(longest, vocabulary) + 2
+
+
+class Overfitter:
+    """Thm 6.3: a model with a prompt for every sample, which is right on that sample and nowhere else."""
+
+    def __init__(self, rows: int, epsilon: float, random: np.random.Generator, vocabulary: int = 3) -> None:
+        """Each prompt passes `rows` pairs, which are at most `epsilon` of the population."""
+        if not (rows >= 1 and 0 < epsilon < 1):
+            raise InputError("This construction needs at least one row and 0 < epsilon < 1.")
+        size = math.floor(rows * math.e / epsilon)
+        if size > _MOST_CONTEXTS or math.comb(size, rows) * (size + rows) > _MOST_CONTEXTS:
+            raise InputError(f"This model would have to memorise more than {_MOST_CONTEXTS:,} contexts.")
+        queries = product(range(1, vocabulary + 1), repeat=math.ceil(math.log(size + 1, vocabulary)))
+        self.population: list[Pair] = [
+            (query, random_tokens(random, 1, vocabulary)) for query in islice(queries, size)
+        ]
+        self.rows, self.length = rows, overfitting_length(rows, vocabulary, epsilon)
+        subsets = map(frozenset, combinations(self.population, rows))
+        self._prompts = dict(zip(subsets, mixed_prompts(self.length, vocabulary), strict=False))
+        tasks = {
+            prompt: [pair if pair in known else (pair[0], ()) for pair in self.population]
+            for known, prompt in self._prompts.items()
+        }
+        self.model = memoriser(answering_table(tasks), vocabulary, random)
+
+    def draw(self, random: np.random.Generator) -> list[Pair]:
+        return [self.population[index] for index in random.integers(len(self.population), size=self.rows)]
+
+    def prompt_for(self, sample: Iterable[Pair]) -> Tokens:
+        """A sample may repeat a pair, and then any subset around it serves."""
+        seen = set(sample)
+        return next(prompt for known, prompt in self._prompts.items() if seen <= known)
+
+    def accuracy(self, prompt: Tokens, pairs: Sequence[Pair]) -> float:
+        return fmean(self.model.nll(prompt + query, answer) <= PASSING_LOSS for query, answer in pairs)

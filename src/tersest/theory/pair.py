@@ -12,8 +12,7 @@ from tersest.search.problem import Decision, Replayed
 from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Verdict
 from tersest.targets.text import Exact
-from tersest.theory.averaging import Averaging
-from tersest.theory.transformer import STOP, Transformer
+from tersest.theory.transformer import STOP, Averaging, Transformer
 
 _LOGITS_AT_ONCE = 2**18
 

@@ -17,7 +17,7 @@ from tersest.options.study import StudyOptions
 from tersest.results.base import Spent
 from tersest.session.loading import Loaded, load_helper
 from tersest.storage.run import Run
-from tersest.studies.kit.weights import local
+from tersest.studies.kit.models import local
 
 Row = dict[str, Any]
 

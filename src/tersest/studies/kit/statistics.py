@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tersest.bounds.intervals import paired_interval, share_interval
+from tersest.bounds import paired_interval, share_interval
 from tersest.results.study import Figure, Unit
 
 _RESAMPLES = 2000

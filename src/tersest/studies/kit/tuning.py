@@ -15,7 +15,7 @@ from tersest.options.models import ModelOptions
 from tersest.prompts.frame import Frame, shared_start
 from tersest.session.loading import Loaded, load_model
 from tersest.studies.kit.lab import Lab
-from tersest.studies.kit.weights import network_of, tokenizer_of
+from tersest.studies.kit.models import network_of, tokenizer_of
 
 _RATE_TIMES_WIDTH = 0.12
 """Adam's best rate falls about as one over a model's width."""

@@ -3,11 +3,17 @@
 from tersest.errors import InputError
 from tersest.studies.kit.findings import Findings, Study
 from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.writing import require_chat
+from tersest.studies.kit.models import require_chat
 from tersest.studies.prompt_length.attempts import SAMPLES, AttemptGrader
-from tersest.studies.prompt_length.conditions import prompts
 from tersest.studies.prompt_length.figures import error_figures, pass_figures, passing
-from tersest.studies.prompt_length.problems import LEVELS, WorkedProblem, digest, generated, read_problems
+from tersest.studies.prompt_length.problems import (
+    LEVELS,
+    WorkedProblem,
+    digest,
+    generated,
+    prompts,
+    read_problems,
+)
 
 _EXAMPLES = 3
 _PILOT_PROBLEMS = 8

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results.base import Message
 from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.writing import reader_for, sampled
+from tersest.studies.kit.models import reader_for, sampled
 from tersest.studies.prompt_length.problems import WorkedProblem
 from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers
 

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from statistics import fmean
 
-from tersest.bounds.passing import pass_from_samples
+from tersest.bounds import pass_from_samples
 from tersest.page.blocks import Block, Plot, Point
 from tersest.results.study import Figure
 from tersest.studies.kit.findings import in_turn, points
 from tersest.studies.kit.lab import Row
 from tersest.studies.kit.statistics import mean, ratio_of_sums
 from tersest.studies.prompt_length.attempts import SAMPLES
-from tersest.studies.prompt_length.conditions import CONDITIONS
+from tersest.studies.prompt_length.problems import CONDITIONS
 
 _CONTRASTS = (
     *((name, "none") for name in CONDITIONS[1:]),

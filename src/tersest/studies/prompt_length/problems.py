@@ -1,17 +1,19 @@
-"""Problems with worked steps that a program can check: generated, or read from a table."""
+"""Problems with worked steps that a program can check, generated or read, and what stands before each."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import accumulate, cycle, islice
 from typing import Any
 
 import numpy as np
 
 from tersest.errors import InputError
 from tersest.options.base import checked_text
-from tersest.studies.kit.material import NAMES, one_of
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.studies.kit.material import NAMES, one_of, shuffled
 from tersest.tables import Column, read_rows
 from tersest.tables.columns import folded
 
@@ -29,6 +31,9 @@ _COLUMNS = (
     Column("solution", None, ("solution", "working", "rationale"), "the name solution"),
     Column("answer", None, ("answer", "final answer", "result"), "the name answer"),
 )
+CONDITIONS = ("none", "short", "linear", "long", "swapped", "padded")
+_SHORT = "Work step by step, and check each step with care."
+_NEUTRAL = "The room is quiet. A clock hangs on the wall. The window is open, and the day is mild."
 
 
 @dataclass(frozen=True)
@@ -113,3 +118,27 @@ def _hint(sums: list[str]) -> str:
     """The operations in order, without their numbers."""
     names = [_OPERATIONS[sign] for sum_ in sums for sign in dict.fromkeys(sum_[1:]) if sign in _OPERATIONS]
     return ", ".join(names).capitalize() + "." if names else ""
+
+
+def prompts(
+    problems: Sequence[WorkedProblem], vocabulary: Vocabulary, random: np.random.Generator
+) -> list[dict[str, str]]:
+    """For each problem, its prompt under each condition."""
+    hints = [problem.hint for problem in problems]
+    long = " ".join(filter(None, shuffled(random, hints)))
+    room = len(vocabulary.spell(long))
+    filler = list(islice(cycle(_NEUTRAL.split()), room))
+    used = list(accumulate(len(vocabulary.spell(f" {word}")) for word in filler))
+
+    def padded(hint: str) -> str:
+        # The hint comes last, next to the problem, as it does when it stands alone.
+        words = int(np.searchsorted(used, room - len(vocabulary.spell(hint)), "right"))
+        return " ".join([*filler[:words], hint]).strip()
+
+    def another(hint: str) -> str:
+        return next((other for other in shuffled(random, hints) if other and other != hint), "")
+
+    return [
+        dict(zip(CONDITIONS, ("", _SHORT, hint, long, another(hint), padded(hint)), strict=True))
+        for hint in hints
+    ]

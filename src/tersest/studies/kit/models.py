@@ -1,15 +1,20 @@
-"""Having a model write, greedily or by sampling."""
+"""What studies do with a loaded model: have it write, and reach the transformers objects behind it."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, cast
 
 from tersest.errors import InputError
 from tersest.models.base import Rollout, Tokens
+from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.search.outputs import Computed
 from tersest.search.sampling import sampled_outputs
 from tersest.session.loading import Loaded
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader, Reading
 from tersest.targets.trace import Trace
+
+if TYPE_CHECKING:  # it loads torch
+    from tersest.models.local import LocalModel
 
 
 def reader_for(loaded: Loaded, longest: int, trace: Trace | None = None) -> Reader:
@@ -46,3 +51,16 @@ def as_targets(outputs: Iterable[str]) -> list[str]:
 def require_chat(loaded: Loaded) -> None:
     if loaded.frame().messages is None:
         raise InputError(f"This study needs a chat model, and {loaded.model.info.name} has no chat template.")
+
+
+def local(loaded: Loaded) -> "LocalModel":
+    return cast("LocalModel", loaded.model)
+
+
+def network_of(loaded: Loaded) -> Any:
+    return local(loaded).plain.network
+
+
+def tokenizer_of(loaded: Loaded) -> Any:
+    assert isinstance(loaded.vocabulary, LocalVocabulary)
+    return loaded.vocabulary.tokenizer

@@ -1,18 +1,23 @@
-"""Lower bounds on the accuracy on new data, from the accuracy on `total` independent rows.
+"""Closed-form statistics. Nothing here needs a model, and logarithms are natural.
 
-`cost` is minus the log of the prompt's prior probability. A bound then holds for every prompt at once,
-so the prompt may have been tuned on those rows. A cost of 0 gives the bound for held-out rows.
+The lower bounds are on the accuracy on new data, from the accuracy on `total` independent rows. `cost` is
+minus the log of the prompt's prior probability. A bound then holds for every prompt at once, so the prompt
+may have been tuned on those rows. A cost of 0 gives the bound for held-out rows.
+
+pass@k is the chance that at least one of k samples at temperature 1 is right. Every interval is at 95%.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import NormalDist, fmean, stdev
 from typing import Literal
 
 Method = Literal["paper", "hoeffding", "kl", "binomial"]
 METHODS: tuple[Method, ...] = ("paper", "hoeffding", "kl", "binomial")
 MAX_ROWS = 10**12
 _HALVINGS = 60
+_Z = NormalDist().inv_cdf(0.975)
 
 
 @dataclass(frozen=True)
@@ -98,3 +103,74 @@ def _tail_surprise(correct: int, total: int, rate: float) -> float:
     first = correct * math.log(rate) + wrong * math.log1p(-rate)
     first -= math.log(total + 1) + float(betaln(correct + 1, wrong + 1))
     return math.log1p(-wrong / (correct + 1) * rate / (1 - rate)) - first
+
+
+def log_count(length: int, vocabulary: int) -> float:
+    """The log of the number of prompts of at most `length` tokens."""
+    terms = (length + 1) * math.log(vocabulary)
+    return max(0.0, terms + math.log1p(-math.exp(-terms)) - math.log(vocabulary - 1)) if length else 0.0
+
+
+def length_cost(length: int, vocabulary: int) -> float:
+    """A prompt's cost when no cap was fixed. Length n gets 1/((n+1)(n+2)) of the prior, which sums to 1."""
+    return length * math.log(vocabulary) + math.log((length + 1) * (length + 2))
+
+
+def unreachable_length(vocabulary: int, scale: float, power: float, loss: float) -> float:
+    """Past this length L, some answer has more than `loss` under every prompt of scale * L^power tokens."""
+    rate = scale * math.log(vocabulary + 1, vocabulary)
+    if power < 1:
+        return math.pow(rate + loss, 1 / (1 - power))
+    return loss / (1 - rate) if power == 1 and rate < 1 else math.inf
+
+
+def overfitting_length(total: int, vocabulary: int, accuracy: float) -> int:
+    """At this length, some model lets a prompt pass all `total` rows and have `accuracy` on new ones."""
+    return math.ceil(total * (2 - math.log(accuracy)) / math.log(vocabulary))
+
+
+def pass_from_loss(nll: float, attempts: int) -> float:
+    """Exact for one pair whose answer must be matched as a string. It does not hold for a mean loss."""
+    chance = math.exp(-nll)
+    return 1.0 if chance >= 1 else -math.expm1(attempts * math.log1p(-chance))
+
+
+def pass_from_samples(samples: int, correct: int, attempts: int) -> float:
+    """The unbiased estimate, from at least as many samples as attempts."""
+    return 1 - math.comb(samples - correct, attempts) / math.comb(samples, attempts)
+
+
+def share_interval(successes: int, trials: int) -> tuple[float, float]:
+    """Exact, after Clopper and Pearson."""
+    from scipy.stats import binomtest
+
+    low, high = binomtest(successes, trials).proportion_ci(0.95)
+    return float(low), float(high)
+
+
+def paired_interval(gained: int, lost: int, total: int) -> tuple[float, float]:
+    """For the change in accuracy between two prompts on the same rows: Tango's score interval."""
+    from scipy.optimize import brentq
+
+    change = (gained - lost) / total
+
+    def excess(true_change: float) -> float:
+        # The likeliest share of lost rows, given the change, is a root of this quadratic.
+        linear = (2 * total - gained + lost) * true_change - gained - lost
+        constant = -lost * true_change * (1 - true_change)
+        losing = (math.sqrt(max(0, linear**2 - 8 * total * constant)) - linear) / (4 * total)
+        variance = max(0, 2 * losing + true_change * (1 - true_change)) / total
+        return abs(change - true_change) - _Z * math.sqrt(variance)
+
+    step = 1e-3 / total  # with no row that differs, the change itself is a root
+    low = -1.0 if lost == total else brentq(excess, -1, change - step)
+    high = 1.0 if gained == total else brentq(excess, change + step, 1)
+    return float(low), float(high)
+
+
+def mean_interval(values: Sequence[float]) -> tuple[float, float]:
+    """Student's, which is approximate for values that are not normal. It needs two values."""
+    from scipy.stats import t
+
+    reach = float(t.ppf(0.975, len(values) - 1)) * stdev(values) / math.sqrt(len(values))
+    return fmean(values) - reach, fmean(values) + reach

@@ -1,1 +1,0 @@
-"""Closed-form statistics. Nothing here needs a model, and logarithms are natural."""
