@@ -7,6 +7,7 @@ from typing import Any
 
 from tersest.page.blocks import Plot
 from tersest.page.entries import Panel, PanelEntry, column_names, in_order, labels, ratio_of
+from tersest.page.words import ENDINGS
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -21,6 +22,7 @@ def payload(panels: Sequence[Panel]) -> str:
     data = {
         "models": [visible(label) for label in labels(panels)],
         "columns": [visible(name) for name in columns],
+        "endings": ENDINGS,
         "thresholds": [limit and limit.ratio for limit in limits],
     }
     # One row at a time, so that only its text is kept.

@@ -1,12 +1,5 @@
 // The evidence for one row.
 
-const ENDINGS = {
-  finished: "",
-  budget: "; the budget ran out",
-  time: "; the time ran out",
-  stalled: "; nothing was left to try",
-  interrupted: "; interrupted",
-};
 const MOST_COMPARED = 20;
 
 const verbatim = (text) => html("bdi", { class: "verbatim" }, `“${text}”`);
@@ -44,7 +37,7 @@ function searchFacts(row) {
       `${verdictOf(row)}; prompt length ${lengthSpan(row.lower, row.upper)}`,
       row.ratio && `; ratio ${ratioSpan(row.ratio)}`,
     ],
-    ["Spent", plural(row.spent, "model token") + ENDINGS[row.ended]],
+    ["Spent", plural(row.spent, "model token") + report.endings[row.ended]],
   ];
 }
 
