@@ -123,7 +123,7 @@ def test_the_page_and_the_terminal_keep_text_as_text(shrink, tmp_path):
         "<script>plum</script>\x1b[2J nine", keep=["<script>plum</script>\x1b[2J"], run=tmp_path, budget=4000
     )
     page = Path(tersest.report(tmp_path).page).read_text()
-    assert "<script" not in page
+    assert page.count("<script") == 1, "only the one that draws the charts"
     assert "&lt;script&gt;plum" in page
     assert "\x1b" not in page + "".join(map(visible, task_lines(result)))
 

@@ -1,9 +1,9 @@
 """Each study at a tiny size, with its measurements checked by other means."""
 
+import html
 import json
-from collections import Counter
+import re
 from functools import cache
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -29,17 +29,15 @@ def study(tmp_path):
         result = tersest.study(name, size=size, output=tmp_path, **options)
         assert all(map(torch.equal, weights, model.parameters())), "the caller's model was trained"
         assert tersest.StudyResult.model_validate_json(Path(result.data).read_text()) == result
-        assert tags(result.page)["circle"] > 0
+        assert any(points for plot in plots(result.page) for _, points in plot["series"])
         return result
 
     return conduct
 
 
-def tags(page):
-    seen, parser = Counter(), HTMLParser()
-    parser.handle_starttag = lambda tag, _: seen.update([tag])
-    parser.feed(Path(page).read_text())
-    return seen
+def plots(page):
+    found = re.findall(r'data-plot="([^"]*)"', Path(page).read_text())
+    return [json.loads(html.unescape(plot)) for plot in found]
 
 
 def figure(result, name):
