@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tersest.options.models import DEFAULT_MODEL, SpaceOptions
 from tersest.session.spaces import open_space
-from tersest.studies.kit.writing import greedy
+from tersest.studies.kit.models import greedy
 
 
 def main():
