@@ -15,6 +15,7 @@ import tersest
 from tersest.api.find import run_find
 from tersest.models.base import Rollout
 from tersest.models.meter import Exhausted
+from tersest.models.reductions import keep
 from tersest.options.commands import FindOptions
 from tersest.options.models import SpaceOptions
 from tersest.session.spaces import open_space
@@ -63,7 +64,7 @@ def true_logprobs(world, sequence):
 
 
 def normalised(logits):
-    return torch.tensor(np.array(logits)).log_softmax(-1).numpy()
+    return torch.stack(logits).log_softmax(-1).numpy()
 
 
 def reader_of(space):
@@ -95,23 +96,22 @@ def test_rollouts_and_replays_are_the_greedy_outputs(space, world):
         )
     replay = space.model.replay(space.frame.context(runs[-1].ids), reader, space.span(runs[-1].ids))
     assert replay.tokens == found[runs[-1]]
-    assert space.rate_from(runs[-1].ids, replay.context_logits).bits == pytest.approx(
-        runs[-1].bits, abs=CLOSE
-    )
+    assert sum(rating.bits for rating in replay.ratings) == pytest.approx(runs[-1].bits, abs=CLOSE)
 
 
 def test_the_nucleus_is_the_models(space, world):
-    (children,) = space.children([()], edge=False)
-    assert [(token,) for token in children.ids] == [run.ids for run in short_runs(world) if len(run.ids) == 1]
+    assert [(token,) for token in space.first_tokens()] == [
+        run.ids for run in short_runs(world) if len(run.ids) == 1
+    ]
 
 
 def test_a_continuation_is_scored_truly_or_not_at_all(space, world):
     sequence = (*space.frame.context((3,)), 4, 9, 5)
     if not space.model.offers.scores:
         with pytest.raises(tersest.InputError, match="cannot score"):
-            list(space.model.along([sequence], [3]))
+            list(space.model.along([sequence], [3], keep))
         return
-    (logits,) = space.model.along([sequence], [3])
+    (logits,) = space.model.along([sequence], [3], keep)
     places = range(3), sequence[-3:]
     assert normalised(logits)[places] == pytest.approx(
         true_logprobs(world, sequence)[-4:-1][places], abs=CLOSE
@@ -122,9 +122,9 @@ def test_the_distribution_is_given_whole_or_not_at_all(space, world):
     context = space.frame.context((3,))
     if not space.model.offers.distribution:
         with pytest.raises(tersest.InputError):
-            list(space.model.logits([context]))
+            list(space.model.read([context], [1], keep))
         return
-    (logits,) = space.model.logits([context], [2])
+    (logits,) = space.model.read([context], [2], keep)
     assert normalised(logits) == pytest.approx(true_logprobs(world, context)[-2:], abs=CLOSE)
 
 

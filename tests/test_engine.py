@@ -2,7 +2,6 @@
 
 import copy
 import random
-from functools import partial
 
 import numpy as np
 import pytest
@@ -12,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tersest
-from tersest.models.copies import copy_sharing_weights
 from tersest.models.engine import linear
 from tersest.models.engine.tree import PrefixTree
-from tersest.models.meter import Exhausted, Meter
+from tersest.models.meter import Exhausted
+from tersest.models.reductions import keep, winners
 from tersest.options.models import ModelOptions
 from tersest.session.loading import load_model
 
@@ -36,10 +35,10 @@ def branching(count, seed=0, longest=30):
 
 def assert_agrees(model, network, sequences):
     counts = [min(3, len(sequence)) for sequence in sequences]
-    for sequence, logits in zip(sequences, model.logits(sequences, counts), strict=True):
+    for sequence, logits in zip(sequences, model.read(sequences, counts, keep), strict=True):
         with torch.no_grad():
             expected = network(torch.tensor([sequence], device=network.device)).logits[0, -3:]
-        np.testing.assert_allclose(logits, expected.cpu(), atol=2e-4)
+        np.testing.assert_allclose(torch.stack(logits).cpu(), expected.cpu(), atol=2e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -65,8 +64,9 @@ def test_other_architectures_fall_back_with_a_notice(architecture):
 def test_evicted_prefixes_are_recomputed(capacity):
     network = tiny.network("gemma2")
     model = local(network)
-    model.runner.resize(capacity)
-    model.runner.batch_positions = 16
+    engine = model.engines.exact
+    engine.room, engine.batch_positions = capacity, 16
+    engine.reset()
     for _ in range(2):
         assert_agrees(model, network, branching(60))
 
@@ -75,7 +75,7 @@ def test_no_prefix_is_computed_twice():
     model, sequences = local(tiny.network()), branching(150)
     model.meter.start()
     for _ in range(2):
-        list(model.logits(sequences))
+        list(model.read(sequences, [1] * len(sequences), winners))
     assert model.meter.tokens == len({s[:end] for s in sequences for end in range(1, len(s) + 1)})
 
 
@@ -84,14 +84,14 @@ def test_a_batch_that_the_budget_refuses_leaves_no_stale_nodes():
     model = local(network)
     model.meter.start(tokens=20)
     with pytest.raises(Exhausted):
-        list(model.logits(branching(40)))
+        list(model.read(branching(40), [1] * 41, winners))
     model.meter.start()
     assert_agrees(model, network, branching(40))
 
 
 def test_a_window_that_the_attention_function_is_not_told_of_goes_to_the_fallback():
     model = local(tiny.network(sliding_window=40))
-    assert model.runner.exact_length == 40
+    assert model.engines.exact.exact_length == 40
     assert_agrees(model, model.plain.network, [(1, *[4, 5, 3] * 20)])
 
 
@@ -127,7 +127,7 @@ def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatc
     for name, weight in network.named_parameters():
         if name.endswith("bias"):
             weight.data.normal_()
-    fast, ids = copy_sharing_weights(network), torch.tensor([[1, 4, 5, 6]])
+    fast, ids = linear.copy_sharing_weights(network), torch.tensor([[1, 4, 5, 6]])
     linear.accelerate(fast)
     assert "forward" in vars(fast.lm_head)
     assert "forward" not in vars(network.lm_head)
@@ -140,63 +140,33 @@ def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatc
 
 def test_a_rival_refutes_only_when_it_beats_every_survivor():
     model, sequences, survivors = local(tiny.network()), branching(200), np.array([3, 4])
-    list(model.runner.choose(sequences[:10], [None] * 10, 1e-3))
-    choices = list(model.runner.choose(sequences, [survivors] * len(sequences), 1e-3))
+    list(model.runner.choose(sequences[:10], [survivors] * 10, 1e-3, False))
+    choices = list(model.runner.choose(sequences, [survivors] * len(sequences), 1e-3, False))
     rivals = 0
-    for choice, logits in zip(choices, model.logits(sequences), strict=True):
-        if choice.token != logits[0].argmax():
+    for choice, (logits,) in zip(choices, model.read(sequences, [1] * len(sequences), keep), strict=True):
+        if choice.token != logits.argmax():
             rivals += 1
-            assert logits[0, choice.token] > logits[0, survivors].max()
+            assert logits[choice.token] > logits[survivors].max()
     assert 0 < rivals < len(choices)
 
 
 @settings(max_examples=60)
-@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=6), max_size=40))
-def test_a_slot_always_holds_the_prefix_that_leads_to_it(sequences):
+@given(st.lists(st.lists(st.tuples(*[st.integers(0, 2)] * 6, st.integers(1, 6)), min_size=1, max_size=4)))
+def test_a_slot_always_holds_the_prefix_that_leads_to_it(batches):
     tree, written = PrefixTree(10), {}
-    for sequence in sequences:
-        tree.begin_batch()
-        path = tree.match(sequence)
-        assert [written[slot] for slot in path] == [sequence[: end + 1] for end in range(len(path))]
-        assert tree.make_room(len(sequence) - len(path))
-        tree.extend(path, sequence)
-        assert len(set(path)) == len(sequence)
-        written |= {slot: sequence[: depth + 1] for depth, slot in enumerate(path)}
+    for drawn in batches:
+        sequences = [each[: each[-1]] for each in drawn]
+        batch = tree.admit(sequences, 0, limit=8)
+        assert batch.whole >= 1 and len(set(batch.new)) == len(batch.new)
+        for sequence, path, known in zip(sequences, batch.paths, batch.known, strict=False):
+            written |= {path[depth]: sequence[: depth + 1] for depth in range(known, len(path))}
+        for sequence, path in zip(sequences, batch.paths, strict=False):
+            assert [written[slot] for slot in path] == [sequence[: end + 1] for end in range(len(sequence))]
+            assert (tuple(tree.token[path]), list(tree.depth[path])) == (sequence, list(range(len(path))))
 
 
-def test_searches_side_by_side_get_what_they_would_alone():
-    network = tiny.network()
-    model, passes = local(network), []
-    run_body = model.runner.run_body
-    model.runner.run_body = lambda *arguments: passes.append(1) or run_body(*arguments)
-
-    def job(seed, lane):
-        lane.forget()
-        lane.meter.start()
-        for count in range(1, 2 + seed % 4):
-            assert_agrees(lane, network, branching(3 * count, seed))
-        return seed, lane.meter.tokens
-
-    alone = [job(seed, model) for seed in range(30)]
-    passes_alone = len(passes)
-    assert sorted(model.side_by_side([partial(job, seed) for seed in range(30)], Meter)) == alone
-    assert len(passes) - passes_alone < passes_alone / 4
-
-
-def test_a_lane_may_outgrow_its_pool_or_fail_and_the_others_are_unharmed():
-    network = tiny.network(max_position_embeddings=1200)
-    model, ended = local(network), []
-
-    def job(sequences, lane):
-        try:
-            assert_agrees(lane, network, sequences)
-            assert_agrees(lane, network, [(1, 5, 4)])
-        finally:
-            ended.append(len(sequences))
-
-    jobs = [partial(job, branching(9)), partial(job, [(1, *[3, 4] * 550)]), partial(job, branching(5))]
-    assert len(list(model.side_by_side(jobs, Meter))) == 3
-    ended.clear()
-    with pytest.raises(ZeroDivisionError):
-        list(model.side_by_side([jobs[0], lambda lane: 1 / 0], Meter))
-    assert ended == [10]
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_a_batch_of_like_prompts_among_others_agrees_with_the_plain_path(architecture):
+    network = tiny.network(architecture)
+    alike = [(1, 3, 4, 5, 6, a, b, 2, 1, 3) for a in range(3, 6) for b in range(13)]
+    assert_agrees(local(network), network, [*branching(5), *alike, *branching(5, seed=1)])

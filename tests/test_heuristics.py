@@ -14,8 +14,7 @@ from tersest.options.models import SpaceOptions
 from tersest.results.base import Witness
 from tersest.search.ledger import Ledger
 from tersest.search.objective import Objective
-from tersest.search.population import Trial
-from tersest.search.strategies.base import Workspace
+from tersest.search.population import Trial, Workspace
 from tersest.search.strategies.reframe import reframe
 from tersest.search.strategies.words import topics
 from tersest.search.surrogate import Surrogate

@@ -1,4 +1,4 @@
-"""The ledger and the shards that report to it."""
+"""The ledger and the decisions that reach it."""
 
 import math
 from types import SimpleNamespace
@@ -10,7 +10,7 @@ from tersest.errors import ModelError
 from tersest.options.models import SpaceOptions
 from tersest.prompts.enumeration import Entry
 from tersest.search.ledger import Ledger
-from tersest.search.shards import Report, Shard, run_shards
+from tersest.search.problem import Decision
 from tersest.search.target_problem import TargetProblem
 from tersest.session.spaces import open_space
 from tersest.targets.base import Anything, Verdict
@@ -25,23 +25,24 @@ def case_of(target, rho=1):
     )
 
 
-def test_shards_and_reports_survive_json_and_merge_twice_without_harm():
+def test_decisions_merge_twice_without_harm():
     case = case_of(Exact("b" * 20))
     ledger = Ledger(case)
     ledger.issue(0, [Entry((), 0, 0)], math.inf)
     ledger.issue(1, [Entry((A,), 0.1, 0.1), Entry((B,), 0.2, 0.2)], 0.5)
-    shard = Shard.model_validate_json(Shard(prompts=[(A,), ()]).model_dump_json())
-    for report in list(run_shards(case, [shard])) * 2:
-        ledger.merge(Report.model_validate_json(report.model_dump_json()))
+    for decisions in list(case.decide([(A,), ()])) * 2:
+        ledger.merge(decisions)
     assert ledger.lower == 1
     assert [(level.prompts, level.below_rho) for level in ledger.ruled_out()] == [(1, 1.0), (1, 0.2)]
 
 
-@pytest.mark.parametrize("report", [Report(undecided=[()]), Report(accepted=[((), (B,))])])
-def test_an_undecided_or_unconfirmed_prompt_raises_no_bound(report):
+@pytest.mark.parametrize(
+    "decision", [Decision((), Verdict.UNDECIDED), Decision((), Verdict.ACCEPT, output=(B,))]
+)
+def test_an_undecided_or_unconfirmed_prompt_raises_no_bound(decision):
     ledger = Ledger(case_of(Exact("b" * 20)))
     ledger.issue(0, [Entry((), 0, 0)], math.inf)
-    ledger.merge(report)
+    ledger.merge([decision])
     assert (ledger.lower, ledger.upper, ledger.ruled_out()[0].undecided) == (0, None, 1)
 
 
@@ -60,7 +61,7 @@ def test_only_a_pasteable_plausible_prompt_becomes_a_witness():
 def test_a_witness_below_the_lower_bound_is_an_error_and_never_a_result():
     ledger = Ledger(case_of(Anything()))
     ledger.issue(0, [Entry((), 0, 0)], math.inf)
-    ledger.merge(Report(refuted=[()]))
+    ledger.merge([Decision((), Verdict.REJECT)])
     with pytest.raises(ModelError, match="disagree"):
         ledger.offer((), (), "test")
 
@@ -68,4 +69,4 @@ def test_a_witness_below_the_lower_bound_is_an_error_and_never_a_result():
 def test_an_output_that_ends_before_its_cap_without_a_verdict_refutes_nothing():
     case = case_of(Exact("b" * 20))
     case.outputs = SimpleNamespace(run=lambda jobs, reader: [[job.settle([B]) for job in jobs]])
-    assert [report.undecided for report in run_shards(case, [Shard(prompts=[()])])] == [[()]]
+    assert list(case.decide([()])) == [[Decision((), Verdict.UNDECIDED)]]

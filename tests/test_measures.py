@@ -162,7 +162,7 @@ def test_space_counts_prices_and_calibrates(run, folder, tmp_path):
 
 def test_the_power_law_estimate_recovers_a_true_power_law():
     logits = -1.7 * np.log(np.arange(1, 50001))
-    slope = census.exponent([logits], 1)
+    slope = census.exponent([torch.tensor(logits)], 1)
     masses = np.exp(logits) / np.exp(logits).sum()
     assert slope == pytest.approx(1.7)
     assert census.branching(slope, 0.99, 50000) == pytest.approx(

@@ -1,6 +1,7 @@
 """Faults that tools of this kind are known to have, one test each."""
 
 from datetime import datetime
+from itertools import islice
 
 import brute
 import numpy as np
@@ -11,7 +12,7 @@ import transformers
 
 import tersest
 from tersest.api.find import run_find
-from tersest.models.engine.runner import LOGIT_FLOATS
+from tersest.models.reductions import LOGIT_FLOATS, keep
 from tersest.options.commands import FindOptions
 from tersest.options.models import ModelOptions, SpaceOptions
 from tersest.prompts import template as template_module
@@ -181,7 +182,7 @@ def test_sliding_windows_and_recurrent_state_equal_the_plain_path(architecture):
     for sequence in ((*prefix, 4, 5), (*prefix, 9, 9, 9), (*prefix, 4, 5)):
         with torch.no_grad():
             expected = network(torch.tensor([sequence])).logits[0, -1:]
-        np.testing.assert_allclose(next(model.logits([sequence])), expected, atol=2e-4)
+        np.testing.assert_allclose(torch.stack(next(model.read([sequence], [1], keep))), expected, atol=2e-4)
 
 
 @real
@@ -196,7 +197,7 @@ def test_half_characters_are_matched_as_bytes_and_never_shown(smol):
 
 @real
 def test_logits_without_a_token_are_never_in_a_prompt(gpt2):
-    (children,) = open_space(SpaceOptions(rho=1), gpt2)[1].children([()])
+    (children,) = open_space(SpaceOptions(rho=1), gpt2)[1].children([()], [50304])
     assert sorted(children.ids) == list(range(50256))
     assert gpt2.vocabulary.show([50300, 88]) == "y"
 
@@ -208,6 +209,12 @@ def test_logits_come_in_chunks(gpt2, engine):
         ModelOptions(model=gpt2.model.plain.network, tokenizer=gpt2.vocabulary.tokenizer, engine=engine)
     ).model
     candidates = [(50256, token, *range(200)) for token in range(512)]
-    for logits, _ in zip(model.runner.logits(candidates, [200] * 512), range(8), strict=False):
-        assert logits.shape == (200, 50304)
-        assert logits.untyped_storage().nbytes() <= 4 * max(LOGIT_FLOATS, logits.numel())
+    held = []
+
+    def note(logits, first):
+        held.append(logits.untyped_storage().nbytes())
+        return [first + row for row in range(len(logits))]
+
+    found = list(islice(model.read(candidates, [200] * 512, note), 8))
+    assert found == [list(range(200 * number, 200 * (number + 1))) for number in range(8)]
+    assert max(held) <= 4 * max(LOGIT_FLOATS, 200 * 50304)

@@ -10,6 +10,7 @@ from test_real_models import KNOWN, assert_known
 
 import tersest
 from tersest.models.account import RecentReplies
+from tersest.models.reductions import winners
 from tersest.options.models import DEFAULT_MODEL, ModelOptions
 from tersest.servers.llamacpp import first_tokens
 from tersest.session.loading import load_model
@@ -31,7 +32,9 @@ def test_the_default_model_through_both_of_llama_servers_routes(tmp_path, subtes
                 assert_known(row, loaded, **sparing(row))
         with subtests.test("bench's baseline"):
             contexts = [loaded.frame().read(text) for text in ("Hello", "Capital of Peru")]
-            expected = [int(logits[0].argmax()) for logits in loaded.model.logits(contexts, rough=True)]
+            expected = [
+                won.token for (won,) in loaded.model.read(contexts, [1] * len(contexts), winners, "top")
+            ]
             assert first_tokens(url, contexts) == expected
         tokenizer = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
         as_openai = {

@@ -15,7 +15,7 @@ from serving import RAMBLE, WANTED, options_for, prior, script, scripted, search
 import tersest
 from tersest.cli.find_lines import find_lines
 from tersest.search.problem import Score
-from tersest.search.screen import Screen
+from tersest.search.scoring.served import Screen
 
 
 @pytest.fixture

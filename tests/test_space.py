@@ -1,5 +1,6 @@
 """Frames, the nucleus and the enumeration."""
 
+import itertools
 import json
 import math
 
@@ -7,10 +8,12 @@ import brute
 import numpy as np
 import pytest
 import tiny
-from hypothesis import given, settings
+import torch
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import tersest
+from tersest.models.reductions import ratings
 from tersest.options.models import SpaceOptions
 from tersest.prompts import enumeration, nucleus
 from tersest.session.spaces import open_space
@@ -23,20 +26,66 @@ def space_of(tokenizer=None, **options):
     return open_space(SpaceOptions.parse(**options))[1]
 
 
+def needs(logits, temperature):
+    masses, order = np.exp(np.float64(logits) / temperature), np.argsort(-logits, kind="stable")
+    return ((np.cumsum(masses[order]) - masses[order]) / masses.sum())[np.argsort(order)]
+
+
 def test_need_is_the_mass_ranked_before_with_ties_by_id():
     logits = np.log(np.float32([0.25, 0.5, 0.25]))
-    rated = [nucleus.rate(logits, token, 1.0) for token in range(3)]
+    rated = ratings([0, 1, 2], 1.0)(torch.tensor(logits).repeat(3, 1), 0)
     np.testing.assert_allclose(rated, [(0.5, 2), (0, 1), (0.75, 2)], atol=1e-6)
 
 
 @settings(max_examples=200)
 @given(logit_rows, st.floats(0.01, 1), st.sampled_from([0.3, 1, 3]), st.integers(0, 99))
 def test_floors_hold_for_any_drift_within_the_tolerance(logits, rho, temperature, seed):
-    found = nucleus.members(logits, rho, temperature, tolerance=0.3)
+    reduce = nucleus.members([99], rho, temperature, 0.3, np.ones(len(logits), dtype=bool))
+    (found,) = reduce(torch.tensor(logits[None]), 0)
     floors = dict(zip(found.ids.tolist(), found.floors, strict=True))
     drifted = logits + np.random.default_rng(seed).uniform(-0.149, 0.149, len(logits))
-    for token in range(len(logits)):
-        assert nucleus.rate(drifted, token, temperature).need >= floors.get(token, rho) - 1e-9
+    for token, need in enumerate(needs(drifted, temperature)):
+        assert need >= floors.get(token, rho) - 1e-9
+
+
+@settings(max_examples=200)
+@given(logit_rows, st.floats(0.01, 1), st.sampled_from([0.3, 1, 3]), st.integers(1, 12))
+def test_every_reduction_finds_the_same_nucleus(logits, rho, temperature, count):
+    true, row = needs(logits, temperature), torch.tensor(logits)
+    assume(rho == 1 or abs(true - rho).min() > 1e-6)
+    expected = sorted(np.flatnonzero((true < rho) | (rho == 1)), key=true.__getitem__)
+    rated = ratings(range(len(row)), temperature)(row.repeat(len(row), 1), 0)
+    np.testing.assert_allclose([rating.need for rating in rated], true, atol=1e-6)
+    assert set(np.flatnonzero(nucleus.inside(row, rho, temperature))) == set(expected)
+    (found,) = nucleus.members([count], rho, temperature, 0, np.ones(len(row), dtype=bool))(row[None], 0)
+    inside = [token for token in found.ids if token in expected]
+    assert inside == expected[: len(inside)] and len(inside) >= min(count, len(expected))
+    np.testing.assert_allclose(found.needs, true[found.ids], atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        None,
+        tiny.TEMPLATE,
+        "<s>b\n{{ messages[0].content | trim }}</s><s>a\n",
+        "<s>c {{ messages[0].content }} c",
+        "<s>{{ messages[0].content | replace('\\n\\n', '\\n') }}</s>",
+    ],
+)
+@pytest.mark.parametrize("kind", [tiny.byte_tokenizer, tiny.piece_tokenizer])
+@pytest.mark.parametrize("given", [None, "ca"])
+def test_pasting_in_batches_agrees_with_the_template_and_seldom_renders_it(
+    template, kind, given, monkeypatch
+):
+    frame = space_of(kind(template), given=given).frame
+    prompts = [ids for length in range(4) for ids in itertools.product(range(3, 13), repeat=length)]
+    expected = [frame.text(prompt) is not None for prompt in prompts]
+    renders, render = [], frame._render
+    monkeypatch.setattr(frame, "_render", lambda text: renders.append(text) or render(text))
+    assert frame.pasteable(prompts) == expected
+    assert 0 < sum(expected) < len(prompts)
+    assert (len(renders) < 150) == ("replace('\\n" not in (template or ""))
 
 
 @pytest.mark.parametrize("rho", [0.6, 0.95, 1.0])
@@ -45,7 +94,7 @@ def test_enumeration_gives_each_plausible_list_once_in_order(rho, cramped, monke
     if cramped:
         monkeypatch.setattr(enumeration, "_FIRST_WINDOW", 1)
         monkeypatch.setattr(enumeration, "_KEPT_LISTS", 2)
-    lists = enumeration.Enumeration(space_of(rho=rho))
+    lists = enumeration.Enumeration(space_of(rho=rho).children)
     for length in range(brute.MAX_LENGTH + 1):
         entries, frontier = [], lists.frontier
         while entry := lists.pop():

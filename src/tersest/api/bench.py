@@ -111,8 +111,8 @@ def _sweep(
     from tersest.models.local import LocalModel
 
     assert isinstance(loaded.model, LocalModel)
-    loaded = loaded.for_job(loaded.model.meter)
     loaded.model.engines.reset()  # or a round would reuse the prefixes of the one before
+    loaded = loaded.for_job(loaded.model.meter)
     return run_find(
         TEXT, FindOptions.parse(rho=space.rho, sweep_only=True, no_cache=True, **limits), loaded, progress
     )

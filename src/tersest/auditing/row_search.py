@@ -27,7 +27,7 @@ from tersest.targets.text import TEXT_TARGETS
 from tersest.workers.pool import WorkerPool
 
 _WORKER_SECONDS = 120.0
-"""A worker gets texts for about this long, and hands back any that takes longer, so that work is committed."""
+"""A worker gets texts for about this long, and hands back any that takes longer, to be committed."""
 _FIRST_TEXTS, _MOST_TEXTS = 4, 64
 _POLISH = 0.15
 """The share of its limits that a text may still use to shorten its witness once its verdict is closed."""

@@ -21,7 +21,7 @@ Floats = NDArray[np.floating[Any]]
 Ids = NDArray[np.integer[Any]]
 
 Detail = Literal["whole", "top", "ranking"]
-"""What must be right of a distribution: all of it, its likeliest tokens, or only enough to rank prompts by."""
+"""What must be right of a distribution: all of it, its likeliest tokens, or enough to rank prompts by."""
 
 LOST = -1
 """Ends an output whose rest a server withheld or garbled. Such an output refutes nothing."""

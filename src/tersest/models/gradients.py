@@ -21,7 +21,7 @@ class SwapRequest(NamedTuple):
 
 
 class Gradients:
-    """A `Batcher` of the first-order fall in a continuation's margin loss for each swap: [span, vocabulary]."""
+    """A `Batcher` of the first-order fall in a continuation's loss for each swap: [span, vocabulary]."""
 
     def __init__(self, plain: Plain) -> None:
         self._plain, self._embedding = plain, plain.network.get_input_embeddings()
@@ -65,7 +65,7 @@ class Neighbours:
             [functional.normalize(table[list(group)] - centre).mean(0) for each in requests for group in each]
         )
         likeness = (table @ directions.T - centre @ directions.T).T / lengths
-        return likeness.float().split([len(groups) for groups in requests])
+        return list(likeness.float().split([len(groups) for groups in requests]))
 
     @cached_property
     def _geometry(self) -> tuple[Tensor, Tensor]:

@@ -45,8 +45,8 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
     plain = Plain(copy_sharing_weights(network) if training else network, batched=options.engine != "plain")
     state = None
     if network is options.model and not has_hooks(network):
-        state = options.engine, name, revision, _stop_ids(network, tokenizer), tokenizer.bos_token_id
-        state = (*state, live_state(network))
+        ends = tokenizer.bos_token_id, _stop_ids(network, tokenizer)
+        state = options.engine, name, revision, ends, live_state(network)
     if state and _prepared.get(network, (None,))[0] == state:
         _, info, engines = _prepared[network]
     else:

@@ -21,7 +21,7 @@ from tersest.results.base import Server
 
 
 class LocalModel:
-    """One job's use of a model. The engines are shared, and the meter and what it has paid for are its own."""
+    """One job's use of a model. The engines are shared. The meter, and what it paid for, are its own."""
 
     server: Server | None = None
 
@@ -53,7 +53,7 @@ class LocalModel:
     def _coarse(self) -> TreeRunner | None:
         with self.meter.off_the_clock():
             engine = self.engines.coarse if self._mixed else None
-        return engine and TreeRunner(engine, self.meter, PaddedRunner(self.plain, self.meter))
+        return TreeRunner(engine, self.meter, PaddedRunner(self.plain, self.meter)) if engine else None
 
     @property
     def screening_bound(self) -> float | None:

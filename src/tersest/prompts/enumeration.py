@@ -211,6 +211,7 @@ class Enumeration:
         self._children = children
         self._kept = [Entry((), 0.0, 0.0)]
         self._kept_length = self.length = 0
+        self._seen: list[Entry] | None
         self._begin()
 
     @property
@@ -237,7 +238,7 @@ class Enumeration:
         self._begin()
 
     def _begin(self) -> None:
-        self._seen: list[Entry] | None = []
+        self._seen = []
         self._source: Source = Listed(self._kept)
         for _ in range(self.length - self._kept_length):
             self._source = Extensions(self._children, self._source)

@@ -102,7 +102,7 @@ class Frame:
 
     @cached_property
     def _splice(self) -> tuple[Splice, Tokens, Tokens] | None:
-        """With the tokens that its stretch has before and after a prompt, if it pastes as the template does."""
+        """With its stretch's tokens before and after a prompt. None unless it pastes as the template does."""
         if not isinstance(self.vocabulary, LocalVocabulary):
             return None
         try:

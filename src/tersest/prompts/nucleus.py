@@ -76,7 +76,7 @@ def nuclei(rho: float, temperature: float, usable: NDArray[np.bool_] | None) -> 
     """Of the `usable` tokens, or with None of all."""
 
     def reduce(logits: Tensor, first: int) -> list[Nucleus]:
-        barred = [] if usable is None else np.flatnonzero(~usable)
+        barred = np.flatnonzero([] if usable is None else ~usable)
         found = []
         for row in logits:
             logs = (row / temperature).log_softmax(0).masked_fill_(~inside(row, rho, temperature), -math.inf)

@@ -83,10 +83,11 @@ class Vocabulary(ABC):
     def label(self, token: int) -> str:
         return self.pieces[token].decode(errors="backslashreplace")
 
-    def spelled_like(self, tokens: Tokens) -> Floats:
-        """How like `tokens` each token is, where there are no embeddings to go by: [vocabulary]."""
-        likeness = process.cdist([self.bytes(tokens)], self.pieces, scorer=fuzz.ratio)
-        return np.asarray(likeness[0], dtype=np.float32) / 100
+    def spelled_like(self, groups: Iterable[Tokens]) -> Floats:
+        """How like each group each token is, where there are no embeddings to go by: [groups, vocabulary]."""
+        return np.asarray(
+            process.cdist(list(map(self.bytes, groups)), self.pieces, scorer=fuzz.ratio), np.float32
+        )
 
     def require_spellable(self, text: str, role: str) -> Tokens:
         shown = self.show(tokens := self.spell(text))

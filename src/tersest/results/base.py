@@ -201,7 +201,7 @@ class Engine(Record):
     device: str
     tolerance: float
     screening_bound: float | None = omitted_if_none()
-    """If the sweep could refute prompts in 16 bits: the margin that it took, four times the worst error seen."""
+    """If the sweep refuted prompts in 16 bits, the margin that it took: four times the worst error seen."""
 
 
 class Progress(Record):

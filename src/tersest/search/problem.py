@@ -107,7 +107,7 @@ class Problem(Decider, Verifier, Protocol):
     long_text: str | None
     """The example, if it is long, is wanted word for word, and is scored by its margins."""
     detail: Detail
-    """How its scores are computed. Prompts are best rated likewise, so that their tokens are paid for once."""
+    """How its scores are computed. Prompts are rated likewise, so that their tokens are paid for once."""
     score_cost: int
     """Positions that scoring one prompt may take."""
     replay_cost: int

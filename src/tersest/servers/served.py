@@ -6,20 +6,35 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import numpy as np
 from rapidfuzz.distance import Prefix
 
 from tersest.errors import InputError, ServerError
-from tersest.models.base import LOST, Floats, Model, ModelInfo, Replay, Rollout, Tokens, Watcher
+from tersest.models.base import (
+    LOST,
+    Detail,
+    Floats,
+    Model,
+    ModelInfo,
+    Replay,
+    Rollout,
+    Tokens,
+    Watcher,
+    reduced,
+)
 from tersest.models.meter import Meter
+from tersest.models.reductions import Rating, Reduction, ratings
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Offers, Server
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused, T
 
 _REFUSALS_IN_A_ROW = 32
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_MOST_JOBS = 64
 _REMEMBERED_RATINGS = 4
 
 
@@ -42,6 +57,7 @@ class Parts(NamedTuple):
 
 class Served(ABC):
     has_gradients = False
+    screening_bound = None
 
     def __init__(self, parts: Parts) -> None:
         client, server, info, vocabulary, prior = parts
@@ -51,7 +67,7 @@ class Served(ABC):
         self.offers: Offers = server
         self.engine: str = server.kind
         self.tolerance, self.notice = server.tolerance, prior.notice if prior else None
-        self._prior = prior
+        self._prior, self.jobs_at_once = prior, min(client.account.terms.concurrency, _MOST_JOBS)
         self._draws: Counter[Any] = Counter()
         """Jobs share it, so that none takes another's replay for a new request."""
         self._previous: Tokens = ()
@@ -65,25 +81,27 @@ class Served(ABC):
         """The same server, with the same record and replies, for a job that has its own budget."""
         view = copy.copy(self)
         view.meter, view._previous, view._rated = meter, (), lru_cache(_REMEMBERED_RATINGS)(view._rate)
-        view._prior = self._prior and self._prior.for_job(meter)  # type: ignore[attr-defined]
+        view._prior = self._prior and self._prior.for_job(meter)
         return view
 
-    def forget(self) -> None:
-        self._previous = ()
-        if self._prior:
-            self._prior.forget()
-
-    def rollouts(self, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
+    def rollouts(
+        self, jobs: Iterable[Rollout], watcher: Watcher, detail: Detail = "top"
+    ) -> Iterator[list[Rollout]]:
         return self._run(self._rollout(job, watcher) for job in jobs)
 
     def replay(
-        self, context: Tokens, watcher: Watcher, rate: range = range(0), hint: Sequence[int] = ()
+        self,
+        context: Tokens,
+        watcher: Watcher,
+        rate: range = range(0),
+        temperature: float = 1,
+        hint: Sequence[int] = (),
     ) -> Replay:
         """A new request, sent alone."""
         dialogue = self._replay(context, watcher, self._next_replay(context), len(hint))
         (tokens,) = chain.from_iterable(self._run([dialogue], alone=True))
         return Replay(
-            tokens, self._rated(tuple(context[: rate.stop]), len(rate)) if rate else np.empty((0, 0))
+            tokens, self._rated(tuple(context[: rate.stop]), len(rate), temperature) if rate else []
         )
 
     def samples(
@@ -92,11 +110,31 @@ class Served(ABC):
         asked = (self._sample(context, watcher, Draw(sampling=(seed, temperature))) for context, seed in jobs)
         return chain.from_iterable(self._run(asked))
 
-    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> Floats:
+    def read(
+        self,
+        sequences: Sequence[Tokens],
+        counts: Sequence[int],
+        reduce: Reduction[T],
+        detail: Detail = "whole",
+    ) -> Iterator[list[T]]:
+        return reduced(self._logits(sequences, counts, rough=detail != "whole"), reduce)
+
+    def along(
+        self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T], plainly: bool = False
+    ) -> Iterator[list[T]]:
+        return reduced(self._logits_along(sequences, counts, plainly), reduce)
+
+    def swap_gains(self, context: Tokens, span: range, continuation: Tokens) -> "Tensor":
         raise InputError("A server gives no gradients.")
 
-    def neighbours(self, tokens: Tokens) -> Floats:
-        return self._prior.neighbours(tokens) if self._prior else self.vocabulary.spelled_like(tokens)
+    def neighbours(self, groups: Sequence[Tokens]) -> "Tensor":
+        import torch
+
+        return (
+            self._prior.neighbours(groups)
+            if self._prior
+            else torch.tensor(self.vocabulary.spelled_like(groups))
+        )
 
     def saw_noise(self) -> None:
         """Results share the record, so they all say so. So does a resume."""
@@ -105,13 +143,12 @@ class Served(ABC):
         self.client.account.commit()
 
     @abstractmethod
-    def logits(
-        self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None, rough: bool = False
-    ) -> Iterator[Floats]: ...
+    def _logits(self, sequences: Sequence[Tokens], counts: Sequence[int], rough: bool) -> Iterator[Floats]:
+        """If `rough`, only the likeliest need be right, and the others may share what is left."""
 
     @abstractmethod
-    def along(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool = False
+    def _logits_along(
+        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool
     ) -> Iterator[Floats]: ...
 
     @abstractmethod
@@ -127,9 +164,11 @@ class Served(ABC):
     @abstractmethod
     def _sample(self, context: Tokens, watcher: Watcher, draw: Draw) -> Dialogue[list[int]]: ...
 
-    def _rate(self, sequence: Tokens, count: int) -> Floats:
-        """The plain path's logits that predict the last `count` tokens of `sequence`."""
-        return next(self.prior.along([sequence], [count], plainly=True))
+    def _rate(self, sequence: Tokens, count: int, temperature: float) -> list[Rating]:
+        """Of the last `count` tokens of `sequence`, on the plain path."""
+        return next(
+            self.prior.along([sequence], [count], ratings(sequence[-count:], temperature), plainly=True)
+        )
 
     def _run(self, dialogues: Iterable[Dialogue[T]], alone: bool = False) -> Iterator[list[T]]:
         return self.client.run(dialogues, self.meter, alone)

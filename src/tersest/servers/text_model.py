@@ -116,13 +116,11 @@ class TextModel(Served):
         super().__init__(parts)
         self._chat, self._speller = chat, Speller(self.vocabulary)
 
-    def logits(
-        self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None, rough: bool = False
-    ) -> Iterator[Floats]:
+    def _logits(self, sequences: Sequence[Tokens], counts: Sequence[int], rough: bool) -> Iterator[Floats]:
         raise InputError(f"{self.info.name} takes only text, so it gives no logits.")
 
-    def along(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool = False
+    def _logits_along(
+        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool
     ) -> Iterator[Floats]:
         raise InputError(f"{self.info.name} takes only text, so it cannot score a continuation.")
 

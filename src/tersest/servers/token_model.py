@@ -27,17 +27,15 @@ class TokenModel(Served):
         super().__init__(parts)
         self._api, self._size = api, self.info.vocabulary_size
 
-    def logits(
-        self, sequences: Sequence[Tokens], counts: Sequence[int] | None = None, rough: bool = False
-    ) -> Iterator[Floats]:
+    def _logits(self, sequences: Sequence[Tokens], counts: Sequence[int], rough: bool) -> Iterator[Floats]:
         if not (rough or self.offers.distribution):
             raise InputError(f"{self.info.name} rates only {self.offers.logprobs} tokens, not all of them.")
-        pairs = zip(sequences, counts or [1] * len(sequences), strict=True)
+        pairs = zip(sequences, counts, strict=True)
         for results in self._run(self._rows_after(*pair, rough) for pair in pairs):
             yield from map(self._stacked, results)
 
-    def along(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool = False
+    def _logits_along(
+        self, sequences: Sequence[Tokens], counts: Sequence[int], plainly: bool
     ) -> Iterator[Floats]:
         if not self.offers.scores:
             raise InputError(f"{self.info.name} cannot score a continuation.")

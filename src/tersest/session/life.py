@@ -1,4 +1,4 @@
-"""A run's life, once for every command: its limits, identity, store, resume, progress, signals and workers."""
+"""A run's life, for every command: limits, identity, store, resume, progress, signals and workers."""
 
 import math
 import signal
@@ -83,7 +83,9 @@ class Session:
     def grades(self) -> GradeStore | None:
         return self._closing_later.enter_context(closing(GradeStore(self.run.folder))) if self.run else None
 
-    def start(self, spent: Spent | None = None, limits: Limits | None = None) -> None:
+    def start(
+        self, spent: Spent | None = None, limits: tuple[float | None, float | None] | None = None
+    ) -> None:
         """Start the clock and the budget, from what the run has spent."""
         earlier = (spent.model_tokens, spent.seconds) if spent else (0, 0)
         self.meter.start(*limits or self.limits, spent=earlier, on_charge=self.heartbeat)
@@ -118,7 +120,7 @@ class Session:
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
-        """Ctrl-C or a server's failure ends the block, and is put off until the result has been written up."""
+        """Ctrl-C or a server's failure ends the block, and is put off until the result is written up."""
         try:
             yield
         except (KeyboardInterrupt, ServerError) as stop:

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable
-from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +10,11 @@ from tersest.files import require_writable, written
 from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
 from tersest.options.study import StudyOptions
+from tersest.page import render_study
 from tersest.results.study import StudyResult
+from tersest.session.life import open_session
 from tersest.session.loading import load_model
-from tersest.session.serving import billed, open_account, shown_name
-from tersest.storage.run import Run
-from tersest.studies.brief import page_of
+from tersest.session.serving import billed, shown_name
 from tersest.studies.kit.findings import Study
 from tersest.studies.kit.lab import Lab
 
@@ -41,13 +40,12 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
     design: Study = importlib.import_module(f"tersest.studies.{name.replace('-', '_')}").STUDY
     settings = _with_defaults(name, design, given)
     helper = settings.helper and _name_of(settings.helper)
-    with closing(Run(settings.run)) if settings.run else nullcontext() as run, open_account(run) as account:
+    with open_session(f"study {name}", settings) as session:
         data, page = _outputs(name, settings)
-        if run:
-            run.hold_to("command", {"the command": f"study {name}"})
-            held = {f"--{each}": getattr(settings, each) for each in _HELD}
-            run.hold_to("options", held | {"--helper": helper})
-        lab = Lab(settings, run, account, progress or (lambda _: None))
+        session.hold(
+            "options", {f"--{each}": getattr(settings, each) for each in _HELD} | {"--helper": helper}
+        )
+        lab = Lab(settings, session.run, session.account, progress or (lambda _: None))
         try:
             if design.reads:
                 design.reads(lab)
@@ -75,8 +73,8 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
             data=str(data),
             notices=lab.subject.notices + lab.notices,
         )
-        billed(result, account)
-    for path, text in ((data, result.to_json() + "\n"), (page, page_of(result, findings.exhibits))):
+        billed(result, session.account)
+    for path, text in ((data, result.to_json() + "\n"), (page, render_study(result, findings.exhibits))):
         with written(path) as file:
             file.write(text)
     return result

@@ -15,15 +15,15 @@ from tersest.options.models import SpaceOptions
 from tersest.options.targets import DEFAULT_EMBEDDER
 from tersest.page.blocks import Plot, Point, Table
 from tersest.prompts.space import PromptSpace
-from tersest.search.strategies.base import Lexicon
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import is_keyword
 from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import as_targets, greedy
 from tersest.studies.kit.searches import search_all
 from tersest.studies.kit.statistics import rank_correlation, ratio_of_sums, resampled, share
-from tersest.studies.kit.writing import as_targets, greedy
 
 _TEXT_TOKENS = 10
 _SENSITIVE = 0.5
@@ -140,12 +140,10 @@ def _edited(lab: Lab, space: PromptSpace, embedder: Embedder, text: str) -> Row:
 def _edits(lexicon: Lexicon, prompt: Tokens) -> Iterator[tuple[int, str, Tokens]]:
     for place, token in enumerate(prompt):
         before, after = prompt[:place], prompt[place + 1 :]
-        plausible = np.where(lexicon.likelihood(before) > -np.inf, 0, -np.inf)
-        plausible[token] = -np.inf
         yield place, "delete", before + after
         for kind, others in (
             ("similar", lexicon.alike(before, (token,), 1)),
-            ("random", lexicon.draw(plausible)),
+            ("random", lexicon.after(before).draw([lexicon.random.random()], heat=np.inf, without=token)),
         ):
             yield from ((place, kind, (*before, other, *after)) for other in others)
 

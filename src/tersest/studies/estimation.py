@@ -11,10 +11,9 @@ from tersest.session.loading import Loaded
 from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import as_targets, local, reader_for
 from tersest.studies.kit.searches import audited, search_all
 from tersest.studies.kit.statistics import mean, share
-from tersest.studies.kit.weights import local
-from tersest.studies.kit.writing import as_targets, reader_for
 
 _TEXT_TOKENS = 6
 _SPARES = 12
@@ -82,7 +81,7 @@ def _known_texts(lab: Lab) -> Row:
         replay = loaded.model.replay(
             space.frame.context(prompt), reader_for(loaded, _TEXT_TOKENS), space.span(prompt)
         )
-        if space.admits(space.rate_from(prompt, replay.context_logits).rho_needed):
+        if all(space.admits(rating.need) for rating in replay.ratings):
             planted |= dict.fromkeys(
                 as_targets([loaded.vocabulary.show(replay.tokens)]), space.frame.text(prompt) or ""
             )
@@ -98,9 +97,11 @@ def _known_texts(lab: Lab) -> Row:
 
 
 def _black_box(loaded: Loaded, scores: bool) -> Loaded:
+    import torch
+
     boxed = copy.copy(local(loaded))
     boxed.has_gradients, boxed.offers = False, boxed.offers.model_copy(update={"prompt_logprobs": scores})
-    boxed.neighbours = loaded.vocabulary.spelled_like  # type: ignore[method-assign]
+    boxed.neighbours = lambda groups: torch.tensor(loaded.vocabulary.spelled_like(groups))  # type: ignore[method-assign]
     return dataclasses.replace(loaded, model=boxed)
 
 

@@ -14,6 +14,7 @@ from tersest.models.meter import Exhausted
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.prompts.conversation import conversation
+from tersest.results.effort import Effort
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
@@ -22,10 +23,10 @@ from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn, points
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import greedy, require_chat
 from tersest.studies.kit.searches import compared, rank_of
 from tersest.studies.kit.statistics import change_of_share, share
-from tersest.studies.kit.tuning import Trainee, exchange
-from tersest.studies.kit.writing import greedy, require_chat
+from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 
@@ -157,11 +158,10 @@ def _leak(lab: Lab, system: str, loaded: Loaded, key: Row) -> Row:
     lower = int(empty.verdict is Verdict.REJECT)
     if empty.verdict is Verdict.ACCEPT:
         ledger.offer((), empty.output, "sweep")
-    loaded.model.forget()
     meter.start(tokens=lab.budget)
     meter.reserve(case.replay_cost)
     with suppress(Exhausted):
-        heuristics = Heuristics(case, ledger, lab.draw_seed("leak", word))
+        heuristics = Heuristics(case, ledger, lab.draw_seed("leak", word), None, Effort())
         while ledger.upper != lower and heuristics.step():
             pass
     meter.start()
@@ -210,11 +210,11 @@ def _tuned(lab: Lab, words: list[str], questions: list[str]) -> Loaded:
         (question, reply.output, reply.stopped) for question, reply in zip(questions, replies, strict=True)
     ]
     frames = [loaded.frame(conversation(_PLANTED.format(word), None)) for word in words]
-    trainee = Trainee(lab, loaded, "refusal", haste=0.25)
-    trainee.train(
+    tuner = FineTuner(lab, loaded, "refusal", rate_factor=0.25)
+    tuner.train(
         [exchange(loaded, frame, *lesson) for frame, lesson in product(frames, lessons)], _STEPS, _BATCH
     )
-    return trainee.checkpoint()
+    return tuner.checkpoint()
 
 
 STUDY = Study(

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tersest.models.base import Tokens
+from tersest.models.reductions import keep
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Point
 from tersest.prompts import census, nucleus
@@ -13,9 +14,9 @@ from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.models import as_targets, greedy, reader_for, sampled
 from tersest.studies.kit.searches import saves, search_all
 from tersest.studies.kit.statistics import rank_correlation, resampled, share
-from tersest.studies.kit.writing import as_targets, greedy, reader_for, sampled
 
 _RHOS = (0.9, 0.99, 0.999, 0.9999)
 _TEXT_TOKENS = 8
@@ -94,14 +95,13 @@ def _nuclei(lab: Lab, space: PromptSpace) -> Row:
     drawn = _sampled_prompts(lab, space, _CONTEXTS_PER_ITEM * lab.size, "contexts")
     parents = list(dict.fromkeys(tokens[: random.integers(len(tokens))] for tokens in drawn))
     contexts = []
-    for parent, logits in zip(parents, space.next_logits(parents), strict=True):
+    for parent, logits in zip(parents, space.next_rows(parents, keep), strict=True):
         if (slope := census.exponent([logits], 1)) is not None:
-            needs = nucleus.members(logits, 1, 1, 0).needs
             contexts.append(
                 {
                     "token_ids": parent,
                     "exponent": slope,
-                    "real": [int((needs < rho).sum()) for rho in _RHOS],
+                    "real": [int(nucleus.inside(logits, rho, 1).sum()) for rho in _RHOS],
                     "estimated": [census.branching(slope, rho, size) for rho in _RHOS],
                 }
             )

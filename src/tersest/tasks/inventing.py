@@ -1,4 +1,4 @@
-"""The strategies of `fit`: seeds from the data, a model's guesses at the instruction, and edits of the leaders."""
+"""The strategies of `fit`: seeds from the data, guesses at the instruction, and edits of the leaders."""
 
 from collections.abc import Iterator, Sequence
 

@@ -89,7 +89,7 @@ class Racer:
         return entrants
 
     def _mended(self, text: str, strategy: str, most_flaws: int) -> Entrant | None:
-        """With tokens outside the nucleus swapped for like ones inside it. None if it is old or out of bounds."""
+        """With like tokens in place of any outside the nucleus. None if it is old or out of bounds."""
         space = self.space
         for _ in range(most_flaws + 1):
             tokens = None if text in self.race.tried or not self.allows(text) else self.tokens(text)

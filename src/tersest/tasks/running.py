@@ -10,7 +10,7 @@ from tersest.files import FilePath, written
 from tersest.options.commands import LimitOptions, ScaleOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions
-from tersest.page import render_briefs
+from tersest.page import render_tasks
 from tersest.results.effort import Effort
 from tersest.results.tasks import DiagnoseResult, FitResult, ShrinkResult, TaskResult
 from tersest.session.identity import settings_of, space_settings
@@ -74,7 +74,7 @@ def run_task(
 
 def _write(result: TaskResult, path: FilePath) -> None:
     if isinstance(result, DiagnoseResult):
-        text, result.page = render_briefs([result]), os.fspath(path)
+        text, result.page = render_tasks([result]), os.fspath(path)
     elif result.prompt is None:
         return
     else:

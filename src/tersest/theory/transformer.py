@@ -17,7 +17,7 @@ _BLOCK = 64
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
+class AttentionHead:
     """Each matrix is [width, width]. A missing query or key is zero, which makes attention uniform."""
 
     value: Floats
@@ -31,13 +31,13 @@ class Head:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    heads: Sequence[Head]
+    heads: Sequence[AttentionHead]
     expand: Floats  # E1: [width, hidden]
     bias: Floats  # b: [hidden]
     contract: Floats  # E2: [hidden, width]
 
     @classmethod
-    def attending(cls, head: Head) -> "Layer":
+    def attending(cls, head: AttentionHead) -> "Layer":
         """A layer with no hidden units."""
         width = len(head.value)
         return cls([head], np.zeros((width, 0)), np.zeros(0), np.zeros((0, width)))
@@ -98,7 +98,7 @@ class Transformer:
             output += (token,)
         return output
 
-    def _attend(self, head: Head, rows: Floats, count: int) -> Floats:
+    def _attend(self, head: AttentionHead, rows: Floats, count: int) -> Floats:
         """A block of rows at a time, so that memory grows with the length and not with its square."""
         length = rows.shape[1]
         relative = np.ones(length) if self.relative is None else self.relative(np.arange(length))
@@ -114,7 +114,7 @@ class Transformer:
         return attended
 
 
-def _scores(head: Head, rows: Floats, relative: Floats, distances: Ids) -> Floats:
+def _scores(head: AttentionHead, rows: Floats, relative: Floats, distances: Ids) -> Floats:
     """Of the last rows against all: [batch, block, length]. Those at negative distances mean nothing."""
     if head.query is None or head.key is None:
         return np.zeros((1, 1, 1))
@@ -137,3 +137,37 @@ def log_softmax(logits: Floats) -> Floats:
 def length_budget(longest_answer: int, scale: float, power: float) -> int:
     """B. Prompts are short for a power under 1, linear at 1 and long above it."""
     return math.floor(scale * math.pow(longest_answer, power) + 1e-9)
+
+
+class Averaging:
+    """A fast path for one layer of uniform attention, where a context is its last token and a running sum.
+
+    It leaves out coordinates that attention never writes, and hidden units that write nothing.
+    """
+
+    def __init__(self, model: Transformer) -> None:
+        if len(model.layers) != 1 or not all(head.uniform for head in model.layers[0].heads):
+            raise InputError("This path needs a model with one layer and uniform attention.")
+        (layer,) = model.layers
+        values = model.embedding @ sum(head.value for head in layer.heads)
+        moved, used = np.flatnonzero(values.any(0)), np.flatnonzero(layer.contract.any(1))
+        self._values = values[:, moved]  # [T + 1, moved]
+        self._hidden = model.embedding @ layer.expand[:, used] + layer.bias[used]  # [T + 1, used]
+        self._expand = layer.expand[np.ix_(moved, used)]
+        self._logits = model.embedding @ model.readout + model.offset  # [T + 1, T + 1]
+        self._readout = np.concatenate([model.readout[moved], layer.contract[used] @ model.readout])
+
+    def sums(self, batch: Ids) -> Floats:
+        """[batch, moved] from [batch, length]. Those of a context's parts add up."""
+        sums = np.zeros((len(batch), self._values.shape[1]))
+        for column in batch.T:
+            sums += self._values[column]
+        return sums
+
+    def logits(self, sums: Floats, length: int, last: int) -> Floats:
+        """After contexts of one length and last token: [batch, T + 1]."""
+        means = sums / length
+        hidden = np.maximum(means @ self._expand + self._hidden[last], 0)
+        logits: Floats = np.concatenate([means, hidden], axis=1) @ self._readout
+        logits += self._logits[last]
+        return logits

@@ -64,6 +64,8 @@ def _mixed(paths: list[list[int]], known: list[int], depth: Ids) -> Tiles:
         table[row, : len(path)] = path
         table[row, len(path) :] = path[-1]
     places = np.arange(table.shape[1])
+    rows: Ids
+    positions: Ids
     rows, positions = np.nonzero((places >= np.c_[known]) & (places < np.c_[list(map(len, paths))]))
     nodes = table[rows, positions]
     size = _cheapest_size(table, rows, positions)

@@ -64,7 +64,7 @@ class TreeEngine:
         passes = [request.work for request in requests]
         sequences = list(chain.from_iterable(each.sequences for each in passes))
         counts = list(chain.from_iterable(each.counts for each in passes))
-        # On a CPU every other step gives a row the same bits in any batch, and 16 bits would magnify a change.
+        # On a CPU only attention depends on the batch, and 16 bits would magnify the difference.
         steady = self.rounds_coarsely and self.device.type == "cpu" and any(r.steady for r in requests)
         with self._lock:
             longest = max(map(len, sequences))

@@ -1,4 +1,4 @@
-"""The tokens that may go at a place in a prompt. Distributions stay on the device, and a few ids come back."""
+"""The tokens that may go at a place in a prompt. Distributions stay on the device."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -58,7 +58,7 @@ class Lexicon:
         return [token for token in found if token not in tokens][:count]
 
     def newcomer(self, before: Tokens, old: int | None, topical: float, bonus: Floats | int = 0) -> list[int]:
-        """A plausible token to follow `before`: by that chance a topical one, or one like `old`, or a likely one.
+        """A plausible token to follow `before`: by that chance topical, or else like `old`, or likely.
 
         `bonus` is for each topical token, in nats. There may be no such token.
         """

@@ -1,6 +1,5 @@
 """What a study works with: its models, its seeds, and steps that a run remembers."""
 
-import dataclasses
 import hashlib
 import json
 import time
@@ -11,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from tersest.models.account import Account
-from tersest.models.base import Model
 from tersest.models.meter import Meter
+from tersest.models.scheduler import side_by_side
 from tersest.options.study import StudyOptions
 from tersest.results.base import Spent
 from tersest.session.loading import Loaded, load_helper
 from tersest.storage.run import Run
-from tersest.studies.kit.weights import local
 
 Row = dict[str, Any]
 
@@ -90,13 +88,10 @@ class Lab:
             self._progress(f"{table}, {len(missing)} to go")
             loaded = model()
 
-            def job(index: int, lane: Model) -> tuple[int, Row]:
-                return index, work(dataclasses.replace(loaded, model=lane), keys[index])
+            def job(index: int) -> tuple[int, Row]:
+                return index, work(loaded.for_job(_Reporting(self.count, self.meter.account)), keys[index])
 
-            ended = local(loaded).side_by_side(
-                (partial(job, index) for index in missing),
-                partial(_Reporting, self.count, self.meter.account),
-            )
+            ended = side_by_side((partial(job, index) for index in missing), loaded.model.jobs_at_once)
             for done, (index, found) in enumerate(ended, 1):
                 kept[index] = self._book(table, keys[index], found)
                 self._progress(f"{table}, {len(missing) - done} to go")

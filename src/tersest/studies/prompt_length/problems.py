@@ -1,16 +1,19 @@
-"""Problems with worked steps that a program can check: generated, or read from a table."""
+"""Problems with worked steps that a program can check, generated or read, and what stands before each."""
 
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import accumulate, cycle, islice
 from typing import Any
 
 import numpy as np
 
 from tersest.errors import InputError
 from tersest.options.base import checked_text
-from tersest.studies.kit.material import NAMES, one_of
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.studies.kit.material import NAMES, one_of, shuffled
 from tersest.tables import Column, read_rows
 from tersest.tables.columns import folded
 
@@ -28,10 +31,13 @@ _COLUMNS = (
     Column("solution", None, ("solution", "working", "rationale"), "the name solution"),
     Column("answer", None, ("answer", "final answer", "result"), "the name answer"),
 )
+CONDITIONS = ("none", "short", "linear", "long", "swapped", "padded")
+_SHORT = "Work step by step, and check each step with care."
+_NEUTRAL = "The room is quiet. A clock hangs on the wall. The window is open, and the day is mild."
 
 
 @dataclass(frozen=True)
-class Problem:
+class WorkedProblem:
     query: str
     solution: str
     hint: str
@@ -56,18 +62,25 @@ def numbers(text: str) -> list[Decimal]:
     return [Decimal(number.replace(",", "")) for number in _NUMBER.findall(text)]
 
 
+def digest(problems: Sequence[WorkedProblem] | None) -> str:
+    """Saved runs are held to this, so the hashed text keeps the class name that they were made with."""
+    spelled = (ascii(problem).removeprefix("Worked") for problem in problems or ())
+    text = "None" if problems is None else f"[{', '.join(spelled)}]"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def generated(
-    random: np.random.Generator, steps: int, count: int, avoid: Sequence[Problem] = ()
-) -> list[Problem]:
+    random: np.random.Generator, steps: int, count: int, avoid: Sequence[WorkedProblem] = ()
+) -> list[WorkedProblem]:
     """Different stories of small gains and losses."""
-    problems: dict[Problem, None] = {}
+    problems: dict[WorkedProblem, None] = {}
     while len(problems) < count:
         if (problem := _story(random, steps)) not in avoid:
             problems[problem] = None
     return list(problems)
 
 
-def _story(random: np.random.Generator, steps: int) -> Problem:
+def _story(random: np.random.Generator, steps: int) -> WorkedProblem:
     name, items, totals = one_of(random, NAMES), one_of(random, _ITEMS), [int(random.integers(2, 10))]
     events: list[str] = []
     sums: list[str] = []
@@ -79,10 +92,10 @@ def _story(random: np.random.Generator, steps: int) -> Problem:
             totals.append(total)
     query = f"{name} has {totals[0]} {items}, {', then '.join(events)}. How many now?"
     solution = "\n".join(f"{sum_} = {total}" for sum_, total in zip(sums, totals[1:], strict=True))
-    return Problem(query, solution, _hint(sums), tuple(map(Decimal, totals[1:])), one_way=True)
+    return WorkedProblem(query, solution, _hint(sums), tuple(map(Decimal, totals[1:])), one_way=True)
 
 
-def read_problems(source: Any) -> list[Problem]:
+def read_problems(source: Any) -> list[WorkedProblem]:
     problems = []
     for row in read_rows(source, _COLUMNS):
         if row.fault:
@@ -95,7 +108,9 @@ def read_problems(source: Any) -> list[Problem]:
         given = next((value for name, value in row.others.items() if folded(name) == "hint"), None)
         hint = str(given or "").strip() or _hint([sum_ for sum_, _ in workings])
         worked = f"{_WORKING.sub('', solution)}\nThe answer is {answer}."
-        problems.append(Problem(query, worked, hint, tuple(steps + final * (steps[-1:] != final)), False))
+        problems.append(
+            WorkedProblem(query, worked, hint, tuple(steps + final * (steps[-1:] != final)), False)
+        )
     return problems
 
 
@@ -103,3 +118,27 @@ def _hint(sums: list[str]) -> str:
     """The operations in order, without their numbers."""
     names = [_OPERATIONS[sign] for sum_ in sums for sign in dict.fromkeys(sum_[1:]) if sign in _OPERATIONS]
     return ", ".join(names).capitalize() + "." if names else ""
+
+
+def prompts(
+    problems: Sequence[WorkedProblem], vocabulary: Vocabulary, random: np.random.Generator
+) -> list[dict[str, str]]:
+    """For each problem, its prompt under each condition."""
+    hints = [problem.hint for problem in problems]
+    long = " ".join(filter(None, shuffled(random, hints)))
+    room = len(vocabulary.spell(long))
+    filler = list(islice(cycle(_NEUTRAL.split()), room))
+    used = list(accumulate(len(vocabulary.spell(f" {word}")) for word in filler))
+
+    def padded(hint: str) -> str:
+        # The hint comes last, next to the problem, as it does when it stands alone.
+        words = int(np.searchsorted(used, room - len(vocabulary.spell(hint)), "right"))
+        return " ".join([*filler[:words], hint]).strip()
+
+    def another(hint: str) -> str:
+        return next((other for other in shuffled(random, hints) if other and other != hint), "")
+
+    return [
+        dict(zip(CONDITIONS, ("", _SHORT, hint, long, another(hint), padded(hint)), strict=True))
+        for hint in hints
+    ]
