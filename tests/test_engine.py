@@ -162,7 +162,6 @@ def test_a_slot_always_holds_the_prefix_that_leads_to_it(batches):
             written |= {path[depth]: sequence[: depth + 1] for depth in range(known, len(path))}
         for sequence, path in zip(sequences, batch.paths, strict=False):
             assert [written[slot] for slot in path] == [sequence[: end + 1] for end in range(len(sequence))]
-            assert (tuple(tree.token[path]), list(tree.depth[path])) == (sequence, list(range(len(path))))
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])

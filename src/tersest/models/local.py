@@ -30,7 +30,7 @@ class LocalModel:
         self.plain, self.info, self.engines, self.meter, self._mixed = plain, info, engines, meter, mixed
         self.engine, self.tolerance, self.notice = engines.name, engines.tolerance, engines.notice
         self.has_gradients = not any(weight.is_inference() for weight in plain.network.parameters())
-        self.jobs_at_once = 16 if plain.network.device.type == "cpu" else 64
+        self.jobs_at_once = 32 if plain.network.device.type == "cpu" else 128
         self.offers, self._gradients = every_offer(info), Gradients(plain)
 
     @property
@@ -113,5 +113,5 @@ class LocalModel:
         return gains
 
     def neighbours(self, groups: Sequence[Tokens]) -> Tensor:
-        likeness: Tensor = scheduler.ask(self.engines.neighbours, groups)
+        likeness: Tensor = scheduler.ask(self.engines.neighbours, groups, size=0)
         return likeness

@@ -18,6 +18,7 @@ T = TypeVar("T")
 Reduction: TypeAlias = Callable[["Tensor", int], list[T]]
 """Takes some rows, [rows, vocabulary], and the first one's number in its request. It may overwrite them."""
 
+_BLOCK = 256
 LOGIT_FLOATS = 2**22
 """Logits held at once, unless one sequence alone asks for more."""
 
@@ -49,11 +50,31 @@ def keep(logits: Tensor, first: int) -> list[Tensor]:
 
 def winners(logits: Tensor, first: int = 0) -> list[Choice]:
     """Ties go to the lowest id."""
-    best, tokens = logits.max(-1)
-    margins = (best - logits.scatter_(1, tokens[:, None], -math.inf).amax(-1)).tolist()
+    best, tokens, second = _best_two(logits)
     if not best.isfinite().all():
         raise ModelError("The model's logits are not finite. Try --dtype float32.")
-    return list(map(Choice, tokens.tolist(), margins))
+    return list(map(Choice, tokens.tolist(), (best - second).tolist()))
+
+
+def _best_two(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's largest value, its first place, and the next largest value.
+
+    torch is several times quicker at a maximum than at its place, so only the best block is searched.
+    """
+    import torch
+
+    size = logits.shape[1]
+    block = min(_BLOCK, size)
+    peaks = torch.cat([logits.unfold(1, block, block).amax(-1), logits[:, -block:].amax(-1, keepdim=True)], 1)
+    places = (peaks.argmax(-1, keepdim=True) * block).clamp_(max=size - block) + every_id(logits[:, :block])
+    near = logits.gather(1, places)
+    best, place = near.max(-1, keepdim=True)
+    tokens = places.gather(1, place)
+    # The last block may overlap the one before, and so hold the winner too.
+    peaks.scatter_(1, tokens // block, -math.inf)[:, -1] = -math.inf
+    last = logits[:, -block:].masked_fill(every_id(near) + size - block == tokens, -math.inf)
+    second = torch.cat([peaks, near.scatter_(1, place, -math.inf), last], 1).amax(-1)
+    return best[:, 0], tokens[:, 0], second
 
 
 def leads(wanted: Sequence[Sequence[int]], masses: bool = False) -> Reduction[Lead]:
@@ -64,7 +85,7 @@ def leads(wanted: Sequence[Sequence[int]], masses: bool = False) -> Reduction[Le
         own = logits.gather(1, ids).masked_fill_(~real, -math.inf)
         logs = (own.logsumexp(-1) - logits.logsumexp(-1)).tolist() if masses else [0.0] * len(logits)
         best, places = own.max(-1)
-        others, rivals = logits.scatter_(1, ids, -math.inf).max(-1)
+        others, rivals, _ = _best_two(logits.scatter_(1, ids, -math.inf))
         tokens = ids.gather(1, places[:, None])[:, 0]
         return list(map(Lead, tokens.tolist(), (best - others).tolist(), rivals.tolist(), logs))
 

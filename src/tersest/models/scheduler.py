@@ -53,7 +53,7 @@ def clock() -> Callable[[], float]:
 
 
 def ask(batcher: Batcher, request: Any, size: float = 1) -> Any:
-    """`size` is the request's weight when the time of a batch is shared out."""
+    """`size` is the request's weight when the time of a batch is shared out, or 0 if it is slight."""
     (answer,) = _served(batcher, [request], size)
     if isinstance(answer, BaseException):
         raise answer
@@ -64,7 +64,7 @@ def _served(batcher: Batcher, requests: Sequence[Any], size: float) -> Sequence[
     job = getcurrent()
     if not isinstance(job, _Job) or job.parent is None:
         return batcher.serve(requests)
-    answers: Sequence[Any] = job.parent.switch(_Waiting(batcher, requests, max(size, 1)))
+    answers: Sequence[Any] = job.parent.switch(_Waiting(batcher, requests, size))
     return answers
 
 
@@ -96,16 +96,22 @@ def side_by_side(jobs: Iterable[Callable[[], T]], width: int) -> Generator[T, No
 
 
 def _serve_one_batch(waiting: dict[_Job, _Waiting]) -> list[tuple[_Job, Sequence[Any]]]:
-    """For the batcher whose jobs have waited most in all, so that rare requests gather, but do not starve."""
-    queues: dict[Batcher, list[_Job]] = defaultdict(list)
+    """Slight requests go first, so that their jobs can join the next real batch.
+
+    Then comes the batcher whose jobs have waited most in all, so that rare requests gather but do not starve.
+    """
+    queues: dict[tuple[bool, Batcher], list[_Job]] = defaultdict(list)
     for job, asked in waiting.items():
-        queues[asked.batcher].append(job)
+        queues[asked.size == 0, asked.batcher].append(job)
+    (slight, batcher), jobs = max(
+        queues.items(), key=lambda queue: (queue[0][0], sum(waiting[job].rounds for job in queue[1]))
+    )
+    for asked in () if slight else waiting.values():
         asked.rounds += 1
-    batcher, jobs = max(queues.items(), key=lambda queue: sum(waiting[job].rounds for job in queue[1]))
     now, size = clock(), sum(waiting[job].size for job in jobs)
     started = now()
     answers = iter(_served(batcher, [each for job in jobs for each in waiting[job].requests], size))
     seconds = now() - started
     for job in jobs:
-        job.seconds += seconds * waiting[job].size / size
+        job.seconds += seconds * (waiting[job].size / size if size else 1 / len(jobs))
     return [(job, [next(answers) for _ in waiting[job].requests]) for job in jobs]

@@ -14,9 +14,9 @@ from tersest.models.base import Floats, Ids, Tokens
 from tersest.prompts.nucleus import Members
 
 _PARENTS_AT_ONCE = 16
-_FIRST_WINDOW = 64
+_FIRST_WINDOW = 128
 _KEPT_LISTS = 4096
-_RUN = 16
+_RUN = 4
 """A parent gives out its children in runs of one for every so many that it has given already."""
 
 Children = Callable[[list[Tokens], list[int]], Iterable[Members]]
@@ -198,7 +198,7 @@ class Extensions:
         return adopted
 
     def _fill(self, branches: list[Branch]) -> None:
-        reaches = [max(_FIRST_WINDOW, 2 * branch.reach) for branch in branches]
+        reaches = [max(_FIRST_WINDOW, 4 * branch.reach) for branch in branches]
         found = self._children([branch.parent.tokens for branch in branches], [n + 1 for n in reaches])
         for branch, children, reach in zip(branches, found, reaches, strict=True):
             branch.fill(children, reach)

@@ -81,10 +81,15 @@ class Frame:
         """As `tokens`, but without the template where it can be. No witness rests on this."""
         if self._splice is None:
             return list(map(self.tokens, texts))
-        splice, prefix, suffix = self._splice
+        return self._spliced(texts, *self._splice)
+
+    def _spliced(
+        self, texts: Sequence[str], splice: Splice, prefix: Tokens, suffix: Tokens
+    ) -> list[Tokens | None]:
+        empty, *reads = splice.read(["", *texts])
         return [
-            self._between(read, prefix, suffix) if text.strip() else self.tokens(text)
-            for text, read in zip(texts, splice.read(texts), strict=True)
+            self._between(read, prefix, suffix) if read != empty and text.strip() else self.tokens(text)
+            for text, read in zip(texts, reads, strict=True)
         ]
 
     def pasteable(self, prompts: Sequence[Tokens]) -> list[bool]:
@@ -111,9 +116,8 @@ class Frame:
             return None
         if splice is None:
             return None
-        prefix, suffix = _ends(splice.read(self._letters))
-        found = [self._between(read, prefix, suffix) for read in splice.read(PROBES)]
-        return (splice, prefix, suffix) if found == [tokens or None for tokens in true] else None
+        found = splice, *_ends(splice.read(self._letters))
+        return found if self._spliced(PROBES, *found) == true else None
 
     def loose_text(self, prompt: Tokens) -> str:
         """Text to edit, for any token list."""

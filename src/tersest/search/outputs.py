@@ -14,7 +14,7 @@ from tersest.storage.atlas import CHILD, Excerpt
 from tersest.targets.reader import Reader
 
 _RECALLED_AT_ONCE = 512
-_HEADROOM = 4
+_HEADROOM = 2
 """How many times more children are stored than were asked for. Whole nuclei would fill any disk."""
 
 

@@ -16,7 +16,7 @@ from tersest.prompts.walks import Walks
 from tersest.search.problem import Decider
 from tersest.search.sweep_accounts import SweepAccounts
 
-DRAWN_AT_ONCE = 64
+_FEWEST_DRAWN, _MOST_DRAWN = 64, 2048
 _WIDEST_GAP = 400_000
 """More open prompts than any run leaves behind the last that it closed."""
 _WALKS = 12
@@ -102,7 +102,8 @@ class Sweep:
                 self._draw()
 
     def _draw(self) -> None:
-        drawn, self._out_of_budget = draw(self._enumeration, self._problem, DRAWN_AT_ONCE)
+        count = min(max(_FEWEST_DRAWN, self._paid_prompts // 8), _MOST_DRAWN)
+        drawn, self._out_of_budget = draw(self._enumeration, self._problem, count)
         journal = self._journal if self._unrecalled else None
         notes = {e.tokens: note for e in drawn if (note := journal.recall(e.tokens))} if journal else {}
         fresh = pasteable([entry for entry in drawn if entry.tokens not in notes], self._problem)
@@ -135,7 +136,7 @@ class Sweep:
                 )
             done = self._accounts.levels[length].refuted if length < len(self._accounts.levels) else 0
             prompts += max(count - done, count / 20)
-        measured = self._paid_prompts >= DRAWN_AT_ONCE
+        measured = self._paid_prompts >= _FEWEST_DRAWN
         each = self._paid_positions / self._paid_prompts if measured else self._problem.typical_cost + 1
         return min(prompts * each, _BEYOND_RECKONING)
 

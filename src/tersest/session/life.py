@@ -88,7 +88,8 @@ class Session:
     ) -> None:
         """Start the clock and the budget, from what the run has spent."""
         earlier = (spent.model_tokens, spent.seconds) if spent else (0, 0)
-        self.meter.start(*limits or self.limits, spent=earlier, on_charge=self.heartbeat)
+        tokens, seconds = limits or self.limits
+        self.meter.start(tokens, seconds, earlier, self.heartbeat)
 
     def heartbeat(self) -> None:
         if self.run and self.run.due:

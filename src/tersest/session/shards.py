@@ -9,7 +9,7 @@ from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
 from tersest.prompts.enumeration import Branch, Entry, Enumeration, Extensions, Listed
 from tersest.search.outputs import Computed, Remembered, StoredNuclei
-from tersest.search.sweep import DRAWN_AT_ONCE, Journal, Sweep, draw, pasteable
+from tersest.search.sweep import Journal, Sweep, draw, pasteable
 from tersest.search.sweep_accounts import Level, SweepAccounts, note_of
 from tersest.search.target_problem import TargetProblem
 from tersest.session.workers import Delegation, Prepared
@@ -60,7 +60,7 @@ class SweepShard:
             nonlocal drawn
             ended = False
             while drawn < self.count and lists.frontier < math.inf and not ended:
-                entries, ended = draw(lists, problem, min(DRAWN_AT_ONCE, self.count - drawn))
+                entries, ended = draw(lists, problem, self.count - drawn)
                 fresh = {entry.tokens: entry for entry in pasteable(entries, problem)}
                 drawn += len(entries)
                 open_.update(fresh)

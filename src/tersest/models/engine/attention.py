@@ -1,5 +1,6 @@
 """Attention over a pool of keys and values, plugged into transformers' attention interface."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from tersest.models.engine.tiles import Tiles
+from tersest.models.engine.tiles import Paths, Tiles
 
 IMPLEMENTATION = "tersest_tree"
 
@@ -22,7 +23,7 @@ class Pool:
 
     def layer(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         if index == len(self.layers):
-            keys, values = (like.new_zeros(self.capacity, *like.shape[1:]) for like in (key, value))
+            keys, values = (like.new_empty(self.capacity, *like.shape[1:]) for like in (key, value))
             self.layers.append((keys, values))
         return self.layers[index]
 
@@ -33,11 +34,11 @@ class Pool:
 class TreePass:
     """One forward pass. It travels as a keyword argument, so the attention function holds no state."""
 
-    def __init__(self, pool: Pool, slots: Tensor, plans: list[Tiles], steady: bool) -> None:
-        """If `steady`, sums are taken in float64, so that how nodes were tiled leaves no trace in them."""
-        self._pool, self._slots, self._plans, self._steady = pool, slots, plans, steady
-        self._keys = [torch.from_numpy(tiles.keys).flatten().to(slots.device) for tiles in plans]
-        self._masks: dict[tuple[int, int | None, int], Tensor] = {}
+    def __init__(self, pool: Pool, slots: Tensor, plans: list[Tiles | Paths]) -> None:
+        self._pool, self._slots, self._sizes = pool, slots, [len(plan.nodes) for plan in plans]
+        self._parts = [
+            _Tiled(plan, slots.device) if isinstance(plan, Tiles) else _Sparse(plan) for plan in plans
+        ]
         self._layers_run = 0
 
     def attend(
@@ -54,53 +55,106 @@ class TreePass:
         self._layers_run += 1
         for pool, new in zip(stored, (key, value), strict=True):
             pool.index_copy_(0, self._slots, new)
-        parts = query.split([len(tiles.nodes) for tiles in self._plans])
+        how = scaling or query.shape[-1] ** -0.5, window, softcap
         mixed = [
-            self._attend(plan, part, stored, scaling, window, softcap) for plan, part in enumerate(parts)
+            part.attend(own, *stored, *how)
+            for part, own in zip(self._parts, query.split(self._sizes), strict=True)
         ]
-        return (torch.cat(mixed) if len(mixed) > 1 else mixed[0]).to(query.dtype)
+        return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
 
-    def _attend(
+
+class _Tiled:
+    def __init__(self, tiles: Tiles, device: torch.device) -> None:
+        self._tiles, self._keys = tiles, torch.from_numpy(tiles.keys).flatten().to(device)
+        self._masks: dict[tuple[int | None, int], Tensor] = {}
+
+    def attend(
         self,
-        plan: int,
         query: Tensor,
-        stored: tuple[Tensor, Tensor],
-        scaling: float | None,
+        keys: Tensor,
+        values: Tensor,
+        scaling: float,
         window: int | None,
         softcap: float | None,
     ) -> Tensor:
-        (tiles, width), size = self._plans[plan].keys.shape, self._plans[plan].visible.shape[1]
-        nodes, heads, head_size = query.shape
-        key_heads = stored[0].shape[1]
+        (tiles, width), size = self._tiles.keys.shape, self._tiles.visible.shape[1]
+        (nodes, heads, head_size), key_heads = query.shape, keys.shape[1]
         group = heads // key_heads
-        query = query.double() if self._steady else query
         keys, values = (  # [tiles, key heads, width, head size]
-            pool.index_select(0, self._keys[plan]).view(tiles, width, key_heads, -1).transpose(1, 2).to(query)
-            for pool in stored
+            pool.index_select(0, self._keys).view(tiles, width, key_heads, -1).transpose(1, 2)
+            for pool in (keys, values)
         )
         # Heads that share a key head become extra queries, so keys are never repeated.
         queries = functional.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
         queries = queries.reshape(tiles, size, key_heads, group, head_size).transpose(1, 2).flatten(2, 3)
-        mask = self._mask(plan, window, group, query)
+        mask = self._mask(window, group, query)
         mixed: Tensor
         if softcap is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scaling)
         else:
-            scores = queries @ keys.mT * (scaling or head_size**-0.5)
-            scores = torch.tanh(scores / softcap) * softcap + mask
-            wide = torch.promote_types(scores.dtype, torch.float32)
-            mixed = scores.softmax(-1, dtype=wide).to(values.dtype) @ values
+            scores = torch.tanh(queries @ keys.mT * scaling / softcap) * softcap + mask
+            mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
         mixed = mixed.unflatten(2, (size, group)).transpose(1, 2)
         return mixed.reshape(tiles * size, heads, -1)[:nodes]
 
-    def _mask(self, plan: int, window: int | None, group: int, like: Tensor) -> Tensor:
+    def _mask(self, window: int | None, group: int, like: Tensor) -> Tensor:
         """Additive, [tiles or 1, 1, size * group, width]."""
-        if (key := (plan, window, group)) not in self._masks:
-            tiles = self._plans[plan]
-            visible = tiles.visible if window is None else tiles.visible & (tiles.distance < window)
+        if (window, group) not in self._masks:
+            visible = self._tiles.visible
+            if window is not None:
+                visible = visible & (self._tiles.distance < window)
             hidden = torch.from_numpy(~visible).to(like.device).repeat_interleave(group, dim=1)[:, None]
-            self._masks[key] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self._masks[key]
+            self._masks[window, group] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self._masks[window, group]
+
+
+class _Sparse:
+    """On a CPU: each node reads its own path straight from the pool, so its sums are the same in any batch."""
+
+    def __init__(self, paths: Paths) -> None:
+        self._paths = paths
+        self._patterns: dict[tuple[int | None, int, int], tuple[Tensor, Tensor]] = {}
+
+    def attend(
+        self,
+        query: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        scaling: float,
+        window: int | None,
+        softcap: float | None,
+    ) -> Tensor:
+        nodes, heads, _ = query.shape
+        pattern, owners = self._pattern(window, heads, keys)
+        starts, queries = pattern.crow_indices(), query.transpose(0, 1).flatten(0, 1)
+        scores = torch.sparse.sampled_addmm(
+            pattern, queries, keys.flatten(0, 1).T, beta=0, alpha=scaling
+        ).values()
+        if softcap is not None:
+            scores = torch.tanh(scores / softcap) * softcap
+        weights = (
+            scores - torch.segment_reduce(scores, "max", offsets=starts, unsafe=True).index_select(0, owners)
+        ).exp_()
+        mixed = functional.embedding_bag(
+            pattern.col_indices(), values.flatten(0, 1), starts[:-1], mode="sum", per_sample_weights=weights
+        )
+        mixed /= torch.segment_reduce(weights, "sum", offsets=starts, unsafe=True)[:, None]
+        return mixed.view(heads, nodes, -1).transpose(0, 1)
+
+    def _pattern(self, window: int | None, heads: int, keys: Tensor) -> tuple[Tensor, Tensor]:
+        """Which key each query reads, [heads * nodes, slots * key heads], and the query of each entry."""
+        capacity, key_heads, _ = keys.shape
+        if (window, heads, key_heads) not in self._patterns:
+            slots, counts = map(torch.from_numpy, self._paths.keys(window))
+            columns = (slots * key_heads + torch.arange(heads)[:, None] // (heads // key_heads)).flatten()
+            counts = counts.repeat(heads)
+            starts, shape = functional.pad(counts.cumsum(0), (1, 0)), (len(counts), capacity * key_heads)
+            with warnings.catch_warnings(action="ignore"):  # torch calls this layout beta
+                pattern = torch.sparse_csr_tensor(
+                    starts, columns, keys.new_zeros(len(columns)), shape, check_invariants=False
+                )
+            self._patterns[window, heads, key_heads] = pattern, torch.repeat_interleave(counts)
+        return self._patterns[window, heads, key_heads]
 
 
 def _tree_attention(

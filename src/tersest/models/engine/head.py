@@ -13,6 +13,7 @@ from tersest.models.base import Ids
 from tersest.models.reductions import LOGIT_FLOATS, Choice, winners
 
 _USUAL_WINNERS = 192
+_CACHED_FLOATS = 2**19
 
 
 class Head:
@@ -21,7 +22,9 @@ class Head:
         config = network.config.get_text_config()
         self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self.softcap = getattr(config, "final_logit_softcapping", None)
-        self.rows_at_once = max(1, LOGIT_FLOATS // len(self._linear.weight))
+        size, width = self._linear.weight.shape
+        # With more rows than the head is wide, reading its weights is no longer the cost, and logits spill.
+        self.rows_at_once = max(1, min(LOGIT_FLOATS // size, max(width, _CACHED_FLOATS // size)))
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[rows, width] -> [rows, vocabulary]"""
@@ -48,7 +51,7 @@ class Head:
         for start in range(0, len(undecided), self.rows_at_once):
             rows = undecided[start : start + self.rows_at_once]
             logits = self.logits(hidden[rows])
-            found = winners(logits.clone() if screen else logits)
+            found = winners(logits)
             wins.update(choice.token for choice in found)
             for row, own, winner in zip(rows, logits, found, strict=True):
                 allowed = survivors[row] if screen else None

@@ -96,7 +96,7 @@ class TreeRunner:
             try:
                 self.meter.charge(len(batch.new))
             except BaseException:
-                self._paid.forget(batch.new)
+                self._paid.undo(batch)
                 raise
             taken = slice(start, start + batch.whole)
             request = TreeRequest(Pass(sequences[taken], counts[taken], reduce, first), **how)

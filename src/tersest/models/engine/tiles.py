@@ -18,6 +18,7 @@ _TILE_SIZES = (32, 8, 2, 1)
 _GATHER_COST = 6
 _FEWEST_ALIKE = 16
 _LONGEST_OWN_PAST = 8
+_LONGEST_SPARSE, _LONGEST_STEADY = 128, 1024
 
 
 @dataclass(frozen=True)
@@ -28,46 +29,74 @@ class Tiles:
     distance: Ids  # [tiles or 1, size, width] positions from the query back to the key
 
 
-def plan_tiles(batch: Batch, depth: Ids) -> list[Tiles]:
-    """For the batch's new nodes. `depth` maps a slot to its position."""
+@dataclass(frozen=True)
+class Paths:
+    """With no tiles. New node i is `table[rows[i], positions[i]]`."""
+
+    table: Ids  # [paths, longest] slots
+    rows: Ids
+    positions: Ids
+
+    @classmethod
+    def of(cls, paths: list[list[int]], known: list[int]) -> "Paths":
+        table = np.empty((len(paths), max(map(len, paths))), dtype=np.int64)
+        for row, path in enumerate(paths):
+            table[row, : len(path)] = path
+            table[row, len(path) :] = path[-1]
+        places = np.arange(table.shape[1])
+        return cls(table, *np.nonzero((places >= np.c_[known]) & (places < np.c_[list(map(len, paths))])))
+
+    @property
+    def nodes(self) -> Ids:
+        return self.table[self.rows, self.positions]
+
+    def keys(self, window: int | None) -> tuple[Ids, Ids]:
+        """The slots that each node sees, one node after another, and how many those are."""
+        distance = self.positions[:, None] - np.arange(self.table.shape[1])
+        visible = (distance >= 0) & (distance < (window or np.inf))
+        return self.table[self.rows][visible], visible.sum(1)
+
+
+def plan_attention(batch: Batch, depth: Ids, sparse: bool, steady: bool) -> list[Tiles | Paths]:
+    """For the batch's new nodes. `depth` maps a slot to its position.
+
+    Tiles are avoided where `sparse` attention is at hand and is cheaper, or the sums must be `steady`.
+    """
     shapes = [(len(path), known) for path, known in zip(batch.paths, batch.known, strict=True)]
-    rows, plans = [row for row, (length, known) in enumerate(shapes) if known < length], []
+    rows = [row for row, (length, known) in enumerate(shapes) if known < length]
+    plans: list[Tiles | Paths] = []
     ((usual, count),) = Counter(shapes[row] for row in rows).most_common(1)
-    if count >= _FEWEST_ALIKE:
-        table = np.array([batch.paths[row] for row in rows if shapes[row] == usual])
-        shared = int((table == table[0]).all(0).argmin())
-        if usual[1] - shared <= _LONGEST_OWN_PAST:
-            plans.append(_alike(table, shared, usual[1]))
+    if count >= _FEWEST_ALIKE and not (sparse and steady):
+        paths = [batch.paths[row] for row in rows if shapes[row] == usual]
+        start = max(0, usual[1] - _LONGEST_OWN_PAST)
+        tails = np.array([path[start:] for path in paths])
+        # A slot stands for its whole prefix, so paths that agree at one place agree before it.
+        if (agreed := int((tails == tails[0]).all(0).argmin())) or not start:
+            plans.append(_alike(paths[0][: start + agreed], tails[:, agreed:], usual[1]))
             rows = [row for row in rows if shapes[row] != usual]
     if rows:
-        plans.append(_mixed([batch.paths[row] for row in rows], [batch.known[row] for row in rows], depth))
+        rest = Paths.of([batch.paths[row] for row in rows], [batch.known[row] for row in rows])
+        short = rest.positions.mean() <= (_LONGEST_STEADY if steady else _LONGEST_SPARSE)
+        plans.append(rest if sparse and short else _mixed(rest, depth))
     return plans
 
 
-def _alike(table: Ids, shared: int, known: int) -> Tiles:
+def _alike(stem: list[int], table: Ids, known: int) -> Tiles:
     """Paths of one shape, as in a sweep: a tile is a few whole paths, and every tile has the same mask."""
-    count, length = table.shape
-    own, new = length - shared, length - known
+    (count, own), shared = table.shape, len(stem)
+    length, new = shared + own, shared + own - known
     group = min((1, 2, 4, 8, 16, 32), key=lambda n: (shared + n * own) * (new + _GATHER_COST / n))
-    tails = np.pad(table[:, shared:], ((0, -count % group), (0, 0)), mode="edge").reshape(-1, group * own)
-    keys = np.hstack([np.tile(table[0, :shared], (len(tails), 1)), tails])
+    tails = np.pad(table, ((0, -count % group), (0, 0)), mode="edge").reshape(-1, group * own)
+    keys = np.hstack([np.tile(np.array(stem, np.int64), (len(tails), 1)), tails])
     key_depths = np.concatenate([np.arange(shared), np.tile(np.arange(shared, length), group)])
     owners = np.concatenate([np.full(shared, -1), np.arange(group).repeat(own)])
     distance = np.tile(np.arange(known, length), group)[:, None] - key_depths
     visible = (distance >= 0) & ((owners < 0) | (owners == np.arange(group).repeat(new)[:, None]))
-    return Tiles(table[:, known:].ravel(), keys, visible[None], distance[None])
+    return Tiles(table[:, known - shared :].ravel(), keys, visible[None], distance[None])
 
 
-def _mixed(paths: list[list[int]], known: list[int], depth: Ids) -> Tiles:
-    table = np.empty((len(paths), max(map(len, paths))), dtype=np.int64)
-    for row, path in enumerate(paths):
-        table[row, : len(path)] = path
-        table[row, len(path) :] = path[-1]
-    places = np.arange(table.shape[1])
-    rows: Ids
-    positions: Ids
-    rows, positions = np.nonzero((places >= np.c_[known]) & (places < np.c_[list(map(len, paths))]))
-    nodes = table[rows, positions]
+def _mixed(paths: Paths, depth: Ids) -> Tiles:
+    table, rows, positions, nodes = paths.table, paths.rows, paths.positions, paths.nodes
     size = _cheapest_size(table, rows, positions)
     padding = (0, -len(rows) % size)
     rows = np.pad(rows, padding, mode="edge").reshape(-1, size)

@@ -12,7 +12,7 @@ from torch import Tensor
 from tersest.models.base import Pass, Tokens
 from tersest.models.engine.attention import IMPLEMENTATION, Pool, TreePass
 from tersest.models.engine.head import Head
-from tersest.models.engine.tiles import plan_tiles
+from tersest.models.engine.tiles import plan_attention
 from tersest.models.engine.tree import Batch, PrefixTree
 from tersest.models.plain import batch_positions
 
@@ -39,6 +39,7 @@ class TreeEngine:
         self._body, self.head, self.device = network.base_model, Head(network), network.device
         narrow = self._body.get_input_embeddings().weight.shape[1] <= _NARROW
         self.batch_positions = batch_positions(torch.device("cuda") if narrow else self.device)
+        self._sparse = self.device.type == "cpu" and network.dtype == torch.float32
         self.exact_length = float("inf")
         """Longer sequences meet a mask or rotation that the tree lacks."""
         self.rounds_coarsely = False
@@ -58,14 +59,15 @@ class TreeEngine:
             self.pool: Pool = Pool(capacity)
             self._hidden = torch.empty(0)  # [capacity, width]: each node's state before the head
         self._tree = PrefixTree(capacity)
+        self._token, self._depth = np.zeros((2, capacity), dtype=np.int64)
 
     @torch.no_grad()
     def serve(self, requests: Sequence[TreeRequest]) -> list[list[Any]]:
         passes = [request.work for request in requests]
         sequences = list(chain.from_iterable(each.sequences for each in passes))
         counts = list(chain.from_iterable(each.counts for each in passes))
-        # On a CPU only attention depends on the batch, and 16 bits would magnify the difference.
-        steady = self.rounds_coarsely and self.device.type == "cpu" and any(r.steady for r in requests)
+        # On a CPU only tiles depend on the batch, and 16 bits would magnify the difference.
+        steady = self.rounds_coarsely and any(request.steady for request in requests)
         with self._lock:
             longest = max(map(len, sequences))
             if len(requests) > 1 and self.pool.capacity < SHARED_ROOMS * self.room:
@@ -97,7 +99,9 @@ class TreeEngine:
                 if batch.new:
                     self._forward(batch, steady)
                 wanted = zip(batch.paths, counts[start : start + batch.whole], strict=False)
-                found.append(self._hidden[[slot for path, count in wanted for slot in path[-count:]]])
+                found.append(
+                    self._hidden[np.array([slot for path, n in wanted for slot in path[-n:]], np.int64)]
+                )
                 start += batch.whole
         except BaseException:
             self._empty(self.pool.capacity)  # some nodes' keys were never written
@@ -105,16 +109,20 @@ class TreeEngine:
         return torch.cat(found)
 
     def _forward(self, batch: Batch, steady: bool) -> None:
-        plans = plan_tiles(batch, self._tree.depth)
+        new, lengths = np.array(batch.new), np.array(list(map(len, batch.paths)))
+        counts = lengths - batch.known
+        self._token[new] = batch.tokens
+        self._depth[new] = np.arange(len(new)) + (lengths - counts.cumsum()).repeat(counts)
+        plans = plan_attention(batch, self._depth, self._sparse, steady)
         nodes = np.concatenate([tiles.nodes for tiles in plans])
-        columns = np.stack([self._tree.token[nodes], self._tree.depth[nodes], nodes])
+        columns = np.stack([self._token[nodes], self._depth[nodes], nodes])
         tokens, positions, slots = torch.from_numpy(columns).to(self.device)
         hidden = self._body(
             input_ids=tokens[None],
             position_ids=positions[None],
             use_cache=False,
-            tree_pass=TreePass(self.pool, slots, plans, steady),
+            tree_pass=TreePass(self.pool, slots, plans),
         )[0][0]
         if not len(self._hidden):
-            self._hidden = hidden.new_zeros(self.pool.capacity, hidden.shape[-1])
+            self._hidden = hidden.new_empty(self.pool.capacity, hidden.shape[-1])
         self._hidden[slots] = hidden

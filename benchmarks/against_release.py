@@ -1,0 +1,102 @@
+"""This code beside an earlier commit's, in turn, each in a process of its own.
+
+python benchmarks/against_release.py COMMIT audit QUOTES.jsonl    # the first 24 quotes, 2,000 tokens each
+python benchmarks/against_release.py COMMIT driver                 # a sweep on a model that costs next to nothing
+python benchmarks/against_release.py COMMIT calls                  # twelve calls on one loaded model
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+TEXT = "The capital of France is Paris."
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def audit(quotes, seed):
+    import tersest
+
+    texts = [json.loads(line)["text"] for line in Path(quotes).read_text("utf-8").splitlines()[:24]]
+    started = time.perf_counter()
+    result = tersest.audit(texts, no_sweep=True, no_cache=True, thorough=True, budget=2000, seed=seed)
+    seconds, uppers = time.perf_counter() - started, [row.upper for row in result.rows]
+    print(
+        f"{seconds:.1f} s with loading, {result.summaries[0].spent.model_tokens:,} model tokens, "
+        f"{sum(filter(None, uppers))} witness tokens, {uppers.count(None)} not found: {uppers}"
+    )
+
+
+def driver(quotes, seed):
+    import torch
+    import transformers
+
+    import tersest
+
+    whole = transformers.AutoTokenizer.from_pretrained(MODEL)
+    prose = (ROOT / "benchmarks" / "invented.txt").read_text().splitlines()
+    for tokenizer in (whole.train_new_from_iterator(prose, 512, show_progress=False), whole):
+        shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+        ends = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
+        torch.manual_seed(seed)
+        config = transformers.LlamaConfig(vocab_size=len(tokenizer), initializer_range=0.3, **shape, **ends)
+        model = transformers.LlamaForCausalLM(config).eval()
+        for atlas in (False, True):
+            with tempfile.TemporaryDirectory() as os.environ["TERSEST_CACHE_DIR"]:
+                result = tersest.find(
+                    TEXT, model=(model, tokenizer), rho=1, sweep_only=True, no_cache=not atlas, time=6
+                )
+            rate = sum(level.prompts for level in result.ruled_out) / result.spent.seconds
+            print(f"vocabulary {len(tokenizer):,}, {'with' if atlas else 'no'} atlas: {rate:,.0f} prompts/s")
+
+
+def calls(quotes, seed):
+    import psutil
+    import torch
+    import transformers
+
+    import tersest
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    set_ups, memory = [], []
+    for number in range(12):
+        started = time.perf_counter()
+        result = tersest.find(
+            TEXT, model=model, tokenizer=tokenizer, budget=600, no_cache=True, seed=seed + number
+        )
+        set_ups.append(round(time.perf_counter() - started - result.spent.seconds, 2))
+        memory.append(round(psutil.Process().memory_info().rss / 1e9, 2))
+    print(f"seconds of set-up: {set_ups}\nresident GB: {memory}")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("commit", help="or - for this code alone")
+    parser.add_argument("workload", choices=["audit", "driver", "calls"])
+    parser.add_argument("quotes", nargs="?")
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    if given.commit == "-":
+        globals()[given.workload](given.quotes, given.seed)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.run(
+            ["git", "archive", given.commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True
+        )
+        subprocess.run(["tar", "x", "-C", folder], input=archive.stdout, check=True)
+        for name, root in ((given.commit, folder), ("This code", ROOT)):
+            print(f"{name}:", flush=True)
+            path = {"PYTHONPATH": str(Path(root, "src"))}
+            subprocess.run([sys.executable, __file__, "-", *sys.argv[2:]], env=os.environ | path, check=True)
+
+
+if __name__ == "__main__":
+    main()
