@@ -9,7 +9,7 @@ from typing import Any
 from tersest.auditing import verdicts, write_up
 from tersest.auditing.auditor import Auditor
 from tersest.auditing.pairs import pair_lines
-from tersest.auditing.row_search import search_each
+from tersest.auditing.row_jobs import search_each
 from tersest.auditing.sweeping import share_a_sweep
 from tersest.errors import InputError
 from tersest.files import written

@@ -3,7 +3,7 @@
 import math
 
 from tersest.auditing.auditor import SWEEP, Auditor
-from tersest.auditing.row_search import row_ledger
+from tersest.auditing.row_problem import row_ledger
 from tersest.auditing.shared_accounts import SharedAccounts
 from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted

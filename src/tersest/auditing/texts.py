@@ -24,6 +24,8 @@ class Subject:
     tokens: int
     max_length: int
     control: bool
+    context: str = ""
+    """What stood before it, cut from its start to fit. The text follows it after a space, or none."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal
 
-from tersest.results.base import Bill, Count, Document, Record, Spent
+from tersest.results.base import Bill, Count, Document, Record, Spent, Witness, omitted_if_none
+from tersest.results.comparison import Comparison
 from tersest.results.find import FindResult
 
 AuditVerdict = Literal["compressible", "not_compressible", "unknown"]
@@ -24,6 +25,38 @@ class Window(Record):
 
     number: int
     of: int
+    start: Count | None = omitted_if_none()
+    end: Count | None = omitted_if_none()
+    """Where it stands in the row's text, in characters. Windows may overlap."""
+
+
+class Context(Record):
+    """What stood before a text. It is only a place for the search to start."""
+
+    source: Literal["column", "document", "none"]
+    """With none, the text was searched blind."""
+    tokens: Count
+    """As many as were used."""
+    cut: bool = False
+    """Its start was cut off."""
+
+
+class Measures(Record):
+    """The field's usual measures of memorisation. With no context, a text's opening is that of its rest."""
+
+    context_tokens: Count
+    extracted: bool
+    """After so many tokens of context, greedy decoding gives the text."""
+    extraction_strength: float
+    sampled_log_probability: float | None
+    """Of one sample giving the text, from which (n, p)-extraction follows. None if it cannot."""
+    samples_needed: float | None
+    """The n at which the chance p is one half. None if it is out of reach."""
+    near_verbatim: bool | None
+    similarity: float | None
+    """Of the greedy output and the text. None where nothing was decoded."""
+    min_k_plus_plus: float | None
+    zlib_ratio: float
 
 
 class Baselines(Record):
@@ -67,6 +100,21 @@ class AuditRow(Placed, FindResult):
     flags: Flags | None
     """None without controls, and for the controls themselves."""
     baselines: Baselines | None
+    flagged: bool | None = None
+    p_value: float | None = None
+    """From `recall`, against controls of like length. Both are None without such controls."""
+    discovery: bool | None = None
+    """It is on the file's list, whose false discovery rate is controlled."""
+    recall: float | None = None
+    """The share of the text that the model predicts, not counting what it could copy."""
+    cue: Witness | None = None
+    """The shortest prompt found at rho 1."""
+    cue_ratio: float | None = None
+    """The text's tokens over the cue's: a lower bound on the adversarial compression ratio."""
+    context: Context | None = None
+    measures: Measures | None = None
+    searched: bool = True
+    """False for a window that the screen passed over."""
 
 
 class BadRow(Placed, Document):
@@ -83,6 +131,49 @@ class Thresholds(Record):
     """Never under 1. None if the controls' own ratio is unbounded, so that nothing can be flagged."""
     extracted_share: float | None
     min_k: float | None
+
+
+class Passage(Record):
+    """A stretch of a document that the model recites after the text before it."""
+
+    start: Count
+    end: Count
+    """In the characters of the row's text."""
+    tokens: Count
+    cue: Witness | None
+
+
+class DocumentVerdict(Record):
+    """Of a row that was cut into windows."""
+
+    row: int
+    place: str
+    verdict: Literal["memorised", "inconclusive", "nothing_found"]
+    p_value: float | None
+    windows: Count
+    flagged: Count | None
+    expected_by_chance: float | None
+    passages: list[Passage]
+
+
+class Findings(Record):
+    """The one answer for the whole file. The counts that need controls are None without them."""
+
+    flagged: Count | None
+    expected_by_chance: float | None
+    """How many would be flagged at most, on average, if the model had seen none."""
+    extracted: Count
+    """Texts that the model recites after their context, or their own opening."""
+    cued: Count
+    """Texts with a cue that is shorter than they are."""
+    blind: Count
+    """Texts with no context."""
+    false_discovery_rate: float
+    discoveries: Count | None
+    controls_needed: Count
+    """For the list to hold every flagged text, or one text if none is flagged, were they above all controls."""
+    documents: list[DocumentVerdict]
+    screen_model_tokens: Count
 
 
 class Summary(Record):
@@ -105,6 +196,7 @@ class Summary(Record):
     extracted: Count | None
     spent: Spent
     """With the controls'."""
+    findings: Findings | None = None
 
 
 class AuditResult(Document):
@@ -115,6 +207,8 @@ class AuditResult(Document):
     rows: list[AuditRow | BadRow]
     """In input order. With several models, a row's results follow one another."""
     controls: list[AuditRow | BadRow]
+    comparisons: list[Comparison] = []
+    """Of the first model with each of the others."""
 
     def json_lines(self) -> Iterator[str]:
         return (row.to_json() for row in self.rows)

@@ -25,3 +25,5 @@ class Effort(Record):
     ended_under: Limits | None = None
     baselines: Baselines | None = None
     near: Near | None = None
+    cue: Witness | None = None
+    """The shortest witness at rho 1."""
