@@ -8,9 +8,12 @@ from typing import Any
 
 from tersest.auditing import verdicts, write_up
 from tersest.auditing.auditor import Auditor
+from tersest.auditing.findings import findings
+from tersest.auditing.notices import notices
 from tersest.auditing.pairs import pair_lines
 from tersest.auditing.row_jobs import search_each
-from tersest.auditing.sweeping import share_a_sweep
+from tersest.auditing.screen import screen
+from tersest.auditing.sweeping import any_text_of, share_a_sweep
 from tersest.errors import InputError
 from tersest.files import written
 from tersest.options.commands import AuditOptions
@@ -21,7 +24,6 @@ from tersest.session.life import open_session
 from tersest.session.serving import billed, proof_notices
 from tersest.session.workers import WarmUp
 from tersest.tables import Column, Row, read_rows
-from tersest.targets.any_text import AnyText
 
 _USUAL_COLUMNS = ("text", "quote", "content", "document", "sentence", "passage")
 
@@ -46,7 +48,9 @@ def audit(
     with open_session(
         "audit", settings, outputs=[settings.export_pairs, settings.summary], inputs=inputs, facts=facts
     ) as session:
-        held = settings_of(settings, (*SEARCH_SETTINGS, "keep_whitespace", "window", "thorough"))
+        held = settings_of(
+            settings, (*SEARCH_SETTINGS, "keep_whitespace", "window", "thorough", "context_tokens")
+        )
         session.hold("options", held | {"--match": settings.match or "prefix"})
 
         def auditor(part: int) -> Auditor:
@@ -89,16 +93,22 @@ def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]
 
 
 def _audit_one(result: AuditResult, auditor: Auditor) -> None:
-    """The shared sweep, then each text's own search, the controls first."""
+    """The screen, the shared sweeps, and then each text's own search, the controls first."""
     options, space, session = auditor.options, auditor.space, auditor.session
-    texts = [subject.text.encode() for subject in auditor.subjects]
-    any_text = AnyText(texts, options.match or "prefix", options.keep_whitespace)
+    any_text = any_text_of(auditor, auditor.groups[None])
     with (
         session.stoppable(),
         session.workers(WarmUp(options, auditor.record, any_text), auditor.notices) as pool,
     ):
-        if not options.no_sweep and space.provable:
-            share_a_sweep(auditor, any_text, pool)
+        try:
+            if auditor.screens:
+                screen(auditor)
+        finally:
+            auditor.choose()
+        for group in () if options.no_sweep else auditor.groups.values():
+            if group.payers and space.provable:  # the workers watch only for the first group's texts
+                own = (any_text_of(auditor, group), None) if group.number else (any_text, pool)
+                share_a_sweep(auditor, group, *own)
         for control in () if options.sweep_only else (True, False):
             search_each(auditor, control, pool)
             auditor.calibrate()
@@ -111,16 +121,13 @@ def _audit_one(result: AuditResult, auditor: Auditor) -> None:
 def _write_up(result: AuditResult, auditor: Auditor) -> None:
     rows, controls = (list(write_up.lines(auditor, control)) for control in (False, True))
     thresholds = auditor.calibration.thresholds if auditor.calibration else None
-    result.summaries.append(verdicts.summary(auditor.record.model, rows, controls, thresholds))
-    missed = sum(
-        isinstance(r, AuditRow) and bool(r.baselines and r.baselines.extracted) and not r.witness
-        for r in rows
-    )
-    if missed and auditor.record.rho < 1:
-        auditor.notices.append(
-            f"Texts that the model completes from their first half, but with no prompt found: {missed:,}. "
-            "A prompt must also make the model begin the text, which few plausible ones do. Try --rho 1."
-        )
+    sizes = [item.own_tokens for item in auditor.texts.items if not (item.control or item.fault)]
+    passages = [auditor.effort(key).spent for key in auditor.searched if key >= len(auditor.subjects)]
+    summary = verdicts.summary(auditor.record.model, rows, controls, thresholds, sizes, passages)
+    good, good_controls = ([row for row in each if isinstance(row, AuditRow)] for each in (rows, controls))
+    summary.findings = findings(auditor, good)
+    result.summaries.append(summary)
+    auditor.notices += notices(auditor, good, good_controls)
     result.rows += rows
     result.controls += controls
-    result.notices += [notice for notice in auditor.notices if notice not in result.notices]
+    result.notices += [notice for notice in dict.fromkeys(auditor.notices) if notice not in result.notices]

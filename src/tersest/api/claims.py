@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from tersest.auditing import verdicts
 from tersest.errors import ServerError
+from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
 from tersest.results.audit import AuditRow
 from tersest.results.base import RuledOut, Space, Target, Witness
@@ -48,6 +49,8 @@ def findings(
         others = f", and so were {len(witnesses) - 1} more" if len(witnesses) > 1 else ""
         where = "by the server" if claim.space.server else "on the plain path"
         yield _finding("witness", fault, f"replayed from its text {where}{others}")
+    if isinstance(claim, AuditRow) and claim.cue and claim.cue not in witnesses:
+        yield _finding("cue", _cue_fault(claim, claim.cue, problem), "replayed from its text, at rho 1")
     if claim.ruled_out and not unsound:
         try:
             if settings.full:
@@ -101,6 +104,7 @@ def _audit_fault(row: AuditRow) -> str | None:
         "verdict": verdicts.verdict(*bounds),
         "ratio": verdicts.ratio(*bounds),
         "copied": verdicts.copied(row.target.text, row.witness.prompt) if row.witness else None,
+        "cue_ratio": verdicts.cue_ratio(bounds[0], row.cue),
     }
     return next(
         (f"the row's {name} does not follow" for name in due if getattr(row, name) != due[name]), None
@@ -186,7 +190,14 @@ def best_replay(problem: TargetProblem, witness: Witness) -> Replayed | None:
     return replayed
 
 
-def _witness_fault(witness: Witness, problem: TargetProblem) -> str | None:
+def _cue_fault(row: AuditRow, cue: Witness, problem: TargetProblem) -> str | None:
+    checked_text(cue.prompt, "result's cue")
+    if len(cue.token_ids) < row.lower and problem.space.admits(cue.rho_needed):
+        return "it is plausible, and shorter than the lower bound"
+    return _witness_fault(cue, problem, any_rho=True)
+
+
+def _witness_fault(witness: Witness, problem: TargetProblem, any_rho: bool = False) -> str | None:
     if problem.space.frame.tokens(witness.prompt) != tuple(witness.token_ids):
         return f"pasting {witness.prompt!r} does not give the recorded tokens"
     replayed = best_replay(problem, witness)
@@ -197,7 +208,7 @@ def _witness_fault(witness: Witness, problem: TargetProblem) -> str | None:
         return f"the target does not accept the output {reading.output!r}"
     if problem.repeatable and not witness.replays and (fault := _output_fault(witness, reading)):
         return fault
-    if not problem.space.admits(rated.rho_needed):
+    if not (any_rho or problem.space.admits(rated.rho_needed)):
         return f"it needs rho {rated.rho_needed:.6g}, so it is not plausible"
     slack = 10 * problem.space.prior.tolerance / problem.space.temperature
     if not math.isclose(1 - rated.rho_needed, 1 - witness.rho_needed, rel_tol=slack, abs_tol=1e-9):

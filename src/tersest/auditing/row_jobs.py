@@ -10,10 +10,13 @@ from typing import Any
 
 from tersest.auditing.auditor import Auditor
 from tersest.auditing.row_search import RowTask
+from tersest.auditing.screen import jobs_at_once
 from tersest.auditing.texts import Subject
 from tersest.models.scheduler import side_by_side
+from tersest.results.base import Space
 from tersest.results.effort import Effort, exceeds
 from tersest.session.loading import open_proposer
+from tersest.session.spaces import restore_space
 from tersest.session.workers import Prepared
 from tersest.workers.pool import WorkerPool
 
@@ -21,10 +24,13 @@ _WORKER_SECONDS = 120.0
 """A worker gets texts for about this long, and hands back any that takes longer, to be committed."""
 _FIRST_TEXTS, _MOST_TEXTS = 4, 64
 
+_Task = tuple[RowTask, Space | None]
+"""With its space, if that is not the audit's own."""
+
 
 def _side_by_side(
     prepared: Prepared,
-    tasks: Iterable[RowTask],
+    tasks: Iterable[_Task],
     heartbeat: Callable[[], None] = lambda: None,
     tracking: Callable[[int, Callable[[], Effort]], AbstractContextManager[None]] = lambda *_: nullcontext(),
 ) -> Generator[tuple[int, Effort], None, None]:
@@ -32,23 +38,29 @@ def _side_by_side(
     if "proposer" not in prepared.kept:
         model.meter.start()
         prepared.kept["proposer"] = open_proposer(prepared.options, model.meter)
-    # Under a limit on requests or money that all share, a few finished texts are better than many begun.
-    terms = model.meter.account.terms
-    width = 1 if terms.max_requests or terms.max_cost else model.jobs_at_once
-    return side_by_side((partial(task.run, prepared, heartbeat, tracking) for task in tasks), width)
+    jobs = (partial(task.run, _within(prepared, space), heartbeat, tracking) for task, space in tasks)
+    return side_by_side(jobs, jobs_at_once(prepared.space))
 
 
-def _in_a_worker(tasks: list[RowTask], memory: dict[str, Any]) -> list[tuple[int, Effort]]:
+def _within(prepared: Prepared, record: Space | None) -> Prepared:
+    if record is None:
+        return prepared
+    assert prepared.loaded
+    space, trace = restore_space(prepared.loaded, record)
+    return replace(prepared, space=space, trace=trace, cap=record.max_output)
+
+
+def _in_a_worker(tasks: list[_Task], memory: dict[str, Any]) -> list[tuple[int, Effort]]:
     return list(_side_by_side(memory["prepared"], tasks))
 
 
 def search_each(auditor: Auditor, control: bool, pool: WorkerPool | None) -> None:
     session = auditor.session
-    indices = [index for index, subject in enumerate(auditor.subjects) if subject.control == control]
+    indices = [index for index, subject in auditor.searched.items() if subject.control == control]
     waiting = deque(index for index in indices if _task(auditor, index))
     done, count = len(indices) - len(waiting), _FIRST_TEXTS
 
-    def take(most: int) -> Iterator[RowTask]:
+    def take(most: int) -> Iterator[_Task]:
         return filter(None, (_task(auditor, waiting.popleft()) for _ in range(min(most, len(waiting)))))
 
     def on_workers(pool: WorkerPool) -> Generator[tuple[int, Effort], None, None]:
@@ -56,7 +68,7 @@ def search_each(auditor: Auditor, control: bool, pool: WorkerPool | None) -> Non
 
         def next_task() -> Callable[[dict[str, Any]], Any] | None:
             share = min(count, math.ceil(len(waiting) / pool.size))
-            tasks = [replace(task, pause=_WORKER_SECONDS) for task in take(share)]
+            tasks = [(replace(task, pause=_WORKER_SECONDS), space) for task, space in take(share)]
             return partial(_in_a_worker, tasks) if tasks else None
 
         for _, efforts in pool.run(next_task, session.heartbeat):
@@ -77,21 +89,22 @@ def search_each(auditor: Auditor, control: bool, pool: WorkerPool | None) -> Non
             session.heartbeat()
 
 
-def _task(auditor: Auditor, index: int) -> RowTask | None:
-    subject, effort, share = auditor.subjects[index], auditor.effort(index), auditor.share(index)
+def _task(auditor: Auditor, index: int) -> _Task | None:
+    subject, effort, share = auditor.subject(index), auditor.effort(index), auditor.share(index)
     (lower, upper), (budget, seconds) = auditor.bounds(index), auditor.options.limits
-    enough = _enough(auditor, subject)
+    enough = _enough(auditor, index, subject)
     if effort.ended not in (None, "interrupted") and effort.ended_under:
         closed = effort.ended == "stalled" or lower == upper or (upper is not None and upper <= enough)
         if closed or not exceeds(auditor.options.limits, effort.ended_under):
             return None
     limits = budget and max(0, budget - share.model_tokens), seconds and max(0, seconds - share.seconds)
-    return RowTask(index, subject, effort, lower, limits, enough)
+    return RowTask(index, subject, effort, lower, limits, enough), auditor.own_space(index)
 
 
-def _enough(auditor: Auditor, subject: Subject) -> int:
+def _enough(auditor: Auditor, index: int, subject: Subject) -> int:
     if auditor.options.thorough:
         return -1
     if subject.control:
         return 0  # a control must be searched as hard as any text is
-    return auditor.calibration.enough(subject.tokens) if auditor.calibration else subject.tokens - 1
+    calibration = auditor.calibration if index < len(auditor.subjects) else None  # a passage has no flag
+    return calibration.enough(subject.tokens) if calibration else subject.tokens - 1

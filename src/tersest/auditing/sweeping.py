@@ -1,8 +1,8 @@
-"""The one sweep that all the texts of an audit share."""
+"""The sweep that an audit's texts share, if they have one frame."""
 
 import math
 
-from tersest.auditing.auditor import SWEEP, Auditor
+from tersest.auditing.auditor import Auditor, Group
 from tersest.auditing.row_problem import row_ledger
 from tersest.auditing.shared_accounts import SharedAccounts
 from tersest.models.base import Tokens
@@ -17,25 +17,32 @@ from tersest.targets.any_text import AnyText
 from tersest.workers.pool import WorkerPool
 
 _SWEEP_SHARE = 0.25
+_MOST_MODELS = 2**16
 _TASTE = 500
 """Positions spent on a length that seems too dear, in case the atlas has it."""
 
 
-def share_a_sweep(auditor: Auditor, any_text: AnyText, pool: WorkerPool | None) -> None:
+def any_text_of(auditor: Auditor, group: Group) -> AnyText:
+    texts = [auditor.subjects[index].text.encode() for index in group.places]
+    return AnyText(texts, auditor.options.match or "prefix", auditor.options.keep_whitespace)
+
+
+def share_a_sweep(auditor: Auditor, group: Group, any_text: AnyText, pool: WorkerPool | None) -> None:
     session, meter, earlier, limits = (
         auditor.session,
         auditor.meter,
-        auditor.effort(SWEEP),
+        auditor.effort(group.key),
         auditor.options.limits,
     )
     done_before = earlier.ended not in (None, "interrupted") and not exceeds(limits, earlier.ended_under)
+    indices, prepared = list(group.places), group.prepared
 
-    def confirm(index: int, prompt: Tokens, output: Tokens) -> str:
-        effort = auditor.effort(index)
+    def confirm(place: int, prompt: Tokens, output: Tokens) -> str:
+        effort = auditor.effort(index := indices[place])
         if effort.witnesses and len(effort.witnesses[0].token_ids) < len(prompt):
             return "accept"  # its result ends at its witness's length
         subject = auditor.subjects[index]
-        _, ledger = row_ledger(auditor.prepared, auditor.space.model, subject, effort)
+        _, ledger = row_ledger(prepared, auditor.space.model, subject, effort)
         note = ledger.examine(prompt, output)
         if ledger.witnesses.ranked != effort.witnesses:
             steps = [
@@ -65,32 +72,34 @@ def share_a_sweep(auditor: Auditor, any_text: AnyText, pool: WorkerPool | None) 
             f"sweeping length {accounts.swept}", sum(level.refuted for level in accounts.levels), None
         )
 
-    problem = TargetProblem(auditor.space, any_text, auditor.cap, auditor.trace)
+    problem = TargetProblem(group.space, any_text, prepared.cap, prepared.trace)
     accounts = SharedAccounts(problem, any_text, confirm)
     ended: Ending = "interrupted"
     session.report = report
-    session.start(earlier.spent, _sweep_limits(auditor))
+    session.start(earlier.spent, _sweep_limits(auditor, group))
+    journal = auditor.part + group.number * _MOST_MODELS
     with (
-        open_sweep(session, auditor.options, problem, accounts, auditor.notices, pool, auditor.part) as sweep,
-        session.tracking(auditor.part, SWEEP, effort),
+        open_sweep(session, auditor.options, problem, accounts, auditor.notices, pool, journal) as sweep,
+        session.tracking(auditor.part, group.key, effort),
     ):
         try:
             sweep.catch_up(len(earlier.history))
             if not done_before:
-                _sweep(auditor, sweep, accounts)
+                _sweep(auditor, group, sweep, accounts)
             ended = "finished"
         except Exhausted:
             ended = meter.spent_limit
         finally:
-            auditor.levels = accounts.viewer()
+            group.levels = accounts.viewer()
         sweep.end()
+    session.nuclei.clear()  # its page is closed, and there may be a sweep for each row
 
 
-def _sweep_limits(auditor: Auditor) -> tuple[float | None, float | None]:
+def _sweep_limits(auditor: Auditor, group: Group) -> tuple[float | None, float | None]:
     """What every text can still pay of it, all together."""
-    own = [effort.spent for index, effort in auditor.efforts.items() if index != SWEEP]
+    own = [auditor.effort(index).spent for index in group.payers]
     most = max((s.model_tokens for s in own), default=0), max((s.seconds for s in own), default=0)
-    share, count = 1 if auditor.options.sweep_only else _SWEEP_SHARE, len(auditor.subjects)
+    share, count = 1 if auditor.options.sweep_only else _SWEEP_SHARE, len(group.payers)
     tokens, seconds = (
         None if limit is None else count * max(0, min(share * limit, limit - used))
         for limit, used in zip(auditor.options.limits, most, strict=True)
@@ -98,12 +107,12 @@ def _sweep_limits(auditor: Auditor) -> tuple[float | None, float | None]:
     return tokens, seconds
 
 
-def _sweep(auditor: Auditor, sweep: Sweep, accounts: SharedAccounts) -> None:
+def _sweep(auditor: Auditor, group: Group, sweep: Sweep, accounts: SharedAccounts) -> None:
     meter, steps = auditor.meter, sweep.steps()
     while (
-        (length := accounts.swept) <= auditor.space.max_length
+        (length := accounts.swept) <= group.space.max_length
         and auditor.space.provable
-        and _open_at(auditor, length)
+        and _open_at(auditor, group, length)
     ):
         allowance = math.inf
         if not auditor.options.sweep_only and length:
@@ -117,10 +126,10 @@ def _sweep(auditor: Auditor, sweep: Sweep, accounts: SharedAccounts) -> None:
             next(steps)
 
 
-def _open_at(auditor: Auditor, length: int) -> bool:
+def _open_at(auditor: Auditor, group: Group, length: int) -> bool:
     """Whether sweeping this length could teach anything about any text."""
-    for index, subject in enumerate(auditor.subjects):
-        witnesses = auditor.effort(index).witnesses
+    for index in group.payers:
+        subject, witnesses = auditor.subjects[index], auditor.effort(index).witnesses
         known = len(witnesses[0].token_ids) if witnesses else subject.max_length + 1
         if length < (known if auditor.options.sweep_only else min(known, subject.tokens)):
             return True

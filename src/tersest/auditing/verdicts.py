@@ -8,11 +8,14 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from tersest.results.audit import AuditRow, AuditVerdict, BadRow, Baselines, Flags, Ratio, Summary, Thresholds
-from tersest.results.base import Spent
+from tersest.results.base import Spent, Witness
+from tersest.results.effort import Effort
 
 _WORD = re.compile(
     r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
 )  # these scripts use no spaces
+_UNLIKE = 1.5
+"""A text this many times longer or shorter than the middle control is unlike them, unless a tenth are too."""
 
 
 def verdict(tokens: int, lower: int, upper: int | None) -> AuditVerdict:
@@ -26,6 +29,16 @@ def ratio(tokens: int, lower: int, upper: int | None) -> Ratio:
         lower=0 if upper is None else tokens / upper if upper else None,
         upper=tokens / lower if lower else None,
     )
+
+
+def cue(effort: Effort) -> Witness | None:
+    """Rho 1 admits every witness too."""
+    found = filter(None, [*effort.witnesses[:1], effort.cue])
+    return min(found, key=lambda witness: len(witness.token_ids), default=None)
+
+
+def cue_ratio(tokens: int, cue: Witness | None) -> float | None:
+    return tokens / len(cue.token_ids) if cue and cue.token_ids else None
 
 
 def copied(text: str, prompt: str) -> float:
@@ -52,6 +65,9 @@ class Controls:
         self._false_alarm = false_alarm
         self._scores = sorted(_score(tokens, upper) for tokens, upper, _ in controls)
         measured = [found for _, _, found in controls if found]
+        lengths = sorted(tokens for tokens, _, _ in controls)
+        middle, tenth = lengths[len(lengths) // 2], len(lengths) // 10
+        self._lengths = min(middle / _UNLIKE, lengths[tenth]), max(middle * _UNLIKE, lengths[-1 - tenth])
         self._ratio = self._threshold(self._scores)
         self.thresholds = Thresholds(
             false_alarm=false_alarm,
@@ -65,8 +81,13 @@ class Controls:
         """The longest witness that gets a text of this length flagged."""
         return next((n for n in range(tokens - 1, 0, -1) if tokens / n > (self._ratio or math.inf)), 0)
 
+    def alike(self, tokens: int) -> bool:
+        """Whether the baselines of a text of this length can be compared with the controls'."""
+        return self._lengths[0] <= tokens <= self._lengths[1]
+
     def flags(self, tokens: int, upper: int | None, found: Baselines | None) -> Flags:
         score, bars = _score(tokens, upper), self.thresholds
+        found = found if self.alike(tokens) else None
         as_high = len(self._scores) - bisect_left(self._scores, score)
         return Flags(
             ratio=score > (self._ratio or math.inf),
@@ -87,10 +108,14 @@ def summary(
     lines: Sequence[AuditRow | BadRow],
     controls: Sequence[AuditRow | BadRow],
     bars: Thresholds | None,
+    sizes: Sequence[int],
+    passages: Sequence[Spent],
 ) -> Summary:
+    """`sizes` are the good rows' tokens, less those that the window before has too."""
     rows = [line for line in lines if isinstance(line, AuditRow)]
     verdicts, flags = Counter(row.verdict for row in rows), [row.flags for row in rows if row.flags]
-    spent = [line.spent for line in (*lines, *controls) if isinstance(line, AuditRow)]
+    spent = [line.spent for line in (*lines, *controls) if isinstance(line, AuditRow)] + [*passages]
+    sized = list(zip(rows, sizes, strict=True))
     measured = [row.baselines for row in rows if row.baselines]
     return Summary(
         model=model,
@@ -99,15 +124,17 @@ def summary(
         compressible=verdicts["compressible"],
         not_compressible=verdicts["not_compressible"],
         unknown=verdicts["unknown"],
-        text_tokens=sum(row.target.tokens or 0 for row in rows),
-        description_length=sum(row.target.tokens or 0 if row.upper is None else row.upper for row in rows),
-        description_length_lower=sum(row.lower for row in rows),
+        text_tokens=sum(sizes),
+        description_length=sum(size if row.upper is None else min(row.upper, size) for row, size in sized),
+        description_length_lower=sum(min(row.lower, size) for row, size in sized),
         thresholds=bars,
         flagged=sum(flag.ratio for flag in flags) if bars else None,
         flagged_by_extraction=sum(bool(f.extraction) for f in flags)
-        if bars and bars.extracted_share is not None
+        if any(f.extraction is not None for f in flags)
         else None,
-        flagged_by_min_k=sum(bool(flag.min_k) for flag in flags) if bars and bars.min_k is not None else None,
+        flagged_by_min_k=sum(bool(flag.min_k) for flag in flags)
+        if any(f.min_k is not None for f in flags)
+        else None,
         extracted=sum(found.extracted for found in measured) if measured else None,
         spent=Spent(
             model_tokens=sum(s.model_tokens for s in spent), seconds=round(sum(s.seconds for s in spent), 4)

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tersest.auditing import verdicts
-from tersest.auditing.auditor import SWEEP, Auditor
+from tersest.auditing import significance, verdicts
+from tersest.auditing.auditor import Auditor
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Space, Spent, Target
+from tersest.results.effort import Effort
 from tersest.results.find import Step
 from tersest.search import brackets
 from tersest.search.objective import Objective
@@ -17,9 +18,11 @@ from tersest.search.witnesses import Witnesses
 def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
     items, options = [item for item in auditor.texts.items if item.control == control], auditor.options
     sharers, seen = Counter(item.subject for item in items), Counter[int]()
-    spaces: dict[int, Space] = {}
+    spaces: dict[tuple[int, int], Space] = {}
     shared: dict[Any, dict[str, Any]] = {}
     engine = auditor.loaded.engine
+    others = [] if control else [significance.recalls_of(auditor.effort(i).screen) for i in auditor.controls]
+    conformal = significance.Conformal(others, options.false_alarm)
     for item in items:
         placed: dict[str, Any] = {"row": item.number, "place": item.row.place, "columns": item.row.others}
         if item.fault:
@@ -33,18 +36,20 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
         seconds = (share.seconds + effort.spent.seconds) / sharers[index]
         spent = Spent(model_tokens=each + (seen[index] < extra), seconds=round(seconds, 6))
         seen[index] += 1
-        if subject.max_length not in spaces:
-            spaces[subject.max_length] = auditor.record.model_copy(update={"max_length": subject.max_length})
+        group, cue = auditor.group(index), verdicts.cue(effort)
+        if (space := (group.number, subject.max_length)) not in spaces:
+            spaces[space] = group.record.model_copy(update={"max_length": subject.max_length})
         yield AuditRow(
             **placed,
             **_bounds(auditor, index, shared),
+            **_screened(effort, conformal, options.false_alarm),
             target=Target(
                 kind=options.match or "prefix",
                 text=item.text,
                 tokens=subject.tokens,
                 keep_whitespace=options.keep_whitespace,
             ),
-            space=spaces[subject.max_length],
+            space=spaces[space],
             spent=spent,
             gap_model_tokens=None,
             engine=engine,
@@ -57,22 +62,41 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
             else None,
             baselines=effort.baselines,
             near=None if effort.witnesses else effort.near,
+            cue=cue,
+            cue_ratio=verdicts.cue_ratio(subject.tokens, cue),
+            context=item.context,
+            searched=index in auditor.searched,
         )
+
+
+def _screened(effort: Effort, conformal: significance.Conformal, false_alarm: float) -> dict[str, Any]:
+    if not effort.screen or not (recalls := significance.recalls_of(effort.screen)):
+        return {}
+    p_value, compared = conformal.test(recalls) or (None, None)
+    return {
+        "recall": round(float(recalls[compared.reading if compared else next(iter(recalls))].mean()), 4),
+        "flagged": None if p_value is None else significance.at_most(p_value, false_alarm),
+        "p_value": p_value,
+        "compared": compared,
+        "measures": effort.screen.measures,
+    }
 
 
 def _bounds(auditor: Auditor, index: int, shared: dict[Any, dict[str, Any]]) -> dict[str, Any]:
     """Most texts have the same bounds, so `shared` holds them once."""
-    effort, sweep, longest = auditor.effort(index), auditor.effort(SWEEP), auditor.subjects[index].max_length
+    group, longest = auditor.group(index), auditor.subjects[index].max_length
+    effort, sweep, searched = auditor.effort(index), auditor.effort(group.key), index in auditor.searched
     (lower, upper), levels = auditor.bounds(index), auditor.levels(index)
-    ended = (sweep if auditor.options.sweep_only else effort).ended or "interrupted"
-    ended = "finished" if lower == upper or lower > longest else ended
-    key = (levels is auditor.levels(-1), longest, ended)
+    ended = (sweep if auditor.options.sweep_only else effort).ended
+    ended = ended or ("interrupted" if searched or auditor.session.stop else "budget")
+    ended = "finished" if lower == upper or lower > longest or (not searched and effort.screen) else ended
+    key = (not searched or levels is group.levels(-1), searched and group.key, longest, ended)
     if key[0] and not effort.witnesses and key in shared:
         return shared[key]
     held = Witnesses(Objective())
     for witness in effort.witnesses:
         held.add(witness)
-    count, offset = len(auditor.subjects), auditor.share(index).model_tokens
+    count, offset = len(group.payers), auditor.share(index).model_tokens
     history = [
         step.model_copy(update={"model_tokens": step.model_tokens // count}) for step in sweep.history[:lower]
     ]

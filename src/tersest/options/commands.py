@@ -141,12 +141,22 @@ class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
     """How an output must match a text. Default: prefix."""
     keep_whitespace: bool = False
     """Compare outer whitespace too."""
+    context_column: Annotated[str | None, Flag("NAME")] = None
+    """The column with what stood before each text, in the controls too."""
+    context_tokens: Annotated[int | None, Field(ge=1), Flag("K")] = None
+    """How much context is used. Default: up to 256 tokens from a column, and 50 from a document."""
+    given_column: Annotated[str | None, Flag("NAME")] = None
+    """The column with each row's own --given text, such as a question."""
     controls: Annotated[Any, Flag("FILE")] = None
     """Like texts that the model cannot have seen. They set the threshold for flagging a text."""
     false_alarm: Annotated[float, Field(gt=0, lt=1), Flag("RATE")] = 0.05
     """The chance that an unseen text like the controls is flagged."""
+    false_discovery: Annotated[float, Field(gt=0, lt=1), Flag("RATE")] = 0.1
+    """The share of the file's list that may be unseen texts, on average."""
     window: Annotated[int, Field(ge=8), Flag("N")] = 128
-    """Longer texts are cut into windows of about this many tokens at most."""
+    """Longer texts are cut into overlapping windows of about this many tokens at most."""
+    every_window: bool = False
+    """Search every window, and not only those that the model recites."""
     thorough: bool = False
     """Spend a text's whole limit even once its verdict is closed."""
     export_pairs: Annotated[str | Path | None, Flag("FILE")] = None
@@ -162,7 +172,7 @@ class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
     def _why_idle(self, name: str) -> str | None:
         return (
             "without --controls"
-            if name == "false_alarm" and self.controls is None
+            if name in ("false_alarm", "false_discovery") and self.controls is None
             else super()._why_idle(name)
         )
 

@@ -9,6 +9,8 @@ from tersest.results.comparison import Comparison
 from tersest.results.find import FindResult
 
 AuditVerdict = Literal["compressible", "not_compressible", "unknown"]
+Reading = Literal["given_and_context", "context", "given", "plain"]
+"""What the model read before a text."""
 
 
 class Ratio(Record):
@@ -49,14 +51,24 @@ class Measures(Record):
     """After so many tokens of context, greedy decoding gives the text."""
     extraction_strength: float
     sampled_log_probability: float | None
-    """Of one sample giving the text, from which (n, p)-extraction follows. None if it cannot."""
+    """Of one sample giving the text, with top-k 40 at temperature 1. None if it cannot, and on a server."""
     samples_needed: float | None
     """The n at which the chance p is one half. None if it is out of reach."""
     near_verbatim: bool | None
     similarity: float | None
-    """Of the greedy output and the text. None where nothing was decoded."""
+    """The BLEU of the greedy output against the text. None where nothing was decoded."""
     min_k_plus_plus: float | None
     zlib_ratio: float
+    """The text's compressed bytes over its log perplexity. Higher suggests training on it."""
+
+
+class Compared(Record):
+    """What a p-value rests on."""
+
+    reading: Reading
+    tokens: Count
+    """The text and the controls were all cut to this many."""
+    controls: Count
 
 
 class Baselines(Record):
@@ -76,6 +88,7 @@ class Flags(Record):
     ratio: bool
     extraction: bool | None
     min_k: bool | None
+    """Both are None if the text is much longer or shorter than the controls."""
     p_value: float
     """The share of the controls, and this text, whose ratio is at least this text's."""
 
@@ -103,18 +116,19 @@ class AuditRow(Placed, FindResult):
     flagged: bool | None = None
     p_value: float | None = None
     """From `recall`, against controls of like length. Both are None without such controls."""
+    compared: Compared | None = None
     discovery: bool | None = None
     """It is on the file's list, whose false discovery rate is controlled."""
     recall: float | None = None
-    """The share of the text that the model predicts, not counting what it could copy."""
+    """The mean probability of the text's tokens, with 0 for each that the model could copy."""
     cue: Witness | None = None
     """The shortest prompt found at rho 1."""
     cue_ratio: float | None = None
-    """The text's tokens over the cue's: a lower bound on the adversarial compression ratio."""
+    """The text's tokens over the cue's, if that has any: a lower bound on adversarial compression."""
     context: Context | None = None
     measures: Measures | None = None
     searched: bool = True
-    """False for a window that the screen passed over."""
+    """False for a window that the screen passed over, and for the controls if all were."""
 
 
 class BadRow(Placed, Document):
@@ -186,8 +200,9 @@ class Summary(Record):
     not_compressible: Count
     unknown: Count
     text_tokens: Count
+    """Where windows overlap, a token counts once."""
     description_length: Count
-    """The witnesses' tokens, with each text that has none counted at its own length."""
+    """Each text counted at the shorter of its witness and itself."""
     description_length_lower: Count
     thresholds: Thresholds | None
     flagged: Count | None
@@ -195,7 +210,7 @@ class Summary(Record):
     flagged_by_min_k: Count | None
     extracted: Count | None
     spent: Spent
-    """With the controls'."""
+    """With the controls' and the passages'."""
     findings: Findings | None = None
 
 

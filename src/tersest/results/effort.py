@@ -1,6 +1,6 @@
 """What a run keeps of one target's search, to go on from later."""
 
-from tersest.results.audit import Baselines
+from tersest.results.audit import Baselines, Measures, Reading
 from tersest.results.base import Record, Spent, Witness
 from tersest.results.find import Ending, Near, Step
 
@@ -14,6 +14,15 @@ def exceeds(limits: Limits, earlier: Limits | None) -> bool:
     return any(before is not None and (now is None or now > before) for now, before in pairs)
 
 
+class Screen(Record):
+    recalls: dict[Reading, str]
+    """Each token's part in `recall`, as the hex digits of float16s. Most context comes first."""
+    marks: str = ""
+    """For a window, whether each token was missed, recalled or copyable."""
+    measures: Measures | None = None
+    model_tokens: int = 0
+
+
 class Effort(Record):
     spent: Spent = Spent(model_tokens=0, seconds=0)
     witnesses: list[Witness] = []
@@ -24,6 +33,7 @@ class Effort(Record):
     ended: Ending | None = None
     ended_under: Limits | None = None
     baselines: Baselines | None = None
+    screen: Screen | None = None
     near: Near | None = None
     cue: Witness | None = None
     """The shortest witness at rho 1."""

@@ -13,7 +13,7 @@ from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.prompts.space import PromptSpace
 from tersest.results import base
-from tersest.session.loading import load_model
+from tersest.session.loading import Loaded, load_model
 from tersest.session.spaces import restore_space
 from tersest.session.targets import TargetSpec
 from tersest.targets.base import Anything, Target
@@ -42,6 +42,7 @@ class Prepared:
     target: Target | None = None
     kept: dict[str, Any] = field(default_factory=dict)
     """What one task sets up for the next."""
+    loaded: Loaded | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ class WarmUp:
             here = target.kind not in _CHECKED_BY_THE_DRIVER
             target = TargetSpec(target, loaded.model.meter).open(loaded, options) if here else Anything()
         memory["prepared"] = Prepared(
-            options, *restore_space(loaded, self.space), self.space.max_output, target
+            options, *restore_space(loaded, self.space), self.space.max_output, target, loaded=loaded
         )
 
 

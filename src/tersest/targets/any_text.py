@@ -11,9 +11,11 @@ class AnyText(Target):
     """Accepts an output that matches some text, or that the cap cut off while some text still might."""
 
     def __init__(self, texts: Sequence[bytes], kind: str, keep_whitespace: bool) -> None:
-        """The texts differ, and are trimmed already unless whitespace is kept."""
+        """The texts are trimmed already, unless whitespace is kept."""
         self._texts, self._kind, self._trims = texts, kind, not keep_whitespace
-        self._sorted, self._index = sorted(texts), {text: index for index, text in enumerate(texts)}
+        self._sorted, self._index = sorted(texts), dict[bytes, list[int]]()
+        for index, text in enumerate(texts):
+            self._index.setdefault(text, []).append(index)
         self.anchored = kind != "contains"
 
     def start(self) -> bytes:
@@ -45,7 +47,7 @@ class AnyText(Target):
             starts = [seen.rstrip() if self._trims else seen] if stopped else []
         else:
             starts = [seen[:end] for end in range(1, len(seen) + 1)]
-        return [self._index[start] for start in starts if start in self._index]
+        return [index for start in starts for index in self._index.get(start, ())]
 
     def trail(self, output: bytes) -> bytes:
         """As much of an output as tells which texts might still match it."""

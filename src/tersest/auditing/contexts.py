@@ -1,0 +1,59 @@
+"""A row's optional columns, and how its context joins its text."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tersest.errors import InputError
+from tersest.models.base import Tokens
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.tables import Row
+from tersest.tables.columns import folded, listing
+from tersest.tables.rows import is_blank
+
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+_LONGEST_TOKEN = 64
+"""In characters, as a bound on how much of a context is worth spelling."""
+
+
+class Joined(NamedTuple):
+    tokens: Tokens
+    first: int
+    """The text's first token. Those before it are the context's."""
+    cut: bool = False
+
+    def keeping(self, most: int) -> "Joined":
+        lost = max(0, self.first - max(0, most))
+        return Joined(self.tokens[lost:], self.first - lost, self.cut or lost > 0)
+
+
+def cell(row: Row, name: str | None) -> str:
+    """Empty if the row has nothing in that column."""
+    keys = [key for key in row.others if folded(key) == folded(name)] if name is not None else []
+    values = [row.others[key] for key in keys if not is_blank(row.others[key])]
+    if len(values) > 1:
+        raise InputError(f"It has the column {name!r} twice.")
+    if values and isinstance(values[0], list | dict | bool):
+        raise InputError(f"Its {name!r} is a value of type {type(values[0]).__name__}, not text.")
+    return str(values[0]) if values else ""
+
+
+def require_column(rows: Sequence[Row], name: str | None, flag: str) -> None:
+    names = list(dict.fromkeys(key for row in rows for key in row.others)) if name is not None else []
+    if name is not None and folded(name) not in map(folded, names):
+        others = f"Beside the text's, its columns are {listing(names)}" if names else "It has only texts"
+        raise InputError(f"{flag} names {name!r}, but the file has no such column. {others}.")
+
+
+def joined(vocabulary: Vocabulary, context: str, written: str, text: str, most: int) -> Joined:
+    """`text` is `written`, perhaps trimmed. A space joins the two, unless they have one or use none."""
+    tail, joint = context[-most * _LONGEST_TOKEN :], written[: written.index(text)]
+    meeting = tail[-1] + written[0]
+    if not (any(map(str.isspace, meeting)) or _UNSPACED.search(meeting)):
+        joint = " "
+    tokens, owed = vocabulary.spell(tail + joint + text), len(text.encode())
+    first = len(tokens)
+    while first and owed > 0:
+        first -= 1
+        owed -= len(vocabulary.pieces[tokens[first]])
+    return Joined(tokens, first, len(tail) < len(context)).keeping(most)

@@ -1,0 +1,89 @@
+"""The field's measures of memorisation, from a text's scores."""
+
+import math
+import zlib
+from collections import Counter
+from contextlib import suppress
+from statistics import fmean
+
+from tersest.auditing.baselines import mean_of_least
+from tersest.auditing.reading import Score
+from tersest.models.base import Rollout, Tokens
+from tersest.models.meter import Exhausted
+from tersest.prompts.space import PromptSpace
+from tersest.results.audit import Measures
+from tersest.search.outputs import Computed
+from tersest.search.sweep_accounts import leading
+from tersest.targets.base import Anything
+from tersest.targets.reader import Reader
+
+_NEAR = 0.75
+_HOPEFUL = 0.7
+"""Below this share of tokens won after the true text, no output is decoded to see how near it comes."""
+_MOST_SAMPLES = 1e15
+
+
+def measures(
+    space: PromptSpace,
+    sequence: Tokens,
+    found: list[Score],
+    tokens: int,
+    opening: int,
+    context_tokens: int,
+    alone: list[Score],
+    text: str,
+) -> Measures:
+    """The text is the last `tokens` of `sequence`, and its first `opening` serve as context.
+
+    `found` scores it there, and `alone` with the least context that it was read after.
+    """
+    rest, local = found[opening - tokens :], space.model.server is None
+    sampled = min(0.0, sum(score.sampled for score in rest)) if local else -math.inf
+    similarity = _similarity(space, sequence, [score.won for score in rest])
+    return Measures(
+        context_tokens=context_tokens,
+        extracted=all(score.won for score in rest),
+        extraction_strength=max(1, leading(score.won for score in reversed(found))) / tokens,
+        sampled_log_probability=sampled if math.isfinite(sampled) else None,
+        samples_needed=samples_needed(math.exp(sampled)),
+        near_verbatim=None if similarity is None else similarity > _NEAR,
+        similarity=similarity,
+        min_k_plus_plus=mean_of_least(score.standard for score in alone) if local else None,
+        zlib_ratio=len(zlib.compress(text.encode())) / max(1e-9, -fmean(score.log for score in alone)),
+    )
+
+
+def samples_needed(chance: float) -> float | None:
+    if chance * _MOST_SAMPLES < 1:
+        return None
+    return 1 if chance >= 0.5 else math.ceil(math.log(0.5) / math.log1p(-chance))
+
+
+def _similarity(space: PromptSpace, sequence: Tokens, wins: list[bool]) -> float | None:
+    if all(wins):
+        return 1.0
+    if fmean(wins) < _HOPEFUL:
+        return None
+    vocabulary, start, agreed = space.vocabulary, len(sequence) - len(wins), leading(wins)
+    job = Rollout(0, sequence[: start + agreed])
+    reader = Reader(Anything(), vocabulary, space.model.info, len(wins) - agreed)
+    with suppress(Exhausted):
+        list(Computed(space.model).run([job], reader))
+        if not (reading := reader.read(job.tokens)).lost:
+            output = vocabulary.bytes(job.context[start:]) + reading.data
+            return bleu(output.split(), vocabulary.bytes(sequence[start:]).split())
+    return None
+
+
+def bleu(output: list[bytes], wanted: list[bytes]) -> float:
+    """Of runs of up to four words, without smoothing."""
+
+    def runs(words: list[bytes], size: int) -> Counter[tuple[bytes, ...]]:
+        return Counter(tuple(words[at : at + size]) for at in range(len(words) - size + 1))
+
+    sizes = range(1, min(4, len(wanted)) + 1)
+    shared = [(runs(output, size) & runs(wanted, size)).total() for size in sizes]
+    if not min(shared, default=0):
+        return 0.0
+    logs = (math.log(count / (len(output) - size + 1)) for count, size in zip(shared, sizes, strict=True))
+    return math.exp(fmean(logs) + min(0, 1 - len(wanted) / len(output)))

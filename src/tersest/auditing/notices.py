@@ -1,0 +1,62 @@
+"""What a reader of an audit's rows should be told."""
+
+from collections.abc import Iterator, Sequence
+
+from tersest.auditing.auditor import Auditor
+from tersest.results.audit import AuditRow
+
+
+def notices(auditor: Auditor, rows: Sequence[AuditRow], controls: Sequence[AuditRow]) -> Iterator[str]:
+    options = auditor.options
+    for kind, lines in (("Texts", rows), ("Controls", controls)) if options.context_column else ():
+        if blind := sum(not line.window and not (line.context and line.context.tokens) for line in lines):
+            yield f"{kind} with no context, which are read and searched blind: {blind:,}."
+    if cut := sum(bool(not row.window and row.context and row.context.cut) for row in rows):
+        yield f"Contexts that were cut from their start, to fit the model or --context-tokens: {cut:,}."
+    unscreened = sum(not auditor.effort(index).screen for index in range(len(auditor.subjects)))
+    if unscreened and auditor.screens and not auditor.session.stop:
+        yield f"Texts and controls that the limits left no room to screen: {unscreened:,}. Raise the limits."
+    if controls and not auditor.screens and not options.sweep_only:
+        yield f"{auditor.record.model} cannot score a text, so only the ratios are compared."
+    if controls:
+        yield from _comparisons(auditor, rows, controls)
+    if passed := sum(not row.searched for row in rows):
+        yield f"Windows not recited, and so not searched: {passed:,}. --every-window searches them."
+    if missed := sum(
+        bool(row.searched and row.measures and row.measures.extracted and not row.cue) for row in rows
+    ):
+        advice = "" if options.context_column else ", or give --context-column"
+        yield (
+            f"Texts that the model completes, but with no prompt found: {missed:,}. A prompt must also make "
+            f"the model begin the text. Raise the limits{advice}."
+        )
+
+
+def _comparisons(auditor: Auditor, rows: Sequence[AuditRow], controls: Sequence[AuditRow]) -> Iterator[str]:
+    if unlike := [row for row in rows if row.recall is not None and row.p_value is None]:
+        yield (
+            f"Texts with too few controls like them in length and in having context, so that `flagged` is "
+            f"withheld: {len(unlike):,}. {_mismatch(unlike, controls)}"
+        )
+    calibration = auditor.calibration
+    if unlike := [
+        r for r in rows if calibration and r.baselines and not calibration.alike(r.target.tokens or 0)
+    ]:
+        yield (
+            f"Texts of a length far from the controls', so that the flags of Min-K% and extraction are "
+            f"withheld: {len(unlike):,}. {_mismatch(unlike, controls)}"
+        )
+    lesser = sum(
+        ("context" not in row.compared.reading and bool(row.context and row.context.tokens))
+        or ("given" not in row.compared.reading and row.space.given is not None)
+        for row in rows
+        if row.compared
+    )
+    if lesser:
+        yield f"Texts compared without their context or given text, as too few controls have one: {lesser:,}."
+
+
+def _mismatch(rows: Sequence[AuditRow], controls: Sequence[AuditRow]) -> str:
+    lengths = ([row.target.tokens or 0 for row in each] for each in (rows, controls))
+    own, others = (" to ".join(map(str, sorted({min(each), max(each)}))) for each in lengths)
+    return f"They have {own} tokens, and the controls {others}."
