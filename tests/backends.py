@@ -33,7 +33,7 @@ def theory_world():
     """The theory's transformer, with two heads and a full A(r). It has no template, and token 0 stops it."""
     network = brute_theory.Network(brute_theory.random_weights(THEORY_SEED, size=10))
     network.weights.offset[1:3] = -50  # control tokens other than the stop
-    return brute.World(network, tiny.byte_tokenizer(None, others="Ċde", merges=()))
+    return brute.World(network, tiny.byte_tokenizer(None, True, others="Ċde", merges=()))
 
 
 def saved(world, folder):

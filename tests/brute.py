@@ -33,10 +33,12 @@ class Run:
 class World:
     """A tiny model, and every pasteable prompt up to MAX_LENGTH with its output."""
 
-    def __init__(self, model, tokenizer, temperature=1.0, given=None):
+    def __init__(self, model, tokenizer, temperature=1.0, given=None, start_token=None):
         self.model, self.tokenizer, self.temperature = model, tokenizer, temperature
+        self.start_token = start_token
         self.lead = "" if given is None else given + "\n"
         self.options = {"model": model, "tokenizer": tokenizer, "max_output": MAX_OUTPUT}
+        self.options |= {} if start_token is None else {"start_token": start_token}
         stops = model.generation_config.eos_token_id
         self.stops = set(stops) if isinstance(stops, list) else {stops}
         around = self.read("b")
@@ -52,7 +54,9 @@ class World:
     def read(self, text):
         text = self.lead + text
         if self.tokenizer.chat_template is None:
-            return (1, *self.tokenizer.encode(text, add_special_tokens=False))
+            if self.start_token is None:
+                return tuple(self.tokenizer(text)["input_ids"])
+            return (*[1] * self.start_token, *self.tokenizer.encode(text, add_special_tokens=False))
         chat = [{"role": "user", "content": text}]
         return tuple(self.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])
 
@@ -62,7 +66,7 @@ class World:
 
     def _children(self, level, control=False):
         children = []
-        logits = self._last_logits([self.prefix + ids for ids, _, _ in level])
+        logits = self._last_logits([self.prefix + ids or (1,) for ids, _, _ in level])
         for (ids, need, bits), row in zip(level, logits, strict=True):
             mass, ahead = (row.double() / self.temperature).softmax(-1).tolist(), 0.0
             for token in sorted(range(len(mass)), key=lambda token: (-mass[token], token)):
@@ -75,6 +79,8 @@ class World:
         level = [
             entry for entry in level if self.read(self.tokenizer.decode(entry[0])) == self.context(entry[0])
         ]
+        if not (level := [entry for entry in level if self.context(entry[0])]):
+            return
         outputs = [[] for _ in level]
         for _ in range(MAX_OUTPUT):
             logits = self._last_logits(
@@ -135,8 +141,8 @@ def matcher(kind, text, keep_whitespace=False):
 
 
 @cache
-def world(architecture="llama", seed=0, chat=True, temperature=1.0):
-    tokenizer = tiny.byte_tokenizer(tiny.TEMPLATE if chat else None)
+def world(architecture="llama", seed=0, chat=True, temperature=1.0, adds_start=False):
+    tokenizer = tiny.byte_tokenizer(tiny.TEMPLATE if chat else None, adds_start)
     return World(tiny.network(architecture, seed), tokenizer, temperature)
 
 

@@ -10,7 +10,13 @@ from searching import assert_exact, search
 import tersest
 
 worlds = st.sampled_from(
-    [("llama", 0, True), ("llama", 1, False), ("qwen2", 2, True), ("gpt2", 3, False), ("gemma2", 4, True)]
+    [
+        ("llama", 0, True),
+        ("llama", 1, False),
+        ("qwen2", 2, True),
+        ("gpt2", 3, False, 1.0, True),
+        ("gemma2", 4, True),
+    ]
 ).map(lambda key: brute.world(*key))
 rhos = st.sampled_from([0.5, 0.9, 0.99, 1.0])
 kinds = st.sampled_from(["exact", "prefix", "contains"])

@@ -155,7 +155,11 @@ def test_commands_in_sentences_name_only_flags_that_exist():
     spans = [span for page in PAGES.values() for span in re.findall(r"`tersest ([a-z][^`]*)`", page)]
     assert spans
     for name, *words in map(str.split, spans):
-        flags = {flag for each in cli.commands[name].get_params(click.Context(cli)) for flag in each.opts}
+        flags = {
+            flag
+            for each in cli.commands[name].get_params(click.Context(cli))
+            for flag in each.opts + each.secondary_opts
+        }
         assert {word for word in words if re.match(r"--?[a-z]", word)} <= flags | {"--help"}, [name, *words]
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import transformers
 
 import tersest
 from tersest.api.find import run_find
@@ -53,6 +54,12 @@ def test_find_runs_on_other_models(model, text):
     assert result.engine.kind == "tree"
     assert 1 <= result.lower <= result.upper
     assert text in result.witness.output
+    if "Smol" not in model:  # a base model's witness works when it is simply pasted
+        tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+        network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
+        inputs = tokenizer(result.witness.prompt, return_tensors="pt")
+        output = network.generate(**inputs, max_new_tokens=result.witness.output_tokens)
+        assert tokenizer.decode(output[0, result.upper :]).strip() == result.witness.output
 
 
 def test_knuths_interval_covers_the_true_count():

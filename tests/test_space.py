@@ -114,7 +114,7 @@ def test_default_rho_and_match_depend_on_the_template():
     chat, base = (tersest.find("ab", **brute.world(chat=chat).options, budget=1) for chat in (True, False))
     assert (chat.space.rho, chat.target.kind) == (0.9999, "exact")
     assert (base.space.rho, base.target.kind) == (0.99, "prefix")
-    assert (base.space.prefix_ids, base.space.suffix_ids) == ([1], [])
+    assert (base.space.prefix_ids, base.space.suffix_ids) == ([], [])
 
 
 def test_the_templates_last_space_belongs_to_the_first_token():

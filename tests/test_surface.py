@@ -35,7 +35,8 @@ def test_a_command_is_a_function_whose_result_is_public(name):
 @pytest.mark.parametrize("name", cli.commands)
 def test_help_lists_each_flag_once_and_the_common_ones_first(run, name):
     shown = run(name, "--help").stdout
-    listed = re.findall(r"^  (?:-\w, )?(--[\w-]+)(?: [A-Z\[]\S*| \S+:\S+)?(?:  |$)", shown, re.MULTILINE)
+    flag = r"^  (?:-\w, )?(--[\w-]+)(?: / \S+| [A-Z\[]\S*| \S+:\S+)?(?:  |$)"
+    listed = re.findall(flag, shown, re.MULTILINE)
     options = [each for each in cli.commands[name].params if each.opts[0].startswith("--")]
     assert sorted(listed) == sorted(each.opts[0] for each in options if not each.hidden)
     assert re.findall(r"^(\S.*):$", shown, re.MULTILINE)[0] == "Common"

@@ -58,6 +58,8 @@ def pasted(space: PromptSpace, prompt: str) -> Tokens:
     space.vocabulary.require_no_control(prompt, "prompt")
     space.vocabulary.require_spellable(prompt, "prompt")
     tokens = space.frame.tokens(prompt)
+    if not space.frame.read(prompt):
+        raise InputError("The empty prompt gives this model nothing to read. Add --start-token.")
     if tokens is None:
         raise InputError(
             "The prompt's first or last characters merge with the template's tokens, so it has no length "

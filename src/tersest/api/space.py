@@ -53,7 +53,8 @@ def space(**options: Any) -> SpaceResult:
     branching = census.branching(slope, rho, size)
 
     lengths: list[LengthSize] = []
-    total, fixed = 1.0, len(prompts.frame.suffix) + 1 + (trace.cap // 4 if trace else 0)
+    total = float(prompts.frame.takes_empty)
+    fixed = len(prompts.frame.suffix) + 1 + (trace.cap // 4 if trace else 0)
     for length in range(1, prompts.max_length + 1):
         ends, estimate = walks.at(length), walks.count(length)
         low, high = census.interval([walk.weight for walk in ends], random)

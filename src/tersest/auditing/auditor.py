@@ -35,7 +35,7 @@ class Auditor:
     ):
         self.options, self.session, self.part = options, session, part
         self._progress = progress or (lambda now: None)
-        self.loaded, self.space = open_space(options, None, session.meter, session.rendered_at(part))
+        self.loaded, self.space = open_space(options, None, session.meter, session.framing(part))
         if options.sweep_only:
             require_proof(self.space, "--sweep-only")
         self.meter, self.notices = self.space.model.meter, self.loaded.notices

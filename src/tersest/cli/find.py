@@ -51,6 +51,8 @@ def _check_lines(result: CheckResult) -> Iterator[str]:
     for name, token in zip(names, result.tokens, strict=True):
         flag = "" if token.plausible else "  outside the nucleus"
         yield f"{name:<{width}}  {token.id:>6}  {token.bits:>5.1f}  {need(token.need)}{flag}"
+    if not result.space.prefix_ids and names:
+        yield "With no start token, the first token is rated as the model would begin a document."
     verdict = f"{'plausible' if result.plausible else 'not plausible'} at rho {mass(result.space.rho)}"
     facts = f"{plural(len(names), 'token')}, needs rho {need(result.rho_needed)}, {result.bits:.1f} bits"
     yield row("Prompt", f"{facts}: {verdict}")

@@ -21,6 +21,8 @@ def flags(options: type[Options]) -> Callable[[Handler], Handler]:
             style = next((item for item in field.metadata if isinstance(item, Flag)), Flag())
             if not style.hidden:
                 names = [flag_name(name), *filter(None, [style.short])]
+                if field.annotation == bool | None:
+                    names[0] += f"/{flag_name(name, False)}"
                 behaviour: dict[str, Any] = _behaviour(field) | (
                     {"multiple": True, "default": [field.default] if field.default else []}
                     if style.repeats
@@ -39,7 +41,7 @@ def _behaviour(field: FieldInfo) -> dict[str, Any]:
     if get_origin(kind) in (Union, types.UnionType):
         kind = get_args(kind)[0]
     if kind is bool:
-        return {"is_flag": True, "help": field.description}
+        return {"is_flag": True, "default": field.default, "help": field.description}
     parser = (
         click.Choice(get_args(kind)) if get_origin(kind) is Literal else kind if kind in (int, float) else str
     )

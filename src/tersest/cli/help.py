@@ -12,7 +12,8 @@ GROUPS = {
     "Goal and certificate": "goal must_pass holdout test delta",
     "Target": "match within regex json_schema function command judge judge_model embedder check_timeout "
     "keep_whitespace",
-    "Prompt space": "system given messages rho max_length max_output rho_temperature reasoning max_reasoning",
+    "Prompt space": "system given messages start_token rho max_length max_output rho_temperature reasoning "
+    "max_reasoning",
     "Gate": "require_lower fail_if_found witnesses trials trial_temperature",
     "Search": "seed hint proposer sweep_only no_sweep no_cache workers ray",
     "Further measures": "canonical curve second_order samples reasoning_cost output_cost",

@@ -33,8 +33,8 @@ def teacher_force(
 ) -> list[bool]:
     """Whether `wanted` wins every step after each context, with their first `shared` tokens cached."""
     device = plain.network.device
-    _, output = plain.call(1, input_ids=torch.tensor([contexts[0][:shared]], device=device), use_cache=True)
-    stored = caches_in(output)
+    start_ids = torch.tensor([contexts[0][:shared]], device=device)
+    stored = caches_in(plain.call(1, input_ids=start_ids, use_cache=True)[1]) if shared else {}
     matches = []
     for start in range(0, len(contexts), batch_size):
         rows = [context[shared:] + wanted[:-1] for context in contexts[start : start + batch_size]]

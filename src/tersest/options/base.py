@@ -43,7 +43,7 @@ class Options(BaseModel):
             raise InputError(cls._explain(error)) from None
         for name, field in cls.model_fields.items():
             if (reason := options._why_idle(name)) and getattr(options, name) != field.default:
-                _warn_the_caller(f"{flag_name(name)} does nothing {reason}, and is ignored.")
+                warn_idle(name, getattr(options, name), reason)
         return options
 
     def _why_idle(self, name: str) -> str | None:
@@ -65,17 +65,18 @@ class Options(BaseModel):
         return f"{flag_name(name)} cannot be {fault['input']!r:.60}. {fault['msg']}."
 
 
-def _warn_the_caller(message: str) -> None:
+def warn_idle(option: str, value: Any, reason: str) -> None:
     """Python shows a warning once for each line that it names, so name the one that called Tersest."""
     modules = (
         frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
     )
     inside = list(takewhile(lambda module: module.partition(".")[0] == "tersest", modules))
+    message = f"{flag_name(option, value)} does nothing {reason}, and is ignored."
     warnings.warn(message, IdleOptionWarning, stacklevel=len(inside) + 1)
 
 
-def flag_name(option: str) -> str:
-    return "--" + option.replace("_", "-")
+def flag_name(option: str, value: Any = None) -> str:
+    return ("--no-" if value is False else "--") + option.replace("_", "-")
 
 
 def checked_text(text: Any, role: str, limit: int = MAX_TEXT_CHARACTERS) -> str:

@@ -65,6 +65,8 @@ class ModelOptions(RuntimeOptions):
     """The number format. Default: float32."""
     prior: Annotated[Any, Flag("NAME")] = None
     """A local model that defines which of a server's prompts are plausible, and counts their tokens."""
+    start_token: bool | None = None
+    """Whether a base model reads a start token before the prompt. Default: if its tokenizer adds one."""
 
     @model_validator(mode="before")
     @classmethod

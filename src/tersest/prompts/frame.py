@@ -18,6 +18,10 @@ class Frame:
 
     as_text = False
     """The generator is sent the conversation itself, and only the prior reads these tokens."""
+    takes_empty = True
+    """Whether the empty prompt is one. It is not if the model would have nothing to read."""
+    first_context: Tokens = ()
+    """What a prompt's first token is rated after: the prefix, or with none the start of a document."""
 
     def __init__(
         self,
@@ -26,12 +30,15 @@ class Frame:
         messages: list[Message] | None = None,
         rendered_at: str | None = None,
         given: str | None = None,
+        start_token: bool | None = True,
     ) -> None:
+        """With `start_token` None, a base model reads what its tokenizer adds to a text."""
         self.vocabulary, self.given = vocabulary, given
         if given is not None:
             vocabulary.require_no_control(given, "given text")
             vocabulary.require_spellable(given, "given text")
         self._start: Tokens = ()
+        self._end: Tokens = ()
         self._template = vocabulary.template(rendered_at)
         if self._template or self.as_text:
             messages = messages or [Message(role="user", content=PLACEHOLDER)]
@@ -40,7 +47,11 @@ class Frame:
         if self._template is None:
             if start_id is None:
                 raise ModelError("This model has neither a chat template nor a start token.")
-            self._start = (start_id,)
+            self.first_context = (start_id,)
+            if start_token or self.as_text:
+                self._start = self.first_context
+            elif start_token is None:
+                self._start, self._end = vocabulary.opening, vocabulary.closing
         for turn in messages or []:
             vocabulary.require_no_control(turn.content, f"{turn.role} turn")
             vocabulary.require_spellable(turn.content.replace(PLACEHOLDER, ""), f"{turn.role} turn")
@@ -48,6 +59,7 @@ class Frame:
         self.rendered_at = self._template.rendered_at if self._template else None
         self.prefix, self.suffix, self._absorbs_space = self._measure()
         self._empty = self.read("")
+        self.takes_empty, self.first_context = bool(self._empty), self.prefix or self.first_context
 
     def context(self, prompt: Tokens) -> Tokens:
         return self._around(prompt)
@@ -59,7 +71,9 @@ class Frame:
     def tokens(self, text: str) -> Tokens | None:
         """The prompt that pasting `text` gives, or None if it disturbs the frame."""
         read = self.read(text)
-        return () if read == self._empty else self._between(read, self.prefix, self.suffix)
+        if read == self._empty:
+            return () if self.takes_empty else None
+        return self._between(read, self.prefix, self.suffix)
 
     def _between(self, read: Tokens, prefix: Tokens, suffix: Tokens) -> Tokens | None:
         prompt, usable = read[len(prefix) : len(read) - len(suffix)], self.vocabulary.usable
@@ -126,7 +140,7 @@ class Frame:
 
     def read(self, text: str) -> Tokens:
         """All that the model reads when `text` is pasted in."""
-        return self._start + self.vocabulary.encode(self._render(text))
+        return self._start + self.vocabulary.encode(self._render(text)) + self._end
 
     def turns(self, text: str) -> Turns:
         text = self._after_given(text)
@@ -148,7 +162,7 @@ class Frame:
         prefix, suffix = _ends(reads)
         middles = [self.vocabulary.show(read[len(prefix) : len(read) - len(suffix)]) for read in reads]
         for space in ("", " "):
-            if prefix and len(probes) > 1 and middles == [space + probe for probe in probes]:
+            if (prefix or self.first_context) and len(probes) > 1 and middles == [space + p for p in probes]:
                 return prefix, suffix, bool(space)
         raise InputError(
             f"The prompt's tokens cannot be told from those around it. {PLACEHOLDER} must be rendered once, "

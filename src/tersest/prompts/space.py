@@ -3,13 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
+from typing import TYPE_CHECKING
 
-from tersest.models.base import Detail, Model, Tokens
-from tersest.models.reductions import Rating, Reduction, T, ratings
+from tersest.models.base import Detail, Model, Replay, Tokens, Watcher
+from tersest.models.reductions import Rating, Reduction, T, keep, ratings
 from tersest.prompts import nucleus
 from tersest.prompts.frame import Frame
 from tersest.prompts.nucleus import Members, Nucleus
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 CHAT_RHO = 0.9999
 BASE_RHO = 0.99
@@ -44,6 +49,8 @@ class PromptSpace:
         self.ranks_only = ranks_only(model)
         self.favoured_rho = CHAT_RHO if self.ranks_only else rho
         self._ratings: dict[Detail, dict[Tokens, Rating]] = defaultdict(dict)  # of each prompt's last token
+        # With no prefix, the first token is rated after a token that the model does not go on to read.
+        self._apart = int(frame.first_context != frame.prefix)
 
     @property
     def provable(self) -> bool:
@@ -57,7 +64,7 @@ class PromptSpace:
         self, parents: Sequence[Tokens], reduce: Reduction[T], detail: Detail = "whole"
     ) -> Iterator[T]:
         """The reduced distribution after each parent."""
-        sequences = [self.frame.prefix + parent for parent in parents]
+        sequences = [self.frame.prefix + parent or self.frame.first_context for parent in parents]
         return (row for (row,) in self.prior.read(sequences, [1] * len(parents), reduce, detail))
 
     def nuclei(
@@ -89,15 +96,13 @@ class PromptSpace:
         if len(known) > _REMEMBERED_RATINGS:
             known.clear()
         unrated: dict[Tokens, None] = {}
-        sequences, counts = [], []
+        passes = []
         for prompt in prompts:
             starts = [prompt[:end] for end in range(1, len(prompt) + 1)]
             if fresh := [start for start in starts if start not in known and start not in unrated]:
                 unrated |= dict.fromkeys(fresh)
-                sequences.append(self.frame.prefix + prompt[:-1])
-                counts.append(len(fresh))
-        reduce = ratings([start[-1] for start in unrated], self.temperature)
-        known.update(zip(unrated, chain(*self.prior.read(sequences, counts, reduce, detail)), strict=True))
+                passes += self._passes(prompt, len(fresh))
+        known.update(zip(unrated, self._rated(passes, [start[-1] for start in unrated], detail), strict=True))
         return [Plausibility(tuple(known[p[: end + 1]] for end in range(len(p)))) for p in prompts]
 
     def rho_needed(self, prompt: Tokens) -> float:
@@ -105,16 +110,41 @@ class PromptSpace:
         need = 0.0
         for start in range(0, len(prompt), _RATED_AT_ONCE):
             part = prompt[start : start + _RATED_AT_ONCE]
-            sequence = self.frame.prefix + prompt[: start + len(part) - 1]
-            (rated,) = self.prior.read([sequence], [len(part)], ratings(part, self.temperature))
+            rated = self._rated(self._passes(prompt[: start + len(part)], len(part)), part, "whole")
             need = max(need, *(rating.need for rating in rated))
         return need
 
+    def _passes(self, prompt: Tokens, count: int) -> list[tuple[Tokens, int]]:
+        """The sequences whose last rows predict the last `count` tokens, each with its number of rows."""
+        if not self._apart or count < len(prompt):
+            return [(self.frame.prefix + prompt[:-1], count)]
+        return [(self.frame.first_context, 1), (prompt[:-1], count - 1)][:count]
+
+    def _rated(self, passes: list[tuple[Tokens, int]], tokens: Sequence[int], detail: Detail) -> list[Rating]:
+        sequences, counts = [sequence for sequence, _ in passes], [count for _, count in passes]
+        return list(chain(*self.prior.read(sequences, counts, ratings(tokens, self.temperature), detail)))
+
     def rate_plainly(self, prompt: Tokens) -> Plausibility:
-        reduce, sequence = ratings(prompt, self.temperature), self.frame.prefix + prompt
-        return Plausibility(
-            tuple(next(self.prior.along([sequence], [len(prompt)], reduce, True)) if prompt else ())
-        )
+        rated, rest = self._rated_apart(prompt), prompt[self._apart :]
+        if rest:
+            reduce = ratings(rest, self.temperature)
+            rated += next(self.prior.along([self.frame.prefix + prompt], [len(rest)], reduce, True))
+        return Plausibility(tuple(rated))
+
+    def replay(self, prompt: Tokens, watcher: Watcher, hint: Sequence[int] = ()) -> Replay:
+        """The output and every token's rating, on the plain path."""
+        first, rest = self._rated_apart(prompt), self.span(prompt)[self._apart :]
+        replay = self.model.replay(self.frame.context(prompt), watcher, rest, self.temperature, hint)
+        return Replay(replay.tokens, first + replay.ratings)
+
+    def _rated_apart(self, prompt: Tokens) -> list[Rating]:
+        apart = prompt[: self._apart]
+        return ratings(apart, self.temperature)(self._first_logits[None], 0) if apart else []
+
+    @cached_property
+    def _first_logits(self) -> "Tensor":
+        """On the plain path. They are whole, so it does not matter which token they are asked about."""
+        return next(self.prior.along([self.frame.first_context * 2], [1], keep, True))[0]
 
     def span(self, prompt: Tokens) -> range:
         """Where `prompt` lies in its context."""

@@ -29,7 +29,8 @@ class Vocabulary(ABC):
 
     chat_template: str | None = None
     opening: Tokens = ()
-    """The token that the tokenizer puts before plain text, if any."""
+    closing: Tokens = ()
+    """The tokens that the tokenizer puts before and after plain text, if any."""
 
     def __init__(self, pieces: list[bytes], control_texts: list[str], added: dict[str, int]) -> None:
         """`added` holds the tokens that stand for a whole marker, control tokens among them."""
@@ -124,7 +125,9 @@ class LocalVocabulary(Vocabulary):
             pieces, tokenizer.convert_ids_to_tokens(sorted(control)), tokenizer.get_added_vocab()
         )
         self.chat_template = str(tokenizer.chat_template) if tokenizer.chat_template else None
-        self.opening = tuple(tokenizer.encode("")[:1])
+        whole, own = tuple(tokenizer.encode("a")), self.encode("a")
+        at = next((at for at in range(len(whole)) if whole[at : at + len(own)] == own), len(whole))
+        self.opening, self.closing = whole[:at], whole[at + len(own) :]
 
     def encode(self, text: str) -> Tokens:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))

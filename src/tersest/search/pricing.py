@@ -56,7 +56,7 @@ def quote(problem: TargetProblem, below: int, seed: int, workers: int) -> Quote:
         walks = Walks(
             PromptSpace(space.model, space.frame, rho, space.temperature, below), _WALKS, random, detail="top"
         )
-        total = 1.0
+        total = float(space.frame.takes_empty)
         for length in range(1, below):
             total += (counted := walks.count(length))
             if not counted or total > 1e15:

@@ -119,8 +119,7 @@ class TargetProblem:
         if prompt is None or len(context := self._frame.context(prompt)) >= self._model.info.context:
             return None
         hint = expected if self.reader.needs(context, expected) else ()
-        space = self.space
-        replay = self._model.replay(context, self.reader, space.span(prompt), space.temperature, hint)
+        replay = self.space.replay(prompt, self.reader, hint)
         return Replayed(
             prompt, Plausibility(tuple(replay.ratings)), self.reader.read(replay.tokens, plainly=True)
         )

@@ -1,7 +1,7 @@
 """What a run's claims depend on, as the settings that a repeat of its command is held to."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from tersest.options.base import Options, flag_name
 from tersest.results.base import Space
@@ -24,6 +24,20 @@ _SPACE_SETTINGS = {
     "rendered_at": "rendered_at",
     "prior": "--prior",
 }
+
+
+class Framing(NamedTuple):
+    """What a result or a run recorded of its frame."""
+
+    rendered_at: str | None
+    prefix_ids: list[int]
+    suffix_ids: list[int]
+    stop_ids: list[int]
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> "Framing":
+        """From what `space_settings` gave."""
+        return cls(*(settings[_SPACE_SETTINGS[name]] for name in cls._fields))
 
 
 def settings_of(options: Options, names: Iterable[str]) -> dict[str, Any]:

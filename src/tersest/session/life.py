@@ -17,6 +17,7 @@ from tersest.options.commands import LimitOptions, WorkerOptions
 from tersest.results.base import Progress, Spent
 from tersest.results.effort import Effort, Limits, exceeds
 from tersest.search.ledger import Ledger
+from tersest.session.identity import Framing
 from tersest.session.workers import WarmUp, open_workers
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
@@ -48,9 +49,10 @@ class Session:
         if self.run:
             self.run.hold_to(name, settings)
 
-    def rendered_at(self, part: int = 0) -> str | None:
-        """A template that reads the clock is shown the moment at which the run began."""
-        return (self.run.fact(f"space {part}") or {}).get("rendered_at") if self.run else None
+    def framing(self, part: int = 0) -> Framing | None:
+        """A run keeps the frame that it began with, and the moment that its template was shown."""
+        settings = self.run.fact(f"space {part}") if self.run else None
+        return Framing.of(settings) if settings else None
 
     def stored(self, final: Callable[[Any], bool] = lambda result: False) -> Any:
         """The run's last result, if it is `final` or the limits allow no more than those it ended under."""

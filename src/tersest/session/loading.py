@@ -8,6 +8,7 @@ from tersest.errors import InputError
 from tersest.models.base import Model
 from tersest.models.meter import Meter
 from tersest.options.address import Address, address_of, is_served
+from tersest.options.base import warn_idle
 from tersest.options.commands import AuditOptions, TargetSearchOptions
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.tasks import PromptSearchOptions
@@ -18,12 +19,19 @@ from tersest.search.strategies.base import Proposer
 from tersest.servers.text_frame import TextFrame
 from tersest.targets.trace import DEFAULT_CAP, USUAL_MARKERS
 
+_CLOSES = (
+    "This model's tokenizer puts an end token after every text, so the model reads one after the prompt. "
+    "--start-token or --no-start-token leaves it out."
+)
+
 
 @dataclass(frozen=True)
 class Loaded:
     model: Model
     vocabulary: Vocabulary
     address: Address | None = None
+    start_token: bool | None = True
+    """As the option: None leaves it to the tokenizer."""
 
     def frame(
         self,
@@ -32,14 +40,19 @@ class Loaded:
         given: str | None = None,
     ) -> Frame:
         kind = Frame if self.model.offers.token_ids else TextFrame
-        return kind(self.vocabulary, self.model.info.start_id, messages, rendered_at, given)
+        return kind(self.vocabulary, self.model.info.start_id, messages, rendered_at, given, self.start_token)
+
+    @property
+    def is_base(self) -> bool:
+        return self.model.offers.token_ids and not self.vocabulary.chat_template
 
     def for_job(self, meter: Meter) -> "Loaded":
         return replace(self, model=self.model.for_job(meter))
 
     @property
     def notices(self) -> list[str]:
-        return [self.model.notice] if self.model.notice else []
+        closes = self.is_base and self.start_token is None and self.vocabulary.closing
+        return list(filter(None, [self.model.notice, closes and _CLOSES]))
 
     @property
     def engine(self) -> results.Engine:
@@ -55,7 +68,16 @@ class Loadable(ABC):
 
 
 def load_model(options: ModelOptions, meter: Meter | None = None) -> Loaded:
-    meter = meter or Meter()
+    loaded = load_backend(options, meter or Meter())
+    if options.start_token is None:
+        return loaded if isinstance(options.model, Loadable) else replace(loaded, start_token=None)
+    if not loaded.is_base:
+        warn_idle("start_token", options.start_token, "on a chat model")
+    return replace(loaded, start_token=options.start_token)
+
+
+def load_backend(options: ModelOptions, meter: Meter) -> Loaded:
+    """With a start token whatever the options say, as helpers and studies have."""
     if address := address_of(options.model, options.base_url):
         if options.revision:
             raise InputError("--revision belongs to a model from the Hub, not to a server.")
@@ -94,13 +116,13 @@ def load_helper(model: Any, options: ModelOptions, meter: Meter, dtype: str | No
     if address := address_of(model, options.base_url):
         return _connect(address, options, meter, generates=False)
     if isinstance(model, tuple) and len(model) == 2:
-        return load_model(ModelOptions.parse(model=model[0], tokenizer=model[1]), meter)
+        return load_backend(ModelOptions.parse(model=model[0], tokenizer=model[1]), meter)
     shared = {
         "device": options.device,
         "dtype": dtype or options.dtype,
         "trust_remote_code": options.trust_remote_code,
     }
-    return load_model(ModelOptions.parse(model=model, **shared), meter)
+    return load_backend(ModelOptions.parse(model=model, **shared), meter)
 
 
 def open_proposer(

@@ -1,12 +1,16 @@
 """From options to a prompt space, and from a prompt space to its record in a result."""
 
+from dataclasses import replace
+
 from tersest.errors import InputError
 from tersest.models.meter import Meter
+from tersest.options.base import flag_name
 from tersest.options.models import SpaceOptions
 from tersest.prompts.conversation import PLACEHOLDER, conversation
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace, ranks_only
 from tersest.results import base as results
+from tersest.session.identity import Framing, space_settings
 from tersest.session.loading import Loaded, load_model
 from tersest.targets.trace import Trace, trace_of, usual_markers
 
@@ -18,18 +22,36 @@ def open_space(
     options: SpaceOptions,
     loaded: Loaded | None = None,
     meter: Meter | None = None,
-    rendered_at: str | None = None,
+    resumed: Framing | None = None,
 ) -> tuple[Loaded, PromptSpace]:
     """The space of every prompt that leaves room for one token of output."""
     messages = conversation(options.system, options.messages)
-    loaded = loaded or load_model(options, meter)
-    frame = loaded.frame(messages, rendered_at, options.given or None)
+    loaded, given = loaded or load_model(options, meter), options.given or None
+    if options.start_token is not None:
+        loaded = replace(loaded, start_token=options.start_token)
+    if resumed and loaded.is_base:
+        asked, loaded = loaded, _as_recorded(loaded, resumed, given)
+        if options.start_token is not None and loaded.start_token != asked.start_token:
+            raise InputError(
+                f"The run began in another frame than {flag_name('start_token', options.start_token)} gives. "
+                "Leave the flag out to resume it, or choose another --run."
+            )
+    frame = loaded.frame(messages, resumed.rendered_at if resumed else None, given)
     if ranks_only(loaded.model) and options.rho not in (None, 1):
         raise InputError(
             f"{loaded.model.info.name} does not give its whole distribution, so --rho needs a --prior."
         )
     rho = options.rho or (CHAT_RHO if frame.vocabulary.chat_template else BASE_RHO)
     return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
+
+
+def _as_recorded(loaded: Loaded, recorded: Framing, given: str | None) -> Loaded:
+    """A base model with the start token that gives the recorded frame. If none does, it is left as it is."""
+    for choice in dict.fromkeys([loaded.start_token, None, True, False]):
+        frame = (tried := replace(loaded, start_token=choice)).frame(given=given)
+        if (list(frame.prefix), list(frame.suffix), sorted(loaded.model.info.stop_ids)) == recorded[1:]:
+            return tried
+    return loaded
 
 
 def framed_space(loaded: Loaded, frame: Frame, rho: float, temperature: float) -> PromptSpace:
@@ -50,6 +72,8 @@ def restore_space(loaded: Loaded, recorded: results.Space) -> tuple[PromptSpace,
     messages = recorded.messages
     if messages == [results.Message(role="user", content=PLACEHOLDER)]:
         messages = None  # any model's own frame
+    if loaded.is_base and loaded.start_token is None:
+        loaded = _as_recorded(loaded, Framing.of(space_settings(recorded)), recorded.given)
     frame = loaded.frame(conversation(None, messages), recorded.rendered_at, recorded.given)
     reasoning = recorded.reasoning
     trace = trace_of(frame, reasoning.markers, reasoning.max_tokens) if reasoning else None

@@ -94,5 +94,6 @@ def _page(space: PromptSpace, path: Path) -> Page:
         frame.context(()),
         # Another engine is chosen when the tree is in doubt, so it takes nothing that the tree stored.
         *{space.prior.engine} - {"tree"},
+        *{frame.first_context} - {frame.prefix},
     )
     return Page(path, repr(identity).encode(), info.name, info.dtype, len(frame.context(())))

@@ -37,7 +37,7 @@ class TargetSearch:
         objective: Objective,
         loaded: Loaded | None,
     ) -> None:
-        loaded, space = open_space(options, loaded, session.meter, session.rendered_at())
+        loaded, space = open_space(options, loaded, session.meter, session.framing())
         self.session = session
         self.wanted, self.options, self.loaded, self.space = wanted, options, loaded, space
         self.meter, self.notices = loaded.model.meter, loaded.notices

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tersest.errors import InputError
@@ -129,7 +130,7 @@ class TargetSpec:
             )
         else:
             judge = loaded if itself else load_helper(self._helper, options, self._meter, record.dtype)
-        frame, info = judge.frame(), judge.model.info
+        frame, info = replace(judge, start_token=True).frame(), judge.model.info
         if frame.messages is None:
             raise InputError(f"{info.name} has no chat template, so it cannot judge. Name a --judge-model.")
         self.record = record.model_copy(

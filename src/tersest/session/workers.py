@@ -146,6 +146,7 @@ def open_workers(warm_up: WarmUp) -> Iterator[WorkerPool | None]:
                 connected(options.ray, options.workers, options.device != "cpu")
             )
         changes: dict[str, Any] = dict.fromkeys(type(options).model_fields.keys() & _UNSENT)
+        changes["start_token"] = None  # the space's record has the frame
         if isinstance(options.model, str):  # whatever a worker's own folder, or the Hub's head
             changes |= {"model": space.model, "revision": space.revision}
         warm_up = dataclasses.replace(warm_up, options=options.model_copy(update=changes))

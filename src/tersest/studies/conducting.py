@@ -13,7 +13,7 @@ from tersest.options.study import StudyOptions
 from tersest.page import render_study
 from tersest.results.study import StudyResult
 from tersest.session.life import open_session
-from tersest.session.loading import load_model
+from tersest.session.loading import load_backend
 from tersest.session.serving import billed, shown_name
 from tersest.studies.kit.findings import Study
 from tersest.studies.kit.lab import Lab
@@ -49,7 +49,7 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
         try:
             if design.reads:
                 design.reads(lab)
-            lab.subject = load_model(settings, lab.meter)
+            lab.subject = load_backend(settings, lab.meter)
             lab.hold("model's weights", lab.subject.model.info.weights)
             findings = design.conduct(lab)
         except Exhausted:

@@ -101,7 +101,8 @@ def open_task(
             wanted = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
             if wanted.record.kind in ("regex", "judge") and fields_in(wanted.record.text) - set(fields):
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
-        loaded, space = open_space(options, None, meter, session.rendered_at())
+        loaded, space = open_space(options, None, meter, session.framing())
+        space.frame.takes_empty = True  # a query follows it
         space.vocabulary.require_no_control(prompt, "prompt")
         space.vocabulary.require_spellable(prompt, "prompt")
         trace, check = open_trace(space.frame, options), wanted.open(loaded, options) if wanted else None

@@ -13,7 +13,7 @@ from tersest.models.base import Tokens
 from tersest.models.plain import caches_in
 from tersest.options.models import ModelOptions
 from tersest.prompts.frame import Frame, shared_start
-from tersest.session.loading import Loaded, load_model
+from tersest.session.loading import Loaded, load_backend
 from tersest.studies.kit.lab import Lab
 from tersest.studies.kit.models import network_of, tokenizer_of
 
@@ -85,7 +85,7 @@ class FineTuner:
         options = ModelOptions.parse(
             model=self._network, tokenizer=self._tokenizer, engine=self._lab.options.engine
         )
-        return load_model(options, self._lab.meter)
+        return load_backend(options, self._lab.meter)
 
     @torch.no_grad()
     def _each(self, examples: Sequence[Example]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
