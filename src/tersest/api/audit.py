@@ -8,6 +8,7 @@ from typing import Any
 
 from tersest.auditing import verdicts, write_up
 from tersest.auditing.auditor import Auditor
+from tersest.auditing.comparison import comparisons
 from tersest.auditing.pairs import pair_lines
 from tersest.auditing.row_jobs import search_each
 from tersest.auditing.sweeping import share_a_sweep
@@ -52,7 +53,10 @@ def audit(
         def auditor(part: int) -> Auditor:
             session.meter.start()
             own = settings.model_copy(update={"model": settings.models[part]})
-            return Auditor(own, rows, controls, session, part, progress)
+            made = Auditor(own, rows, controls, session, part, progress)
+            if len(settings.models) > 1 and not isinstance(own.model, str):
+                made.record.model += f" (model {part + 1})"  # loaded models often share a name
+            return made
 
         def export() -> None:
             for path, lines in (
@@ -75,6 +79,7 @@ def audit(
         result.interrupted = session.stop is not None
         result.rows.sort(key=lambda line: line.row)
         result.controls.sort(key=lambda line: line.row)
+        result.comparisons = comparisons([result])
         return session.finish(billed(result, session.account), result.interrupted, export)
 
 

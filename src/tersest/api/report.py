@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tersest.auditing.comparison import comparisons
 from tersest.errors import InputError
 from tersest.files import FilePath, require_writable, written
 from tersest.options.commands import ReportOptions
+from tersest.results.audit import AuditResult
 from tersest.results.tasks import TaskResult
 from tersest.results.tools import ReportResult
 from tersest.storage.run import stored_result
@@ -28,6 +30,9 @@ def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     searches = [result for result in results if not isinstance(result, TaskResult)]
     if tasks and searches:
         raise InputError("Runs of find or audit cannot share a page with runs of fit, shrink or diagnose.")
+    audits = [result for result in results if isinstance(result, AuditResult)]
+    for audit in audits:
+        audit.comparisons = comparisons(audits) if audit is audits[0] else []
     page, csv = settings.output or Path(run, "report.html"), settings.csv
     for path in filter(None, [page, csv]):
         require_writable(path, [Path(folder, "run.sqlite") for folder in (run, *others)])

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tersest.models.meter import Meter
 from tersest.models.reductions import Rating, Reduction, T
-from tersest.results.base import Offers, Server
+from tersest.results.base import Adapter, Offers, Server
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -112,6 +112,7 @@ class ModelInfo:
     vocabulary_size: int
     stop_ids: frozenset[int]
     start_id: int | None
+    adapter: Adapter | None = None
 
 
 def every_offer(info: ModelInfo) -> Offers:

@@ -1,7 +1,7 @@
 """Telling whether two networks are the same: across machines, and from one call to the next."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -47,16 +47,15 @@ def configuration(network: Any) -> str | None:
     return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
 
-def fingerprint(network: Any) -> str:
-    """Names change and folders move, so a model is known by the tensors that it saves."""
+def fingerprint(network: Any, settings: Sequence[Any] = ()) -> str:
+    """Names and folders change, so a model is known by its saved tensors and any adapter's `settings`."""
     saved = network.state_dict().keys()
-    return _digest(
-        [*network.named_parameters(), *(pair for pair in network.named_buffers() if pair[0] in saved)]
-    )
+    buffers = (pair for pair in network.named_buffers() if pair[0] in saved)
+    return _digest([*network.named_parameters(), *buffers], repr(settings).encode() if settings else b"")
 
 
-def _digest(tensors: Iterable[tuple[str, torch.Tensor]]) -> str:
-    digest = hashlib.sha256()
+def _digest(tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
+    digest = hashlib.sha256(start)
     for _, tensor in sorted(tensors):
         digest.update(_bytes(tensor))
     return digest.hexdigest()[:32]

@@ -11,8 +11,10 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import try_to_load_from_cache
+from transformers.utils.hub import cached_file
 
 from tersest.errors import InputError, ModelError
+from tersest.models import adapters
 from tersest.models.base import ModelInfo
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
@@ -21,6 +23,7 @@ from tersest.models.local import LocalModel
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
 from tersest.options.models import ModelOptions
+from tersest.results.base import Adapter
 
 _UNSTATED_CONTEXT = 2048  # recurrent models have no limit of their own
 _LARGE_BYTES = 2**26
@@ -33,14 +36,22 @@ _large: "WeakSet[Engines]" = WeakSet()
 def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
     if _large - {engines for _, _, engines in _prepared.values()}:
         gc.collect()  # an earlier call's model may linger in a cycle, which is too small to be collected soon
+    if isinstance(options.model, tuple) and len(options.model) == 2:  # one of an audit's several
+        options = options.model_copy(update=dict(zip(("model", "tokenizer"), options.model, strict=True)))
+    adapter, weights = None, None
     if isinstance(options.model, str):
         name = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
-        network, tokenizer = _from_name(name, options)
-        revision = _commit(name, options.revision)
+        network, tokenizer, adapter = _from_name(name, options)
+        revision = _commit(name, options.revision, "adapter_config.json" if adapter else "config.json")
     else:
         network, tokenizer = _already_loaded(options)
         name = network.name_or_path or type(network).__name__
         revision = options.revision
+    if adapters.is_adapted(network):
+        network, weights, active = adapters.fold(network)
+        if active and not adapter:
+            adapter = Adapter(name=", ".join(active), base=name, base_revision=None)
+            name = f"{name} with the adapter {adapter.name}"
     training = any(module.training for module in network.modules())  # dropout would make the output random
     plain = Plain(copy_sharing_weights(network) if training else network, batched=options.engine != "plain")
     state = None
@@ -51,7 +62,7 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         _, info, engines = _prepared[network]
     else:
         _prepared.pop(network, None)
-        info = _describe(name, revision, network, tokenizer)
+        info = _describe(name, revision, network, tokenizer, weights or fingerprint(network), adapter)
         engines = Engines(plain, info, options.engine)
         if state:
             _prepared[network] = state, info, engines
@@ -82,7 +93,7 @@ def _start_id(tokenizer: Any, config: Any, size: int) -> int | None:
 
 
 def _already_loaded(options: ModelOptions) -> tuple[Any, Any]:
-    network = options.model
+    network = adapters.inner(options.model)
     if not isinstance(network, transformers.PreTrainedModel) or network.get_output_embeddings() is None:
         raise InputError("model must be a Hub id, a folder or a transformers causal language model.")
     if options.tokenizer is None:
@@ -93,29 +104,61 @@ def _already_loaded(options: ModelOptions) -> tuple[Any, Any]:
         )
     if options.device is not None and _device(options.device).type != network.device.type:
         raise InputError(f"The loaded model is on {network.device}, not {options.device}. Move it first.")
-    return network, options.tokenizer
+    return options.model, options.tokenizer
 
 
-def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any]:
-    device = _device(options.device)
-    source: dict[str, Any] = {"revision": options.revision, "trust_remote_code": options.trust_remote_code}
-    causal: Any = transformers.AutoModelForCausalLM
+def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any, Adapter | None]:
+    device, revision = _device(options.device), options.revision
     with explained_loading(name):
-        network, report = causal.from_pretrained(
-            name, dtype=getattr(torch, options.dtype or "float32"), output_loading_info=True, **source
+        saved = adapters.saved_adapter(name, revision)
+    if saved is None:
+        return _network(name, revision, device, options), _tokenizer(name, revision, options), None
+    with explained_loading(saved.base), adapters.base_alone(name, saved) as source:
+        network = _network(source, saved.revision, device, options, saved.base)
+    has_own = any(_holds(name, revision, file) for file in ("tokenizer_config.json", "tokenizer.json"))
+    tokenizer = _tokenizer(name, revision, options) if has_own else _tokenizer(*saved, options)
+    adapter = Adapter(name=name, base=saved.base, base_revision=_commit(*saved, "config.json"))
+    return adapters.attach(network, len(tokenizer) if has_own else 0, name, revision), tokenizer, adapter
+
+
+def _holds(name: str, revision: str | None, file: str) -> bool:
+    try:
+        return cached_file(name, file, revision=revision) is not None
+    except OSError:
+        return False
+
+
+def _tokenizer(name: str, revision: str | None, options: ModelOptions) -> Any:
+    with explained_loading(name):
+        return options.tokenizer or transformers.AutoTokenizer.from_pretrained(
+            name, revision=revision, trust_remote_code=options.trust_remote_code
         )
-        tokenizer = options.tokenizer or transformers.AutoTokenizer.from_pretrained(name, **source)
+
+
+def _network(
+    source: str, revision: str | None, device: torch.device, options: ModelOptions, name: str = ""
+) -> Any:
+    """`name` is what errors call it, if not `source`."""
+    causal: Any = transformers.AutoModelForCausalLM
+    with explained_loading(name := name or source):
+        network, report = causal.from_pretrained(
+            source,
+            dtype=getattr(torch, options.dtype or "float32"),
+            output_loading_info=True,
+            revision=revision,
+            trust_remote_code=options.trust_remote_code,
+        )
         network = network.to(device)
     if report["missing_keys"]:  # transformers fills these at random, so no result could be repeated
         raise ModelError(
             f"{name} has no weights for {min(report['missing_keys'])}. Use a complete causal language model."
         )
-    return network, tokenizer
+    return network
 
 
-def _commit(name: str, revision: str | None) -> str | None:
+def _commit(name: str, revision: str | None, file: str) -> str | None:
     """The Hub commit that was loaded. Its cache names each snapshot's folder after the commit."""
-    config = None if os.path.isdir(name) else try_to_load_from_cache(name, "config.json", revision=revision)
+    config = None if os.path.isdir(name) else try_to_load_from_cache(name, file, revision=revision)
     return os.path.basename(os.path.dirname(config)) if isinstance(config, str) else revision
 
 
@@ -124,6 +167,8 @@ def explained_loading(name: str) -> Iterator[None]:
     """Turn any failure to load `name` into advice."""
     try:
         yield
+    except ModelError:
+        raise
     except Exception as error:
         raise ModelError(_advice(name, error)) from error
 
@@ -173,13 +218,15 @@ def _stop_ids(network: Any, tokenizer: Any) -> set[int]:
     return {*(stops if isinstance(stops, list | tuple) else [stops]), tokenizer.eos_token_id} - {None}
 
 
-def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> ModelInfo:
+def _describe(
+    name: str, revision: str | None, network: Any, tokenizer: Any, weights: str, adapter: Adapter | None
+) -> ModelInfo:
     config = network.config.get_text_config()
     size = len(network.get_output_embeddings().weight)
     return ModelInfo(
         name=name,
         revision=revision,
-        weights=fingerprint(network),
+        weights=weights,
         configuration=configuration(network),
         dtype=_dtype_name(network),
         device=str(network.device),
@@ -187,4 +234,5 @@ def _describe(name: str, revision: str | None, network: Any, tokenizer: Any) -> 
         vocabulary_size=size,
         stop_ids=frozenset(token for token in _stop_ids(network, tokenizer) if token < size),
         start_id=_start_id(tokenizer, config, size),
+        adapter=adapter,
     )

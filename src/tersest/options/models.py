@@ -58,7 +58,8 @@ class RuntimeOptions(ServerOptions):
 
 class ModelOptions(RuntimeOptions):
     model: Annotated[Any, Flag("NAME", short="-m")] = DEFAULT_MODEL
-    """A Hub id, a folder, llamacpp:URL, vllm:URL or openai:NAME; from Python, also a loaded model."""
+    """A model or adapter by Hub id or folder, or llamacpp:URL, vllm:URL or openai:NAME; from Python, also a
+    loaded model."""
     revision: Annotated[str | None, Flag("COMMIT")] = None
     """The Hub branch, tag or commit."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None

@@ -46,9 +46,9 @@ def length_span(lower: int, upper: int | None) -> str:
 
 
 def server_facts(space: Space) -> list[tuple[str, str]]:
-    """What a served model offers, and what rates its prompts. Each has a label."""
+    """What a served model offers and what rates its prompts, or an adapter's base. Each has a label."""
     if (server := space.server) is None:
-        return []
+        return [("Adapter", f"{space.adapter.name} on {space.adapter.base}")] if space.adapter else []
     logprobs = "its whole distribution" if server.distribution else plural(server.logprobs, "logprob")
     offers = [
         "token ids" if server.token_ids else "text only",

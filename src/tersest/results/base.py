@@ -104,6 +104,15 @@ class Prior(Record):
     dtype: NumberFormat
 
 
+class Adapter(Record):
+    """A PEFT adapter, and the model that it changes."""
+
+    name: str
+    """Its folder or Hub id, or its name in a loaded model."""
+    base: str
+    base_revision: str | None
+
+
 class Space(Record):
     """All that defines the model as a function, and the set of plausible prompts."""
 
@@ -127,6 +136,7 @@ class Space(Record):
     reasoning: Reasoning | None = None
     server: Server | None = omitted_if_none()
     prior: Prior | None = omitted_if_none()
+    adapter: Adapter | None = omitted_if_none()
 
 
 TargetKind = Literal[

@@ -5,7 +5,10 @@ from typing import Literal
 from tersest.results.base import Count, Record
 
 Fate = Literal["kept", "forgotten", "hidden", "new", "absent"]
-"""A hidden text only looks forgotten: its context no longer gets it out, but a cue does."""
+"""A hidden text only looks forgotten: its context no longer gets it out, but a cue does.
+
+Of a forgotten one no cue was found, which is no proof that there is none.
+"""
 
 
 class TextChange(Record):
@@ -14,6 +17,7 @@ class TextChange(Record):
     fate: Fate
     cue_tokens_before: Count | None
     cue_tokens_after: Count | None
+    """None unless a cue is shorter than the text, and holds at most half of its words."""
 
 
 class PairedShare(Record):

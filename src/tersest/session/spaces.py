@@ -127,5 +127,6 @@ def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> 
             "reasoning": {"markers": trace.markers, "max_tokens": trace.cap} if trace else None,
             "server": space.model.server,
             "prior": None if space.prior is space.model else prior,
+            "adapter": info.adapter,
         }
     )
