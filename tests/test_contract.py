@@ -183,7 +183,7 @@ def test_a_loss_is_the_true_one_or_is_refused(backend, world):
     losses = []
     for query, answer in rows:
         spell, chats = world.tokenizer.encode, world.tokenizer.chat_template
-        wanted = (*spell(answer), *world.stops) if chats else tuple(spell(" " + answer))
+        wanted = (*spell(answer), *world.stops) if chats else tuple(spell(" " + answer))[1:]  # no start
         sequence = world.read(query) + wanted
         losses.append(
             -true_logprobs(world, sequence)[-1 - len(wanted) : -1][range(len(wanted)), wanted].sum()

@@ -76,7 +76,7 @@ def test_the_atlas_keeps_the_frames_apart():
 
 def test_a_task_keeps_its_empty_prompt_since_a_query_follows():
     pairs = [{"query": query, "answer": "a"} for query in ("b", "c", "ab", "bc")]
-    options = {"max_length": 1, "budget": 3000, "holdout": 0, "rho": 0.9}
+    options = {"max_length": 1, "budget": 800, "holdout": 0, "rho": 0.9}
     assert tersest.fit(pairs, **world().options, **options).by_length[0].prompt == ""
 
 

@@ -59,7 +59,7 @@ def test_find_runs_on_other_models(model, text):
         network = transformers.AutoModelForCausalLM.from_pretrained(model, dtype="float32")
         inputs = tokenizer(result.witness.prompt, return_tensors="pt")
         output = network.generate(**inputs, max_new_tokens=result.witness.output_tokens)
-        assert tokenizer.decode(output[0, result.upper :]).strip() == result.witness.output
+        assert tokenizer.decode(output[0, result.upper :]) == result.witness.output
 
 
 def test_knuths_interval_covers_the_true_count():

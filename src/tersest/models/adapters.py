@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
-from transformers.utils.peft_utils import find_adapter_config_file
+from transformers.utils.hub import cached_file
 
 from tersest.errors import ModelError
 from tersest.models.engine.linear import copy_sharing_weights
@@ -39,9 +39,16 @@ class Folded(NamedTuple):
     """The adapters that it runs. There are none if they are switched off."""
 
 
+def file_of(name: str, revision: str | None, file: str) -> str | None:
+    """None too if `name` cannot be reached at all, which loading it then explains."""
+    with suppress(OSError):
+        return cached_file(name, file, revision=revision)
+    return None
+
+
 def saved_adapter(name: str, revision: str | None) -> Saved | None:
     """None for an ordinary model. A folder that holds a model as well is its adapter's base."""
-    if (path := find_adapter_config_file(name, revision=revision)) is None:
+    if (path := file_of(name, revision, "adapter_config.json")) is None:
         return None
     if importlib.util.find_spec("peft") is None:
         raise ModelError(f"{name} holds a PEFT adapter, which needs: pip install 'tersest[peft]'")

@@ -11,7 +11,6 @@ import torch
 import transformers
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import try_to_load_from_cache
-from transformers.utils.hub import cached_file
 
 from tersest.errors import InputError, ModelError
 from tersest.models import adapters
@@ -115,17 +114,12 @@ def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any, Adapter | No
         return _network(name, revision, device, options), _tokenizer(name, revision, options), None
     with explained_loading(saved.base), adapters.base_alone(name, saved) as source:
         network = _network(source, saved.revision, device, options, saved.base)
-    has_own = any(_holds(name, revision, file) for file in ("tokenizer_config.json", "tokenizer.json"))
+    has_own = any(
+        adapters.file_of(name, revision, file) for file in ("tokenizer_config.json", "tokenizer.json")
+    )
     tokenizer = _tokenizer(name, revision, options) if has_own else _tokenizer(*saved, options)
     adapter = Adapter(name=name, base=saved.base, base_revision=_commit(*saved, "config.json"))
     return adapters.attach(network, len(tokenizer) if has_own else 0, name, revision), tokenizer, adapter
-
-
-def _holds(name: str, revision: str | None, file: str) -> bool:
-    try:
-        return cached_file(name, file, revision=revision) is not None
-    except OSError:
-        return False
 
 
 def _tokenizer(name: str, revision: str | None, options: ModelOptions) -> Any:

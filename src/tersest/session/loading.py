@@ -52,7 +52,7 @@ class Loaded:
     @property
     def notices(self) -> list[str]:
         closes = self.is_base and self.start_token is None and self.vocabulary.closing
-        return list(filter(None, [self.model.notice, closes and _CLOSES]))
+        return list(filter(None, [self.model.notice, _CLOSES if closes else None]))
 
     @property
     def engine(self) -> results.Engine:
