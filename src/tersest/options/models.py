@@ -58,13 +58,16 @@ class RuntimeOptions(ServerOptions):
 
 class ModelOptions(RuntimeOptions):
     model: Annotated[Any, Flag("NAME", short="-m")] = DEFAULT_MODEL
-    """A Hub id, a folder, llamacpp:URL, vllm:URL or openai:NAME; from Python, also a loaded model."""
+    """A model or adapter by Hub id or folder, or llamacpp:URL, vllm:URL or openai:NAME; from Python, also a
+    loaded model."""
     revision: Annotated[str | None, Flag("COMMIT")] = None
     """The Hub branch, tag or commit."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     """The number format. Default: float32."""
     prior: Annotated[Any, Flag("NAME")] = None
     """A local model that defines which of a server's prompts are plausible, and counts their tokens."""
+    start_token: bool | None = None
+    """Whether a base model reads a start token before the prompt. Default: if its tokenizer adds one."""
 
     @model_validator(mode="before")
     @classmethod
