@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint reference install-test
+.PHONY: demo test lint reference install-test gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/tersest find "The capital of France is Paris." --budget 30000
@@ -15,6 +15,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python benchmarks/gpu_check.py
 
 # The command reference, and additions to the pin of the public surface.
 reference: $(INSTALLED)

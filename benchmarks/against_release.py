@@ -1,7 +1,7 @@
 """This code beside an earlier commit's, in turn, each in a process of its own.
 
 python benchmarks/against_release.py COMMIT audit QUOTES.jsonl    # the first 24 quotes, 2,000 tokens each
-python benchmarks/against_release.py COMMIT driver                 # a sweep on a model that costs next to nothing
+python benchmarks/against_release.py COMMIT driver                 # a sweep on a model that costs little
 python benchmarks/against_release.py COMMIT calls                  # twelve calls on one loaded model
 """
 
@@ -40,7 +40,9 @@ def driver(quotes, seed):
 
     whole = transformers.AutoTokenizer.from_pretrained(MODEL)
     prose = (ROOT / "benchmarks" / "invented.txt").read_text().splitlines()
-    for tokenizer in (whole.train_new_from_iterator(prose, 512, show_progress=False), whole):
+    small = whole.train_new_from_iterator(prose, 512, show_progress=False)
+    small.chat_template = "<|im_start|>{{ messages[0].content }}<|im_end|>\n<|im_start|>"
+    for tokenizer in (small, whole):
         shape = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
         ends = {"bos_token_id": tokenizer.bos_token_id, "eos_token_id": tokenizer.eos_token_id}
         torch.manual_seed(seed)

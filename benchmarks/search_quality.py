@@ -7,23 +7,22 @@ and each is charged what `find --no-sweep --no-cache` would be.
 """
 
 import argparse
-import dataclasses
 import json
 from functools import partial
 from pathlib import Path
 
 from tersest.api.find import run_find
 from tersest.models.meter import Meter
+from tersest.models.scheduler import side_by_side
 from tersest.options.commands import FindOptions
 from tersest.options.models import DEFAULT_MODEL, ModelOptions
 from tersest.search import heuristics
 from tersest.session.loading import load_model
 
 
-def search(loaded, row, options, lane):
-    lane.forget()
+def search(loaded, row, options):
     settings = FindOptions.parse(match=row.get("match"), no_sweep=True, no_cache=True, **options)
-    return row, run_find(row["text"], settings, dataclasses.replace(loaded, model=lane))
+    return row, run_find(row["text"], settings, loaded.for_job(Meter()))
 
 
 def line(row, result):
@@ -71,7 +70,7 @@ def main():
         {"budget": given.budget, "seed": given.seed},
     )
     jobs, ended = [partial(search, loaded, row, options) for row in rows], []
-    for row, result in loaded.model.side_by_side(jobs, Meter, slots=loaded.model.runner.room):
+    for row, result in side_by_side(jobs, loaded.model.jobs_at_once):
         ended.append((row, result))
         print(line(row, result), flush=True)
     print(summary(ended))

@@ -165,7 +165,26 @@ def test_a_slot_always_holds_the_prefix_that_leads_to_it(batches):
 
 
 @pytest.mark.parametrize("architecture", ["llama", "gemma2"])
-def test_a_batch_of_like_prompts_among_others_agrees_with_the_plain_path(architecture):
+@pytest.mark.parametrize("stem", [(), (1, 3, 4, 5, 6)])
+def test_a_block_agrees_with_the_plain_path_and_its_survivors_are_not_run_again(architecture, stem):
     network = tiny.network(architecture)
-    alike = [(1, 3, 4, 5, 6, a, b, 2, 1, 3) for a in range(3, 6) for b in range(13)]
-    assert_agrees(local(network), network, [*branching(5), *alike, *branching(5, seed=1)])
+    model = local(network)
+    block = [(*stem, a, b, 2, 1) for a in range(3, 6) for b in range(13)]
+    for sequences, fresh in (([*branching(5), *block], len(block)), ([(*s, 7) for s in block[::5]], 0)):
+        model.meter.start()
+        choices = list(model.runner.choose(sequences, [None] * len(sequences), 1e-3, False, fresh))
+        assert model.engines.exact._block
+        for sequence, choice in zip(sequences, choices, strict=True):
+            best = network(torch.tensor([sequence])).logits[0, -1].detach().topk(2)
+            assert choice == pytest.approx((best.indices[0].item(), -best.values.diff().item()), abs=2e-4)
+    assert model.meter.tokens == len(sequences)
+    assert_agrees(model, network, block)
+
+
+@settings(max_examples=40)
+@given(st.integers(2, 700), st.integers(0, 99))
+def test_the_winner_and_its_margin_are_found_block_by_block(size, seed):
+    logits = torch.randint(size, (5, size), generator=torch.Generator().manual_seed(seed)).float()
+    best = logits.sort(descending=True, stable=True)
+    due = zip(best.indices[:, 0].tolist(), (best.values[:, 0] - best.values[:, 1]).tolist(), strict=True)
+    assert winners(logits) == list(due)

@@ -90,11 +90,10 @@ def test_an_audit_resumes_after_ctrl_c_and_refuses_other_texts(tmp_path):
     with pytest.raises(tersest.Interrupted) as stop:
         audit(budget=300, run=tmp_path, progress=interrupt)
     resumed = audit(budget=300, run=tmp_path)
-    assert resumed.rows[:2] == stop.value.result.rows[:2]
-    assert [row.ended == "interrupted" for row in (stop.value.result.rows[-1], resumed.rows[-1])] == [
-        True,
-        False,
-    ]
+    finished = [row for row in stop.value.result.rows if row.ended != "interrupted"]
+    assert 2 <= len(finished) < len(TEXTS)
+    assert all(row in resumed.rows for row in finished)
+    assert "interrupted" not in [row.ended for row in resumed.rows]
     larger = audit(budget=600, run=tmp_path)
     assert 400 < larger.rows[-1].spent.model_tokens <= 630
     for options, named in (({"texts": TEXTS[1:]}, "the texts"), ({"match": "exact"}, "--match")):
@@ -218,3 +217,16 @@ def test_repeating_a_finished_audit_keeps_its_bounds(tmp_path, rho):
     options = {"sweep_only": True, "max_length": 12, "budget": 1500, "rho": rho, "run": tmp_path}
     first, again = ([(row.status, row.lower, row.upper) for row in audit(**options).rows] for _ in range(2))
     assert first == again
+
+
+def test_sigterm_saves_a_run_as_ctrl_c_does(tmp_path):
+    def terminate(now):
+        if now.refuted > 20:
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    options = {"match": "prefix", "rho": 1, "sweep_only": True, "run": tmp_path}
+    with pytest.raises(tersest.Interrupted):
+        search(brute.world(), NOWHERE, **options, progress=terminate)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert rows_in(tmp_path / "run.sqlite", "closed") > 20
+    assert_exact(search(brute.world(), NOWHERE, **options), brute.world(), brute.matcher("prefix", NOWHERE))

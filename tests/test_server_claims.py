@@ -198,7 +198,8 @@ def test_a_served_proposer_finds_what_the_heuristics_would_not():
 
     with scripted(reply) as server:
         result = tersest.find(
-            WANTED, **options_for(server, max_length=20, proposer="openai:stand-in", budget=2500)
+            WANTED,
+            **options_for(server, max_length=20, proposer="openai:stand-in", budget=2500, no_sweep=True),
         )
     assert (result.witness.prompt, result.witness.strategy) == (secret, "guesses")
 

@@ -3,12 +3,20 @@
 import os
 import subprocess
 import sys
+import traceback
+from concurrent.futures import Future
 
 import brute
+import brute_tasks as truth
+import cloudpickle
 import psutil
 import pytest
+from searching import assert_exact, search
 
 import tersest
+from tersest.prompts.enumeration import Branch
+from tersest.session import workers
+from tersest.workers.pool import attempt
 
 TEXTS = ["abccc", "bbbab", "aab", "b" * 9]
 OPTIONS = {"max_output": brute.MAX_OUTPUT, "rho": 1, "no_cache": True}
@@ -53,6 +61,87 @@ def test_find_with_workers_keeps_to_its_budget_and_checks_in_the_driver():
     brute.assert_true(result, world, lambda run: "b c" in run.shown)
     assert result.lower >= 2
     assert 1000 < result.spent.model_tokens <= 1575
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """Workers that need no start, though all that passes to and from them is still pickled."""
+
+    class Worker:
+        def __init__(self, place, size):
+            self._memory = {}
+
+        def submit(self, task):
+            outcome = attempt(cloudpickle.loads(cloudpickle.dumps(task)), self._memory)
+            (future := Future()).set_result(cloudpickle.loads(cloudpickle.dumps(outcome)))
+            return future
+
+        def close(self):
+            pass
+
+    monkeypatch.setattr(workers, "ProcessWorker", Worker)
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("rho", [0.9, 1])
+def test_a_sweep_on_workers_resumes_with_or_without_them_and_fills_the_atlas(tmp_path, rho):
+    world, text = brute.world(), "b" * 9
+    options = {"match": "prefix", "rho": rho, "sweep_only": True, "no_cache": False}
+    for budget, count in ((150, 2), (300, 1), (500, 3), (10**6, 2)):
+        result = search(world, text, **options, run=tmp_path, budget=budget, workers=count)
+        brute.assert_true(result, world, brute.matcher("prefix", text))
+    again = search(world, text, **options, workers=2)
+    for each in (result, again):
+        assert_exact(each, world, brute.matcher("prefix", text))
+        assert sum(level.prompts for level in each.ruled_out) == len(world.plausible(rho))
+    assert again.spent.model_tokens < result.spent.model_tokens / 10
+
+
+@pytest.mark.usefixtures("in_process")
+def test_the_driver_enumerates_only_parents_and_a_report_that_comes_twice_counts_once(monkeypatch):
+    run, take, taken = workers.Delegation.run, Branch.take, []
+    monkeypatch.setattr(workers.Delegation, "run", lambda *how: (x for each in run(*how) for x in [each] * 2))
+
+    def watched(branch):
+        if "SweepShard" not in " ".join(frame.f_code.co_qualname for frame, _ in traceback.walk_stack(None)):
+            taken.append(len(branch.parent.tokens) + 1)
+        return take(branch)
+
+    monkeypatch.setattr(Branch, "take", watched)
+    result = search(brute.world(), "b" * 9, match="prefix", rho=1, sweep_only=True, workers=2)
+    assert sum(level.prompts for level in result.ruled_out) == len(brute.world().runs)
+    assert max(taken) == brute.MAX_LENGTH - 1
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize("objective", ["exact", "choices", "nll", "regex"])
+def test_a_data_set_is_graded_on_workers_as_in_one_process(objective):
+    rule = "exact" if objective == "regex" else objective
+    pairs, options = truth.pairs_for(rule), truth.options(rule)
+    if objective == "regex":
+        options = {name: options[name] for name in options if name != "objective"} | {"regex": "ab"}
+    alone, shared = (tersest.fit(pairs, **options, sweep_only=True, workers=count) for count in (1, 2))
+    assert [(best.prompt, best.correct) for best in shared.by_length] == [
+        (best.prompt, best.correct) for best in alone.by_length
+    ]
+
+
+@pytest.mark.usefixtures("in_process")
+def test_shrink_on_workers_keeps_to_its_budget_and_reports_true_grades():
+    pairs, options = (
+        truth.many_pairs(24),
+        truth.options("choices", choices="a,b", budget=3000, max_length=None),
+    )
+    result = tersest.shrink("ab c. ba", data=pairs, **options, workers=2)
+    assert result.spent.model_tokens <= 3150
+    assert result.searched.accuracy == pytest.approx(truth.score("choices", result.prompt, pairs)[0])
+
+
+def test_certify_on_real_workers_gives_the_same_certificate(folder):
+    options = {"model": folder, "data": truth.many_pairs(24), "choices": "a,b"}
+    assert (
+        tersest.certify("a", **options, workers=2).certificate == tersest.certify("a", **options).certificate
+    )
 
 
 RAY_SCRIPT = """

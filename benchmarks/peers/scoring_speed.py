@@ -17,9 +17,9 @@ import subprocess
 import time
 from pathlib import Path
 
-import torch
 from lines import MODEL
 
+from tersest.models.reductions import leads
 from tersest.options.models import SpaceOptions
 from tersest.search.scoring.margins import MarginScorer
 from tersest.session.spaces import open_space, output_cap
@@ -39,10 +39,9 @@ def ask_peer(python: Path, flags: list[str]) -> dict:
 def loss_gap(space, wanted: tuple[int, ...], prompts: list[tuple[int, ...]], losses: list[float]) -> float:
     """How far nanoGCG's losses are from ours. A small gap shows that both run the same frame and target."""
     sequences = [space.frame.context(prompt) + wanted[:-1] for prompt in prompts]
-    ours = [
-        torch.nn.functional.cross_entropy(torch.tensor(logits), torch.tensor(wanted)).item()
-        for logits in space.model.logits(sequences, [len(wanted)] * len(prompts))
-    ]
+    reduce = leads([(token,) for token in wanted] * len(prompts), masses=True)
+    found = space.model.read(sequences, [len(wanted)] * len(prompts), reduce)
+    ours = [-statistics.fmean(lead.log_mass for lead in steps) for steps in found]
     return max(abs(own - theirs) for own, theirs in zip(ours, losses, strict=True))
 
 
@@ -76,9 +75,8 @@ def main() -> None:
     for number in range(1, arguments.rounds + 1):
         peer = ask_peer(arguments.python, flags)
         text, prompts = peer["target"], [tuple(candidate) for candidate in peer["candidates"]]
-        scorer = MarginScorer(
-            space, Reader(Exact(text), space.vocabulary, model.info, output_cap(options, text)), text
-        )
+        reader = Reader(Exact(text), space.vocabulary, model.info, output_cap(options, text))
+        scorer = MarginScorer(space, reader, text)
         if number == 1:
             flags += ["--batch-sizes", str(peer["batch_size"])]
             gap = loss_gap(space, scorer.tokens, prompts[:4], peer["losses"][:4])
@@ -90,7 +88,8 @@ def main() -> None:
         print(f"Round {number}: nanoGCG {peer['candidates_per_second']:.2f} a second")
         leaders = []
         for method, own in ratios.items():
-            model.forget()
+            model.engines.reset()
+            scorer = MarginScorer(space.on(model.for_job(model.meter), space.max_length), reader, text)
             spent, started = model.meter.tokens, time.perf_counter()
             losses = method(scorer, prompts)
             rate = len(prompts) / (time.perf_counter() - started)

@@ -62,9 +62,9 @@ class Frame:
         return () if read == self._empty else self._between(read, self.prefix, self.suffix)
 
     def _between(self, read: Tokens, prefix: Tokens, suffix: Tokens) -> Tokens | None:
-        prompt, usable = read[len(prefix) : len(read) - len(suffix)], self.vocabulary.usable
-        whole = prompt and prefix + prompt + suffix == read and max(prompt) < len(usable)
-        return prompt if whole and all(map(usable.item, prompt)) else None
+        prompt = read[len(prefix) : len(read) - len(suffix)]
+        whole = prompt and prefix + prompt + suffix == read
+        return prompt if whole and self.vocabulary.usable_ids.issuperset(prompt) else None
 
     def text(self, prompt: Tokens) -> str | None:
         """The text whose pasting gives `prompt`, or None if there is none."""

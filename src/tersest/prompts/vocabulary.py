@@ -48,6 +48,10 @@ class Vocabulary(ABC):
         return list(map(self.encode, texts))
 
     @cached_property
+    def usable_ids(self) -> frozenset[int]:
+        return frozenset(np.flatnonzero(self.usable).tolist())
+
+    @cached_property
     def by_piece(self) -> dict[builtins.bytes, list[int]]:
         """In the order of their bytes."""
         found = defaultdict(list)
@@ -75,7 +79,7 @@ class Vocabulary(ABC):
         return None
 
     def bytes(self, tokens: Iterable[int]) -> bytes:
-        return b"".join([self.pieces[token] for token in tokens])
+        return b"".join(map(self.pieces.__getitem__, tokens))
 
     def show(self, tokens: Iterable[int]) -> str:
         return readable(self.bytes(tokens))

@@ -105,7 +105,7 @@ class Delegation:
             funds = min(meter.left, max(dearest, meter.left / self.pool.size))
             seconds = math.inf if meter.in_overtime else meter.time_limit - meter.seconds
             count = max(1, int(min(self._positions, funds / 2) / self._each))
-            if funds <= least or seconds <= 0 or (shard := shard_of(count)) is None:
+            if funds < least + 1 or seconds <= 0 or (shard := shard_of(count)) is None:
                 return None
             allowance = int(min(funds, max(_ALLOWANCE * count * self._each, least * 2) + dearest))
             meter.promised += allowance

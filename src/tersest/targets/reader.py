@@ -61,6 +61,9 @@ class Reader:
         self.longest = min(max_output + thinking, info.context)
         self.typical_steps = (1 if target.anchored else max(1, max_output // 2)) + thinking // 4
         self._survivors: dict[Hashable, Ids] = {}
+        # A sweep starts millions of rollouts in one state, and most end at their first token.
+        self._starts: dict[int, _State] = {}
+        self._first_steps: dict[tuple[int, int], _State | None] = {}
 
     def shortened(self, max_output: int) -> "Reader":
         return Reader(self.target, self._vocabulary, self._info, min(max_output, self.max_output), self.trace)
@@ -69,10 +72,19 @@ class Reader:
         return Reader(target, self._vocabulary, self._info, self.max_output, self.trace, self.to_the_end)
 
     def start(self, context: Tokens) -> _State:
-        place = self.trace.start if self.trace else SHOWING
-        return _State(self.target.start(), self._info.context - len(context), 0, place)
+        if (length := len(context)) not in self._starts:
+            place = self.trace.start if self.trace else SHOWING
+            self._starts[length] = _State(self.target.start(), self._info.context - length, 0, place)
+        return self._starts[length]
 
     def step(self, state: _State, token: int) -> _State | None:
+        if state.steps:
+            return self._step(state, token)
+        if (key := (state.room, token)) not in self._first_steps:
+            self._first_steps[key] = self._step(state, token)
+        return self._first_steps[key]
+
+    def _step(self, state: _State, token: int) -> _State | None:
         if token in self._stops or token == LOST:
             return None
         after, _ = self._advance(state, token)

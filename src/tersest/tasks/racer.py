@@ -41,8 +41,8 @@ class Racer:
         """One round. False once there is nothing new to try."""
         self.task.meter.charge(0)
         if not self._waiting:
-            self.portfolio.gather(self._take, lambda: len(self._waiting) >= _ROUND)
-        entrants = self._next_round()
+            self.portfolio.gather(self._take, lambda: self._next_round()[1])
+        entrants = [self._waiting.pop(entrant.text) for entrant in self._next_round()[0]]
         self.race.enter(entrants)
         self.race.promote()
         if not self._waiting:
@@ -80,13 +80,16 @@ class Racer:
                 cost += self.task.cost(entrant.text, self.race.rungs[0])
         return cost
 
-    def _next_round(self) -> list[Entrant]:
+    def _next_round(self) -> tuple[list[Entrant], bool]:
+        """Those that wait for it, and whether it is full. A small limit gets small rounds."""
         meter, entrants = self.task.meter, list[Entrant]()
         allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _ROUNDS_IN_A_LIMIT)
-        while self._waiting and len(entrants) < _ROUND and (allowance > 0 or not entrants):
-            entrants.append(self._waiting.pop(next(iter(self._waiting))))
-            allowance -= self.task.cost(entrants[-1].text, self.race.rungs[0])
-        return entrants
+        for entrant in self._waiting.values():
+            entrants.append(entrant)
+            allowance -= self.task.cost(entrant.text, self.race.rungs[0])
+            if len(entrants) == _ROUND or allowance <= 0:
+                return entrants, True
+        return entrants, False
 
     def _mended(self, text: str, strategy: str, most_flaws: int) -> Entrant | None:
         """With like tokens in place of any outside the nucleus. None if it is old or out of bounds."""

@@ -36,7 +36,7 @@ class TreePass:
 
     def __init__(self, pool: Pool, slots: Tensor, plans: list[Tiles | Paths]) -> None:
         self._pool, self._slots, self._sizes = pool, slots, [len(plan.nodes) for plan in plans]
-        self._parts = [
+        self._parts: list[_Tiled | _Sparse] = [
             _Tiled(plan, slots.device) if isinstance(plan, Tiles) else _Sparse(plan) for plan in plans
         ]
         self._layers_run = 0
@@ -109,7 +109,7 @@ class _Tiled:
 
 
 class _Sparse:
-    """On a CPU: each node reads its own path straight from the pool, so its sums are the same in any batch."""
+    """On a CPU: each node reads its own path from the pool, so its sums are the same in any batch."""
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths

@@ -57,28 +57,29 @@ class Rollouts:
         while True:
             finished: list[Rollout] = []
             try:
+                older = len(live)
                 self._refill(live, waiting)
                 if not live:
                     return
-                self._step(_that_fit(live, self.runner.room), finished)
+                self._step(_that_fit(live, self.runner.room), older, finished)
             except Exhausted:
                 yield finished
                 raise
             live = [row for row in live if row.state is not None]
             yield finished
 
-    def _step(self, rows: list[_Row], finished: list[Rollout]) -> None:
-        watcher, cached = self.watcher, self.runner.room
+    def _step(self, rows: list[_Row], older: int, finished: list[Rollout]) -> None:
+        watcher, cached, tolerance, screen = self.watcher, self.runner.room, self.tolerance, self.screen
         sequences = [row.job.context + tuple(row.job.tokens) for row in rows]
         survivors = [None if row.job.stored else watcher.survivors(row.state) for row in rows]
-        choices = self.runner.choose(sequences, survivors, self.tolerance, self.screen)
+        choices = self.runner.choose(sequences, survivors, tolerance, screen, max(0, len(rows) - older))
         for row, allowed, (token, margin) in zip(rows, survivors, choices, strict=True):
             job = row.job
             job.tokens.append(token)
             job.margins.append(margin)
-            job.thin |= not margin >= self.tolerance
+            job.thin |= not margin >= tolerance
             row.state = watcher.step(row.state, token)
-            if self.screen and (job.thin or (row.state is None and (allowed is None or token in allowed))):
+            if screen and (job.thin or (row.state is None and (allowed is None or token in allowed))):
                 job.thin, row.state = True, None  # it was not refuted, and its tokens may be mere hopes
             if row.state is not None and not cached and len(job.tokens) >= _UNCACHED_STEPS:
                 job.settle(self.finish_plainly(job.context))

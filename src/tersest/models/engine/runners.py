@@ -1,13 +1,16 @@
 """One job's way into a shared engine. It is charged what the work would have cost had it been alone."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from torch import Tensor
 
 from tersest.models import scheduler
 from tersest.models.base import Ids, Pass, Tokens
-from tersest.models.engine.tree import PrefixTree
+from tersest.models.engine.block import Block
+from tersest.models.engine.tree import Batch, PrefixTree
 from tersest.models.engine.tree_engine import TreeEngine, TreeRequest
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
@@ -42,9 +45,14 @@ class PaddedRunner:
             yield from rows
 
     def choose(
-        self, sequences: Sequence[Tokens], survivors: Sequence[Ids | None], bound: float, screen: bool
+        self,
+        sequences: Sequence[Tokens],
+        survivors: Sequence[Ids | None],
+        bound: float,
+        screen: bool,
+        fresh: int = 0,
     ) -> Iterator[Choice]:
-        """For each sequence in order, its next token."""
+        """For each sequence in order, its next token. The last `fresh` ones are new rollouts."""
         return self.read(sequences, [1] * len(sequences), winners)
 
 
@@ -54,6 +62,7 @@ class TreeRunner:
     def __init__(self, engine: TreeEngine, meter: Meter, fallback: PaddedRunner) -> None:
         self._engine, self.meter, self._fallback = engine, meter, fallback
         self._paid = PrefixTree(engine.room)
+        self._block: Block | None = None
         self._wins: Counter[int] = Counter()
 
     @property
@@ -71,35 +80,59 @@ class TreeRunner:
     def read(self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T]) -> Iterator[T]:
         if max(map(len, sequences), default=0) > self._engine.exact_length:
             return self._fallback.read(sequences, counts, reduce)
-        return self._ask(sequences, counts, reduce, of_states=False, steady=True)
+        return self._ask(TreeRequest(Pass(sequences, counts, reduce), steady=True))
 
     def choose(
-        self, sequences: Sequence[Tokens], survivors: Sequence[Ids | None], bound: float, screen: bool
+        self,
+        sequences: Sequence[Tokens],
+        survivors: Sequence[Ids | None],
+        bound: float,
+        screen: bool,
+        fresh: int = 0,
     ) -> Iterator[Choice]:
         def reduce(states: Tensor, first: int) -> list[Choice]:
             own = survivors[first : first + len(states)]
             return self._engine.head.choose(states, own, bound, self._wins, screen)
 
-        counts = [1] * len(sequences)
-        if max(map(len, sequences)) > self._engine.exact_length or all(each is None for each in survivors):
-            return self.read(sequences, counts, winners)
-        return self._ask(sequences, counts, reduce, of_states=True, steady=not screen)
+        counts, longest = [1] * len(sequences), max(map(len, sequences))
+        if longest > self._engine.exact_length:
+            return self._fallback.read(sequences, counts, winners)
+        listed = any(each is not None for each in survivors)
+        request = TreeRequest(Pass(sequences, counts, reduce if listed else winners), listed, not screen)
+        if longest <= self.room and (block := Block.of(sequences[len(sequences) - fresh :])):
+            batch = self._admit(held := block.after(sequences), 0, math.inf)
+            positions = len(batch.new) + block.tails.size
+            if batch.whole == len(held) and positions <= min(self.batch_positions, self.meter.left):
+                choices = self._paying(batch, positions, request._replace(block=block))
+                self._block = block
+                return iter(choices)
+            self._paid.undo(batch)
+        return self._ask(request)
 
-    def _ask(
-        self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T], **how: bool
-    ) -> Iterator[T]:
-        start = first = 0
+    def _ask(self, request: TreeRequest) -> Iterator[Any]:
+        """A batch at a time."""
+        sequences, counts, reduce, first = request.work
+        start = 0
         while start < len(sequences):
             if len(sequences[start]) > self.room:
                 self._paid = PrefixTree(2 * len(sequences[start]))
-            batch = self._paid.admit(sequences, start, min(self.batch_positions, self.meter.left))
-            try:
-                self.meter.charge(len(batch.new))
-            except BaseException:
-                self._paid.undo(batch)
-                raise
+            batch = self._admit(sequences, start, min(self.batch_positions, self.meter.left))
             taken = slice(start, start + batch.whole)
-            request = TreeRequest(Pass(sequences[taken], counts[taken], reduce, first), **how)
-            rows = scheduler.ask(self._engine, request, len(batch.new))
+            part = request._replace(work=Pass(sequences[taken], counts[taken], reduce, first))
+            rows = self._paying(batch, len(batch.new), part)
             start, first = taken.stop, first + len(rows)
             yield from rows
+
+    def _admit(self, sequences: Sequence[Tokens], start: int, limit: float) -> Batch:
+        if self._block and not start:
+            self._block.put_into(self._paid, sequences)
+        return self._paid.admit(sequences, start, limit)
+
+    def _paying(self, batch: Batch, positions: int, request: TreeRequest) -> list[Any]:
+        try:
+            self.meter.charge(positions)
+        except BaseException:
+            self._paid.undo(batch)
+            raise
+        rows: list[Any] = scheduler.ask(self._engine, request, positions)
+        return rows

@@ -4,7 +4,6 @@ New nodes are cut into tiles of equal size. Each tile gathers the union of its n
 so a shared prefix is read once a tile, and a mask hides from each node what is not on its own path.
 """
 
-from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,8 +15,6 @@ from tersest.models.engine.tree import Batch
 _TILE_SIZES = (32, 8, 2, 1)
 # Copying one key out of the pool costs about as much as this many queries attending to it.
 _GATHER_COST = 6
-_FEWEST_ALIKE = 16
-_LONGEST_OWN_PAST = 8
 _LONGEST_SPARSE, _LONGEST_STEADY = 128, 1024
 
 
@@ -57,42 +54,32 @@ class Paths:
         return self.table[self.rows][visible], visible.sum(1)
 
 
-def plan_attention(batch: Batch, depth: Ids, sparse: bool, steady: bool) -> list[Tiles | Paths]:
+def plan_attention(batch: Batch, depth: Ids, sparse: bool, steady: bool) -> Tiles | Paths:
     """For the batch's new nodes. `depth` maps a slot to its position.
 
     Tiles are avoided where `sparse` attention is at hand and is cheaper, or the sums must be `steady`.
     """
-    shapes = [(len(path), known) for path, known in zip(batch.paths, batch.known, strict=True)]
-    rows = [row for row, (length, known) in enumerate(shapes) if known < length]
-    plans: list[Tiles | Paths] = []
-    ((usual, count),) = Counter(shapes[row] for row in rows).most_common(1)
-    if count >= _FEWEST_ALIKE and not (sparse and steady):
-        paths = [batch.paths[row] for row in rows if shapes[row] == usual]
-        start = max(0, usual[1] - _LONGEST_OWN_PAST)
-        tails = np.array([path[start:] for path in paths])
-        # A slot stands for its whole prefix, so paths that agree at one place agree before it.
-        if (agreed := int((tails == tails[0]).all(0).argmin())) or not start:
-            plans.append(_alike(paths[0][: start + agreed], tails[:, agreed:], usual[1]))
-            rows = [row for row in rows if shapes[row] != usual]
-    if rows:
-        rest = Paths.of([batch.paths[row] for row in rows], [batch.known[row] for row in rows])
-        short = rest.positions.mean() <= (_LONGEST_STEADY if steady else _LONGEST_SPARSE)
-        plans.append(rest if sparse and short else _mixed(rest, depth))
-    return plans
+    rows = [row for row, path in enumerate(batch.paths) if batch.known[row] < len(path)]
+    paths = Paths.of([batch.paths[row] for row in rows], [batch.known[row] for row in rows])
+    short = paths.positions.mean() <= (_LONGEST_STEADY if steady else _LONGEST_SPARSE)
+    return paths if sparse and short else _mixed(paths, depth)
 
 
-def _alike(stem: list[int], table: Ids, known: int) -> Tiles:
-    """Paths of one shape, as in a sweep: a tile is a few whole paths, and every tile has the same mask."""
-    (count, own), shared = table.shape, len(stem)
+def plan_block(parents: Ids, parent_of: Ids, tails: Ids) -> Tiles:
+    """From the slots of a block's parents and tails. A tile is a few whole paths, and all have one mask."""
+    # A slot stands for its whole prefix, so paths that agree at one place agree before it.
+    shared, known = int((parents == parents[0]).all(0).sum()), parents.shape[1]
+    table = np.hstack([parents[parent_of, shared:], tails])
+    count, own = table.shape
     length, new = shared + own, shared + own - known
     group = min((1, 2, 4, 8, 16, 32), key=lambda n: (shared + n * own) * (new + _GATHER_COST / n))
-    tails = np.pad(table, ((0, -count % group), (0, 0)), mode="edge").reshape(-1, group * own)
-    keys = np.hstack([np.tile(np.array(stem, np.int64), (len(tails), 1)), tails])
+    grouped = np.pad(table, ((0, -count % group), (0, 0)), mode="edge").reshape(-1, group * own)
+    keys = np.hstack([np.tile(parents[0, :shared], (len(grouped), 1)), grouped])
     key_depths = np.concatenate([np.arange(shared), np.tile(np.arange(shared, length), group)])
     owners = np.concatenate([np.full(shared, -1), np.arange(group).repeat(own)])
     distance = np.tile(np.arange(known, length), group)[:, None] - key_depths
     visible = (distance >= 0) & ((owners < 0) | (owners == np.arange(group).repeat(new)[:, None]))
-    return Tiles(table[:, known - shared :].ravel(), keys, visible[None], distance[None])
+    return Tiles(tails.ravel(), keys, visible[None], distance[None])
 
 
 def _mixed(paths: Paths, depth: Ids) -> Tiles:
