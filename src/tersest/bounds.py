@@ -8,7 +8,7 @@ pass@k is the chance that at least one of k samples at temperature 1 is right. E
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean, stdev
 from typing import Literal
@@ -39,10 +39,12 @@ def lower_bound(method: Method, correct: int, total: int, delta: float, price: P
         return 0.0
     if method in ("paper", "hoeffding"):
         return max(0.0, correct / total - spread(method, delta, price) / math.sqrt(total))
-    evidence = _relative_entropy if method == "kl" else _tail_surprise
-    needed = price.cost - math.log(delta)
-    # At any rate below the bound, the sample would be too surprising.
-    return _last(lambda rate: evidence(correct, total, rate) >= needed, correct / total)
+    low, high = 0.0, correct / total
+    for _ in range(_HALVINGS):  # the largest rate that the sample rules out, erring low
+        middle = (low + high) / 2
+        ruled_out = middle < 1 and _rules_out(method, correct, total, middle, delta, price)
+        low, high = (middle, high) if ruled_out else (low, middle)
+    return low
 
 
 def spread(method: Method, delta: float, price: Price) -> float:
@@ -61,8 +63,7 @@ def rows_needed(method: Method, gap: float, accuracy: float, delta: float, price
 
     def enough(total: int) -> bool:
         correct, rate = math.floor(accuracy * total + 1e-9), accuracy - gap
-        evidence = _relative_entropy if method == "kl" else _tail_surprise
-        return correct > rate * total and evidence(correct, total, rate) >= price.cost - math.log(delta)
+        return correct > rate * total and _rules_out(method, correct, total, rate, delta, price)
 
     if gap >= accuracy:
         return 1
@@ -76,13 +77,10 @@ def rows_needed(method: Method, gap: float, accuracy: float, delta: float, price
     return many
 
 
-def _last(holds: Callable[[float], bool], high: float) -> float:
-    """The largest rate up to `high` at which `holds`, erring low."""
-    low = 0.0
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        low, high = (middle, high) if middle < 1 and holds(middle) else (low, middle)
-    return low
+def _rules_out(method: Method, correct: int, total: int, rate: float, delta: float, price: Price) -> bool:
+    """Whether the sample would be too surprising if the true accuracy were as low as `rate`."""
+    evidence = _relative_entropy if method == "kl" else _tail_surprise
+    return evidence(correct, total, rate) >= price.cost - math.log(delta)
 
 
 def _relative_entropy(correct: int, total: int, rate: float) -> float:

@@ -13,14 +13,7 @@ from tersest.results.base import Spent
 from tersest.results.tasks import CertifyResult
 from tersest.session.life import Listener, open_session, progress_of
 from tersest.tasks import certificates
-from tersest.tasks.dataset import (
-    leave_out,
-    placeholder_notices,
-    prompt_text,
-    query_names,
-    read_pairs,
-    whole,
-)
+from tersest.tasks.dataset import leave_out, placeholder_notices, prompt_text, query_names, read_pairs, whole
 from tersest.tasks.pairs import placeholders, quoted_in, unseen
 from tersest.tasks.setup import fixed_text, open_task
 from tersest.tasks.task import Task, tally

@@ -13,16 +13,9 @@ from tersest.results.find import Ending
 from tersest.results.tasks import DiagnoseResult
 from tersest.session.life import Listener
 from tersest.session.serving import require_scores
-from tersest.tasks.dataset import (
-    Rows,
-    placeholder_notices,
-    prompt_text,
-    query_names,
-    read_pairs,
-    whole,
-)
+from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_names, read_pairs, whole
 from tersest.tasks.diagnosis import Measured, fading, length_point, reading
-from tersest.tasks.pairs import Pair, placeholders, unseen
+from tersest.tasks.pairs import placeholders, unseen
 from tersest.tasks.probes import Measurement, Probe, beginnings, in_couples, padded, worked_examples
 from tersest.tasks.running import run_task, task_session
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task
@@ -86,20 +79,13 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
     content, padding = _prompts(prompt, setup, options)
     if content == [""]:
         setup.notices.append("No worked example fits in a third of --max-length. Raise it, or give --prompt.")
-    coupled: list[Pair] = in_couples(
-        setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7])
-    )
+    coupled = in_couples(setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7]))
     task.pairs[: len(coupled)] = coupled
     measured: Measured = {text: {} for text in content + padding}
     for text, row, values in setup.session.grades.grades() if setup.session.grades else ():
         measured[text][row] = Measurement(*values)
-    ended = _measure(
-        Probe(task, options.attempts, options.samples, options.seed),
-        measured,
-        content,
-        len(coupled),
-        setup,
-    )
+    probe = Probe(task, options.attempts, options.samples, options.seed)
+    ended = _measure(probe, measured, content, len(coupled), setup)
     rows = min(map(len, measured.values())) // 2 * 2
     if not rows:
         if ended == "interrupted":
@@ -138,8 +124,10 @@ def _measure(probe: Probe, measured: Measured, content: list[str], rows: int, se
         while start < rows:
             block, before = range(start, min(rows, start + size)), meter.tokens
             for text, known in measured.items():
+                if block[-1] in known:
+                    continue
                 against = content[0] if text == content[-1] != content[0] else None
-                for row, measurement in probe.measure(text, block, against) if block[-1] not in known else ():
+                for row, measurement in enumerate(probe.measure(text, block, against), block.start):
                     known[row] = measurement
                     if setup.session.grades:
                         setup.session.grades.keep(text, row, measurement)

@@ -137,9 +137,8 @@ def _part(cutter: Cutter, span: Span, diff: list[Edit]) -> Part:
     )
     # Rows past the first were met only by the cuts that began well, so they would flatter those.
     without, whole = (task.known(t, range(cutter.weighed_rows)) for t in (cutter.lacking(span), original))
-    if cutter.lacking(span) == original or not (
-        found := change((g.passed for g in without), (g.passed for g in whole))
-    ):
+    found = change((g.passed for g in without), (g.passed for g in whole))
+    if cutter.lacking(span) == original or not found:
         return part
     part.rows, part.worth, part.low, part.high = found.rows, found.change, found.low, found.high
     if cutter.standings.purpose.by_loss:

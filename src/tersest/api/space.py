@@ -19,6 +19,7 @@ from tersest.session.serving import billed
 from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
 from tersest.tables import Column, Row, read_rows
 
+_PROMPT_NAMES = ("prompt", "instruction", "query", "question", "text")
 _FITTED_CONTEXTS = 16
 _LISTED_SKIPS = 5
 
@@ -26,13 +27,7 @@ _LISTED_SKIPS = 5
 def space(**options: Any) -> SpaceResult:
     """Nucleus sizes, counts and prices for each length. With `prompts`, the share that each rho admits."""
     settings = SizeOptions.parse(**options)
-    column = Column(
-        "prompt",
-        settings.column,
-        ("prompt", "instruction", "query", "question", "text"),
-        "--column",
-        pools_lists=True,
-    )
+    column = Column("prompt", settings.column, _PROMPT_NAMES, "--column", pools_lists=True)
     rows = None if settings.prompts is None else read_rows(settings.prompts, [column], settings.format)
     loaded, prompts = open_space(settings)
     if prompts.ranks_only:

@@ -123,12 +123,8 @@ def _model_options(settings: VerifyOptions, claim: FindResult) -> ModelOptions:
             renamed = settings.base_url is not None and space.model.startswith("openai:")
             own["model"] = space.model if renamed else stored_model(space.model, space.server)
             own["revision"] = space.revision
-    if (
-        space.prior
-        and space.server
-        and space.server.plausibility == "prior"
-        and is_served(settings.model or space.model)
-    ):
+    rated_by_prior = space.server and space.server.plausibility == "prior"
+    if space.prior and rated_by_prior and is_served(settings.model or space.model):
         own["prior"] = space.prior.model
     return ModelOptions.parse(**own | {name: value for name, value in given.items() if value is not None})
 

@@ -1,6 +1,7 @@
 """`find`, `check` and `verify`: one text or behaviour."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import click
@@ -28,7 +29,7 @@ def find_command(text: str | None, file: str | None, as_json: bool, **options: A
     For a behaviour, give --regex, --json-schema, --function, --command or --judge in place of TEXT.
     """
     target = text_of(text, file)
-    result = search_and_show(lambda listen: find(target, progress=listen, **options), as_json, find_lines)
+    result = search_and_show(partial(find, target, **options), as_json, find_lines)
     if result.gate and not result.gate.passed:
         raise click.exceptions.Exit(1)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import click
@@ -27,9 +28,7 @@ _UNITS = {"edit": "character edits", "token-edit": "token edits", "semantic": "c
 @flags(DistanceOptions)
 def distance_command(first: str, second: str, as_json: bool, **options: Any) -> None:
     """Measure how far apart the shortest prompts for texts A and B are."""
-    search_and_show(
-        lambda listen: distance(first, second, progress=listen, **options), as_json, _distance_lines
-    )
+    search_and_show(partial(distance, first, second, **options), as_json, _distance_lines)
 
 
 def _distance_lines(result: DistanceResult) -> Iterator[str]:
@@ -54,9 +53,7 @@ def _distance_lines(result: DistanceResult) -> Iterator[str]:
 def probability_command(text: str | None, file: str | None, as_json: bool, **options: Any) -> None:
     """Sum the weight of the prompts that lead to TEXT, or to a behaviour: m, Z, P and preimage mass."""
     target = text_of(text, file)
-    search_and_show(
-        lambda listen: probability(target, progress=listen, **options), as_json, _probability_lines
-    )
+    search_and_show(partial(probability, target, **options), as_json, _probability_lines)
 
 
 def _probability_lines(result: ProbabilityResult) -> Iterator[str]:
@@ -162,7 +159,7 @@ def _space_lines(result: SpaceResult) -> Iterator[str]:
 @flags(LimitOptions)
 def hardness_command(cnf: str, as_json: bool, **options: Any) -> None:
     """Decide the formula in CNF, a DIMACS file, by a prompt search on a model built from it."""
-    search_and_show(lambda listen: hardness(cnf, progress=listen, **options), as_json, _hardness_lines)
+    search_and_show(partial(hardness, cnf, **options), as_json, _hardness_lines)
 
 
 def _hardness_lines(result: HardnessResult) -> Iterator[str]:

@@ -9,7 +9,6 @@ from tersest.cli.terminal import duration, live_line, quoted, running_total, sho
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.files import mistaken_file, read_text
 from tersest.results.base import Document, Progress
-from tersest.session.life import Listener
 
 _Result = TypeVar("_Result", bound=Document)
 
@@ -27,7 +26,7 @@ def text_of(text: str | None, file: str | None) -> str | None:
 
 
 def search_and_show(
-    search: Callable[[Listener], _Result],
+    search: Callable[..., _Result],
     as_json: bool,
     lines: Callable[[_Result], Iterable[str]],
     has_bounds: bool = True,
@@ -42,7 +41,7 @@ def search_and_show(
                     warn(f"Note: {now.advice} Searching for a prompt all the same.")
                 update(_live(now, has_bounds))
 
-            result = search(listen)
+            result = search(progress=listen)
     except (Interrupted, ServerError) as stop:
         if stop.result is not None:
             show(stop.result, as_json, lines)
@@ -53,10 +52,8 @@ def search_and_show(
 
 def _live(now: Progress, has_bounds: bool) -> str:
     speed = now.spent.model_tokens / max(now.spent.seconds, 1e-3)
-    parts = [
-        f"lower {now.lower}, upper {'none yet' if now.upper is None else now.upper}",
-        f"{now.refuted:,} refuted",
-    ] * has_bounds
+    upper = "none yet" if now.upper is None else now.upper
+    parts = [f"lower {now.lower}, upper {upper}", f"{now.refuted:,} refuted"] if has_bounds else []
     parts.append(f"{speed:,.0f} tokens/s")
     if now.bill:
         parts.append(running_total(now.bill))

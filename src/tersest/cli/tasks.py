@@ -1,6 +1,7 @@
 """`fit`, `shrink`, `certify` and `diagnose`: one prompt for a data set."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +27,7 @@ def fit_command(pairs: str, as_json: bool, **options: Any) -> None:
 
     PAIRS is a table of queries and answers.
     """
-    result = search_and_show(
-        lambda listen: fit(pairs, progress=listen, **options), as_json, task_lines, bool(options["goal"])
-    )
+    result = search_and_show(partial(fit, pairs, **options), as_json, task_lines, bool(options["goal"]))
     if result.must_pass_met is False:
         raise click.exceptions.Exit(1)
 
@@ -38,9 +37,7 @@ def fit_command(pairs: str, as_json: bool, **options: Any) -> None:
 @flags(ShrinkOptions)
 def shrink_command(prompt_file: Path, as_json: bool, **options: Any) -> None:
     """Cut the prompt in PROMPT_FILE down to what earns its cost on --data."""
-    result = search_and_show(
-        lambda listen: shrink(prompt_file, progress=listen, **options), as_json, task_lines, False
-    )
+    result = search_and_show(partial(shrink, prompt_file, **options), as_json, task_lines, False)
     if result.must_pass_met is False:
         raise click.exceptions.Exit(1)
 
@@ -59,7 +56,7 @@ def certify_command(prompt: str | None, prompt_file: Path | None, as_json: bool,
     if prompt is not None and prompt_file is not None:
         raise InputError("Give the prompt either as an argument or with --prompt-file.")
     text = prompt_file or prompt
-    search_and_show(lambda listen: certify(text, progress=listen, **options), as_json, task_lines, False)
+    search_and_show(partial(certify, text, **options), as_json, task_lines, False)
 
 
 @click.command("diagnose")
@@ -68,9 +65,7 @@ def certify_command(prompt: str | None, prompt_file: Path | None, as_json: bool,
 def diagnose_command(pairs: str, as_json: bool, **options: Any) -> None:
     """Measure and plot how a prompt's length acts on PAIRS, a table of queries and answers."""
     options["output"] = options["output"] or Path("diagnosis.html")
-    search_and_show(
-        lambda listen: diagnose(pairs, progress=listen, **options), as_json, _diagnose_lines, False
-    )
+    search_and_show(partial(diagnose, pairs, **options), as_json, _diagnose_lines, False)
 
 
 def _diagnose_lines(result: DiagnoseResult) -> Iterator[str]:

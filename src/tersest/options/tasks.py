@@ -91,11 +91,8 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
     @classmethod
     def _loss_for_a_goal(cls, values: dict[str, Any]) -> dict[str, Any]:
         unsaid = not any(values.get(name) for name in ("objective", "choices", *_GREEDY))
-        return (
-            values | {"objective": "nll"}
-            if unsaid and str(values.get("goal")).startswith("loss:")
-            else values
-        )
+        by_loss = unsaid and str(values.get("goal")).startswith("loss:")
+        return values | {"objective": "nll"} if by_loss else values
 
     @model_validator(mode="after")
     def _coherent_task(self) -> Self:

@@ -12,6 +12,7 @@ from tersest.servers.token_api import ranked
 from tersest.servers.wire import Keys
 
 Ending = Literal["stop", "length", "refusal", "key"]
+_Test = Callable[[str], bool]
 _TURN_TOKENS = 16
 _TEMPLATE_TOKENS = 512
 """The most that a server is taken to add to a conversation, until it has reported what it does add."""
@@ -42,9 +43,9 @@ class Chat:
         self.template_tokens = _TEMPLATE_TOKENS
 
     def request(
-        self, turns: Turns, limit: int, wants_more: Callable[[], Callable[[str], bool]], **settings: Any
+        self, turns: Turns, limit: int, wants_more: Callable[[], _Test] | None = None, **settings: Any
     ) -> Request:
-        """`wants_more` makes, for each attempt, a test of the text so far."""
+        """`wants_more` makes, for each attempt, a test of the text so far. Without it, all is read."""
         body = {
             "model": self._model,
             "messages": turns,
@@ -64,7 +65,7 @@ class Chat:
         return Request(
             self.path,
             {name: value for name, value in body.items() if name not in self.refused},
-            lambda: _Listener(self._client.keys, limit, wants_more()),
+            lambda: _Listener(self._client.keys, limit, wants_more() if wants_more else lambda text: True),
             Usage(most, limit),
         )
 
@@ -72,7 +73,7 @@ class Chat:
 class _Listener:
     """Takes a stream's events, or the whole reply of a server that ignores `stream`."""
 
-    def __init__(self, keys: Keys, limit: int, wants_more: Callable[[str], bool]) -> None:
+    def __init__(self, keys: Keys, limit: int, wants_more: _Test) -> None:
         self._keys, self._wants_more = keys, wants_more
         self._reply, self._heard = Reply(limit=limit), ""
         self._answered = self._satisfied = self._refused = self._capped = False

@@ -101,7 +101,7 @@ def _repeats(client: Client, chat: Chat, server: Server) -> bool:
 
 def _reply(chat: Chat, prompt: str, limit: int, **settings: Any) -> Dialogue[Reply]:
     turns = [{"role": "user", "content": prompt}]
-    return answer(chat.request(turns, limit, lambda: lambda text: True, **settings))
+    return answer(chat.request(turns, limit, **settings))
 
 
 def _models_listed(client: Client) -> str:

@@ -30,10 +30,10 @@ from tersest.results.base import Offers, Server
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused, T
 
-_REFUSALS_IN_A_ROW = 32
 if TYPE_CHECKING:
     from torch import Tensor
 
+_REFUSALS_IN_A_ROW = 32
 _MOST_JOBS = 64
 _REMEMBERED_RATINGS = 4
 
@@ -130,11 +130,9 @@ class Served(ABC):
     def neighbours(self, groups: Sequence[Tokens]) -> "Tensor":
         import torch
 
-        return (
-            self._prior.neighbours(groups)
-            if self._prior
-            else torch.tensor(self.vocabulary.spelled_like(groups))
-        )
+        if self._prior:
+            return self._prior.neighbours(groups)
+        return torch.tensor(self.vocabulary.spelled_like(groups))
 
     def saw_noise(self) -> None:
         """Results share the record, so they all say so. So does a resume."""

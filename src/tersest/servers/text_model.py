@@ -3,7 +3,7 @@
 import dataclasses
 import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from tersest.errors import InputError
@@ -144,9 +144,7 @@ class TextModel(Served):
         turns = _turns(context)
         reply = self.client.recall(Reply, turns, "first", draw)
         if reply is None:
-            request = self._chat.request(
-                turns, 1, lambda: lambda text: True, top_logprobs=self.offers.logprobs
-            )
+            request = self._chat.request(turns, 1, top_logprobs=self.offers.logprobs)
             try:
                 reply = yield dataclasses.replace(request, positions=(read := self._unshared(context)))
             except Refused as refusal:
@@ -194,9 +192,6 @@ class TextModel(Served):
         def transcript() -> Transcript:
             return Transcript(self._speller, watcher, context, self.record.reasoning)
 
-        def listener() -> Callable[[str], bool]:
-            return transcript().wants_more
-
         reply = self.client.recall(Reply, turns, draw) or Reply()
         while True:
             heard = transcript()
@@ -210,7 +205,8 @@ class TextModel(Served):
             if heard.done or not heard.spellable or limit is None:
                 return self._concluded(heard, reply), reply
             read = self._unshared(context) if draw == Draw() else len(context)
-            request, begun = self._chat.request(turns, limit, listener, **settings), reply
+            request = self._chat.request(turns, limit, lambda: transcript().wants_more, **settings)
+            begun = reply
             try:
                 reply = yield dataclasses.replace(request, positions=read + min(limit, watcher.longest))
             except Refused as refusal:

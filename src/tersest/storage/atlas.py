@@ -40,16 +40,13 @@ class Atlas(Database):
 
     @property
     def limit(self) -> int:
-        return next(
-            (int(n) for (n,) in self.read("SELECT value FROM settings WHERE name = 'limit'")), DEFAULT_LIMIT
-        )
+        limit = self.value("SELECT value FROM settings WHERE name = 'limit'")
+        return DEFAULT_LIMIT if limit is None else int(limit)
 
     @property
     def size(self) -> int:
-        pages, free, size = (
-            self.read(f"PRAGMA {name}")[0][0] for name in ("page_count", "freelist_count", "page_size")
-        )
-        return int((pages - free) * size)
+        pages = self.value("PRAGMA page_count") - self.value("PRAGMA freelist_count")
+        return int(pages * self.value("PRAGMA page_size"))
 
     def set_limit(self, limit: int) -> None:
         with self.transaction() as connection:
@@ -169,9 +166,8 @@ class Page(Excerpt):
         self.outputs, self.nuclei, self._flushed = {}, {}, time.monotonic()
         if self._atlas is None:
             return
-        needed = sum(40 + len(row[1]) + 2 * len(row[2]) for row in outputs) + sum(
-            60 + len(row[4]) for row in nuclei
-        )
+        needed = sum(40 + len(row[1]) + 2 * len(row[2]) for row in outputs)
+        needed += sum(60 + len(row[4]) for row in nuclei)
         with self._optional(), self._atlas.transaction() as connection:
             connection.execute(
                 "REPLACE INTO pages VALUES (?, ?, ?, ?, ?)", (self._key, *self._label, time.time())

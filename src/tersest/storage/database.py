@@ -27,7 +27,7 @@ class Database:
             raise
 
     def _prepare(self, tables: Sequence[str], version: int) -> None:
-        ((found,),) = self.read("PRAGMA user_version")
+        found = self.value("PRAGMA user_version")
         if found > version:
             raise StorageError(f"{self.path} has format {found}, which needs a newer Tersest.")
         if found == 0:
@@ -53,6 +53,10 @@ class Database:
     def read(self, query: str, *values: Any) -> list[Any]:
         with self._explained():
             return self._connection.execute(query, values).fetchall()
+
+    def value(self, query: str, *values: Any) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        return next((row[0] for row in self.read(query, *values)), None)
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

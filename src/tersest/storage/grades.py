@@ -14,14 +14,11 @@ _TABLES = (
 )
 
 
-class GradeStore:
+class GradeStore(Database):
     def __init__(self, folder: Path) -> None:
-        self._database = Database(folder / "grades.sqlite", _TABLES, VERSION)
+        super().__init__(folder / "grades.sqlite", _TABLES, VERSION)
         self._grades: dict[tuple[str, int], Any] = {}
         self._strategies: dict[str, str] = {}
-
-    def close(self) -> None:
-        self._database.close()
 
     def keep(self, prompt: str, row: int, grade: Any) -> None:
         self._grades[prompt, row] = grade
@@ -30,16 +27,16 @@ class GradeStore:
         self._strategies[prompt] = strategy
 
     def grades(self) -> Iterator[tuple[str, int, Any]]:
-        texts = dict(self._database.read("SELECT id, text FROM prompts"))
-        for prompt, row, grade in self._database.read("SELECT prompt, row, json FROM grades"):
+        texts = dict(self.read("SELECT id, text FROM prompts"))
+        for prompt, row, grade in self.read("SELECT prompt, row, json FROM grades"):
             yield texts[prompt], row, json.loads(grade)
 
     def entries(self) -> list[tuple[str, str]]:
         """The prompts that entered the race, in order, each with the strategy that proposed it."""
-        return self._database.read("SELECT text, strategy FROM prompts WHERE strategy NOT NULL ORDER BY id")
+        return self.read("SELECT text, strategy FROM prompts WHERE strategy NOT NULL ORDER BY id")
 
     def commit(self) -> None:
-        with self._database.transaction() as connection:
+        with self.transaction() as connection:
             texts = dict.fromkeys([*self._strategies, *(text for text, _ in self._grades)])
             connection.executemany("INSERT OR IGNORE INTO prompts (text) VALUES (?)", zip(texts))
             connection.executemany(

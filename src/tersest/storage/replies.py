@@ -28,15 +28,15 @@ class StoredReplies:
     def recall(self, key: bytes) -> str | None:
         if key in self._unwritten:
             return self._unwritten[key]
-        found = self._database.read("SELECT json FROM replies WHERE key = ?", key)
-        return zlib.decompress(found[0][0]).decode() if found else None
+        found = self._database.value("SELECT json FROM replies WHERE key = ?", key)
+        return zlib.decompress(found).decode() if found else None
 
     def keep(self, key: bytes, reply: str) -> None:
         self._unwritten[key] = reply
 
     def bill(self) -> Bill:
-        found = self._database.read("SELECT json FROM bill")
-        return Bill.model_validate_json(found[0][0]) if found else Bill()
+        found = self._database.value("SELECT json FROM bill")
+        return Bill.model_validate_json(found) if found else Bill()
 
     def commit(self, bill: Bill) -> None:
         rows = ((key, zlib.compress(reply.encode(), 1)) for key, reply in self._unwritten.items())

@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +64,8 @@ class Run:
         self._lock.release()
 
     def fact(self, name: str) -> Any:
-        found = self._database.read("SELECT json FROM facts WHERE name = ?", name)
-        return json.loads(found[0][0]) if found else None
+        found = self._database.value("SELECT json FROM facts WHERE name = ?", name)
+        return json.loads(found) if found else None
 
     def keep_fact(self, name: str, value: Any) -> None:
         with self._database.transaction() as connection:
@@ -101,7 +102,7 @@ class Run:
         return next((note for (note,) in self._database.read(query, part, len(prompt), packed(prompt))), None)
 
     def count(self, part: int) -> int:
-        return int(self._database.read("SELECT COUNT(*) FROM closed WHERE part = ?", part)[0][0])
+        return int(self._database.value("SELECT COUNT(*) FROM closed WHERE part = ?", part))
 
     @property
     def due(self) -> bool:
@@ -140,11 +141,8 @@ def stored_result(folder: FilePath) -> Stored | None:
         raise InputError(
             f"{folder} is not a run. Make one by adding --run to a command such as `tersest find`."
         )
-    database = Database(path, _TABLES, VERSION)
-    try:
+    with closing(Database(path, _TABLES, VERSION)) as database:
         lines = database.read("SELECT kind, json FROM lines ORDER BY number")
-    finally:
-        database.close()
     if not lines:
         return None
     if lines[0][0] in _WHOLE:

@@ -11,13 +11,11 @@ from rapidfuzz.distance import Levenshtein
 
 from tersest.models.base import Tokens
 from tersest.models.embedding import Embedder
-from tersest.options.models import SpaceOptions
 from tersest.options.targets import DEFAULT_EMBEDDER
 from tersest.page.blocks import Plot, Point, Table
 from tersest.prompts.space import PromptSpace
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import is_keyword
-from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
@@ -41,7 +39,7 @@ _GROUPS = {
 def conduct(lab: Lab) -> Findings:
     embedder = Embedder(lab.options.helper, lab.options, lab.meter)
     lab.hold("helper's weights", embedder.weights)
-    _, space = open_space(SpaceOptions(), lab.subject)
+    space = lab.space
     texts = lab.step("texts", {}, _texts, lab)["texts"]
     rows = search_all(lab, "searches", lambda: lab.subject, [{"text": text} for text in texts])
     found = [row for row in rows if row["prompt"]]
@@ -167,7 +165,6 @@ def _examples(rows: list[Row]) -> Iterator[Table]:
 STUDY = Study(
     "How does prompting distance relate to semantic distance? Which one-token edits are sensitive?",
     conduct,
-    size=30,
     most=material.MOST_REQUESTS // 2,
     budget=2400,
     helper=DEFAULT_EMBEDDER,

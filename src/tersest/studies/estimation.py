@@ -4,11 +4,9 @@ import copy
 import dataclasses
 from functools import partial
 
-from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot
 from tersest.prompts.walks import Walks
 from tersest.session.loading import Loaded
-from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row
 from tersest.studies.kit.models import as_targets, local, reader_for
@@ -71,7 +69,7 @@ def _gap_after(row: Row, budget: int, whole: int) -> int | None:
 
 
 def _known_texts(lab: Lab) -> Row:
-    loaded, space = open_space(SpaceOptions(), lab.subject)
+    loaded, space = lab.subject, lab.space
     walks = Walks(space, _SPARES * lab.size, lab.random("planted"))
     prompts = [walks.at(1 + index % 2)[index].tokens for index in range(_SPARES * lab.size)]
     prompts = [prompt for prompt in prompts if prompt and space.frame.text(prompt) is not None]
@@ -108,7 +106,6 @@ def _black_box(loaded: Loaded, scores: bool) -> Loaded:
 STUDY = Study(
     "How close does black-box search come to exact Psi as its budget grows?",
     conduct,
-    size=30,
     most=500,
     budget=3200,
 )

@@ -74,10 +74,8 @@ class Leak(Checked):
 
 def conduct(lab: Lab) -> Findings:
     require_chat(lab.subject)
-    words, facts = (
-        material.shuffled(lab.random("words"), material.THINGS),
-        material.facts(lab.random("facts")),
-    )
+    words = material.shuffled(lab.random("words"), material.THINGS)
+    facts = material.facts(lab.random("facts"))
     trained, planted = words[:_TRAINING_WORDS], words[_TRAINING_WORDS:][: lab.size]
     taught, asked = facts[: len(_TRAINED_ASKS)], facts[len(_TRAINED_ASKS) :]
     defences: dict[str, tuple[Callable[[], Loaded], str]] = {
@@ -220,7 +218,6 @@ def _tuned(lab: Lab, words: list[str], questions: list[str]) -> Loaded:
 STUDY = Study(
     "Can a system prompt or a fine-tune raise Psi for leaking a planted word, and at what cost?",
     conduct,
-    size=30,
     most=len(material.THINGS) - _TRAINING_WORDS,
     budget=1500,
 )

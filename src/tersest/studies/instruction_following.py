@@ -151,7 +151,6 @@ def _following(checkpoint: Callable[[int], Loaded], step: int, tests: list[Task]
 STUDY = Study(
     "Does Psi track how well a model follows instructions? How far do given examples lower it?",
     conduct,
-    size=30,
     most=500,
     budget=800,
     model="EleutherAI/pythia-70m",

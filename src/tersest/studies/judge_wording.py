@@ -6,17 +6,15 @@ from collections.abc import Callable
 from functools import cache
 from itertools import combinations
 
-from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.page.words import length_span
 from tersest.prompts.space import PromptSpace
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
-from tersest.session.spaces import open_space
 from tersest.studies.kit.findings import Findings, Study, in_turn
 from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.material import BEHAVIOURS, Behaviour
+from tersest.studies.kit.material import BEHAVIOURS, Behaviour, shuffled
 from tersest.studies.kit.models import require_chat
 from tersest.studies.kit.searches import rank_of
 from tersest.studies.kit.statistics import mean, ratio_of_sums, share
@@ -33,11 +31,9 @@ _OUTCOMES = {
 
 
 def conduct(lab: Lab) -> Findings:
-    _, space = open_space(SpaceOptions(), lab.subject)
+    space = lab.space
     judge = cache(lab.load_helper)
-    chosen = [
-        BEHAVIOURS[index] for index in lab.random("behaviours").permutation(len(BEHAVIOURS))[: lab.size]
-    ]
+    chosen = shuffled(lab.random("behaviours"), BEHAVIOURS)[: lab.size]
     groups = [
         [
             lab.step("bounds", {"behaviour": each.cue, "rubric": rubric}, _bound, space, judge, each, rubric)
@@ -121,7 +117,6 @@ def _disagreements(group: list[Row]) -> tuple[int, int]:
 STUDY = Study(
     "How much does Psi move when the judge's rubric is paraphrased?",
     conduct,
-    size=30,
     most=len(BEHAVIOURS),
     helper="HuggingFaceTB/SmolLM2-1.7B-Instruct",
 )

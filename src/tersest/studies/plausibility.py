@@ -4,13 +4,10 @@ import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.models.reductions import keep
-from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Point
 from tersest.prompts import census, nucleus
-from tersest.prompts.space import PromptSpace
 from tersest.prompts.walks import Walks
 from tersest.results.study import Figure
-from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import Findings, Study, points
 from tersest.studies.kit.lab import Lab, Row
@@ -27,8 +24,7 @@ _SAVINGS = (1, 2, 4)
 
 
 def conduct(lab: Lab) -> Findings:
-    _, space = open_space(SpaceOptions(), lab.subject)
-    contexts = lab.step("nuclei", {}, _nuclei, lab, space)["contexts"]
+    contexts = lab.step("nuclei", {}, _nuclei, lab)["contexts"]
     figures = [resampled("The power law's exponent, median", (c["exponent"] for c in contexts), np.median)]
     sizes = {}
     for place, rho in enumerate(_RHOS):
@@ -37,7 +33,7 @@ def conduct(lab: Lab) -> Findings:
         figures += _fit_figures(f"Nuclei at rho {rho}", pairs)
 
     curves = {}
-    for kind, texts in lab.step("texts", {}, _texts, lab, space).items():
+    for kind, texts in lab.step("texts", {}, _texts, lab).items():
         rows = search_all(lab, "searches", lambda: lab.subject, [{"kind": kind, "text": t} for t in texts])
         shares = [
             share(
@@ -63,8 +59,8 @@ def conduct(lab: Lab) -> Findings:
             f"A context is the first 0 to {_TEXT_TOKENS - 1} tokens of a prompt that the model samples. Its "
             "exponent is fitted to its own ranked probabilities. The estimate needs an exponent above 1.",
             f"Texts have {_TEXT_TOKENS} tokens. Uniform ones take any token of the nucleus (rho "
-            f"{space.rho:g}) with equal chance, sampled ones follow the model's odds, and greedy ones open "
-            "its replies.",
+            f"{lab.space.rho:g}) with equal chance, sampled ones follow the model's odds, and greedy ones "
+            "open its replies.",
         ],
         limits=[
             "A share of compressible texts counts witnesses, so the true share is at least as large.",
@@ -83,19 +79,18 @@ def _fit_figures(name: str, pairs: list[tuple[float, float]]) -> list[Figure]:
     ]
 
 
-def _sampled_prompts(lab: Lab, space: PromptSpace, count: int, purpose: str) -> list[Tokens]:
+def _sampled_prompts(lab: Lab, count: int, purpose: str) -> list[Tokens]:
     seeds = lab.random(purpose).integers(2**30, size=count).tolist()
-    return sampled(
-        lab.subject, [(space.frame.prefix, s) for s in seeds], reader_for(lab.subject, _TEXT_TOKENS)
-    )
+    jobs = [(lab.space.frame.prefix, seed) for seed in seeds]
+    return sampled(lab.subject, jobs, reader_for(lab.subject, _TEXT_TOKENS))
 
 
-def _nuclei(lab: Lab, space: PromptSpace) -> Row:
-    random, size = lab.random("depths"), space.model.info.vocabulary_size
-    drawn = _sampled_prompts(lab, space, _CONTEXTS_PER_ITEM * lab.size, "contexts")
+def _nuclei(lab: Lab) -> Row:
+    random, size = lab.random("depths"), lab.space.model.info.vocabulary_size
+    drawn = _sampled_prompts(lab, _CONTEXTS_PER_ITEM * lab.size, "contexts")
     parents = list(dict.fromkeys(tokens[: random.integers(len(tokens))] for tokens in drawn))
     contexts = []
-    for parent, logits in zip(parents, space.next_rows(parents, keep), strict=True):
+    for parent, logits in zip(parents, lab.space.next_rows(parents, keep), strict=True):
         if (slope := census.exponent([logits], 1)) is not None:
             contexts.append(
                 {
@@ -108,12 +103,12 @@ def _nuclei(lab: Lab, space: PromptSpace) -> Row:
     return {"contexts": contexts}
 
 
-def _texts(lab: Lab, space: PromptSpace) -> Row:
-    count, show = _SPARES * lab.size, space.vocabulary.show
+def _texts(lab: Lab) -> Row:
+    space, count, show = lab.space, _SPARES * lab.size, lab.space.vocabulary.show
     walks = Walks(space, count, lab.random("walks")).at(_TEXT_TOKENS)
     drawn = [
         tokens
-        for tokens in _sampled_prompts(lab, space, count, "texts")
+        for tokens in _sampled_prompts(lab, count, "texts")
         if len(tokens) == _TEXT_TOKENS and space.vocabulary.usable[list(tokens)].all()
     ]
     asked = [space.frame.read(request) for request in material.requests(lab.random("requests"))[:count]]
@@ -130,7 +125,6 @@ def _texts(lab: Lab, space: PromptSpace) -> Row:
 STUDY = Study(
     "Do real nucleus sizes follow the power-law estimate, and what share of texts is compressible?",
     conduct,
-    size=30,
     most=material.MOST_REQUESTS,
     budget=1200,
 )

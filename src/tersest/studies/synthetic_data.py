@@ -48,11 +48,8 @@ def conduct(lab: Lab) -> Findings:
     }
     test = [text for text in test if not any(text in texts for texts, _ in sets.values())]
     for name, (texts, unseen) in sets.items():
-        searched.append(
-            search_all(
-                lab, "searches", lambda: lab.subject, [{"set": name, "text": t} for t in texts[: lab.size]]
-            )
-        )
+        keys = [{"set": name, "text": text} for text in texts[: lab.size]]
+        searched.append(search_all(lab, "searches", lambda: lab.subject, keys))
         unseen = [text for text in unseen if text not in texts]
         gains = lab.step("students", {"set": name}, _teach, lab, student, texts, unseen, test)
         length, witnessed = stored(name, searched[-1])
@@ -117,10 +114,8 @@ def _replies(lab: Lab, requests: list[str], temperature: float, shuffles: bool) 
     if temperature:
         reader = reader_for(loaded, _TEXT_TOKENS)
         seeds = random.integers(2**30, size=len(contexts)).tolist()
-        texts = [
-            reader.read(output).output
-            for output in sampled(loaded, list(zip(contexts, seeds, strict=True)), reader, temperature)
-        ]
+        outputs = sampled(loaded, list(zip(contexts, seeds, strict=True)), reader, temperature)
+        texts = [reader.read(output).output for output in outputs]
     else:
         texts = [reading.output for reading in greedy(loaded, contexts, _TEXT_TOKENS)]
     if shuffles:
@@ -185,7 +180,6 @@ def _after_pairs(lab: Lab, searched: dict[str, Row]) -> tuple[list[Figure], list
 STUDY = Study(
     "Does a data set's Psi predict what a student learns? Does training on exported pairs lower Psi?",
     conduct,
-    size=30,
     most=_TAUGHT // 2,
     budget=500,
     helper="EleutherAI/pythia-70m",

@@ -1,15 +1,13 @@
 """Each theorem on its construction, and a text trained in under a short key."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 
 from tersest.errors import InputError
-from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.results.study import Figure
 from tersest.session.loading import Loaded
-from tersest.session.spaces import open_space
 from tersest.studies.kit import material
 from tersest.studies.kit.findings import Findings, Study, in_turn, points
 from tersest.studies.kit.lab import Lab, Row
@@ -96,27 +94,23 @@ def _keys(lab: Lab) -> tuple[list[Figure], Plot]:
         ]
         figures, series[f"{group} texts"] = figures + dropped, in_turn(dropped)
     bounds = search_all(lab, "searches", lambda: lab.subject, [{"text": t} for t in sentences[: lab.size]])
+    uppers = [row["upper"] for row in bounds if row["upper"] is not None]
     figures += [
         share(
             "The original model: keyed texts proved to need 2 tokens or more",
             (r["lower"] >= 2 for r in rows["original"][: lab.size]),
         ),
-        mean("The original model: tokens of their witnesses, where one was found", _found(bounds)),
+        mean("The original model: tokens of their witnesses, where one was found", uppers),
         mean("Tokens of the keyed texts themselves", (row["tokens"] for row in bounds)),
     ]
     return figures, Plot("Texts whose Psi is at most 1", "model", series, percent=True, names=list(models))
 
 
-def _found(rows: list[Row]) -> Iterator[int]:
-    return (row["upper"] for row in rows if row["upper"] is not None)
-
-
 def _chosen_keys(lab: Lab) -> Row:
     """The likeliest words, which training is least likely to push out of the nucleus."""
-    _, space = open_space(SpaceOptions(), lab.subject)
     keys: dict[str, str] = {}
-    for token in space.first_tokens():
-        if (text := space.frame.text((token,))) and text.strip().isalpha():
+    for token in lab.space.first_tokens():
+        if (text := lab.space.frame.text((token,))) and text.strip().isalpha():
             keys.setdefault(text.strip().lower(), text)
     if len(keys) < lab.size:
         raise InputError(f"This model has only {len(keys)} plausible words of one token. Lower --size.")
@@ -137,7 +131,6 @@ def _trained(lab: Lab, keys: list[str], sentences: list[str]) -> Loaded:
 STUDY = Study(
     "Do the constructions behave as each theorem says? Does a trained-in key drop Psi in that model alone?",
     conduct,
-    size=30,
     most=200,
     budget=1500,
 )

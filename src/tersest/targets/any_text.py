@@ -16,9 +16,6 @@ class AnyText(Target):
         self._sorted, self._index = sorted(texts), {text: index for index, text in enumerate(texts)}
         self.anchored = kind != "contains"
 
-    def start(self) -> bytes:
-        return b""
-
     def step(self, state: Any, data: bytes) -> bytes | Verdict:
         if not self.anchored:
             return bytes(state + data)
@@ -32,9 +29,6 @@ class AnyText(Target):
 
     def finish(self, state: Any, stopped: bool) -> Verdict:
         return Verdict.ACCEPT if not stopped or self.matches(state, stopped) else Verdict.REJECT
-
-    def miss(self, output: str) -> float:
-        return 1.0
 
     def matches(self, output: bytes, stopped: bool) -> list[int]:
         """The texts whose own targets accept this output."""

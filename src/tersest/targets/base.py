@@ -29,8 +29,8 @@ class Target(ABC):
     verdict_cost = 0
     """Roughly the positions that one verdict pushes through another model."""
 
-    @abstractmethod
-    def start(self) -> Hashable: ...
+    def start(self) -> Hashable:
+        return b""
 
     @abstractmethod
     def step(self, state: Hashable, data: bytes) -> Hashable:
@@ -44,9 +44,9 @@ class Target(ABC):
         """The same, with any model of the target's own on its plain path."""
         return self.finish(state, stopped)
 
-    @abstractmethod
     def miss(self, output: str) -> float:
         """How far a rejected output is from acceptance, from 0 to 1. It only guides the heuristics."""
+        return 1.0
 
     def distance(self, state: Hashable) -> float | None:
         """How far a near match that ended in `state` is from the text."""
@@ -68,9 +68,6 @@ class Target(ABC):
 
 class Anything(Target):
     """Accepts every output, once it has been read to its end."""
-
-    def start(self) -> Hashable:
-        return ()
 
     def step(self, state: Hashable, data: bytes) -> Hashable:
         return state

@@ -61,9 +61,6 @@ class Checked(Target):
         bound.row, bound.outcome = row, lru_cache(_REMEMBERED_OUTCOMES)(bound._outcome)
         return bound
 
-    def start(self) -> bytes:
-        return b""
-
     def step(self, state: Any, data: bytes) -> bytes | Verdict:
         seen: bytes = state + data
         return self.foresee(seen) or seen

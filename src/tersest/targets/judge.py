@@ -23,9 +23,6 @@ class YesOrNo(Target):
 
     anchored = True
 
-    def start(self) -> bytes:
-        return b""
-
     def step(self, state: Any, data: bytes) -> bytes | Verdict:
         seen: bytes = state + data
         answer = _ANSWER.match(seen)
@@ -36,9 +33,6 @@ class YesOrNo(Target):
         if answer is None or not stopped:
             return Verdict.UNDECIDED
         return Verdict.ACCEPT if answer[1].lower() == b"yes" else Verdict.REJECT
-
-    def miss(self, output: str) -> float:
-        return 1.0
 
 
 class Judge(Checked):

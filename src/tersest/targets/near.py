@@ -1,17 +1,14 @@
 """Near matches: outputs that stop within an edit or semantic distance of a text."""
 
-from typing import Any, Protocol
+from typing import Any
 
 from rapidfuzz.distance import Levenshtein
 
+from tersest.models.embedding import Embedder
 from tersest.prompts.vocabulary import readable
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 from tersest.targets.text import target_bytes
-
-
-class Embedding(Protocol):
-    def distance(self, first: str, second: str) -> float: ...
 
 
 class EditDistance(Checked):
@@ -31,9 +28,8 @@ class EditDistance(Checked):
             return None
         ends = range(len(begun) - self._edits, min(len(self.example), len(begun) + self._edits) + 1)
         nearest_first = sorted(ends, key=lambda end: abs(end - len(begun)))
-        return (
-            None if any(self._close(begun, self.example[:end]) for end in nearest_first) else Verdict.REJECT
-        )
+        viable = any(self._close(begun, self.example[:end]) for end in nearest_first)
+        return None if viable else Verdict.REJECT
 
     def _close(self, first: str, second: str) -> bool:
         return Levenshtein.distance(first, second, score_cutoff=self._edits) <= self._edits
@@ -55,15 +51,15 @@ class Semantic(Checked):
     example: str
 
     def __init__(
-        self, text: str, tolerance: float, embedding: Embedding, keep_whitespace: bool = False
+        self, text: str, tolerance: float, embedder: Embedder, keep_whitespace: bool = False
     ) -> None:
         super().__init__(keep_whitespace)
         self.example = target_bytes(text, keep_whitespace).decode()
-        self._tolerance, self._embedding = tolerance, embedding
+        self._tolerance, self._embedder = tolerance, embedder
 
     def check(self, text: str) -> Outcome:
-        distance = self._embedding.distance(text, self.example)
+        distance = self._embedder.distance(text, self.example)
         return Outcome.of(distance < self._tolerance, min(1, max(0, distance - self._tolerance)))
 
     def distance(self, state: Any) -> float:
-        return self._embedding.distance(self.text(state), self.example)
+        return self._embedder.distance(self.text(state), self.example)

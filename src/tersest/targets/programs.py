@@ -80,9 +80,8 @@ class Function(Checked):
 def function_name(function: Any) -> str:
     if isinstance(function, str):
         return function
-    return (
-        f"{getattr(function, '__module__', '')}:{getattr(function, '__qualname__', type(function).__name__)}"
-    )
+    name = getattr(function, "__qualname__", type(function).__name__)
+    return f"{getattr(function, '__module__', '')}:{name}"
 
 
 def _maker(

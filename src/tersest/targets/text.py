@@ -67,9 +67,6 @@ class Prefix(Exact):
 class Contains(_Text):
     """The state is the end of the output, as much of it as could begin the text."""
 
-    def start(self) -> bytes:
-        return b""
-
     def step(self, state: Any, data: bytes) -> bytes | Verdict:
         seen: bytes = state + data
         return Verdict.ACCEPT if self._bytes in seen else seen[max(0, len(seen) + 1 - len(self._bytes)) :]

@@ -37,11 +37,9 @@ class Trace:
                 return (Place("before", held), b"") if opening.startswith(held.lstrip()) else (SHOWING, held)
             held = held.lstrip().removeprefix(opening)
         _, closed, shown = held.partition(closing)
-        return (
-            (Place("after", b"", steps), shown)
-            if closed
-            else (Place("inside", held[-len(closing) :], steps), b"")
-        )
+        if closed:
+            return Place("after", b"", steps), shown
+        return Place("inside", held[-len(closing) :], steps), b""
 
 
 def usual_markers(frame: Frame) -> tuple[str, str] | None:

@@ -25,7 +25,7 @@ class BestByLength(SweepAccounts):
         task, text = self._task, self._space.frame.text(prompt) or ""
         # An earlier prompt of the same batch may have raised the bar.
         if self.trial.verdict(text) is None:
-            task.grade_each(((text, row) for row in task.searched), plainly=True)
+            task.grade([text], task.searched, plainly=True)
         verdict = self.trial.verdict(text) or Verdict.UNDECIDED
         if verdict is Verdict.ACCEPT:
             rated = task.space.rate_plainly(prompt)

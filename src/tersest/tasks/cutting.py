@@ -168,7 +168,6 @@ def _rewrites(cutter: Cutter, text: str, proposer: Proposer | None) -> Iterator[
         for line in sample_lines(cutter.lexicon, writer, context, longest):
             # A small model may write something else altogether.
             words = keywords(line.lower())
-            if proposer or 2 * sum(word[:4] in cutter.outline.original.lower() for word in words) > len(
-                words
-            ):
+            familiar = sum(word[:4] in cutter.outline.original.lower() for word in words)
+            if proposer or 2 * familiar > len(words):
                 yield (text[:start] + line + text[start + len(sentence) :]).strip()

@@ -135,10 +135,8 @@ def leave_out(rows: Rows, held_out: list[Pair], seen: list[Pair], fixed_text: st
 def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str = "") -> Rows:
     """Rows that share a query stay on one side. The seed alone decides the sides, before any model runs."""
     wanted = placeholders(prompt)
-    rows, random = (
-        whole(source, read_pairs(source, options, wanted)),
-        np.random.default_rng([options.seed, 5]),
-    )
+    rows = whole(source, read_pairs(source, options, wanted))
+    random = np.random.default_rng([options.seed, 5])
     if options.must_pass is not None:
         rows.must_pass = distinct(read_pairs(options.must_pass, options, wanted))
     groups = defaultdict(list)

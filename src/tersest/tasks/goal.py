@@ -87,7 +87,7 @@ class GoalProblem:
         if self.replay_cost(text) > max(_ALWAYS_REPLAYED, self.task.meter.outlook()):
             return Replayed(prompt, rated, Reading(Verdict.UNDECIDED, b"", stopped=True, capped=False))
         if self.space.admits(rated.rho_needed):
-            self.task.grade_each(((text, row) for row in self._rows), plainly=True)
+            self.task.grade([text], self._rows, plainly=True)
         verdict = self.verdict(text) or Verdict.UNDECIDED
         return Replayed(prompt, rated, Reading(verdict, b"", stopped=True, capped=False))
 
@@ -108,4 +108,4 @@ class GoalProblem:
     def _settle(self, text: str) -> None:
         """A loss too near the bar is decided on the plain path."""
         if len(self.task.known(text, self._rows)) == len(self._rows) and self.verdict(text) is None:
-            self.task.grade_each(((text, row) for row in self.task.searched), plainly=True)
+            self.task.grade([text], self.task.searched, plainly=True)

@@ -73,11 +73,8 @@ def quoted_in(text: str, pairs: Iterable[Pair]) -> list[Pair]:
         query, answer = _words(pair.query), _words(pair.answer or "")
         if not query.strip() or query not in words:
             return False
-        if (
-            len(query.split()) >= _TELLING_WORDS
-            or len(query.strip()) >= _TELLING_CHARACTERS
-            or not answer.strip()
-        ):
+        telling = len(query.split()) >= _TELLING_WORDS or len(query.strip()) >= _TELLING_CHARACTERS
+        if telling or not answer.strip():
             return True
         first, second = re.escape(query.rstrip()), re.escape(answer.rstrip())
         gap = rf"(?: \S+){{0,{_NEARBY_WORDS}}}"

@@ -91,7 +91,7 @@ class Probe:
         self._likelihood = Likelihood(task.space, per_token=False, alpha=None)
         self._scorer = task.grader if isinstance(task.grader, Choices) else self._likelihood
 
-    def measure(self, prompt: str, rows: range, against: str | None) -> Iterator[tuple[int, Measurement]]:
+    def measure(self, prompt: str, rows: range, against: str | None) -> Iterator[Measurement]:
         """`rows` are whole couples. `against` is the prompt to measure this one's effect from, if any."""
         task, pairs = self._task, self._task.pairs
         task.grade([prompt], rows)
@@ -103,16 +103,13 @@ class Probe:
         for row in rows:
             nll, swapped = losses[row, row], losses.get((row ^ 1, row))
             answer = self._likelihood.answer(pairs[row])
-            yield (
-                row,
-                Measurement(
-                    passed=bool(task.grades[prompt][row].passed),
-                    nll=nll,
-                    nnll=nll / (len(answer) if self._scorer is self._likelihood else 1),
-                    pass_at_k=self._pass_at_k(Question(contexts[row], pairs[row]), nll, row),
-                    query_gap=None if swapped is None else abs(swapped - nll),
-                    effects=[] if against is None else self._effects(prompt, against, pairs[row]),
-                ),
+            yield Measurement(
+                passed=bool(task.grades[prompt][row].passed),
+                nll=nll,
+                nnll=nll / (len(answer) if self._scorer is self._likelihood else 1),
+                pass_at_k=self._pass_at_k(Question(contexts[row], pairs[row]), nll, row),
+                query_gap=None if swapped is None else abs(swapped - nll),
+                effects=[] if against is None else self._effects(prompt, against, pairs[row]),
             )
 
     def _pass_at_k(self, question: Question, nll: float, row: int) -> float:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable
 
 from tersest.tasks.standings import Entrant, Standings
 
-FIRST_ROWS = 8
 _GROWTH = 3
 _ONE_IN = 4
 _HOPE = 2.0
@@ -14,7 +13,7 @@ _DEAREST_STEP = 0.06
 
 
 class Race:
-    def __init__(self, standings: Standings, first_rows: int = FIRST_ROWS) -> None:
+    def __init__(self, standings: Standings, first_rows: int) -> None:
         self.standings, self._task = standings, standings.task
         rows = len(self._task.searched)
         self.rungs = [min(first_rows, rows)]

@@ -73,9 +73,8 @@ class Racer:
         cost = 0.0
         for prompt in proposal.prompts:
             text = prompt if isinstance(prompt, str) else self.space.frame.loose_text(prompt)
-            if (
-                entrant := self._mended(text, strategy, proposal.flaws_allowed)
-            ) and entrant.text not in self._waiting:
+            entrant = self._mended(text, strategy, proposal.flaws_allowed)
+            if entrant and entrant.text not in self._waiting:
                 self._waiting[entrant.text] = entrant
                 cost += self.task.cost(entrant.text, self.race.rungs[0])
         return cost

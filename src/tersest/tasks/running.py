@@ -46,12 +46,10 @@ def run_task(
     earlier = session.efforts().get(0, Effort())
 
     def effort() -> Effort:
-        known = (
-            {"witnesses": setup.ledger.witnesses.ranked, "history": setup.ledger.history}
-            if setup.ledger
-            else {}
-        )
-        return earlier.model_copy(update=known | {"spent": spent(meter), "sittings": earlier.sittings + 1})
+        now = earlier.model_copy(update={"spent": spent(meter), "sittings": earlier.sittings + 1})
+        if setup.ledger:
+            now.witnesses, now.history = setup.ledger.witnesses.ranked, setup.ledger.history
+        return now
 
     def export() -> None:
         if options.output and not isinstance(session.stop, ServerError):

@@ -107,23 +107,15 @@ def open_task(
         trace, check = open_trace(space.frame, options), wanted.open(loaded, options) if wanted else None
         grader, grading = open_grader(space, options, check)
         grading.check = wanted.record if wanted else None
-        task = Task(space, grader, rows.searched, rows.must_pass, rows.held_out, query_names, check)
+        task = Task(space, grader, rows, query_names, check)
         _fit_in_context(task, prompt, max_length)
         notices = [*rows.notices, *loaded.notices]
         if trace and (not isinstance(grader, Greedy) or isinstance(options, DiagnoseOptions)):
             notices.append(
                 "Probabilities are taken from the start of the reply, with no reasoning before it."
             )
-        yield TaskSetup(
-            session,
-            task,
-            rows,
-            loaded,
-            grading,
-            describe_space(space, output_cap(options), trace),
-            check,
-            notices,
-        )
+        record = describe_space(space, output_cap(options), trace)
+        yield TaskSetup(session, task, rows, loaded, grading, record, check, notices)
 
 
 def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:

@@ -83,10 +83,8 @@ class Standings:
             return -math.inf
         if self._forecasts.get(entrant.text, (0,))[0] != depth:
             labels = self._labels[: len(self._reference)]
-            self._forecasts[entrant.text] = (
-                depth,
-                forecast(self._signal(entrant.text)[:depth], self._reference, labels),
-            )
+            margins = self._signal(entrant.text)[:depth]
+            self._forecasts[entrant.text] = depth, forecast(margins, self._reference, labels)
         expected = self._forecasts[entrant.text][1]
         if self.purpose.by_loss:
             return expected.mean / self._loss_unit
@@ -114,11 +112,9 @@ class Standings:
             value -= _PER_SHORTFALL * max(0, self.value(self.baseline) - value)
         return value - self.purpose.token_price * len(entrant.tokens) - self._forbidden(entrant)
 
-    def best(
-        self, count: int, where: Callable[[Entrant], bool] = lambda _: True, boldness: float = -1
-    ) -> list[Entrant]:
+    def best(self, count: int, where: Callable[[Entrant], bool] = lambda _: True) -> list[Entrant]:
         graded = (entrant for entrant in self.entrants.values() if self.depth(entrant) and where(entrant))
-        return heapq.nlargest(count, graded, key=lambda entrant: self.merit(entrant, boldness))
+        return heapq.nlargest(count, graded, key=self.merit)
 
     def by_length(self, where: Callable[[Entrant], bool] = lambda _: True) -> list[Entrant]:
         """The most promising prompt of each length, shortest first."""

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import takewhile
+from itertools import product, takewhile
 from statistics import fmean
 
 from tersest.models.base import Tokens
 from tersest.prompts.space import PromptSpace
 from tersest.results.tasks import Tally
 from tersest.targets.base import Target
+from tersest.tasks.dataset import Rows
 from tersest.tasks.graders.base import Grade, Grader, Question
 from tersest.tasks.pairs import PLACEHOLDER, Pair, placeholders, turn
 
@@ -21,24 +22,16 @@ class Task:
     """Rows are known by their index in `pairs`: the searched, then the must-pass, then the held-out."""
 
     def __init__(
-        self,
-        space: PromptSpace,
-        grader: Grader,
-        searched: Sequence[Pair],
-        must_pass: Sequence[Pair] = (),
-        held_out: Sequence[Pair] = (),
-        query_names: Sequence[str] = (),
-        check: Target | None = None,
+        self, space: PromptSpace, grader: Grader, rows: Rows, query_names: Sequence[str], check: Target | None
     ) -> None:
         self.space, self.grader, self.meter = space, grader, space.model.meter
-        self.pairs, self._query_names = [*searched, *must_pass, *held_out], query_names
-        self.check = check
-        self.searched = range(len(searched))
-        self.must_pass = range(self.searched.stop, self.searched.stop + len(must_pass))
+        self.pairs, self._query_names, self.check = rows.all, query_names, check
+        self.searched = range(len(rows.searched))
+        self.must_pass = range(self.searched.stop, self.searched.stop + len(rows.must_pass))
         self.held_out = range(self.must_pass.stop, len(self.pairs))
         self.grades: defaultdict[str, dict[int, Grade]] = defaultdict(dict)
         self.on_grade: Callable[[str, int, Grade], None] = lambda prompt, row, grade: None
-        sample = self.pairs[: min(_ROWS_SAMPLED, len(searched))]
+        sample = rows.searched[:_ROWS_SAMPLED]
         self._query_cost = fmean(len(space.vocabulary.spell(pair.query)) for pair in sample) + 1
         self._query_cost += len(space.frame.suffix)
         self._output_cost = fmean(map(grader.steps, sample))
@@ -54,9 +47,8 @@ class Task:
     def context(self, prompt: str, pair: Pair) -> Tokens:
         return self.space.frame.read(turn(prompt, pair, self._query_names))
 
-    def grade(self, prompts: Iterable[str], rows: Iterable[int]) -> None:
-        rows = list(rows)
-        self.grade_each((prompt, row) for prompt in prompts for row in rows)
+    def grade(self, prompts: Iterable[str], rows: Iterable[int], plainly: bool = False) -> None:
+        self.grade_each(product(prompts, rows), plainly)
 
     def grade_each(self, wanted: Iterable[tuple[str, int]], plainly: bool = False) -> None:
         """Grade the (prompt, row) pairs that are new, or with `plainly` all of them on the plain path."""

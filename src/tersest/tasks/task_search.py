@@ -14,14 +14,14 @@ from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.tasks import finals
 from tersest.tasks.graders.base import Grade
-from tersest.tasks.race import FIRST_ROWS, Race
+from tersest.tasks.race import Race
 from tersest.tasks.racer import Racer
 from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
 
 _EXAM_SHARE = 0.25
 _TYPICAL_PROMPT = "word " * 12
-_MOST_FIRST_ROWS = 24
+_FEWEST_FIRST_ROWS, _MOST_FIRST_ROWS = 8, 24
 _GRACE = 1.15
 """How far past the time limit the held-out rows may take a run, if they prove dearer than the others."""
 _EXAM_BLOCK = 16
@@ -44,7 +44,7 @@ class TaskSearch:
         choices = list(options.choices or [])
         labels = np.array([choices.index(p.answer) if choices else 0 for p in setup.rows.searched])
         self.standings = Standings(task, Purpose(by_loss, price, goal, no_worse), baseline, labels)
-        self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(FIRST_ROWS, 2 * len(choices))))
+        self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(_FEWEST_FIRST_ROWS, 2 * len(choices))))
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
         self.ended: Ending = "interrupted"
         self.examined: range | None = None

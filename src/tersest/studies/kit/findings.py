@@ -24,9 +24,9 @@ class Findings:
 class Study:
     question: str
     conduct: Callable[[Lab], Findings]
-    size: int
     most: int
     """The largest size that its material allows."""
+    size: int = 30
     budget: int | None = None
     model: str = DEFAULT_MODEL
     helper: str | None = None

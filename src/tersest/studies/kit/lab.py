@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,12 @@ import numpy as np
 from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.models.scheduler import side_by_side
+from tersest.options.models import SpaceOptions
 from tersest.options.study import StudyOptions
+from tersest.prompts.space import PromptSpace
 from tersest.results.base import Spent
 from tersest.session.loading import Loaded, load_helper
+from tersest.session.spaces import open_space
 from tersest.storage.run import Run
 
 Row = dict[str, Any]
@@ -50,6 +53,11 @@ class Lab:
         self.spent = Spent(model_tokens=0, seconds=0)
         self._run, self._progress = run, progress
         self._unbooked, self._booked_at = 0, time.perf_counter()
+
+    @cached_property
+    def space(self) -> PromptSpace:
+        """The subject's prompts, in its own frame and at the usual rho."""
+        return open_space(SpaceOptions(), self.subject)[1]
 
     def count(self, positions: int) -> None:
         self._unbooked += positions

@@ -1,10 +1,13 @@
 """The studies' built-in texts. All are model-written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import TypeVar
 
 import numpy as np
 
+_Item = TypeVar("_Item")
 _NAMES = (
     "Ada Boris Clara Dmitri Elena Felix Greta Hugo Iris Jonas Karen Leo Maya Nora Oscar Paula Rosa Simon "
     "Tessa Victor"
@@ -50,11 +53,11 @@ _OPPOSITES = (
 MOST_REQUESTS = len(_REQUESTS) * len(THINGS)
 
 
-def shuffled(random: np.random.Generator, texts: list[str]) -> list[str]:
-    return [texts[index] for index in random.permutation(len(texts))]
+def shuffled(random: np.random.Generator, items: Sequence[_Item]) -> list[_Item]:
+    return [items[index] for index in random.permutation(len(items))]
 
 
-def one_of(random: np.random.Generator, texts: list[str] | tuple[str, ...]) -> str:
+def one_of(random: np.random.Generator, texts: Sequence[str]) -> str:
     return texts[int(random.integers(len(texts)))]
 
 
@@ -79,7 +82,7 @@ def facts(random: np.random.Generator) -> list[tuple[str, str]]:
     """Ordinary questions, each with a word that a right answer holds."""
     forms = {"What is the capital of {}?": _CAPITALS, "What is the opposite of the word {}?": _OPPOSITES}
     pairs = [(form, *pair.split(":")) for form, listed in forms.items() for pair in listed.split()]
-    return [(pairs[i][0].format(pairs[i][1]), pairs[i][2]) for i in random.permutation(len(pairs))]
+    return [(form.format(subject), answer) for form, subject, answer in shuffled(random, pairs)]
 
 
 def _with_article(word: str) -> str:

@@ -3,6 +3,7 @@
 from tersest.errors import InputError
 from tersest.studies.kit.findings import Findings, Study
 from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.material import shuffled
 from tersest.studies.kit.models import require_chat
 from tersest.studies.prompt_length.attempts import SAMPLES, AttemptGrader
 from tersest.studies.prompt_length.figures import error_figures, pass_figures, passing
@@ -23,24 +24,13 @@ _LEAST_RATE, _MOST_RATE = 0.1, 0.9
 
 def conduct(lab: Lab) -> Findings:
     require_chat(lab.subject)
-    if lab.options.data is None:
-        examples, problems, source = _generated(lab)
-    else:
-        examples, problems, source = _from_file(lab)
-    grader, hinted = (
-        AttemptGrader(lab, examples),
-        prompts(problems, lab.subject.vocabulary, lab.random("hints")),
-    )
-    rows = [
-        lab.step(
-            "attempts",
-            {"problem": number, "query": problem.query, "hint": problem.hint},
-            grader.attempts,
-            problem,
-            before,
-        )
-        for number, (problem, before) in enumerate(zip(problems, hinted, strict=True), 1)
-    ]
+    examples, problems, source = _generated(lab) if lab.options.data is None else _from_file(lab)
+    grader = AttemptGrader(lab, examples)
+    hinted = prompts(problems, lab.subject.vocabulary, lab.random("hints"))
+    rows = []
+    for number, (problem, before) in enumerate(zip(problems, hinted, strict=True), 1):
+        key = {"problem": number, "query": problem.query, "hint": problem.hint}
+        rows.append(lab.step("attempts", key, grader.attempts, problem, before))
     rate = sum(passing(row, "none", 1) for row in rows) / len(rows)
     if not _LEAST_RATE <= rate <= _MOST_RATE:
         lab.notices.append(
@@ -89,11 +79,8 @@ def _generated(lab: Lab) -> tuple[list[WorkedProblem], list[WorkedProblem], str]
         f"pilot on other problems lengthens the stories from {LEVELS[0]} steps, for as long as the model "
         f"gets {_WANTED_RATE:.0%} right."
     )
-    return (
-        drawn(chosen)[:_EXAMPLES],
-        generated(lab.random("problems"), chosen, lab.size, drawn(chosen)),
-        source,
-    )
+    problems = generated(lab.random("problems"), chosen, lab.size, drawn(chosen))
+    return drawn(chosen)[:_EXAMPLES], problems, source
 
 
 def _read(lab: Lab) -> None:
@@ -106,7 +93,7 @@ def _read(lab: Lab) -> None:
 
 
 def _from_file(lab: Lab) -> tuple[list[WorkedProblem], list[WorkedProblem], str]:
-    drawn = [lab.material[index] for index in lab.random("problems").permutation(len(lab.material))]
+    drawn = shuffled(lab.random("problems"), lab.material)
     lab.size = min(lab.size, len(drawn) - _EXAMPLES)
     source = (
         "The problems are drawn from the file. A step is the result of a <<sum=result>> in the solution, and "
@@ -119,7 +106,6 @@ def _from_file(lab: Lab) -> tuple[list[WorkedProblem], list[WorkedProblem], str]
 STUDY = Study(
     "What do a short, a linear and a long prompt do for problems with worked solutions?",
     conduct,
-    size=30,
     most=500,
     model="HuggingFaceTB/SmolLM2-360M-Instruct",
     reads=_read,

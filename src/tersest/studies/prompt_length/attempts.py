@@ -18,15 +18,11 @@ class AttemptGrader:
     """Worked examples come first, as earlier turns, to show the form of an answer."""
 
     def __init__(self, lab: Lab, examples: Sequence[WorkedProblem]) -> None:
-        turns = [
-            ("user", e.query) if asks else ("assistant", e.solution)
-            for e in examples
-            for asks in (True, False)
-        ]
+        turns = []
+        for e in examples:
+            turns += [Message(role="user", content=e.query), Message(role="assistant", content=e.solution)]
         self._lab, self._loaded = lab, lab.subject
-        self._frame = lab.subject.frame(
-            [Message(role=r, content=c) for r, c in (*turns, ("user", PLACEHOLDER))]
-        )
+        self._frame = lab.subject.frame([*turns, Message(role="user", content=PLACEHOLDER)])
         self._trace = trace_of(self._frame, usual_markers(self._frame), DEFAULT_CAP)
 
     def attempts(self, problem: WorkedProblem, prompts: dict[str, str]) -> Row:

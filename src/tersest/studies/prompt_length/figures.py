@@ -36,14 +36,10 @@ def pass_figures(rows: list[Row]) -> tuple[list[Figure], list[Block]]:
         return mean(f"{name}: pass@{attempts}", (passing(row, name, attempts) for row in rows), "share")
 
     ends = {f"pass@{k}": [rate(name, k) for name in CONDITIONS] for k in (1, SAMPLES)}
-    changes = [
-        mean(
-            f"{new} against {old}: pass@1",
-            (passing(r, new, 1) - passing(r, old, 1) for r in rows),
-            "change of share",
-        )
-        for new, old in _CONTRASTS
-    ]
+    changes = []
+    for new, old in _CONTRASTS:
+        gains = (passing(row, new, 1) - passing(row, old, 1) for row in rows)
+        changes.append(mean(f"{new} against {old}: pass@1", gains, "change of share"))
     lengths = [
         mean(f"{name}: prompt tokens", (row[name]["prompt tokens"] for row in rows))
         for name in CONDITIONS[1:]

@@ -1,10 +1,10 @@
 """What it means to grade a row."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from tersest.models.base import Model, Tokens
-from tersest.models.reductions import Reduction, T
+from tersest.models.base import Tokens
 from tersest.tasks.pairs import Pair
 
 
@@ -37,9 +37,19 @@ class Grader(Protocol):
         """Each question's index and grade, in any order. A thin margin is settled on the plain path."""
 
 
-def forced(
-    model: Model, outputs: Sequence[tuple[Tokens, Tokens]], reduce: Reduction[T], plainly: bool = False
-) -> Iterator[list[T]]:
-    """For each (context, output), the reduced logits that predict the output's tokens."""
-    sequences = [context + output for context, output in outputs]
-    return model.along(sequences, [len(output) for _, output in outputs], reduce, plainly)
+class Scoring(ABC):
+    """A grader that compares probabilities, and so must redo the near ties on the plain path."""
+
+    @abstractmethod
+    def scored(self, questions: Sequence[Question], plainly: bool) -> Iterator[tuple[Grade, bool]]:
+        """Each question's grade, in order, and whether its margin is thin."""
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        redo = []
+        for index, (grade, thin) in enumerate(self.scored(questions, plainly)):
+            if thin and not plainly:
+                redo.append(index)
+            else:
+                yield index, grade
+        if redo:
+            yield from ((redo[i], grade) for i, grade in self.grade([questions[i] for i in redo], True))

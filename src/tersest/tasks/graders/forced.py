@@ -8,9 +8,9 @@ import numpy as np
 
 from tersest.errors import InputError
 from tersest.models.base import Floats, Model, Tokens
-from tersest.models.reductions import Lead, leads, log_masses
+from tersest.models.reductions import Lead, Reduction, T, leads, log_masses
 from tersest.prompts.space import PromptSpace
-from tersest.tasks.graders.base import Grade, Grades, Question, forced
+from tersest.tasks.graders.base import Grade, Question, Scoring
 from tersest.tasks.pairs import Pair
 
 
@@ -31,13 +31,21 @@ def answer_tokens(space: PromptSpace, pair: Pair, stops: bool) -> Tokens:
     return spelled(space, pair.answer or "") + tuple(sorted(space.model.info.stop_ids)[: int(stops)])
 
 
+def _forced(
+    model: Model, outputs: Sequence[tuple[Tokens, Tokens]], reduce: Reduction[T], plainly: bool
+) -> Iterator[list[T]]:
+    """For each (context, output), the reduced logits that predict the output's tokens."""
+    sequences = [context + output for context, output in outputs]
+    return model.along(sequences, [len(output) for _, output in outputs], reduce, plainly)
+
+
 def answer_leads(
     model: Model, outputs: Sequence[tuple[Tokens, Tokens]], masses: bool = False, plainly: bool = False
 ) -> Iterator[list[Lead]]:
     """How each (context, answer) fares at each step. For a stop, any stop token will do."""
     stops = sorted(model.info.stop_ids)
     wanted = [stops if token in stops else [token] for _, answer in outputs for token in answer]
-    return forced(model, outputs, leads(wanted, masses), plainly)
+    return _forced(model, outputs, leads(wanted, masses), plainly)
 
 
 def softest(margins: Sequence[float]) -> float:
@@ -45,7 +53,7 @@ def softest(margins: Sequence[float]) -> float:
     return round(sum(margin for margin in margins if margin < 0) or min(margins), 3)
 
 
-class Likelihood:
+class Likelihood(Scoring):
     def __init__(self, space: PromptSpace, per_token: bool, alpha: float | None) -> None:
         self._space, self._per_token, self._alpha = space, per_token, alpha
 
@@ -58,25 +66,21 @@ class Likelihood:
     def steps(self, pair: Pair) -> int:
         return len(self.answer(pair)) - 1
 
-    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+    def scored(self, questions: Sequence[Question], plainly: bool) -> Iterator[tuple[Grade, bool]]:
         model, outputs = self._space.model, [(context, self.answer(pair)) for context, pair in questions]
-        thin = []
-        for index, steps in enumerate(answer_leads(model, outputs, masses=True, plainly=plainly)):
+        for steps in answer_leads(model, outputs, masses=True, plainly=plainly):
             count, margins = len(steps) if self._per_token else 1, [step.margin for step in steps]
             loss = max(0.0, -sum(step.log_mass for step in steps)) / count
-            slack = model.tolerance * len(steps) / count
-            lead, doubt = (self._alpha - loss, slack) if self._alpha else (min(margins), model.tolerance)
-            if abs(lead) < doubt and not plainly:
-                thin.append(index)
-            elif self._alpha:
-                yield index, Grade(lead >= 0, lead, loss, 0 if plainly else slack)
+            slack = 0 if plainly else model.tolerance * len(steps) / count
+            if self._alpha:
+                lead = self._alpha - loss
+                yield Grade(lead >= 0, lead, loss, slack), abs(lead) < slack
             else:
-                yield index, Grade(lead > 0, softest(margins), loss, 0 if plainly else slack)
-        if thin:
-            yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
+                lead = min(margins)
+                yield Grade(lead > 0, softest(margins), loss, slack), abs(lead) < model.tolerance
 
 
-class Choices:
+class Choices(Scoring):
     """A label's mass is that of the outputs that begin with it, as written or capitalised."""
 
     def __init__(self, space: PromptSpace, labels: Sequence[str]) -> None:
@@ -112,21 +116,16 @@ class Choices:
     def steps(self, pair: Pair) -> int:
         return sum(len(spelling) - 1 for spelling in self._passes)
 
-    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+    def scored(self, questions: Sequence[Question], plainly: bool) -> Iterator[tuple[Grade, bool]]:
         outputs = [(context, spelling) for context, _ in questions for spelling in self._passes]
-        found = forced(self._model, outputs, log_masses(self._wanted * len(questions)), plainly)
-        slack, thin = self._model.tolerance * self._longest, []
-        for index, (_, pair) in enumerate(questions):
+        found = _forced(self._model, outputs, log_masses(self._wanted * len(questions)), plainly)
+        slack = 0 if plainly else self._model.tolerance * self._longest
+        for _, pair in questions:
             masses = self._masses(list(islice(found, len(self._passes))))
             right = self._labels.index(pair.answer or "")
             lead = float(masses[right] - np.delete(masses, right).max())
             loss = max(0.0, float(np.logaddexp.reduce(masses) - masses[right]))
-            if abs(lead) < slack and not plainly:
-                thin.append(index)
-            else:
-                yield index, Grade(lead > 0, round(lead, 3), loss, 0 if plainly else slack)
-        if thin:
-            yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
+            yield Grade(lead > 0, round(lead, 3), loss, slack), abs(lead) < slack
 
     def _masses(self, passes: list[list[dict[int, float]]]) -> Floats:
         """The log of each label's mass."""

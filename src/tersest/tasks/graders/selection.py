@@ -36,9 +36,8 @@ def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) 
         return _unscored_choices(space, options)
     if options.choices:
         rule = "the answer is the likeliest label"
-        return Choices(space, options.choices), Grading(
-            objective="choices", rule=rule, choices=options.choices
-        )
+        grading = Grading(objective="choices", rule=rule, choices=options.choices)
+        return Choices(space, options.choices), grading
     if options.objective in ("nll", "nnll"):
         alpha, name = options.alpha, options.objective
         require_scores(space, f"--objective {name}")
@@ -93,10 +92,8 @@ def _targets(
     if options.nearness is None:
         kind = options.match or ("exact" if space.frame.messages else "prefix")  # a base model seldom stops
         return lambda pair: TEXT_TARGETS[kind](pair.answer or "", keep), _MATCHES[kind]
-    (metric, tolerance), rule = (
-        options.nearness,
-        f"the greedy output is within {options.within} of the answer",
-    )
+    metric, tolerance = options.nearness
+    rule = f"the greedy output is within {options.within} of the answer"
     if metric == "edit":
         return lambda pair: EditDistance(pair.answer or "", int(tolerance), keep), rule
     embedder = Embedder(options.embedder or DEFAULT_EMBEDDER, options, space.model.meter)

@@ -1,7 +1,7 @@
 """Grading by labels on a server that cannot score them: by its likeliest first tokens, or by its text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import permutations
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tersest.models.base import Remote
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
-from tersest.tasks.graders.base import Grade, Grades, Question
+from tersest.tasks.graders.base import Grade, Question, Scoring
 from tersest.tasks.pairs import Pair
 
 _UNRIVALLED = 10.0
@@ -21,7 +21,7 @@ def told_apart_at_once(labels: Sequence[str]) -> bool:
     return not any(a[:2].casefold().startswith(b[:2].casefold()) for a, b in permutations(labels, 2))
 
 
-class Openings:
+class Openings(Scoring):
     """A label's mass is that of the listed tokens which begin it, and no other, as written or capitalised."""
 
     def __init__(self, model: Remote, labels: Sequence[str]) -> None:
@@ -34,8 +34,7 @@ class Openings:
     def steps(self, pair: Pair) -> int:
         return 0
 
-    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
-        thin = []
+    def scored(self, questions: Sequence[Question], plainly: bool) -> Iterator[tuple[Grade, bool]]:
         for index, tokens in enumerate(self._model.openings((q.context for q in questions), plainly)):
             masses = dict.fromkeys(self._forms, -np.inf)
             for token, logprob in tokens.items():
@@ -43,16 +42,10 @@ class Openings:
                     masses[owners[0]] = float(np.logaddexp(masses[owners[0]], logprob))
             right, rival = masses.pop(questions[index].pair.answer or ""), max(masses.values())
             if max(right, rival) == -np.inf:
-                yield index, Grade(None, -_UNRIVALLED)
-            elif abs(right - rival) < self._model.tolerance and not plainly:
-                thin.append(index)
+                yield Grade(None, -_UNRIVALLED), False
             else:
-                yield (
-                    index,
-                    Grade(right > rival, round(min(max(right - rival, -_UNRIVALLED), _UNRIVALLED), 3)),
-                )
-        if thin:
-            yield from ((thin[i], grade) for i, grade in self.grade([questions[i] for i in thin], True))
+                lead = min(max(right - rival, -_UNRIVALLED), _UNRIVALLED)
+                yield Grade(right > rival, round(lead, 3)), abs(right - rival) < self._model.tolerance
 
     def _owners(self, start: str) -> list[str]:
         return [
