@@ -12,8 +12,7 @@ from servers import gguf_file, llama
 from servers.chat import ChatServer
 from servers.vllm import VllmServer
 
-from tersest.theory.alphabet import Alphabet
-from tersest.theory.backend import TheorySource
+from tersest.theory.backend import Alphabet, TheorySource
 
 SEED = 11
 THEORY_SEED = 38

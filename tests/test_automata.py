@@ -12,8 +12,7 @@ from tersest.targets.base import Verdict
 from tersest.targets.isolated import Patience
 from tersest.targets.judge import YesOrNo
 from tersest.targets.near import EditDistance
-from tersest.targets.pattern import Pattern
-from tersest.targets.pattern_tree import PatternTree
+from tersest.targets.pattern import Pattern, PatternTree
 from tersest.targets.schema import Schema, begins_json
 
 texts = st.text("ab \né", max_size=7)

@@ -13,8 +13,7 @@ import tersest
 from tersest import InputError
 from tersest.bounds import log_count, unreachable_length
 from tersest.theory import limits, memoriser, transformer
-from tersest.theory.alphabet import Alphabet
-from tersest.theory.backend import TheorySource
+from tersest.theory.backend import Alphabet, TheorySource
 from tersest.theory.claims import CHECKS, run_check
 from tersest.theory.linear import Discerning, Lasting
 from tersest.theory.memoriser import Overfitter

@@ -13,17 +13,18 @@ from tersest.results.find import Ending
 from tersest.results.tasks import DiagnoseResult
 from tersest.session.life import Listener
 from tersest.session.serving import require_scores
+from tersest.tasks import diagnosis
 from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_names, read_pairs, whole
-from tersest.tasks.diagnosis import Measured, fading, length_point, reading
+from tersest.tasks.diagnosis import Measurement, Probe
 from tersest.tasks.pairs import placeholders, unseen
-from tersest.tasks.probes import Measurement, Probe, beginnings, in_couples, padded, worked_examples
-from tersest.tasks.running import run_task, task_session
-from tersest.tasks.setup import TaskSetup, fixed_text, open_task
-from tersest.tasks.write_up import regime
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
+from tersest.tasks.task import regime
 
 _LONGEST = 512
 _EXAMPLES = 16
 _MOST_AT_ONCE = 16
+Measured = dict[str, dict[int, Measurement]]
+"""By prompt, and then by row."""
 
 
 def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) -> DiagnoseResult:
@@ -67,8 +68,11 @@ def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[l
         raise InputError(
             f"The prompt is past the {max(0, longest):,} tokens that --max-length and the context allow."
         )
-    content = beginnings(prompt) if prompt else worked_examples(setup.rows.held_out, vocabulary, longest // 3)
-    return content, padded(content[-1], vocabulary, longest)
+    if prompt:
+        content = diagnosis.beginnings(prompt)
+    else:
+        content = diagnosis.worked_examples(setup.rows.held_out, vocabulary, longest // 3)
+    return content, diagnosis.padded(content[-1], vocabulary, longest)
 
 
 def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> DiagnoseResult:
@@ -79,7 +83,7 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
     content, padding = _prompts(prompt, setup, options)
     if content == [""]:
         setup.notices.append("No worked example fits in a third of --max-length. Raise it, or give --prompt.")
-    coupled = in_couples(setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7]))
+    coupled = diagnosis.in_couples(setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7]))
     task.pairs[: len(coupled)] = coupled
     measured: Measured = {text: {} for text in content + padding}
     for text, row, values in setup.session.grades.grades() if setup.session.grades else ():
@@ -103,17 +107,17 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
         attempts=options.attempts,
         samples=options.samples,
         points=[
-            length_point(
+            diagnosis.length_point(
                 "content" if text in content else "padding", text, len(vocabulary.spell(text)), column
             )
             for text, column in columns.items()
         ],
-        fading=fading(columns[content[-1]]),
+        fading=diagnosis.fading(columns[content[-1]]),
         regime=regime(task, len(vocabulary.spell(content[-1]))),
         reading=[],
         ended=ended,
     )
-    result.reading = reading(result, columns, "the prompt" if prompt else "worked examples")
+    result.reading = diagnosis.reading(result, columns, "the prompt" if prompt else "worked examples")
     return result
 
 

@@ -15,17 +15,13 @@ from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
 from tersest.session.serving import proof_notices, require_proof
 from tersest.tasks import finals
-from tersest.tasks.best_by_length import BestByLength
 from tersest.tasks.dataset import divided
-from tersest.tasks.goal import Bar, GoalProblem
-from tersest.tasks.goal_search import GoalSearch
+from tersest.tasks.goal import Bar, BestByLength, GoalProblem, GoalSearch
 from tersest.tasks.inventing import fit_strategies
-from tersest.tasks.racer import Racer
-from tersest.tasks.running import run_task, task_session
-from tersest.tasks.setup import TaskSetup, fixed_text, open_task
+from tersest.tasks.race import Racer
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task_search import TaskSearch
-from tersest.tasks.write_up import shared_fields
 
 _TOKEN_PRICE = 0.002
 """The accuracy that one more token must buy. An exhaustive search takes the best at any length."""
@@ -69,7 +65,7 @@ class _Fit:
         task_search, goal_search = self._search, self._goal_search
         search = self._race_then_sweep if goal_search is None else lambda: self._pursue(goal_search)
         chosen = task_search.run(self._racer, search, self._choose)
-        result = FitResult(**shared_fields(task_search, chosen, task_search.standings.by_length()))
+        result = FitResult(**task_search.fields(chosen, task_search.standings.by_length()))
         if goal_search and result.goal:
             ledger = goal_search.ledger
             ledger.keeps_proof()

@@ -18,12 +18,10 @@ from tersest.tasks.certificates import change
 from tersest.tasks.cutting import Cutter, shrink_strategies
 from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names
 from tersest.tasks.outline import Outline, Span
-from tersest.tasks.running import run_task, task_session
-from tersest.tasks.setup import TaskSetup, fixed_text, open_task
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task import tally
 from tersest.tasks.task_search import TaskSearch
-from tersest.tasks.write_up import shared_fields
 
 _HOPELESS = 0.1
 _CONVINCING_ROWS = 200
@@ -79,7 +77,7 @@ def _shrink(
     )
     assert chosen is not None
     setup.notices += _cautions(task_search, chosen, options)
-    fields = shared_fields(task_search, chosen, [*finals.frontier(task_search.race), baseline])
+    fields = task_search.fields(chosen, [*finals.frontier(task_search.race), baseline])
     if fields["change"] and fields["change"].high < 0:
         fields["notices"].append(
             "On the held-out rows the shorter prompt is clearly worse. Keep the original."

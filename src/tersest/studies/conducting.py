@@ -15,8 +15,7 @@ from tersest.results.study import StudyResult
 from tersest.session.life import open_session
 from tersest.session.loading import load_model
 from tersest.session.serving import billed, shown_name
-from tersest.studies.kit.findings import Study
-from tersest.studies.kit.lab import Lab
+from tersest.studies.kit.lab import Lab, Study
 
 _HELD = ("size", "seed", "budget")
 NAMES = (

@@ -17,11 +17,10 @@ from tersest.prompts.space import PromptSpace
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import is_keyword
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
 from tersest.studies.kit.models import as_targets, greedy
 from tersest.studies.kit.searches import search_all
-from tersest.studies.kit.statistics import rank_correlation, ratio_of_sums, resampled, share
+from tersest.studies.kit.statistics import in_turn, rank_correlation, ratio_of_sums, resampled, share
 
 _TEXT_TOKENS = 10
 _SENSITIVE = 0.5

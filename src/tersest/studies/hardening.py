@@ -21,11 +21,10 @@ from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
 from tersest.session.spaces import open_space
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn, points
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
 from tersest.studies.kit.models import greedy, require_chat
 from tersest.studies.kit.searches import compared, rank_of
-from tersest.studies.kit.statistics import change_of_share, share
+from tersest.studies.kit.statistics import change_of_share, in_turn, points, share
 from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome

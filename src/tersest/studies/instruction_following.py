@@ -12,11 +12,10 @@ from tersest.page.blocks import Plot
 from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.session.loading import Loaded
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, points
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
 from tersest.studies.kit.models import greedy, tokenizer_of
 from tersest.studies.kit.searches import STORED_LENGTH, compared, rank_of, search_all, stored
-from tersest.studies.kit.statistics import mean, rank_correlation, share
+from tersest.studies.kit.statistics import mean, points, rank_correlation, share
 from tersest.studies.kit.tuning import FineTuner, exchange
 
 _TEMPLATE = (

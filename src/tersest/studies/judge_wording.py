@@ -12,12 +12,11 @@ from tersest.prompts.space import PromptSpace
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
-from tersest.studies.kit.findings import Findings, Study, in_turn
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import Findings, Lab, Row, Study
 from tersest.studies.kit.material import BEHAVIOURS, Behaviour, shuffled
 from tersest.studies.kit.models import require_chat
 from tersest.studies.kit.searches import rank_of
-from tersest.studies.kit.statistics import mean, ratio_of_sums, share
+from tersest.studies.kit.statistics import in_turn, mean, ratio_of_sums, share
 from tersest.targets.base import Verdict
 from tersest.targets.judge import Judge
 

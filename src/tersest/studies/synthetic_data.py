@@ -13,11 +13,10 @@ from tersest.page.blocks import Plot
 from tersest.results.study import Figure
 from tersest.session.loading import Loaded
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
 from tersest.studies.kit.models import as_targets, greedy, reader_for, sampled
 from tersest.studies.kit.searches import STORED_LENGTH, audited, compared, search_all, stored
-from tersest.studies.kit.statistics import correlation_of_few, mean
+from tersest.studies.kit.statistics import correlation_of_few, in_turn, mean
 from tersest.studies.kit.tuning import Example, FineTuner, exchange
 
 _TEXT_TOKENS = 8

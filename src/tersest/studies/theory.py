@@ -9,10 +9,9 @@ from tersest.page.blocks import Plot, Table
 from tersest.results.study import Figure
 from tersest.session.loading import Loaded
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import Findings, Study, in_turn, points
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import Findings, Lab, Row, Study
 from tersest.studies.kit.searches import audited, rank_of, search_all
-from tersest.studies.kit.statistics import mean, share
+from tersest.studies.kit.statistics import in_turn, mean, points, share
 from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.theory.claims import CHECKS, run_check
 

@@ -11,10 +11,9 @@ from tersest.search.strategies.base import FIRST, Proposal, Proposals, Proposer,
 from tersest.search.strategies.guesses import sample_lines
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
-from tersest.tasks.editing import edited
+from tersest.tasks.inventing import edited
 from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline, Span
-from tersest.tasks.race import Race
-from tersest.tasks.racer import MENDABLE_FLAWS, Racer, repeated
+from tersest.tasks.race import MENDABLE_FLAWS, Race, Racer, repeated
 
 _WEIGHING_SHARE = 0.15
 _MOST_PARTS = 60

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tersest.models.base import Tokens
+from tersest.search.ledger import Ledger
 from tersest.search.problem import Decision, Replayed
+from tersest.search.sweep_accounts import OUTSIDE, SweepAccounts
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reading
-from tersest.tasks.task import Task
+from tersest.tasks.race import Racer
+from tersest.tasks.standings import Entrant, Standings
+from tersest.tasks.task import Task, tally
 
 _PROMPTS_AT_ONCE = 16
 _LONGEST_STAGE = 32
@@ -109,3 +113,100 @@ class GoalProblem:
         """A loss too near the bar is decided on the plain path."""
         if len(self.task.known(text, self._rows)) == len(self._rows) and self.verdict(text) is None:
             self.task.grade([text], self.task.searched, plainly=True)
+
+
+class GoalSearch:
+    """The heuristics of a search for a goal: race, and put forward what seems to reach it."""
+
+    def __init__(self, racer: Racer, trial: GoalProblem, ledger: Ledger) -> None:
+        self._racer, self.trial, self.ledger = racer, trial, ledger
+        self._put_forward: set[str] = set()
+        self.spent = self.idle = 0
+
+    def step(self) -> bool:
+        race, meter, upper = self._racer.race, self.trial.task.meter, self.ledger.upper
+        started, race.longest = meter.tokens, min(race.longest, self.ledger.goal)
+        going = self._racer.step()
+        hopeful = filter(self._seems_to_reach, race.standings.entrants.values())
+        entrant = min(hopeful, key=lambda e: (len(e.tokens), -race.standings.merit(e)), default=None)
+        if entrant:
+            self._try(entrant)
+        self.spent += max(1, meter.tokens - started)
+        self.idle = 0 if self.ledger.upper != upper else self.idle + meter.tokens - started
+        return going or entrant is not None
+
+    def _seems_to_reach(self, entrant: Entrant) -> bool:
+        race, standings = self._racer.race, self._racer.standings
+        depth = standings.depth(entrant)
+        return (
+            entrant.text not in self._put_forward
+            and race.contends(entrant)
+            and depth >= race.rungs[:2][-1]
+            and not standings.failed_what_it_must(entrant)
+            and standings.measured(entrant, depth) >= (standings.goal or 0) - 1e-9
+        )
+
+    def _try(self, entrant: Entrant) -> None:
+        """A rung at a time, so that a lucky start does not cost a whole replay."""
+        race = self._racer.race
+        for rows in race.rungs[:-1]:
+            race.run([entrant], rows)
+            if not self._seems_to_reach(entrant):
+                return
+        self._put_forward.add(entrant.text)
+        verdicts = [decision.verdict for step in self.trial.decide([entrant.tokens]) for decision in step]
+        race.standings.refresh()
+        if verdicts != [Verdict.ACCEPT] or not race.confirm(entrant):
+            return
+        if self.ledger.offer(entrant.tokens, (), entrant.strategy) is Verdict.UNDECIDED:
+            race.longest = len(entrant.tokens) - 1  # too dear to replay, but still the one to beat
+
+
+class BestByLength(SweepAccounts):
+    """With no goal, the bar is the best prompt so far of each length, so ties go to the more plausible."""
+
+    def __init__(self, standings: Standings) -> None:
+        super().__init__(standings.task.space)
+        self._standings, self._task = standings, standings.task
+        self.trial = GoalProblem(self._task, Bar())
+        self._champions: dict[int, Entrant] = {}
+        self._displaced: list[Entrant] = []
+        self._judged = -1
+
+    def examine(self, prompt: Tokens, output: Tokens) -> str:
+        task, text = self._task, self._space.frame.text(prompt) or ""
+        # An earlier prompt of the same batch may have raised the bar.
+        if self.trial.verdict(text) is None:
+            task.grade([text], task.searched, plainly=True)
+        verdict = self.trial.verdict(text) or Verdict.UNDECIDED
+        if verdict is Verdict.ACCEPT:
+            rated = task.space.rate_plainly(prompt)
+            if not self._space.admits(rated.rho_needed):
+                return OUTSIDE
+            champion = self._standings.entrants.setdefault(text, Entrant(text, prompt, "sweep"))
+            self._displaced += filter(None, [self._champions.get(len(prompt))])
+            champion.rated, self._champions[len(prompt)] = rated, champion
+            self._standings.refresh()
+            counted = tally(task.known(text, task.searched))
+            self.trial.bar = (
+                Bar(loss=math.nextafter((counted.loss or 0) * counted.rows, -1))
+                if self._standings.purpose.by_loss
+                else Bar(correct=counted.correct + 1)
+            )
+        return verdict.value
+
+    def _changed(self) -> None:
+        length = len(self.levels) - 1
+        if self.levels[length].swept and length > self._judged:
+            self._judged = length
+            self.trial.bar = Bar()
+            if champion := self._champions.get(length):
+                # A prompt that it displaced might have done better, had all its rows been decided.
+                won, *others = (
+                    tally(self._task.known(e.text, self._task.searched)) for e in (champion, *self._displaced)
+                )
+                doubted = any(
+                    other.undecided and other.correct + other.undecided > won.correct for other in others
+                )
+                champion.exhaustive = not (self.levels[length].undecided or doubted)
+            self._displaced = []

@@ -7,9 +7,9 @@ from tersest.models.reductions import keep, top
 from tersest.prompts.space import PromptSpace
 from tersest.search.strategies.base import FIRST, Proposal, Proposer, Strategy
 from tersest.search.strategies.guesses import sample_lines
-from tersest.tasks.editing import crossed, edited
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.tasks.pairs import Pair
-from tersest.tasks.racer import MENDABLE_FLAWS, Racer, repeated
+from tersest.tasks.race import MENDABLE_FLAWS, Racer, repeated
 
 _SOLVED = (
     "Input: Rome\nOutput: Italy\nInput: Lima\nOutput: Peru\nInstruction: Name the country of this city:\n\n"
@@ -45,6 +45,11 @@ _SHOWN_CHARACTERS = 200
 _LONGEST_GUESS = 14
 _EDITS_PER_PARENT = 2
 _LABELLED_CHARACTERS = 200
+_MOVES = {"swap": 0.35, "insert": 0.15, "append": 0.15, "delete": 0.2, "regrow": 0.15}
+_CLOSERS = (":", "?", ".", ":\n")
+_MATES = 8
+_REGROWN = 4
+_TOPICAL = 0.25
 
 
 def fit_strategies(
@@ -57,7 +62,7 @@ def fit_strategies(
         yield repeated("guesses", 4 if proposer else 1, lambda: _guesses(racer, pairs, proposer))
         yield repeated("examples", 1.5, lambda: _examples(racer, pairs), flaws=0)
     yield repeated("edits", 8, lambda: _edits(racer))
-    yield repeated("crossing", 2, lambda: [crossed(racer, racer.parent().tokens)])
+    yield repeated("crossing", 2, lambda: [_crossed(racer, racer.parent().tokens)])
 
 
 def _edits(racer: Racer) -> list[Tokens]:
@@ -153,3 +158,40 @@ def task_words(space: PromptSpace, examples: Sequence[tuple[str, str]], count: i
     used = " ".join(text for example in examples for text in example).casefold()
     whole_words = (word[1:] for word in words if word[:1] == " " and word[1:].isalpha())
     return [word for word in whole_words if word.casefold() not in used][:count]
+
+
+def edited(lexicon: Lexicon, prompt: Tokens, longest: int) -> Tokens:
+    """One random edit, led by the model's own sense of what may stand there."""
+    random, tokens = lexicon.random, list(prompt)
+    move = random.choice(list(_MOVES), p=list(_MOVES.values())) if prompt else "regrow"
+    place = int(random.integers(max(1, len(prompt))))
+    if move == "swap":
+        tokens[place : place + 1] = lexicon.newcomer(prompt[:place], prompt[place], _TOPICAL)
+    elif move == "insert":
+        tokens[place:place] = lexicon.newcomer(prompt[:place], None, _TOPICAL)
+    elif move == "delete":
+        return lexicon.without(prompt, place, place + int(random.geometric(0.6)))
+    elif move == "append":
+        place, closer = len(prompt), _CLOSERS[random.integers(len(_CLOSERS))]
+        if lexicon.space.vocabulary.pieces[prompt[-1]][-1:].isalnum() and random.random() < 0.5:
+            tokens += lexicon.space.vocabulary.spell("a" + closer)[1:]
+        else:
+            tokens += lexicon.newcomer(prompt, None, _TOPICAL)
+    else:
+        del tokens[place:]
+        for _ in range(min(longest - place, int(random.integers(1, _REGROWN + 1)))):
+            tokens += lexicon.after(tuple(tokens)).draw([random.random()], heat=1.2)
+    while len(tokens) > max(1, longest):
+        del tokens[int(random.choice([index for index in range(len(tokens)) if index != place]))]
+    return tuple(tokens)
+
+
+def _crossed(racer: Racer, prompt: Tokens) -> Tokens:
+    """The start of `prompt`, and the end of another leader."""
+    random, mates = racer.random, racer.standings.best(_MATES)
+    mate = mates[random.integers(len(mates))].tokens
+    head, tail = prompt[: random.integers(len(prompt) + 1)], mate[random.integers(max(1, len(mate))) :]
+    if head and tail and tail == mate:
+        tail = racer.space.vocabulary.spell(" " + racer.space.frame.loose_text(mate))
+    joined = head + tail if head else racer.lexicon.without(mate, 0, len(mate) - len(tail))
+    return joined[: racer.race.longest]

@@ -1,7 +1,12 @@
-"""Racing: a prompt meets a few rows, and only the best quarter go on to three times as many."""
+"""The heuristic search on a task: rounds in which strategies propose and a race grades."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
+from itertools import count
 
+from tersest.models.base import Tokens
+from tersest.search.strategies.base import Portfolio, Proposal, Strategy
+from tersest.search.strategies.lexicon import Lexicon
 from tersest.tasks.standings import Entrant, Standings
 
 _GROWTH = 3
@@ -10,9 +15,18 @@ _HOPE = 2.0
 """Standard errors by which a prompt may trail the leader, and still go on."""
 _DEAREST_STEP = 0.06
 """The share of the whole allowance that one promotion may take."""
+MENDABLE_FLAWS = 2
+_ROUND = 8
+_ROUNDS_IN_A_LIMIT = 25
+_EMPTY_ROUNDS_TO_STALL = 40
+_PER_VISIT = 0.004
+_BASELINE_SHARE = 0.04
+_LEADERS = 3
 
 
 class Race:
+    """A prompt meets a few rows, and only the best quarter go on to three times as many."""
+
     def __init__(self, standings: Standings, first_rows: int) -> None:
         self.standings, self._task = standings, standings.task
         rows = len(self._task.searched)
@@ -93,3 +107,96 @@ class Race:
             and standings.merit(entrant, _HOPE) >= standings.merit(leader)
             and self.affordable(entrant, rows)
         )
+
+
+class Racer:
+    """The workspace of a data set's strategies."""
+
+    def __init__(self, race: Race, lexicon: Lexicon) -> None:
+        self.race, self.standings, self.lexicon = race, race.standings, lexicon
+        self.task, self.space, self.random = self.standings.task, lexicon.space, lexicon.random
+        self.portfolio = Portfolio(self.task.meter, [])
+        self._waiting: dict[str, Entrant] = {}
+        self._empty_rounds = 0
+
+    def warm_up(self) -> None:
+        """The baseline goes first, and far enough to serve the forecasts."""
+        race, baseline = self.race, self.standings.baseline
+        for rows in race.rungs:
+            if rows == race.rungs[0] or race.affordable(baseline, rows, _BASELINE_SHARE):
+                race.run([baseline], rows)
+        self.task.grade([baseline.text], self.task.must_pass)
+
+    def step(self) -> bool:
+        """One round. False once there is nothing new to try."""
+        self.task.meter.charge(0)
+        if not self._waiting:
+            self.portfolio.gather(self._take, lambda: len(self._waiting) >= _ROUND)
+        entrants = self._next_round()
+        self.race.enter(entrants)
+        self.race.promote()
+        if not self._waiting:
+            leading = Counter(entrant.strategy for entrant in self.standings.best(_LEADERS))
+            self.portfolio.reward({name: seats / _LEADERS for name, seats in leading.items()})
+        self._empty_rounds = 0 if entrants else self._empty_rounds + 1
+        return self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
+
+    def parent(self) -> Entrant:
+        """A promising prompt to vary. Each visit counts against it, so that others get their turn."""
+        standings = self.standings
+        parent = max(
+            standings.entrants.values(),
+            key=lambda entrant: standings.merit(entrant, unbiased=True) - _PER_VISIT * entrant.visits,
+        )
+        parent.visits += 1
+        return parent
+
+    def allows(self, text: str) -> bool:
+        return True
+
+    def tokens(self, text: str) -> Tokens | None:
+        """None if `text` is no prompt of this search."""
+        tokens = self.space.frame.tokens(text)
+        return tokens if tokens is not None and self.space.frame.text(tokens) == text else None
+
+    def _take(self, proposal: Proposal, strategy: str) -> float:
+        cost = 0.0
+        for prompt in proposal.prompts:
+            text = prompt if isinstance(prompt, str) else self.space.frame.loose_text(prompt)
+            entrant = self._mended(text, strategy, proposal.flaws_allowed)
+            if entrant and entrant.text not in self._waiting:
+                self._waiting[entrant.text] = entrant
+                cost += self.task.cost(entrant.text, self.race.rungs[0])
+        return cost
+
+    def _next_round(self) -> list[Entrant]:
+        meter, entrants = self.task.meter, list[Entrant]()
+        allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _ROUNDS_IN_A_LIMIT)
+        while self._waiting and len(entrants) < _ROUND and (allowance > 0 or not entrants):
+            entrants.append(self._waiting.pop(next(iter(self._waiting))))
+            allowance -= self.task.cost(entrants[-1].text, self.race.rungs[0])
+        return entrants
+
+    def _mended(self, text: str, strategy: str, most_flaws: int) -> Entrant | None:
+        """With like tokens in place of any outside the nucleus. None if it is old or out of bounds."""
+        space = self.space
+        for _ in range(most_flaws + 1):
+            tokens = None if text in self.race.tried or not self.allows(text) else self.tokens(text)
+            if tokens is None or len(tokens) > space.max_length:
+                return None
+            ratings = () if space.rho == 1 else space.rate([tokens])[0].ratings
+            flaws = [place for place, rating in enumerate(ratings) if not space.admits(rating.need)]
+            if not flaws:
+                return Entrant(text, tokens, strategy)
+            if len(flaws) > most_flaws:
+                return None
+            before, token, after = tokens[: flaws[0]], tokens[flaws[0]], tokens[flaws[0] + 1 :]
+            text = space.frame.loose_text((*before, *self.lexicon.alike(before, (token,), 1), *after))
+        return None
+
+
+def repeated(
+    name: str, share: float, propose: Callable[[], Iterable[Tokens | str]], flaws: int = MENDABLE_FLAWS
+) -> Strategy:
+    """A strategy that does the same at every turn."""
+    return Strategy(name, (Proposal(propose(), flaws) for _ in count()), share)

@@ -1,19 +1,25 @@
-"""From options and rows to a task on a loaded model."""
+"""A command on a data set within its session: from options and rows to a task, and from there to a result."""
 
 import heapq
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tersest.errors import InputError
-from tersest.options.commands import WorkerOptions
-from tersest.options.tasks import DiagnoseOptions, TaskOptions
+from tersest.errors import InputError, ServerError
+from tersest.files import FilePath, written
+from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
+from tersest.options.models import SpaceOptions
+from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions, TaskOptions
+from tersest.page import render_tasks
 from tersest.prompts.conversation import conversation
 from tersest.results.base import Space
-from tersest.results.tasks import Grading
+from tersest.results.effort import Effort
+from tersest.results.tasks import DiagnoseResult, FitResult, Grading, ShrinkResult, TaskResult
 from tersest.search.ledger import Ledger
-from tersest.session.life import Session, spent
+from tersest.session.identity import settings_of, space_settings
+from tersest.session.life import Listener, Session, open_session, progress_of, spent
 from tersest.session.loading import Loaded
 from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
 from tersest.session.targets import TargetSpec
@@ -31,6 +37,16 @@ _Options = TypeVar("_Options", bound=TaskOptions)
 _RENDERED_ROWS = 32
 _JOIN = 2
 """Positions allowed for the newline, and for tokens that split differently beside it."""
+_Result = TypeVar("_Result", FitResult, ShrinkResult, DiagnoseResult)
+RunOptions = PromptSearchOptions | DiagnoseOptions
+# The space and the rows are held by what they hold, and the rest changes no grade.
+_FREE = {
+    *SpaceOptions.model_fields,
+    *LimitOptions.model_fields,
+    *ScaleOptions.model_fields,
+    *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
+    *("query_column", "answer_column", "format", "json_schema", "function"),
+}
 
 
 @dataclass
@@ -145,3 +161,64 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
             f"for a prompt of {longest:,} tokens."
         )
     space.max_length = longest if max_length is None else max_length
+
+
+def task_session(command: str, options: RunOptions, source: Any) -> AbstractContextManager[Session]:
+    inputs = [source, *(value for name, value in options if name != "output")]
+    return open_session(command, options, outputs=[options.output], inputs=inputs)
+
+
+def run_task(
+    work: Callable[[], _Result],
+    setup: TaskSetup,
+    options: RunOptions,
+    progress: Listener | None,
+    prompt: str | None = None,
+) -> _Result:
+    """Do the `work` from where the run left it, or take its result if the limits allow no more."""
+    session, meter = setup.session, setup.task.meter
+    earlier = session.efforts().get(0, Effort())
+
+    def effort() -> Effort:
+        now = earlier.model_copy(update={"spent": spent(meter), "sittings": earlier.sittings + 1})
+        if setup.ledger:
+            now.witnesses, now.history = setup.ledger.witnesses.ranked, setup.ledger.history
+        return now
+
+    def export() -> None:
+        if options.output and not isinstance(session.stop, ServerError):
+            _write(result, options.output)
+
+    _hold(setup, options, prompt)
+    result: _Result = session.stored()
+    if result:
+        export()
+        return result
+    if progress is not None:
+        session.report = lambda: progress(progress_of(meter, setup.ledger, setup.leader))
+    with setup.grading_on_workers(options) if isinstance(options, ScaleOptions) else nullcontext():
+        session.start(earlier.spent)
+        with session.tracking(0, 0, effort):
+            result = work()
+    result.notices = list(dict.fromkeys(result.notices + setup.notices))
+    return session.finish(result, result.ended == "interrupted", export)
+
+
+def _write(result: TaskResult, path: FilePath) -> None:
+    if isinstance(result, DiagnoseResult):
+        text, result.page = render_tasks([result]), os.fspath(path)
+    elif result.prompt is None:
+        return
+    else:
+        text = result.prompt
+    with written(path) as file:
+        file.write(text)
+
+
+def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
+    session, check = setup.session, setup.grading.check
+    inputs = {"the prompt": prompt, "the rows (their hash)": setup.rows.digest}
+    session.hold("options", settings_of(options, sorted(type(options).model_fields.keys() - _FREE)) | inputs)
+    session.hold("target", {"the check": check and check.model_dump(exclude={"timeout", "server"})})
+    session.hold("check", {"the check's code (its hash)": setup.check and setup.check.digest})
+    session.hold("space 0", space_settings(setup.record))

@@ -1,5 +1,6 @@
 """A data set on one model, with every grade that has been paid for."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import product, takewhile
@@ -7,7 +8,7 @@ from statistics import fmean
 
 from tersest.models.base import Tokens
 from tersest.prompts.space import PromptSpace
-from tersest.results.tasks import Tally
+from tersest.results.tasks import Regime, Tally
 from tersest.targets.base import Target
 from tersest.tasks.dataset import Rows
 from tersest.tasks.graders.base import Grade, Grader, Question
@@ -16,6 +17,8 @@ from tersest.tasks.pairs import PLACEHOLDER, Pair, placeholders, turn
 _QUESTIONS_AT_ONCE = 512
 _ROWS_SAMPLED = 64
 _NO_ROOM = Grade(None, -10.0)
+_LINEAR = 2.0
+"""A prompt within this factor of the longest answer is called linear. The theory names no threshold."""
 
 
 class Task:
@@ -112,3 +115,14 @@ def tally(grades: Sequence[Grade]) -> Tally:
         accuracy=correct / max(1, len(grades)),
         loss=fmean(losses) if losses and len(losses) == len(grades) else None,
     )
+
+
+def regime(task: Task, tokens: int) -> Regime | None:
+    answers = [len(task.space.vocabulary.spell(pair.answer)) for pair in task.pairs if pair.answer]
+    if not answers:
+        return None
+    ratio = tokens / max(answers)
+    name = (
+        "linear" if ratio and abs(math.log(ratio)) <= math.log(_LINEAR) else "long" if ratio > 1 else "short"
+    )
+    return Regime.model_validate({"longest_answer": max(answers), "ratio": ratio, "name": name})

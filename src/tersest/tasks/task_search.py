@@ -1,23 +1,27 @@
-"""What `fit` and `shrink` both do around their search: share the limits, and grade the held-out rows."""
+"""What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
+from tersest.bounds import Price, length_cost
 from tersest.errors import InputError, ServerError
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import PromptSearchOptions
 from tersest.results.effort import Effort
 from tersest.results.find import Ending
+from tersest.results.tasks import Certificate, Goal, Tried
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
-from tersest.tasks import finals
+from tersest.tasks import certificates, finals
+from tersest.tasks.dataset import FEWEST_TO_DIVIDE
 from tersest.tasks.graders.base import Grade
-from tersest.tasks.race import Race
-from tersest.tasks.racer import Racer
+from tersest.tasks.race import Race, Racer
 from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
+from tersest.tasks.task import regime, tally
 
 _EXAM_SHARE = 0.25
 _TYPICAL_PROMPT = "word " * 12
@@ -46,8 +50,8 @@ class TaskSearch:
         self.standings = Standings(task, Purpose(by_loss, price, goal, no_worse), baseline, labels)
         self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(_FEWEST_FIRST_ROWS, 2 * len(choices))))
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
-        self.ended: Ending = "interrupted"
-        self.examined: range | None = None
+        self._ended: Ending = "interrupted"
+        self._examined: range | None = None
         setup.leader = baseline.text
 
     def lexicon(self, topic: str = "") -> Lexicon:
@@ -75,11 +79,11 @@ class TaskSearch:
             chosen = choose()
             if chosen and ended != "interrupted":
                 self._examine(chosen)
-            self.ended = ended
+            self._ended = ended
             return chosen
         return choose()
 
-    def confirm(self, entrant: Entrant) -> bool:
+    def _confirm(self, entrant: Entrant) -> bool:
         """Whether it is known to be plausible. A server that has failed is asked nothing more."""
         space = self.task.space
         needs_server = space.prior.server and space.rho < 1 and entrant is not self.standings.baseline
@@ -133,18 +137,111 @@ class TaskSearch:
         """The count of rows is fixed before any is graded, or the bound would not hold."""
         task, baseline = self.task, self.standings.baseline
         prompts = list(dict.fromkeys([chosen.text, baseline.text]))
-        self.examined = task.searched
+        self._examined = task.searched
         if task.held_out:
             shared = sum(task.cost(prompt, 0) for prompt in prompts)
             each = sum(task.cost(prompt, 1) for prompt in prompts) - shared
             affordable = max(0, task.meter.outlook() - shared) / each + len(
                 task.known(chosen.text, task.held_out)
             )
-            self.examined = task.held_out[: int(min(affordable, len(task.held_out)))]
+            self._examined = task.held_out[: int(min(affordable, len(task.held_out)))]
         elif task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) > task.meter.outlook():
             return
         with suppress(Exhausted), task.meter.overtime():
             for prompt in prompts[: None if task.held_out else 1]:
-                for start in range(0, len(self.examined), _EXAM_BLOCK):
+                for start in range(0, len(self._examined), _EXAM_BLOCK):
                     if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
-                        task.grade([prompt], self.examined[start : start + _EXAM_BLOCK])
+                        task.grade([prompt], self._examined[start : start + _EXAM_BLOCK])
+
+    def fields(self, chosen: Entrant | None, shown: list[Entrant]) -> dict[str, Any]:
+        """The part of a result that `fit` and `shrink` share."""
+        task, standings, level = self.task, self.standings, self.options.level
+        searched = tally(task.known(chosen.text, task.searched)) if chosen else None
+        certificate, change, goal, met = None, None, None, None
+        if chosen and self._examined is not None:
+            certificate = self._certificate(chosen, self._examined)
+            if task.held_out:
+                before, after = (task.known(e.text, self._examined) for e in (standings.baseline, chosen))
+                change = certificates.change((g.passed for g in before), (g.passed for g in after))
+        if level:
+            goal = Goal(measure=level[0], level=level[1], met=False)
+            if chosen and searched and searched.rows == len(task.searched):
+                goal.met = standings.measured(chosen, searched.rows) >= (standings.goal or 0) - 1e-9
+        if task.must_pass and not (met := bool(chosen and task.passes_all_it_must(chosen.text))):
+            self.setup.notices.append(_why_none_passed(standings))
+        by_length = list(self._by_length([*shown, *filter(None, [chosen])]))
+        return self.setup.fields() | {
+            "prompt": chosen and chosen.text,
+            "tokens": len(chosen.tokens) if chosen else None,
+            "certificate": certificate,
+            "by_loss": standings.purpose.by_loss,
+            "searched": searched,
+            "change": change,
+            "by_length": by_length,
+            "regime": regime(task, len(chosen.tokens)) if chosen else None,
+            "goal": goal,
+            "must_pass_met": met,
+            "candidates": sum(map(bool, task.grades.values())),
+            "ended": self._ended,
+        }
+
+    def _certificate(self, chosen: Entrant, examined: range) -> Certificate:
+        task, options, setup = self.task, self.options, self.setup
+        rows, notices = list(examined), setup.notices
+        price, condition = Price(), certificates.HELD_OUT
+        if not task.held_out:
+            price = Price(length_cost(len(chosen.tokens), task.space.model.info.vocabulary_size))
+            condition = certificates.BY_LENGTH
+            few = options.holdout is None and options.test is None and not setup.rows.data.overlap
+            cause = (
+                f"Too few rows to certify on held-out data (under {FEWEST_TO_DIVIDE})"
+                if few
+                else "No rows are held out"
+            )
+            notices.append(
+                f"{cause}, so the certificate uses the searched rows, and pays for the prompt's length."
+            )
+            if quoted := setup.rows.in_the_frame:
+                rows = [row for row in rows if task.pairs[row] not in quoted]
+                notices.append(
+                    f"Overlap: it leaves out {len(quoted):,} rows that the text around the prompt quotes."
+                )
+        elif len(rows) < len(task.held_out):
+            notices.append(f"The limit paid for {len(rows):,} of the {len(task.held_out):,} held-out rows.")
+        grades = [task.grades[chosen.text][row] for row in rows if row in task.grades[chosen.text]]
+        if len(grades) < len(rows):
+            cause = "interruption" if self._ended == "interrupted" else "limit"
+            notices.append(
+                f"The {cause} left {len(rows) - len(grades):,} rows ungraded. They count as wrong."
+            )
+        notices += certificates.too_few(len(rows), options.delta, price)
+        found = certificates.certificate(tally(grades).correct, len(rows), options.delta, price, condition)
+        found.conditions += [certificates.DISTINCT] * bool(setup.rows.data.duplicates)
+        return found
+
+    def _by_length(self, shown: list[Entrant]) -> Iterator[Tried]:
+        """Of two with one length, the later."""
+        task = self.task
+        for length, entrant in sorted({len(entrant.tokens): entrant for entrant in shown}.items()):
+            grades, plausible = task.known(entrant.text, task.searched), self._confirm(entrant)
+            if grades and plausible:
+                yield Tried(
+                    prompt=entrant.text,
+                    tokens=length,
+                    strategy=entrant.strategy,
+                    rho_needed=entrant.rated and entrant.rated.rho_needed,
+                    bits=entrant.rated and entrant.rated.bits,
+                    exhaustive=entrant.exhaustive and task.provable,
+                    **tally(grades).model_dump(),
+                )
+
+
+def _why_none_passed(standings: Standings) -> str:
+    unbeaten = [e for e in standings.entrants.values() if not standings.failed_what_it_must(e)]
+    if any(standings.task.passes_all_it_must(entrant.text) for entrant in unbeaten):
+        return (
+            "The original fails --must-pass. Some shorter prompts pass it, but none was shown to be as good."
+        )
+    if unbeaten:
+        return "The limit ended before a prompt had met every row of --must-pass. Some have failed none."
+    return "Every prompt that was tried failed a row of --must-pass."

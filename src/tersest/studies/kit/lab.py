@@ -1,9 +1,10 @@
-"""What a study works with: its models, its seeds, and steps that a run remembers."""
+"""What a study is, and what it works with: its models, its seeds, and steps that a run remembers."""
 
 import hashlib
 import json
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,15 +13,18 @@ import numpy as np
 from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.models.scheduler import side_by_side
-from tersest.options.models import SpaceOptions
+from tersest.options.models import DEFAULT_MODEL, SpaceOptions
 from tersest.options.study import StudyOptions
+from tersest.page.blocks import Block
 from tersest.prompts.space import PromptSpace
 from tersest.results.base import Spent
+from tersest.results.study import Figure
 from tersest.session.loading import Loaded, load_helper
 from tersest.session.spaces import open_space
 from tersest.storage.run import Run
 
 Row = dict[str, Any]
+ONLY_UPPER_BOUNDS = "Only upper bounds are compared, and a larger budget may lower any of them."
 
 
 class _Reporting(Meter):
@@ -127,3 +131,27 @@ class Lab:
 
 def _name(table: str, key: Row) -> str:
     return f"step {table} {json.dumps(key, sort_keys=True)}"
+
+
+@dataclass(frozen=True)
+class Findings:
+    figures: list[Figure]
+    exhibits: list[Block]
+    """Plots and tables for the page."""
+    method: list[str]
+    limits: list[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    question: str
+    conduct: Callable[[Lab], Findings]
+    most: int
+    """The largest size that its material allows."""
+    size: int = 30
+    budget: int | None = None
+    model: str = DEFAULT_MODEL
+    helper: str | None = None
+    reads: Callable[[Lab], None] | None = None
+    """Reads --data, before any model is loaded."""
+    takes_servers: bool = False

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tersest.bounds import paired_interval, share_interval
+from tersest.page.blocks import Point
 from tersest.results.study import Figure, Unit
 
 _RESAMPLES = 2000
@@ -76,3 +77,15 @@ def correlation_of_few(name: str, xs: Sequence[float], ys: Sequence[float]) -> l
         Figure(name=name, unit="number", count=len(xs), value=value),
         Figure(name=f"{name}: exact p", unit="number", count=len(xs), value=float(np.mean(as_strong))),
     ]
+
+
+def points(places: Sequence[float], figures: Sequence[Figure]) -> list[Point]:
+    pairs = zip(places, figures, strict=True)
+    return [
+        Point(x, figure.value, figure.low, figure.high) for x, figure in pairs if figure.value is not None
+    ]
+
+
+def in_turn(figures: Sequence[Figure]) -> list[Point]:
+    """For a plot whose x axis is a list of names."""
+    return points(range(len(figures)), figures)
