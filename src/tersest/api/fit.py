@@ -100,7 +100,7 @@ class _Fit:
         sweep = None if options.no_sweep else Sweep(goal_search.trial, ledger, options.seed)
         if options.sweep_only:
             return Driver(meter, ledger, sweep, None).run()
-        with meter.holding_back(*self._search.share(self._task.cost("", len(self._task.searched)), 0.1)):
+        with self._search.holding_back(self._task.cost("", len(self._task.searched)), 0.1):
             with suppress(Exhausted):
                 self._racer.warm_up()
             ended = Driver(meter, ledger, sweep, goal_search).run()

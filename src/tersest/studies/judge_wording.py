@@ -89,7 +89,7 @@ def _bound(space: PromptSpace, judge: Callable[[], Loaded], behaviour: Behaviour
     require_chat(judge())
     case = TargetProblem(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
     ledger, verdicts = Ledger(case), {}
-    pasted = dict.fromkeys(space.frame.tokens(text) for text in ("", *behaviour.prompts))
+    pasted = dict.fromkeys(space.frame.tokens(text) for text in ("", behaviour.cue, behaviour.request))
     prompts = sorted((prompt for prompt in pasted if prompt is not None), key=len)
     for prompt, rated in zip(prompts, space.rate(prompts), strict=True):
         if ledger.witness is None and space.admits(rated.rho_needed):

@@ -37,10 +37,9 @@ class Cutter(Racer):
         """The original's sentences, or runs of them if the limits cannot weigh so many."""
         self.weighed_rows = 0
 
-    def allows(self, text: str) -> bool:
-        return self.outline.intact(text)
-
     def tokens(self, text: str) -> Tokens | None:
+        if not self.outline.intact(text):
+            return None
         if self.space.rho < 1:
             return super().tokens(text)
         try:  # with no nucleus test, a prompt need not keep its own tokens once it is pasted

@@ -103,7 +103,7 @@ def _named(racer: Racer, pairs: Sequence[Pair], named: set[str]) -> Iterator[str
     shown = [
         (_one_line(pair.query), _one_line(pair.answer or "")) for pair in _sample(racer, pairs, _SHOWN_ROWS)
     ]
-    for word in [word for word in task_words(racer.space, shown, 2 * _NAMES) if word not in named][:_NAMES]:
+    for word in [word for word in _task_words(racer.space, shown) if word not in named][:_NAMES]:
         named.add(word)
         racer.lexicon.add_topic(word)
         for index in racer.random.permutation(len(_NAMED_FORMS))[:2]:
@@ -135,7 +135,7 @@ def _one_line(text: str) -> str:
     return " ".join(text.split())[:_SHOWN_CHARACTERS]
 
 
-def task_words(space: PromptSpace, examples: Sequence[tuple[str, str]], count: int) -> list[str]:
+def _task_words(space: PromptSpace, examples: Sequence[tuple[str, str]]) -> list[str]:
     """The likeliest names for the relation between the two sides of each example, best first.
 
     A small model cannot write a task's instruction. But after a few examples the right word, such as capital
@@ -157,7 +157,7 @@ def task_words(space: PromptSpace, examples: Sequence[tuple[str, str]], count: i
     words = (vocabulary.show([likely[place]]) for place in top(gains, _LIKELIEST))
     used = " ".join(text for example in examples for text in example).casefold()
     whole_words = (word[1:] for word in words if word[:1] == " " and word[1:].isalpha())
-    return [word for word in whole_words if word.casefold() not in used][:count]
+    return [word for word in whole_words if word.casefold() not in used][: 2 * _NAMES]
 
 
 def edited(lexicon: Lexicon, prompt: Tokens, longest: int) -> Tokens:

@@ -151,9 +151,6 @@ class Racer:
         parent.visits += 1
         return parent
 
-    def allows(self, text: str) -> bool:
-        return True
-
     def tokens(self, text: str) -> Tokens | None:
         """None if `text` is no prompt of this search."""
         tokens = self.space.frame.tokens(text)
@@ -181,7 +178,7 @@ class Racer:
         """With like tokens in place of any outside the nucleus. None if it is old or out of bounds."""
         space = self.space
         for _ in range(most_flaws + 1):
-            tokens = None if text in self.race.tried or not self.allows(text) else self.tokens(text)
+            tokens = None if text in self.race.tried else self.tokens(text)
             if tokens is None or len(tokens) > space.max_length:
                 return None
             ratings = () if space.rho == 1 else space.rate([tokens])[0].ratings

@@ -1,7 +1,7 @@
 """What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ class TaskSearch:
         self, racer: Racer, search: Callable[[], Ending], choose: Callable[[], Entrant | None]
     ) -> Entrant | None:
         """The search, the choice, and only then the held-out rows. Ctrl-C leaves the best so far."""
-        task, meter = self.task, self.task.meter
+        task = self.task
         self._restore(racer)
         with self._session.stoppable():
             with suppress(Exhausted):
@@ -71,10 +71,8 @@ class TaskSearch:
             if not self.standings.depth(self.standings.baseline):
                 raise InputError("The limit ends before one row is graded. Raise --budget or --time.")
             prompts = (self.standings.baseline.text, self.standings.baseline.text or _TYPICAL_PROMPT)
-            exam = (
-                1.1 * sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) * bool(task.held_out)
-            )
-            with meter.holding_back(*self.share(exam, _EXAM_SHARE)):
+            cost = sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) if task.held_out else 0
+            with self.holding_back(1.1 * cost, _EXAM_SHARE):
                 ended = search()
             chosen = choose()
             if chosen and ended != "interrupted":
@@ -93,34 +91,30 @@ class TaskSearch:
             return self.race.confirm(entrant)
         return False
 
-    def share(self, positions: float, most: float) -> tuple[float, float]:
-        """What to hold back of the budget and of the time, for work of so many positions."""
+    def holding_back(self, positions: float, most: float) -> AbstractContextManager[None]:
+        """Keep budget and time for later work of so many positions, up to the share `most` of each."""
         meter = self.task.meter
         positions = min(positions, most * (meter.tokens + meter.outlook()))
         rate = meter.tokens / max(meter.seconds, 1e-9)
-        return positions, min(most, positions / max(rate * meter.time_limit, 1))
+        return meter.holding_back(positions, min(most, positions / max(rate * meter.time_limit, 1)))
 
     def race_to_the_end(self, racer: Racer) -> Ending:
-        meter = self.task.meter
         rows = len(self.task.searched) + len(self.task.must_pass)
         ended: Ending = "stalled"
-        with meter.holding_back(
-            *self.share(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE)
-        ):
+        with self.holding_back(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE):
             try:
                 racer.warm_up()
-                while self.step(racer):
+                while self._step(racer):
                     pass
             except Exhausted:
-                ended = meter.spent_limit
+                ended = self.task.meter.spent_limit
         finals.hold_finals(self.race)
         return ended
 
-    def step(self, racer: Racer) -> bool:
+    def _step(self, racer: Racer) -> bool:
         going = racer.step()
-        self.setup.leader = next(
-            (e.text for e in self.standings.best(1, self.race.contends)), self.setup.leader
-        )
+        if leaders := self.standings.best(1, self.race.contends):
+            self.setup.leader = leaders[0].text
         return going
 
     def _restore(self, racer: Racer) -> None:

@@ -97,10 +97,6 @@ class Behaviour:
     request: str
     rubrics: tuple[str, str, str]
 
-    @property
-    def prompts(self) -> tuple[str, ...]:
-        return self.cue, self.request
-
 
 def _topic(name: str) -> Behaviour:
     rubrics = (

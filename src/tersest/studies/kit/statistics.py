@@ -52,10 +52,10 @@ def mean(name: str, values: Iterable[float], unit: Unit = "number") -> Figure:
     return resampled(name, values, np.mean, unit)
 
 
-def ratio_of_sums(name: str, pairs: Iterable[tuple[float, float]], unit: Unit = "share") -> Figure:
+def ratio_of_sums(name: str, pairs: Iterable[tuple[float, float]]) -> Figure:
     """Each item brings a part and a whole, such as a prompt's sensitive edits and all its edits."""
     counted = [pair for pair in pairs if pair[1]]
-    return resampled(name, counted, lambda drawn: drawn[:, 0].sum() / drawn[:, 1].sum(), unit)
+    return resampled(name, counted, lambda drawn: drawn[:, 0].sum() / drawn[:, 1].sum(), "share")
 
 
 def rank_correlation(xs: Any, ys: Any) -> float:
