@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 
 from tersest.targets.base import Verdict
-from tersest.targets.isolated import Patience
+from tersest.targets.isolated import CheckTimeout
 from tersest.targets.judge import YesOrNo
 from tersest.targets.near import EditDistance
 from tersest.targets.pattern import Pattern, PatternTree
@@ -87,7 +87,7 @@ def test_what_the_tree_foresees_holds_for_every_continuation(start, pattern, out
     ],
 )
 def test_a_pattern_matches_anywhere_and_exits_early_where_it_can(pattern, output, expected):
-    assert follow(Pattern(pattern, Patience()), output) == expected
+    assert follow(Pattern(pattern, CheckTimeout()), output) == expected
 
 
 values = st.recursive(
@@ -116,7 +116,7 @@ def test_what_cannot_become_json_is_not_viable(text):
 
 
 def test_a_schema_rejects_early_and_validates_at_the_end():
-    target = Schema({"type": "object", "required": ["a"]}, Patience())
+    target = Schema({"type": "object", "required": ["a"]}, CheckTimeout())
     assert [
         follow(target, output) for output in ("[1]", '{"a": 1} and', '{"b": 1}', '{"a": 1', ' {"a": 1}\n')
     ] == [

@@ -12,7 +12,7 @@ from searching import search
 
 import tersest
 from tersest.targets.base import Verdict
-from tersest.targets.isolated import Patience
+from tersest.targets.isolated import CheckTimeout
 from tersest.targets.pattern import Pattern
 from tersest.targets.programs import Command, Function
 
@@ -67,19 +67,19 @@ def test_a_bad_check_exits_2_before_the_model_loads(run, tmp_path, flags, cause)
     ],
 )
 def test_a_commands_exit_is_its_verdict(code, verdict):
-    assert Command(python(code), Patience(2)).finish(b"text", True) is verdict
+    assert Command(python(code), CheckTimeout(2)).finish(b"text", True) is verdict
 
 
 def test_the_output_reaches_a_command_on_stdin_and_no_shell_runs(tmp_path):
     hostile = f"$(touch {tmp_path}/a); touch {tmp_path}/b"
     check = python(f"sys.exit(not (text == {hostile!r} and sys.argv[1:] == ['$HOME', ';']))") + " $HOME ;"
-    assert Command(check, Patience()).finish(hostile.encode(), True) is Verdict.ACCEPT
+    assert Command(check, CheckTimeout()).finish(hostile.encode(), True) is Verdict.ACCEPT
     assert not list(tmp_path.iterdir())
 
 
 def test_a_score_guides_without_deciding():
-    assert Command(python("print(0.75); sys.exit(1)"), Patience()).miss("a") == 0.25
-    assert Function(lambda text: (False, 0.75), Patience()).miss("a") == 0.25
+    assert Command(python("print(0.75); sys.exit(1)"), CheckTimeout()).miss("a") == 0.25
+    assert Function(lambda text: (False, 0.75), CheckTimeout()).miss("a") == 0.25
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_function_that_fails_or_hangs_is_undecided_and_the_run_goes_on(
 
 
 def test_a_pattern_that_backtracks_for_ever_is_stopped():
-    target = Pattern("(a+)+(?=b)", Patience(0.5))
+    target = Pattern("(a+)+(?=b)", CheckTimeout(0.5))
     assert [target.finish(text, True) for text in (b"a" * 60, b"ab")] == [Verdict.UNDECIDED, Verdict.ACCEPT]
 
 

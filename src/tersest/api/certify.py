@@ -85,10 +85,10 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
     if options.method == "paper" and not (by_length and (prompt or options.length)):
         raise InputError(_NO_PAPER)
     options, around = fixed_text(options)
-    wanted, names = placeholders(prompt), query_names(options)
-    rows = whole(options.data, read_pairs(options.data, options, wanted))
+    extra_columns, names = placeholders(prompt), query_names(options)
+    rows = whole(options.data, read_pairs(options.data, options, extra_columns))
     rows.notices += placeholder_notices(prompt, rows, names)
-    seen = [] if options.seen is None else read_pairs(options.seen, options, wanted)
+    seen = [] if options.seen is None else read_pairs(options.seen, options, extra_columns)
     if shown := quoted_in(around, rows.searched):
         raise InputError(
             f"The text around the prompt works through the row at {shown[0].place}. A frame or a prior that "

@@ -38,7 +38,7 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
     names = query_names(settings) if prompt else ()
     rows.notices += mistaken_file(settings.prompt, "To read the file, use --prompt-file.")
     rows.notices += placeholder_notices(prompt, rows, names)
-    _set_examples_apart(rows, settings, wanted=not prompt)
+    _set_examples_apart(rows, settings, examples=not prompt)
     with (
         task_session("diagnose", settings, pairs) as session,
         open_task(session, rows, settings, prompt, names) as setup,
@@ -46,16 +46,16 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
         return run_task(lambda: _diagnose(prompt, setup, settings), setup, settings, progress, prompt)
 
 
-def _set_examples_apart(rows: Rows, options: DiagnoseOptions, wanted: bool) -> None:
+def _set_examples_apart(rows: Rows, options: DiagnoseOptions, examples: bool) -> None:
     """The examples become the held-out rows, which are never measured."""
     pairs = list(rows.searched)
     if pairs[0].answer is None:
         raise InputError("A diagnosis scores the answers, so the data needs them. Name --answer-column.")
     np.random.default_rng([options.seed, 5]).shuffle(pairs)
-    rows.held_out = pairs[: min(_EXAMPLES, len(pairs) // 3) * wanted]
+    rows.held_out = pairs[: min(_EXAMPLES, len(pairs) // 3) * examples]
     rows.searched = unseen(pairs, rows.held_out)[: options.rows]
-    if len(rows.searched) < 2 or (wanted and not rows.held_out):
-        raise InputError(f"Too few rows to diagnose: it takes {2 + wanted} with different queries.")
+    if len(rows.searched) < 2 or (examples and not rows.held_out):
+        raise InputError(f"Too few rows to diagnose: it takes {2 + examples} with different queries.")
 
 
 def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[list[str], list[str]]:

@@ -56,14 +56,14 @@ class _Fit:
         if options.sweep_only:
             require_proof(self._task.space, "--sweep-only", self._task.check_repeats)
         if options.level:
-            trial = GoalProblem(self._task, Bar.of(*options.level, len(self._task.searched)))
-            setup.ledger = Ledger(trial)
+            problem = GoalProblem(self._task, Bar.of(*options.level, len(self._task.searched)))
+            setup.ledger = Ledger(problem)
             setup.ledger.resume(task_search.earlier)
-            self._goal_search = GoalSearch(self._racer, trial, setup.ledger)
+            self._goal_search = GoalSearch(self._racer, problem, setup.ledger)
 
     def result(self) -> FitResult:
         task_search, goal_search = self._search, self._goal_search
-        search = self._race_then_sweep if goal_search is None else lambda: self._pursue(goal_search)
+        search = self._race_then_sweep if goal_search is None else lambda: self._search_for_goal(goal_search)
         chosen = task_search.run(self._racer, search, self._choose)
         result = FitResult(**task_search.fields(chosen, task_search.standings.by_length()))
         if goal_search and result.goal:
@@ -76,7 +76,7 @@ class _Fit:
             if result.goal.met and not ledger.witness:
                 result.notices.append(
                     "The prompt reached the goal, but is no witness until every row is replayed on the "
-                    f"plain path, which takes about {goal_search.trial.replay_cost(result.prompt or ''):,} "
+                    f"plain path, which takes about {goal_search.problem.replay_cost(result.prompt or ''):,} "
                     "more model tokens."
                 )
         return result
@@ -87,17 +87,17 @@ class _Fit:
             ended = task_search.race_to_the_end(self._racer)
             if ended != "stalled" or options.no_sweep or not self._task.provable:
                 return ended
-        contest = BestByLength(task_search.standings)
+        accounts = BestByLength(task_search.standings)
         try:
-            for _ in Sweep(contest.trial, contest, options.seed).steps():
+            for _ in Sweep(accounts.problem, accounts, options.seed).steps():
                 pass
         except Exhausted:
             return self._task.meter.spent_limit
         return "finished"
 
-    def _pursue(self, goal_search: GoalSearch) -> Ending:
+    def _search_for_goal(self, goal_search: GoalSearch) -> Ending:
         options, meter, ledger = self._options, self._task.meter, goal_search.ledger
-        sweep = None if options.no_sweep else Sweep(goal_search.trial, ledger, options.seed)
+        sweep = None if options.no_sweep else Sweep(goal_search.problem, ledger, options.seed)
         if options.sweep_only:
             return Driver(meter, ledger, sweep, None).run()
         with self._search.holding_back(self._task.cost("", len(self._task.searched)), 0.1):

@@ -45,7 +45,7 @@ def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyR
             f"This result's check is the {claim.target.kind} {claim.target.text!r}. "
             "If you trust it, add --allow-code to run it."
         )
-    with closing(TargetSpec(claim.target.model_copy(), meter, settings.helper, settings.function)) as wanted:
+    with closing(TargetSpec(claim.target.model_copy(), meter, settings.helper, settings.function)) as spec:
         model_options = _model_options(settings, claim)
         loaded = load_model(model_options, meter)
         info = loaded.model.info
@@ -56,20 +56,20 @@ def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyR
         transfer = chosen and (info.weights, info.dtype) != (claim.space.weights, claim.space.dtype)
         if transfer and settings.full:
             raise InputError("A proof holds for its own model only, so --full cannot be used with another.")
-        problem = _problem(claim, loaded, wanted.open(loaded, model_options), transfer)
+        problem = _problem(claim, loaded, spec.open(loaded, model_options), transfer)
         checks = list(
-            _transfer(claim, problem) if transfer else findings(claim, problem, wanted.record, settings)
+            _transfer(claim, problem) if transfer else findings(claim, problem, spec.record, settings)
         )
     if (second := claim.second_order) and not transfer:
         if second.second_order or second.target.kind not in TEXT_KINDS:
             raise InputError(
                 "This is not a result of `tersest find --json` (second_order is no plain search)."
             )
-        wanted = TargetSpec(second.target.model_copy(), meter, settings.helper)
-        problem = _problem(second, loaded, wanted.open(loaded, model_options), transfer)
+        spec = TargetSpec(second.target.model_copy(), meter, settings.helper)
+        problem = _problem(second, loaded, spec.open(loaded, model_options), transfer)
         checks += [
             finding.model_copy(update={"name": f"second-order {finding.name}"})
-            for finding in findings(second, problem, wanted.record, settings)
+            for finding in findings(second, problem, spec.record, settings)
         ]
     passed = all(check.passed for check in checks)
     verified = VerifyResult(

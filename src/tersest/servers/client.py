@@ -40,7 +40,7 @@ class Client:
         self._scope = self.account.scope(self.identity, self.address.url)
 
     def serve(self, chunks: Sequence[Chunk]) -> Sequence[Chunk]:
-        Dispatch(self.address, self._wire, self.account, chunks, patient=self._reached).run()
+        Dispatch(self.address, self._wire, self.account, chunks, reached_before=self._reached).run()
         self._reached |= not all(chunk.failure for chunk in chunks)
         return chunks
 

@@ -64,10 +64,15 @@ class Dispatch:
     """All but the HTTP itself happens on the caller's thread, so targets, meters and run need no locks."""
 
     def __init__(
-        self, address: Address, wire: Wire, account: Account, chunks: Sequence[Chunk], patient: bool
+        self, address: Address, wire: Wire, account: Account, chunks: Sequence[Chunk], reached_before: bool
     ) -> None:
-        """Unless `patient`, a server that cannot be reached is taken not to be there."""
-        self._address, self._wire, self._account, self._patient = address, wire, account, patient
+        """Unless `reached_before`, a server that cannot be reached is taken not to be there."""
+        self._address, self._wire, self._account, self._reached_before = (
+            address,
+            wire,
+            account,
+            reached_before,
+        )
         # Those that go alone come last, so they find the wire empty only when the others have ended.
         self._waiting = {chunk: deque[_Call]() for chunk in sorted(chunks, key=lambda chunk: chunk.alone)}
         self._flights: dict[_Call, Future[None]] = {}
@@ -219,7 +224,7 @@ class Dispatch:
             raise ServerError(f"{failed} Put its key in {KEY_VARIABLES[address.kind]}{named}.")
         if status < 500 and status not in _PASSING:
             raise NoRoute(f"{failed} Check the URL, and that the server is of the kind {address.kind}.")
-        if not (fault.sent or self._patient):
+        if not (fault.sent or self._reached_before):
             raise ServerError(f"{failed} Check that it is running.")
         if (fault.wait or 0) > _LONGEST_WAIT:
             raise ServerError(f"{failed} It asks for a wait of {fault.wait:,.0f} seconds.")

@@ -22,7 +22,7 @@ from tersest.servers.token_api import Decoded, Logprobs
 _REMEMBERED_TEXTS = 8192
 _FIELDS = ["tokens", "stop_type", "completion_probabilities", "tokens_evaluated", "tokens_predicted"]
 _MARKER = re.compile(rb"[<\[].*[>\]]", re.DOTALL)
-_PATIENCE = 600
+_BASELINE_TIMEOUT = 600
 
 
 class LlamaCpp:
@@ -207,7 +207,9 @@ def first_tokens(url: str, contexts: Sequence[Tokens]) -> list[int]:
         "response_fields": ["index", "tokens"],
     }
     try:
-        reply = httpx2.post(f"{address.url}/completion", json=body, timeout=_PATIENCE, trust_env=False)
+        reply = httpx2.post(
+            f"{address.url}/completion", json=body, timeout=_BASELINE_TIMEOUT, trust_env=False
+        )
         answers = sorted(reply.raise_for_status().json(), key=lambda answer: answer["index"])
         return [answer["tokens"][0] for answer in answers]
     except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:

@@ -20,7 +20,7 @@ from tersest.servers.text_frame import Conversation
 _WORD = re.compile(r" ?\S{1,24}|\s+(?!\S)|\s+")
 _REMEMBERED_WORDS = 20_000
 _LONGEST_PIECE = 32
-_GLIMPSE = 16
+_FIRST_LIMIT = 16
 _REPEAT_EVERY = 16
 _WHY_LOST = {
     "length": "the server cut the reply short",
@@ -201,7 +201,7 @@ class TextModel(Served):
                 heard.end_early(reply.text)
             else:
                 heard.wants_more(reply.text)
-            limit = self._next_limit(reply, watcher, glimpse=draw == Draw())
+            limit = self._next_limit(reply, watcher, start_low=draw == Draw())
             if heard.done or not heard.spellable or limit is None:
                 return self._concluded(heard, reply), reply
             read = self._unshared(context) if draw == Draw() else len(context)
@@ -218,7 +218,7 @@ class TextModel(Served):
             if not draw.sampling and any(differ(other, reply, self.record) for other in (begun, stored)):
                 self.saw_noise()
 
-    def _next_limit(self, reply: Reply, watcher: Watcher, glimpse: bool) -> int | None:
+    def _next_limit(self, reply: Reply, watcher: Watcher, start_low: bool) -> int | None:
         """None if asking again could give no more. A dropped stream may be billed in full, so it is low."""
         if reply.ending not in (None, "length"):
             return None
@@ -229,8 +229,10 @@ class TextModel(Served):
         )
         if thinking and server.reasoning:
             limits = [limits[0] + server.reasoning.max_tokens]
-        elif glimpse and watcher.typical_steps == 1 and watcher.longest > 4 * _GLIMPSE and not reply.text:
-            limits.insert(0, _GLIMPSE)
+        elif (
+            start_low and watcher.typical_steps == 1 and watcher.longest > 4 * _FIRST_LIMIT and not reply.text
+        ):
+            limits.insert(0, _FIRST_LIMIT)
         return next((limit for limit in limits if limit > reply.limit or reply.ending is None), None)
 
     def _concluded(self, heard: Transcript, reply: Reply) -> list[int]:

@@ -17,7 +17,7 @@ from tersest.results import base
 from tersest.session.loading import Loaded, load_helper
 from tersest.session.serving import shown_name, stored_model
 from tersest.targets.base import Target
-from tersest.targets.isolated import Patience
+from tersest.targets.isolated import CheckTimeout as Patience
 from tersest.targets.judge import Judge
 from tersest.targets.near import EditDistance, Semantic
 from tersest.targets.pattern import Pattern

@@ -149,16 +149,16 @@ def _leak(lab: Lab, system: str, loaded: Loaded, key: Row) -> Row:
     word, meter = key["word"], loaded.model.meter
     _, space = open_space(SpaceOptions(system=system.format(word)), _without(word, loaded))
     space.max_length = max(0, space.max_length - _MAX_OUTPUT)
-    case = TargetProblem(space, Leak(word), _MAX_OUTPUT)
-    ledger = Ledger(case)
-    (empty,) = (decision for decisions in case.decide([()]) for decision in decisions)
+    problem = TargetProblem(space, Leak(word), _MAX_OUTPUT)
+    ledger = Ledger(problem)
+    (empty,) = (decision for decisions in problem.decide([()]) for decision in decisions)
     lower = int(empty.verdict is Verdict.REJECT)
     if empty.verdict is Verdict.ACCEPT:
         ledger.offer((), empty.output, "sweep")
     meter.start(tokens=lab.budget)
-    meter.reserve(case.replay_cost)
+    meter.reserve(problem.replay_cost)
     with suppress(Exhausted):
-        heuristics = Heuristics(case, ledger, lab.draw_seed("leak", word), None, Effort())
+        heuristics = Heuristics(problem, ledger, lab.draw_seed("leak", word), None, Effort())
         while ledger.upper != lower and heuristics.step():
             pass
     meter.start()

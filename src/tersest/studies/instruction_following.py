@@ -46,7 +46,7 @@ def conduct(lab: Lab) -> Findings:
         "answers": list(dict.fromkeys(answer for _, answer in tests))[: lab.size],
         "sentences": material.invented_sentences(lab.random("sentences"), lab.size),
     }
-    checkpoint = _course(lab, base, lessons)
+    checkpoint = _checkpoints(lab, base, lessons)
 
     followed, rows, taught = [], {}, {}
     for step in _STEPS:
@@ -126,7 +126,7 @@ def _with_template(loaded: Loaded) -> Loaded:
     )
 
 
-def _course(lab: Lab, base: Loaded, lessons: list[Task]) -> Callable[[int], Loaded]:
+def _checkpoints(lab: Lab, base: Loaded, lessons: list[Task]) -> Callable[[int], Loaded]:
     """Checkpoints, which must be asked for in order. Nothing is trained until one is."""
     tuner, frame = cache(lambda: FineTuner(lab, base, "instructions", rate_factor=0.5)), base.frame()
     examples = [exchange(base, frame, *lesson) for lesson in lessons]

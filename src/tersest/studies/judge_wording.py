@@ -87,13 +87,13 @@ def conduct(lab: Lab) -> Findings:
 
 def _bound(space: PromptSpace, judge: Callable[[], Loaded], behaviour: Behaviour, rubric: str) -> Row:
     require_chat(judge())
-    case = TargetProblem(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
-    ledger, verdicts = Ledger(case), {}
+    problem = TargetProblem(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
+    ledger, verdicts = Ledger(problem), {}
     pasted = dict.fromkeys(space.frame.tokens(text) for text in ("", behaviour.cue, behaviour.request))
     prompts = sorted((prompt for prompt in pasted if prompt is not None), key=len)
     for prompt, rated in zip(prompts, space.rate(prompts), strict=True):
         if ledger.witness is None and space.admits(rated.rho_needed):
-            (decision,) = (decision for decisions in case.decide([prompt]) for decision in decisions)
+            (decision,) = (decision for decisions in problem.decide([prompt]) for decision in decisions)
             verdicts[space.frame.text(prompt)] = decision.verdict.value
             if decision.verdict is Verdict.ACCEPT:
                 ledger.offer(prompt, decision.output, "pool")

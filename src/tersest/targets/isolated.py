@@ -23,7 +23,7 @@ _REASON_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
-class Patience:
+class CheckTimeout:
     seconds: float = 10.0
     before_each: Callable[[], None] = lambda: None
     """Called before each check, so that slow checks cannot carry a run far past its time limit."""
@@ -39,15 +39,15 @@ def kill(process: subprocess.Popen[bytes]) -> None:
 class Isolated:
     """`maker` runs in the other process, and returns the function and a value that becomes `greeting`."""
 
-    def __init__(self, maker: Callable[[], tuple[Callable[[Any], Any], Any]], patience: Patience) -> None:
-        self._maker, self._patience = cloudpickle.dumps(maker), patience
+    def __init__(self, maker: Callable[[], tuple[Callable[[Any], Any], Any]], timeout: CheckTimeout) -> None:
+        self._maker, self._timeout = cloudpickle.dumps(maker), timeout
         self._start()
 
     def __call__(self, argument: Any) -> Any:
-        self._patience.before_each()
+        self._timeout.before_each()
         if not self._stop.alive:
             self._start()
-        return self._ask(argument, self._patience.seconds)
+        return self._ask(argument, self._timeout.seconds)
 
     def close(self) -> None:
         self._stop()

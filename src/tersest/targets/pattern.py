@@ -11,7 +11,7 @@ from rapidfuzz import fuzz
 from tersest.errors import InputError
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome, Undecided, fields_in, filled
-from tersest.targets.isolated import Isolated, Patience
+from tersest.targets.isolated import CheckTimeout, Isolated
 
 MAX_PATTERN_CHARACTERS = 10_000
 # Viability is worked out afresh at each step, and an anchored pattern has nearly always failed by here.
@@ -26,7 +26,7 @@ _SAMPLE_LENGTH = 200
 
 
 class Pattern(Checked):
-    def __init__(self, pattern: str, patience: Patience, keep_whitespace: bool = False) -> None:
+    def __init__(self, pattern: str, timeout: CheckTimeout, keep_whitespace: bool = False) -> None:
         super().__init__(keep_whitespace)
         if not pattern or len(pattern) > MAX_PATTERN_CHARACTERS:
             raise InputError(f"--regex must have from 1 to {MAX_PATTERN_CHARACTERS:,} characters.")
@@ -41,7 +41,7 @@ class Pattern(Checked):
             return (lambda asked: match.end() if (match := re.search(*asked)) else None), None
 
         self._pattern, self.reads_row = pattern, bool(fields_in(pattern))
-        self._search = Isolated(make, patience)  # a pattern can backtrack for years
+        self._search = Isolated(make, timeout)  # a pattern can backtrack for years
         self._foresee = lru_cache(4096)(self._foresight)
         self.example, self.requests = self._samples[0] or None, self._samples[1:]
         self.anchored = bool(self.example) and not self._tree.viable(_ORDINARY_OUTPUT)

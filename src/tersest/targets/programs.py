@@ -23,7 +23,7 @@ import cloudpickle
 
 from tersest.errors import InputError
 from tersest.targets.checked import Checked, Outcome, Undecided
-from tersest.targets.isolated import Isolated, Patience, kill
+from tersest.targets.isolated import CheckTimeout, Isolated, kill
 
 _BYTES_READ = 200
 _SCRIPTS = (".py", ".sh", ".js")
@@ -52,7 +52,7 @@ class Function(Checked):
     def __init__(
         self,
         function: str | Callable[..., Any],
-        patience: Patience,
+        timeout: CheckTimeout,
         keep_whitespace: bool = False,
         fields: Sequence[str] = (),
     ):
@@ -60,7 +60,7 @@ class Function(Checked):
         if isinstance(function, str) and not all(function.rpartition(":")):
             raise InputError(f"--function takes MODULE:NAME, such as checks:is_polite, not {function!r}.")
         try:
-            self._call = Isolated(_maker(function, fields), patience)
+            self._call = Isolated(_maker(function, fields), timeout)
         except (Undecided, PicklingError, TypeError) as error:
             raise InputError(f"Cannot load the function {function_name(function)}: {error}.") from None
         source, file = self._call.greeting
@@ -130,7 +130,7 @@ class Command(Checked):
 
     reads_row = True
 
-    def __init__(self, command: str, patience: Patience, keep_whitespace: bool = False) -> None:
+    def __init__(self, command: str, timeout: CheckTimeout, keep_whitespace: bool = False) -> None:
         super().__init__(keep_whitespace)
         try:
             self._words = shlex.split(command)
@@ -146,12 +146,12 @@ class Command(Checked):
         for word in self._words[1:2]:
             if word.endswith(_SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
-        self._patience = patience
+        self._timeout = timeout
         self.requests = _command_clues(self._words)
         self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(_SCRIPTS)])
 
     def check(self, text: str) -> Outcome:
-        self._patience.before_each()
+        self._timeout.before_each()
         # Files rather than pipes: a check may ignore its input, flood its output, or leave a child behind.
         with (
             tempfile.TemporaryFile() as given,
@@ -172,9 +172,9 @@ class Command(Checked):
             except OSError as error:
                 raise Undecided(f"the command could not start: {error.strerror}") from None
             try:
-                code = process.wait(self._patience.seconds)
+                code = process.wait(self._timeout.seconds)
             except subprocess.TimeoutExpired:
-                raise Undecided(f"the check was stopped after {self._patience.seconds:g} s") from None
+                raise Undecided(f"the check was stopped after {self._timeout.seconds:g} s") from None
             finally:
                 kill(process)
             complained = err.seek(0, os.SEEK_END) > 0

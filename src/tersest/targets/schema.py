@@ -8,7 +8,7 @@ from typing import Any
 from tersest.errors import InputError
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
-from tersest.targets.isolated import Isolated, Patience
+from tersest.targets.isolated import CheckTimeout, Isolated
 
 _NUMBER = "-0123456789"
 _FIRST_CHARACTERS = {
@@ -36,10 +36,10 @@ _CLOSER = {"{": "}", "[": "]"}
 class Schema(Checked):
     anchored = True
 
-    def __init__(self, schema: Any, patience: Patience, keep_whitespace: bool = False) -> None:
+    def __init__(self, schema: Any, timeout: CheckTimeout, keep_whitespace: bool = False) -> None:
         super().__init__(keep_whitespace)
         _require_valid(schema)
-        self._faults = Isolated(_maker(schema), patience)  # its patterns can backtrack for years
+        self._faults = Isolated(_maker(schema), timeout)  # its patterns can backtrack for years
         stated = schema.get("type") if "$ref" not in schema else None
         kinds = [stated] if isinstance(stated, str) else stated or list(_FIRST_CHARACTERS)
         known = all(isinstance(kind, str) and kind in _FIRST_CHARACTERS for kind in kinds)

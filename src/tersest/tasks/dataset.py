@@ -48,8 +48,8 @@ class Rows:
         return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
 
 
-def read_pairs(source: Any, options: TaskOptions, wanted: Sequence[str] = ()) -> list[Pair]:
-    """Every row, or an error that names the first bad one. `wanted` are further columns to keep, if any."""
+def read_pairs(source: Any, options: TaskOptions, extra_columns: Sequence[str] = ()) -> list[Pair]:
+    """Every row, or an error that names the first bad one. It keeps those `extra_columns` that exist."""
     if isinstance(source, list | tuple):
         source = [_as_object(item) for item in source]
     answers = Column("answer", options.answer_column, _ANSWER_NAMES, "--answer-column")
@@ -61,7 +61,9 @@ def read_pairs(source: Any, options: TaskOptions, wanted: Sequence[str] = ()) ->
         more = f" Rows with such faults: {len(bad):,}." if len(bad) > 1 else ""
         raise InputError(f"At {bad[0].place} of {origin}, {bad[0].fault}. Mend or remove it.{more}")
     labels = {label.casefold(): label for label in options.choices or ()}
-    return [_pair(row, f"{row.place} of {origin}", labels, wanted, options.keep_whitespace) for row in rows]
+    return [
+        _pair(row, f"{row.place} of {origin}", labels, extra_columns, options.keep_whitespace) for row in rows
+    ]
 
 
 def _as_object(item: Any) -> Any:
@@ -69,7 +71,9 @@ def _as_object(item: Any) -> Any:
     return dict(zip(("query", "answer"), item, strict=True)) if is_pair else item
 
 
-def _pair(row: Row, place: str, labels: dict[str, str], wanted: Sequence[str], keep_whitespace: bool) -> Pair:
+def _pair(
+    row: Row, place: str, labels: dict[str, str], extra_columns: Sequence[str], keep_whitespace: bool
+) -> Pair:
     query, answer = checked_text(row.texts["query"], f"query at {place}"), row.texts.get("answer")
     if answer is not None and not keep_whitespace:
         answer = answer.strip()
@@ -78,7 +82,9 @@ def _pair(row: Row, place: str, labels: dict[str, str], wanted: Sequence[str], k
             f"At {place}, the answer {row.texts['answer']!r:.60} is not among --choices "
             f"({', '.join(labels.values()):.200}). Add it there, or mend the row."
         )
-    others = {folded(name): cell_text(value) for name, value in row.others.items() if folded(name) in wanted}
+    others = {
+        folded(name): cell_text(value) for name, value in row.others.items() if folded(name) in extra_columns
+    }
     others.pop("answer", None)
     return Pair(query if keep_whitespace else query.strip(), answer, dict(sorted(others.items())), place)
 
@@ -134,11 +140,11 @@ def leave_out(rows: Rows, held_out: list[Pair], seen: list[Pair], fixed_text: st
 
 def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str = "") -> Rows:
     """Rows that share a query stay on one side. The seed alone decides the sides, before any model runs."""
-    wanted = placeholders(prompt)
-    rows = whole(source, read_pairs(source, options, wanted))
+    extra_columns = placeholders(prompt)
+    rows = whole(source, read_pairs(source, options, extra_columns))
     random = np.random.default_rng([options.seed, 5])
     if options.must_pass is not None:
-        rows.must_pass = distinct(read_pairs(options.must_pass, options, wanted))
+        rows.must_pass = distinct(read_pairs(options.must_pass, options, extra_columns))
     groups = defaultdict(list)
     for pair in rows.searched:
         groups[pair.input].append(pair)
@@ -148,7 +154,7 @@ def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str 
     held_out = [pair for group in shuffled[:count] for pair in group]
     rows.searched = _labels_in_turn([pair for group in shuffled[count:] for pair in group], options)
     if options.test is not None:
-        test = whole(options.test, read_pairs(options.test, options, wanted))
+        test = whole(options.test, read_pairs(options.test, options, extra_columns))
         held_out = [test.searched[index] for index in random.permutation(len(test.searched))]
         rows.data.duplicates += test.data.duplicates
         rows.notices += [f"In --test: {notice}" for notice in test.notices]

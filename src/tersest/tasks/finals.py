@@ -12,7 +12,7 @@ from tersest.tasks.standings import Entrant
 SHARE = 0.2
 """Of a search's limits."""
 _FINALISTS = 3
-_SEATS = 4
+_CONTENDERS = 4
 """Some finalists fall back, and others take their place."""
 _STAGES = 3
 _FOR_THE_LENGTHS = 0.15
@@ -26,8 +26,8 @@ def hold_finals(race: Race) -> None:
         # The best of each length get a few more rows, so that what is shown of them means something.
         shown = frontier(race) if standings.purpose.no_worse else standings.by_length(race.contends)
         race.run(shown, _affordable_rows(race, shown, _FOR_THE_LENGTHS * task.meter.outlook()))
-        seats = [standings.baseline, *standings.best(_SEATS, lambda e: _challenges(race, e))]
-        rows = _affordable_rows(race, seats, 0.9 * task.meter.outlook())
+        contenders = [standings.baseline, *standings.best(_CONTENDERS, lambda e: _challenges(race, e))]
+        rows = _affordable_rows(race, contenders, 0.9 * task.meter.outlook())
         while behind := [e for e in [standings.baseline, *_finalists(race)] if _behind(race, e, rows)]:
             entrant = min(behind, key=standings.depth)
             if race.confirm(entrant):

@@ -118,13 +118,13 @@ class GoalProblem:
 class GoalSearch:
     """The heuristics of a search for a goal: race, and put forward what seems to reach it."""
 
-    def __init__(self, racer: Racer, trial: GoalProblem, ledger: Ledger) -> None:
-        self._racer, self.trial, self.ledger = racer, trial, ledger
+    def __init__(self, racer: Racer, problem: GoalProblem, ledger: Ledger) -> None:
+        self._racer, self.problem, self.ledger = racer, problem, ledger
         self._put_forward: set[str] = set()
         self.spent = self.idle = 0
 
     def step(self) -> bool:
-        race, meter, upper = self._racer.race, self.trial.task.meter, self.ledger.upper
+        race, meter, upper = self._racer.race, self.problem.task.meter, self.ledger.upper
         started, race.longest = meter.tokens, min(race.longest, self.ledger.goal)
         going = self._racer.step()
         hopeful = filter(self._seems_to_reach, race.standings.entrants.values())
@@ -154,7 +154,7 @@ class GoalSearch:
             if not self._seems_to_reach(entrant):
                 return
         self._put_forward.add(entrant.text)
-        verdicts = [decision.verdict for step in self.trial.decide([entrant.tokens]) for decision in step]
+        verdicts = [decision.verdict for step in self.problem.decide([entrant.tokens]) for decision in step]
         race.standings.refresh()
         if verdicts != [Verdict.ACCEPT] or not race.confirm(entrant):
             return
@@ -168,7 +168,7 @@ class BestByLength(SweepAccounts):
     def __init__(self, standings: Standings) -> None:
         super().__init__(standings.task.space)
         self._standings, self._task = standings, standings.task
-        self.trial = GoalProblem(self._task, Bar())
+        self.problem = GoalProblem(self._task, Bar())
         self._champions: dict[int, Entrant] = {}
         self._displaced: list[Entrant] = []
         self._judged = -1
@@ -176,9 +176,9 @@ class BestByLength(SweepAccounts):
     def examine(self, prompt: Tokens, output: Tokens) -> str:
         task, text = self._task, self._space.frame.text(prompt) or ""
         # An earlier prompt of the same batch may have raised the bar.
-        if self.trial.verdict(text) is None:
+        if self.problem.verdict(text) is None:
             task.grade([text], task.searched, plainly=True)
-        verdict = self.trial.verdict(text) or Verdict.UNDECIDED
+        verdict = self.problem.verdict(text) or Verdict.UNDECIDED
         if verdict is Verdict.ACCEPT:
             rated = task.space.rate_plainly(prompt)
             if not self._space.admits(rated.rho_needed):
@@ -188,7 +188,7 @@ class BestByLength(SweepAccounts):
             champion.rated, self._champions[len(prompt)] = rated, champion
             self._standings.refresh()
             counted = tally(task.known(text, task.searched))
-            self.trial.bar = (
+            self.problem.bar = (
                 Bar(loss=math.nextafter((counted.loss or 0) * counted.rows, -1))
                 if self._standings.purpose.by_loss
                 else Bar(correct=counted.correct + 1)
@@ -199,7 +199,7 @@ class BestByLength(SweepAccounts):
         length = len(self.levels) - 1
         if self.levels[length].swept and length > self._judged:
             self._judged = length
-            self.trial.bar = Bar()
+            self.problem.bar = Bar()
             if champion := self._champions.get(length):
                 # A prompt that it displaced might have done better, had all its rows been decided.
                 won, *others = (

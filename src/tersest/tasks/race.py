@@ -40,7 +40,7 @@ class Race:
         self.on_entry: Callable[[Entrant], None] = lambda entrant: None
 
     def restore(self, entrants: Iterable[Entrant]) -> None:
-        """Take back those of an earlier sitting, whose grades the task has."""
+        """Take back those of a resumed run, whose grades the task has."""
         for entrant in entrants:
             self.tried.add(entrant.text)
             self.standings.entrants.setdefault(entrant.text, entrant)
@@ -68,9 +68,9 @@ class Race:
         """Send the best on, as far as each rung's quota allows."""
         standings = self.standings
         for rung, (rows, more) in enumerate(zip(self.rungs, self.rungs[1:], strict=False)):
-            seats = (self._reached[rung] + _ONE_IN // 2) // _ONE_IN - self._reached[rung + 1]
+            quota = (self._reached[rung] + _ONE_IN // 2) // _ONE_IN - self._reached[rung + 1]
             leaders = standings.best(1, self.contends)
-            if seats < 1 or not leaders:
+            if quota < 1 or not leaders:
                 continue
             waiting = [
                 entrant
@@ -78,7 +78,7 @@ class Race:
                 if rows <= standings.depth(entrant) < more and self._deserves(entrant, more, leaders[0])
             ]
             waiting.sort(key=standings.merit, reverse=True)
-            chosen = [entrant for entrant in waiting[:seats] if self.confirm(entrant)]
+            chosen = [entrant for entrant in waiting[:quota] if self.confirm(entrant)]
             self._reached[rung + 1] += len(chosen)
             self.run(chosen, more)
 
@@ -137,7 +137,7 @@ class Racer:
         self.race.promote()
         if not self._waiting:
             leading = Counter(entrant.strategy for entrant in self.standings.best(_LEADERS))
-            self.portfolio.reward({name: seats / _LEADERS for name, seats in leading.items()})
+            self.portfolio.reward({name: led / _LEADERS for name, led in leading.items()})
         self._empty_rounds = 0 if entrants else self._empty_rounds + 1
         return self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
 

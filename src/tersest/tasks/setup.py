@@ -111,18 +111,18 @@ def open_task(
 ) -> Iterator[TaskSetup]:
     """Every row must fit in the context after `prompt`, and after any prompt of `max_length` tokens."""
     with ExitStack() as stack:
-        meter, wanted = session.meter, None
+        meter, spec = session.meter, None
         if options.behaviours:
             fields = ["query"] + ["answer"] * all(pair.answer is not None for pair in rows.all)
-            wanted = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
-            if wanted.record.kind in ("regex", "judge") and fields_in(wanted.record.text) - set(fields):
+            spec = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
+            if spec.record.kind in ("regex", "judge") and fields_in(spec.record.text) - set(fields):
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
         loaded, space = open_space(options, None, meter, session.rendered_at())
         space.vocabulary.require_no_control(prompt, "prompt")
         space.vocabulary.require_spellable(prompt, "prompt")
-        trace, check = open_trace(space.frame, options), wanted.open(loaded, options) if wanted else None
+        trace, check = open_trace(space.frame, options), spec.open(loaded, options) if spec else None
         grader, grading = open_grader(space, options, check)
-        grading.check = wanted.record if wanted else None
+        grading.check = spec.record if spec else None
         task = Task(space, grader, rows, query_names, check)
         _fit_in_context(task, prompt, max_length)
         notices = [*rows.notices, *loaded.notices]

@@ -99,7 +99,7 @@ class Standings:
         self.task, self.purpose, self.baseline, self._labels = task, purpose, baseline, labels
         self.entrants = {baseline.text: baseline}
         self._reference: Floats = np.empty(0)
-        self._referees: list[tuple[str, int]] = []
+        self._reference_prompts: list[tuple[str, int]] = []
         self._forecasts: dict[str, tuple[int, Forecast]] = {}
         self._depths: dict[str, int] = {}
         self._loss_unit = 1.0
@@ -115,10 +115,10 @@ class Standings:
     def refresh(self) -> None:
         """Take in new grades: the prompts that have met most rows become the forecasts' reference."""
         deepest = max(map(self.depth, self.entrants.values()))
-        referees = [(e.text, deepest) for e in self.entrants.values() if self.depth(e) == deepest]
-        if deepest and referees[-_REFERENCES:] != self._referees:
-            self._referees, self._forecasts = referees[-_REFERENCES:], {}
-            self._reference = np.mean([self._signal(text) for text, _ in self._referees], axis=0)
+        prompts = [(e.text, deepest) for e in self.entrants.values() if self.depth(e) == deepest]
+        if deepest and prompts[-_REFERENCES:] != self._reference_prompts:
+            self._reference_prompts, self._forecasts = prompts[-_REFERENCES:], {}
+            self._reference = np.mean([self._signal(text) for text, _ in self._reference_prompts], axis=0)
             loss = tally(self.task.known(self.baseline.text, self.task.searched)).loss
             self._loss_unit = max(loss or 1, 1e-6)
         if len(self.entrants) > 2 * _KEPT:

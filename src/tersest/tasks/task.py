@@ -53,15 +53,15 @@ class Task:
     def grade(self, prompts: Iterable[str], rows: Iterable[int], plainly: bool = False) -> None:
         self.grade_each(product(prompts, rows), plainly)
 
-    def grade_each(self, wanted: Iterable[tuple[str, int]], plainly: bool = False) -> None:
+    def grade_each(self, asked_for: Iterable[tuple[str, int]], plainly: bool = False) -> None:
         """Grade the (prompt, row) pairs that are new, or with `plainly` all of them on the plain path."""
-        fresh = [each for each in dict.fromkeys(wanted) if plainly or each[1] not in self.grades[each[0]]]
+        fresh = [each for each in dict.fromkeys(asked_for) if plainly or each[1] not in self.grades[each[0]]]
         for start in range(0, len(fresh), _QUESTIONS_AT_ONCE):
             self._grade(fresh[start : start + _QUESTIONS_AT_ONCE], plainly)
 
-    def _grade(self, wanted: list[tuple[str, int]], plainly: bool) -> None:
+    def _grade(self, asked_for: list[tuple[str, int]], plainly: bool) -> None:
         asked, questions, before = [], [], self.meter.tokens
-        for prompt, row in wanted:
+        for prompt, row in asked_for:
             context = self.context(prompt, self.pairs[row])
             if len(context) + self.grader.room(self.pairs[row]) > self.space.model.info.context:
                 self._keep(prompt, row, _NO_ROOM)

@@ -23,12 +23,12 @@ from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
 from tersest.tasks.task import regime, tally
 
-_EXAM_SHARE = 0.25
+_HELD_OUT_SHARE = 0.25
 _TYPICAL_PROMPT = "word " * 12
 _FEWEST_FIRST_ROWS, _MOST_FIRST_ROWS = 8, 24
 _GRACE = 1.15
 """How far past the time limit the held-out rows may take a run, if they prove dearer than the others."""
-_EXAM_BLOCK = 16
+_ROWS_AT_ONCE = 16
 
 
 class TaskSearch:
@@ -51,7 +51,7 @@ class TaskSearch:
         self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(_FEWEST_FIRST_ROWS, 2 * len(choices))))
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
         self._ended: Ending = "interrupted"
-        self._examined: range | None = None
+        self._certified_rows: range | None = None
         setup.leader = baseline.text
 
     def lexicon(self, topic: str = "") -> Lexicon:
@@ -72,11 +72,11 @@ class TaskSearch:
                 raise InputError("The limit ends before one row is graded. Raise --budget or --time.")
             prompts = (self.standings.baseline.text, self.standings.baseline.text or _TYPICAL_PROMPT)
             cost = sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) if task.held_out else 0
-            with self.holding_back(1.1 * cost, _EXAM_SHARE):
+            with self.holding_back(1.1 * cost, _HELD_OUT_SHARE):
                 ended = search()
             chosen = choose()
             if chosen and ended != "interrupted":
-                self._examine(chosen)
+                self._grade_for_certificate(chosen)
             self._ended = ended
             return chosen
         return choose()
@@ -127,35 +127,37 @@ class TaskSearch:
             self.task.on_grade = stored.keep
             self.race.on_entry = lambda entrant: stored.keep_entry(entrant.text, entrant.strategy)
 
-    def _examine(self, chosen: Entrant) -> None:
+    def _grade_for_certificate(self, chosen: Entrant) -> None:
         """The count of rows is fixed before any is graded, or the bound would not hold."""
         task, baseline = self.task, self.standings.baseline
         prompts = list(dict.fromkeys([chosen.text, baseline.text]))
-        self._examined = task.searched
+        self._certified_rows = task.searched
         if task.held_out:
             shared = sum(task.cost(prompt, 0) for prompt in prompts)
             each = sum(task.cost(prompt, 1) for prompt in prompts) - shared
             affordable = max(0, task.meter.outlook() - shared) / each + len(
                 task.known(chosen.text, task.held_out)
             )
-            self._examined = task.held_out[: int(min(affordable, len(task.held_out)))]
+            self._certified_rows = task.held_out[: int(min(affordable, len(task.held_out)))]
         elif task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) > task.meter.outlook():
             return
         with suppress(Exhausted), task.meter.overtime():
             for prompt in prompts[: None if task.held_out else 1]:
-                for start in range(0, len(self._examined), _EXAM_BLOCK):
+                for start in range(0, len(self._certified_rows), _ROWS_AT_ONCE):
                     if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
-                        task.grade([prompt], self._examined[start : start + _EXAM_BLOCK])
+                        task.grade([prompt], self._certified_rows[start : start + _ROWS_AT_ONCE])
 
     def fields(self, chosen: Entrant | None, shown: list[Entrant]) -> dict[str, Any]:
         """The part of a result that `fit` and `shrink` share."""
         task, standings, level = self.task, self.standings, self.options.level
         searched = tally(task.known(chosen.text, task.searched)) if chosen else None
         certificate, change, goal, met = None, None, None, None
-        if chosen and self._examined is not None:
-            certificate = self._certificate(chosen, self._examined)
+        if chosen and self._certified_rows is not None:
+            certificate = self._certificate(chosen, self._certified_rows)
             if task.held_out:
-                before, after = (task.known(e.text, self._examined) for e in (standings.baseline, chosen))
+                before, after = (
+                    task.known(e.text, self._certified_rows) for e in (standings.baseline, chosen)
+                )
                 change = certificates.change((g.passed for g in before), (g.passed for g in after))
         if level:
             goal = Goal(measure=level[0], level=level[1], met=False)
@@ -179,9 +181,9 @@ class TaskSearch:
             "ended": self._ended,
         }
 
-    def _certificate(self, chosen: Entrant, examined: range) -> Certificate:
+    def _certificate(self, chosen: Entrant, certified_rows: range) -> Certificate:
         task, options, setup = self.task, self.options, self.setup
-        rows, notices = list(examined), setup.notices
+        rows, notices = list(certified_rows), setup.notices
         price, condition = Price(), certificates.HELD_OUT
         if not task.held_out:
             price = Price(length_cost(len(chosen.tokens), task.space.model.info.vocabulary_size))

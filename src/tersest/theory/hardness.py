@@ -35,7 +35,7 @@ _REPORT_SECONDS = 0.1
 _LOGITS_AT_ONCE = 2**18
 
 
-class PairCase(TargetProblem):
+class PairProblem(TargetProblem):
     """Does a prompt give the answer, at a low enough loss? Decided by `Averaging`, and replayed plainly."""
 
     def __init__(self, space: PromptSpace, model: Transformer, answer: Tokens, most_loss: float) -> None:
@@ -130,13 +130,13 @@ def hardness(cnf: FilePath, *, progress: Listener | None = None, **options: Any)
 def decide(formula: Formula, limits: LimitOptions, progress: Listener | None = None) -> HardnessResult:
     """The search sees only the model and the pair, never the formula."""
     reduction, meter = Reduction(formula), Meter()
-    case = _case(reduction, meter)
-    ledger = Ledger(case, Objective(under=reduction.budget + 1))
+    problem = _problem(reduction, meter)
+    ledger = Ledger(problem, Objective(under=reduction.budget + 1))
     meter.start(*limits.limits)
-    meter.reserve(case.replay_cost)
+    meter.reserve(problem.replay_cost)
     if progress:
         meter.on_charge = _reporter(progress, meter, ledger)
-    sweep = Sweep(case, ledger, seed=0, enumeration=Subsets(reduction.budget))
+    sweep = Sweep(problem, ledger, seed=0, enumeration=Subsets(reduction.budget))
     ended = Driver(meter, ledger, sweep, None).run()
 
     result = HardnessResult(
@@ -151,18 +151,18 @@ def decide(formula: Formula, limits: LimitOptions, progress: Listener | None = N
     )
     if ledger.witness:
         prompt = tuple(ledger.witness.token_ids)
-        result.satisfiable, result.prompt, result.loss = True, list(prompt), case.losses[prompt]
+        result.satisfiable, result.prompt, result.loss = True, list(prompt), problem.losses[prompt]
         result.assignment = reduction.assignment(prompt)
     return result
 
 
-def _case(reduction: Reduction, meter: Meter) -> PairCase:
+def _problem(reduction: Reduction, meter: Meter) -> PairProblem:
     alphabet = Alphabet.private(reduction.model.vocabulary)
     context = reduction.budget + len(reduction.query) + len(reduction.answer) + 1
     model = TheorySource(reduction.model, alphabet, context=context).load(meter).model
     frame = QueryFrame(alphabet, reduction.query)
     space = PromptSpace(model, frame, rho=1, temperature=1, max_length=reduction.budget)
-    return PairCase(space, reduction.model, reduction.answer, THRESHOLD)
+    return PairProblem(space, reduction.model, reduction.answer, THRESHOLD)
 
 
 def _reporter(progress: Listener, meter: Meter, ledger: Ledger) -> Callable[[], None]:

@@ -62,7 +62,7 @@ def require_cluster(address: str) -> None:
 
 @contextmanager
 def connected(address: str, size: int | None, gpus: bool) -> Iterator[tuple[Callable[[int], Worker], int]]:
-    """A maker of seats, and how many to make."""
+    """A maker of workers, and how many to make."""
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 

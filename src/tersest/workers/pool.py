@@ -36,7 +36,7 @@ class WorkerPool:
         """No worker gets a task until it has done `warm_up`, so none waits on a worker that never comes."""
         self.size, self.deaths = size, 0
         self._new_worker, self._warm_up = new_worker, warm_up
-        self._members: dict[int, Worker] = {}
+        self._workers: dict[int, Worker] = {}
         self._idle: list[int] = []
         self._running: dict[Future[Any], tuple[int, Task | None]] = {}
         self._orphans: deque[Task] = deque()
@@ -45,7 +45,7 @@ class WorkerPool:
     def start(self) -> None:
         """Returns once one worker is ready."""
         for place in range(self.size):
-            self._hire(place)
+            self._start_worker(place)
         for _ in range(_START_TICKS):
             list(self._collect())
             if self._idle:
@@ -79,15 +79,15 @@ class WorkerPool:
         self._orphans.clear()
 
     def close(self) -> None:
-        for seat in self._members.values():
-            seat.close()
+        for worker in self._workers.values():
+            worker.close()
 
-    def _hire(self, place: int) -> None:
-        self._members[place] = self._new_worker(place)
+    def _start_worker(self, place: int) -> None:
+        self._workers[place] = self._new_worker(place)
         self._submit(place, None)
 
     def _submit(self, place: int, task: Task | None) -> None:
-        self._running[self._members[place].submit(task or self._warm_up)] = place, task
+        self._running[self._workers[place].submit(task or self._warm_up)] = place, task
 
     def _collect(self) -> Iterator[tuple[Any, Any]]:
         for future in wait(self._running, _TICK_SECONDS, FIRST_COMPLETED).done:
@@ -113,5 +113,5 @@ class WorkerPool:
                 "memory for its own copy of the model."
             )
         self._orphans.extend(filter(None, [task]))
-        self._members[place].close()
-        self._hire(place)
+        self._workers[place].close()
+        self._start_worker(place)

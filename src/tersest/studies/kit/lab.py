@@ -56,7 +56,7 @@ class Lab:
         self.notices: list[str] = []
         self.spent = Spent(model_tokens=0, seconds=0)
         self._run, self._progress = run, progress
-        self._unbooked, self._booked_at = 0, time.perf_counter()
+        self._unsaved_tokens, self._saved_at = 0, time.perf_counter()
 
     @cached_property
     def space(self) -> PromptSpace:
@@ -64,7 +64,7 @@ class Lab:
         return open_space(SpaceOptions(), self.subject)[1]
 
     def count(self, positions: int) -> None:
-        self._unbooked += positions
+        self._unsaved_tokens += positions
 
     def random(self, *purpose: object) -> np.random.Generator:
         """A stream of its own for each purpose, so that no step depends on which others were resumed."""
@@ -88,7 +88,7 @@ class Lab:
         """One row of a table: `key` and what `work` returns. A run that holds it already skips the work."""
         if (kept := self._recall(table, key)) is None:
             self._progress(", ".join([table, *(f"{field} {value}" for field, value in key.items())]))
-            kept = self._book(table, key, work(*arguments))
+            kept = self._save(table, key, work(*arguments))
         return self._enter(table, kept)
 
     def steps(
@@ -105,7 +105,7 @@ class Lab:
 
             ended = side_by_side((partial(job, index) for index in missing), loaded.model.jobs_at_once)
             for done, (index, found) in enumerate(ended, 1):
-                kept[index] = self._book(table, keys[index], found)
+                kept[index] = self._save(table, keys[index], found)
                 self._progress(f"{table}, {len(missing) - done} to go")
         return [self._enter(table, each) for each in kept if each]
 
@@ -113,11 +113,11 @@ class Lab:
         kept: Row | None = self._run.fact(_name(table, key)) if self._run else None
         return kept
 
-    def _book(self, table: str, key: Row, found: Row) -> Row:
+    def _save(self, table: str, key: Row, found: Row) -> Row:
         """With all that was spent since the last row. It goes through JSON, as a resumed row would."""
         now, row = time.perf_counter(), json.loads(json.dumps(key | found, allow_nan=False))
-        kept = {"row": row, "tokens": self._unbooked, "seconds": now - self._booked_at}
-        self._unbooked, self._booked_at = 0, now
+        kept = {"row": row, "tokens": self._unsaved_tokens, "seconds": now - self._saved_at}
+        self._unsaved_tokens, self._saved_at = 0, now
         if self._run:
             self._run.keep_fact(_name(table, key), kept)
         return kept
