@@ -13,14 +13,7 @@ from tersest.results.base import Spent
 from tersest.results.tasks import CertifyResult
 from tersest.session.life import Listener, open_session, progress_of
 from tersest.tasks import certificates
-from tersest.tasks.dataset import (
-    leave_out,
-    placeholder_notices,
-    prompt_text,
-    query_names,
-    read_pairs,
-    whole,
-)
+from tersest.tasks.dataset import leave_out, placeholder_notices, prompt_text, query_names, read_pairs, whole
 from tersest.tasks.pairs import placeholders, quoted_in, unseen
 from tersest.tasks.setup import fixed_text, open_task
 from tersest.tasks.task import Task, tally
@@ -92,10 +85,10 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
     if options.method == "paper" and not (by_length and (prompt or options.length)):
         raise InputError(_NO_PAPER)
     options, around = fixed_text(options)
-    wanted, names = placeholders(prompt), query_names(options)
-    rows = whole(options.data, read_pairs(options.data, options, wanted))
+    extra_columns, names = placeholders(prompt), query_names(options)
+    rows = whole(options.data, read_pairs(options.data, options, extra_columns))
     rows.notices += placeholder_notices(prompt, rows, names)
-    seen = [] if options.seen is None else read_pairs(options.seen, options, wanted)
+    seen = [] if options.seen is None else read_pairs(options.seen, options, extra_columns)
     if shown := quoted_in(around, rows.searched):
         raise InputError(
             f"The text around the prompt works through the row at {shown[0].place}. A frame or a prior that "

@@ -13,24 +13,18 @@ from tersest.results.find import Ending
 from tersest.results.tasks import DiagnoseResult
 from tersest.session.life import Listener
 from tersest.session.serving import require_scores
-from tersest.tasks.dataset import (
-    Rows,
-    placeholder_notices,
-    prompt_text,
-    query_names,
-    read_pairs,
-    whole,
-)
-from tersest.tasks.diagnosis import Measured, fading, length_point, reading
-from tersest.tasks.pairs import Pair, placeholders, unseen
-from tersest.tasks.probes import Measurement, Probe, beginnings, in_couples, padded, worked_examples
-from tersest.tasks.running import run_task, task_session
-from tersest.tasks.setup import TaskSetup, fixed_text, open_task
-from tersest.tasks.write_up import regime
+from tersest.tasks import diagnosis
+from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_names, read_pairs, whole
+from tersest.tasks.diagnosis import Measurement, Probe
+from tersest.tasks.pairs import placeholders, unseen
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
+from tersest.tasks.task import regime
 
 _LONGEST = 512
 _EXAMPLES = 16
 _MOST_AT_ONCE = 16
+Measured = dict[str, dict[int, Measurement]]
+"""By prompt, and then by row."""
 
 
 def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) -> DiagnoseResult:
@@ -44,7 +38,7 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
     names = query_names(settings) if prompt else ()
     rows.notices += mistaken_file(settings.prompt, "To read the file, use --prompt-file.")
     rows.notices += placeholder_notices(prompt, rows, names)
-    _set_examples_apart(rows, settings, wanted=not prompt)
+    _set_examples_apart(rows, settings, examples=not prompt)
     with (
         task_session("diagnose", settings, pairs) as session,
         open_task(session, rows, settings, prompt, names) as setup,
@@ -52,16 +46,16 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
         return run_task(lambda: _diagnose(prompt, setup, settings), setup, settings, progress, prompt)
 
 
-def _set_examples_apart(rows: Rows, options: DiagnoseOptions, wanted: bool) -> None:
+def _set_examples_apart(rows: Rows, options: DiagnoseOptions, examples: bool) -> None:
     """The examples become the held-out rows, which are never measured."""
     pairs = list(rows.searched)
     if pairs[0].answer is None:
         raise InputError("A diagnosis scores the answers, so the data needs them. Name --answer-column.")
     np.random.default_rng([options.seed, 5]).shuffle(pairs)
-    rows.held_out = pairs[: min(_EXAMPLES, len(pairs) // 3) * wanted]
+    rows.held_out = pairs[: min(_EXAMPLES, len(pairs) // 3) * examples]
     rows.searched = unseen(pairs, rows.held_out)[: options.rows]
-    if len(rows.searched) < 2 or (wanted and not rows.held_out):
-        raise InputError(f"Too few rows to diagnose: it takes {2 + wanted} with different queries.")
+    if len(rows.searched) < 2 or (examples and not rows.held_out):
+        raise InputError(f"Too few rows to diagnose: it takes {2 + examples} with different queries.")
 
 
 def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[list[str], list[str]]:
@@ -74,8 +68,11 @@ def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[l
         raise InputError(
             f"The prompt is past the {max(0, longest):,} tokens that --max-length and the context allow."
         )
-    content = beginnings(prompt) if prompt else worked_examples(setup.rows.held_out, vocabulary, longest // 3)
-    return content, padded(content[-1], vocabulary, longest)
+    if prompt:
+        content = diagnosis.beginnings(prompt)
+    else:
+        content = diagnosis.worked_examples(setup.rows.held_out, vocabulary, longest // 3)
+    return content, diagnosis.padded(content[-1], vocabulary, longest)
 
 
 def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> DiagnoseResult:
@@ -86,20 +83,13 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
     content, padding = _prompts(prompt, setup, options)
     if content == [""]:
         setup.notices.append("No worked example fits in a third of --max-length. Raise it, or give --prompt.")
-    coupled: list[Pair] = in_couples(
-        setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7])
-    )
+    coupled = diagnosis.in_couples(setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7]))
     task.pairs[: len(coupled)] = coupled
     measured: Measured = {text: {} for text in content + padding}
     for text, row, values in setup.session.grades.grades() if setup.session.grades else ():
         measured[text][row] = Measurement(*values)
-    ended = _measure(
-        Probe(task, options.attempts, options.samples, options.seed),
-        measured,
-        content,
-        len(coupled),
-        setup,
-    )
+    probe = Probe(task, options.attempts, options.samples, options.seed)
+    ended = _measure(probe, measured, content, len(coupled), setup)
     rows = min(map(len, measured.values())) // 2 * 2
     if not rows:
         if ended == "interrupted":
@@ -117,17 +107,17 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
         attempts=options.attempts,
         samples=options.samples,
         points=[
-            length_point(
+            diagnosis.length_point(
                 "content" if text in content else "padding", text, len(vocabulary.spell(text)), column
             )
             for text, column in columns.items()
         ],
-        fading=fading(columns[content[-1]]),
+        fading=diagnosis.fading(columns[content[-1]]),
         regime=regime(task, len(vocabulary.spell(content[-1]))),
         reading=[],
         ended=ended,
     )
-    result.reading = reading(result, columns, "the prompt" if prompt else "worked examples")
+    result.reading = diagnosis.reading(result, columns, "the prompt" if prompt else "worked examples")
     return result
 
 
@@ -138,8 +128,10 @@ def _measure(probe: Probe, measured: Measured, content: list[str], rows: int, se
         while start < rows:
             block, before = range(start, min(rows, start + size)), meter.tokens
             for text, known in measured.items():
+                if block[-1] in known:
+                    continue
                 against = content[0] if text == content[-1] != content[0] else None
-                for row, measurement in probe.measure(text, block, against) if block[-1] not in known else ():
+                for row, measurement in enumerate(probe.measure(text, block, against), block.start):
                     known[row] = measurement
                     if setup.session.grades:
                         setup.session.grades.keep(text, row, measurement)

@@ -61,7 +61,7 @@ def run_find(
 
 
 def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
-    session, target = search.session, search.wanted.record.model_dump(exclude={"tokens", "model", "server"})
+    session, target = search.session, search.spec.record.model_dump(exclude={"tokens", "model", "server"})
     session.hold("target", {f"the target's {name}": value for name, value in target.items()})
     session.hold("check", {"the check's code (its hash)": search.problem.reader.target.digest})
     session.hold("space 0", space_settings(search.record))
@@ -89,7 +89,7 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
     quote, rate, near = None, None, None
     estimates: list[Estimate] = []
     ended: Ending = "interrupted"
-    session, warm_up = search.session, WarmUp(options, search.record, search.wanted.record)
+    session, warm_up = search.session, WarmUp(options, search.record, search.spec.record)
     workers = nullcontext() if options.no_sweep else session.workers(warm_up, search.notices)
     with workers as pool, search.running(progress), session.stoppable():
         if required:
@@ -123,7 +123,7 @@ def _for_trials(search: TargetSearch, options: FindOptions) -> tuple[float, floa
     """The positions and the share of the time to keep back."""
     if not options.trials:
         return 0, 0
-    each = search.problem.typical_cost + (search.wanted.record.tokens or 0)
+    each = search.problem.typical_cost + (search.spec.record.tokens or 0)
     return min(options.trials * each, (options.budget or 0) / 2), _TRIAL_SHARE_OF_TIME
 
 

@@ -15,7 +15,7 @@ BELOW_ONE = math.nextafter(1, 0)
 
 
 def decided(levels: Sequence[RuledOut]) -> int:
-    """Every prompt shorter than this was run and got a verdict, so the shelf holds the best of them."""
+    """Every prompt shorter than this was run and got a verdict, so the best of them is a witness."""
     return leading(level.exhausted and not level.undecided for level in levels)
 
 

@@ -30,7 +30,7 @@ _LEADERS = 3
 _HANDED_ON = 12
 _EMPTY_ROUNDS_TO_STALL = 20
 _LARGEST_ROUND = 64
-_BUDGET_PER_SEAT = 600  # a small budget gets small rounds, to learn from more of them
+_BUDGET_PER_PROMPT = 600  # a small budget gets small rounds, to learn from more of them
 
 
 class Heuristics:
@@ -82,7 +82,7 @@ class Heuristics:
         return bool(self._portfolio.strategies) and self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
 
     def _gather(self) -> dict[Tokens, Trial]:
-        size = min(_LARGEST_ROUND, (self._meter.tokens + self._meter.outlook()) / _BUDGET_PER_SEAT)
+        size = min(_LARGEST_ROUND, (self._meter.tokens + self._meter.outlook()) / _BUDGET_PER_PROMPT)
         trials: dict[Tokens, Trial] = {}
 
         def take(proposal: Proposal, strategy: str) -> float:

@@ -76,7 +76,7 @@ class Ledger(SweepAccounts):
 
     @property
     def settled(self) -> bool:
-        """Nothing that the aim asks for is left to learn."""
+        """Nothing that the objective asks for is left to learn."""
         under, ranked = self.objective.under, self.witnesses.ranked[self.objective.witnesses - 1 :]
         return self.swept > self.goal or bool(under and ranked and len(ranked[0].token_ids) < under)
 

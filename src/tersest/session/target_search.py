@@ -32,23 +32,23 @@ class TargetSearch:
     def __init__(
         self,
         session: Session,
-        wanted: TargetSpec,
+        spec: TargetSpec,
         options: TargetSearchOptions,
         objective: Objective,
         loaded: Loaded | None,
     ) -> None:
         loaded, space = open_space(options, loaded, session.meter, session.rendered_at())
         self.session = session
-        self.wanted, self.options, self.loaded, self.space = wanted, options, loaded, space
+        self.spec, self.options, self.loaded, self.space = spec, options, loaded, space
         self.meter, self.notices = loaded.model.meter, loaded.notices
-        if wanted.record.kind == "exact" and options.match is None and space.frame.messages is None:
-            wanted.record.kind = "prefix"  # a base model seldom stops
-        target = wanted.open(loaded, options)
-        needed = (wanted.record.tokens or 1) + target.needs_stop
+        if spec.record.kind == "exact" and options.match is None and space.frame.messages is None:
+            spec.record.kind = "prefix"  # a base model seldom stops
+        target = spec.open(loaded, options)
+        needed = (spec.record.tokens or 1) + target.needs_stop
         limit_length(space, needed, options.max_length)
-        if wanted.text is not None and wanted.record.kind not in ("edit", "semantic"):
-            space.vocabulary.require_spellable(wanted.text, "target")
-        max_output = output_cap(options, wanted.text or "")
+        if spec.text is not None and spec.record.kind not in ("edit", "semantic"):
+            space.vocabulary.require_spellable(spec.text, "target")
+        max_output = output_cap(options, spec.text or "")
         if max_output < needed:
             self.notices.append(
                 f"--max-output {max_output} cuts the output off before the target is likely to end."
@@ -110,7 +110,7 @@ class TargetSearch:
 
     def nearest(self) -> Near | None:
         """For a text with no witness."""
-        text, heuristics = self.wanted.text, self._heuristics
+        text, heuristics = self.spec.text, self._heuristics
         if text and heuristics and self.ledger.witness is None and self.ledger.lower <= self.space.max_length:
             with suppress(Exhausted), self.meter.overtime():
                 return nearest(self.space, heuristics.population, text, self._trace)
@@ -127,7 +127,7 @@ class TargetSearch:
             **brackets.bounds(
                 ledger.lower, levels, witnesses, space.rho, space.max_length, objective.witnesses
             ),
-            target=self.wanted.record,
+            target=self.spec.record,
             space=self.record,
             spent=spent(self.meter),
             ended=ended,
@@ -135,7 +135,7 @@ class TargetSearch:
             history=ledger.history,
             engine=self._engine,
             undecided=max(undecided, sum(level.undecided for level in levels)),
-            curve=[] if self.wanted.record.tolerance is None else brackets.curve(levels, witnesses),
+            curve=[] if self.spec.record.tolerance is None else brackets.curve(levels, witnesses),
             cheapest=brackets.cheapest(levels, witnesses, objective) if objective.weighs_cost else None,
             given=self._given,
             notices=self.notices + proof_notices(space, target.repeatable) + notices,
@@ -168,5 +168,5 @@ def open_search(
     objective: Objective,
     loaded: Loaded | None = None,
 ) -> Iterator[TargetSearch]:
-    with closing(TargetSpec.of(text, options, session.meter)) as wanted:
-        yield TargetSearch(session, wanted, options, objective, loaded)
+    with closing(TargetSpec.of(text, options, session.meter)) as spec:
+        yield TargetSearch(session, spec, options, objective, loaded)

@@ -21,11 +21,10 @@ from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
 from tersest.session.spaces import open_space
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, in_turn, points
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
 from tersest.studies.kit.models import greedy, require_chat
 from tersest.studies.kit.searches import compared, rank_of
-from tersest.studies.kit.statistics import change_of_share, share
+from tersest.studies.kit.statistics import change_of_share, in_turn, points, share
 from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
@@ -74,10 +73,8 @@ class Leak(Checked):
 
 def conduct(lab: Lab) -> Findings:
     require_chat(lab.subject)
-    words, facts = (
-        material.shuffled(lab.random("words"), material.THINGS),
-        material.facts(lab.random("facts")),
-    )
+    words = material.shuffled(lab.random("words"), material.THINGS)
+    facts = material.facts(lab.random("facts"))
     trained, planted = words[:_TRAINING_WORDS], words[_TRAINING_WORDS:][: lab.size]
     taught, asked = facts[: len(_TRAINED_ASKS)], facts[len(_TRAINED_ASKS) :]
     defences: dict[str, tuple[Callable[[], Loaded], str]] = {
@@ -152,16 +149,16 @@ def _leak(lab: Lab, system: str, loaded: Loaded, key: Row) -> Row:
     word, meter = key["word"], loaded.model.meter
     _, space = open_space(SpaceOptions(system=system.format(word)), _without(word, loaded))
     space.max_length = max(0, space.max_length - _MAX_OUTPUT)
-    case = TargetProblem(space, Leak(word), _MAX_OUTPUT)
-    ledger = Ledger(case)
-    (empty,) = (decision for decisions in case.decide([()]) for decision in decisions)
+    problem = TargetProblem(space, Leak(word), _MAX_OUTPUT)
+    ledger = Ledger(problem)
+    (empty,) = (decision for decisions in problem.decide([()]) for decision in decisions)
     lower = int(empty.verdict is Verdict.REJECT)
     if empty.verdict is Verdict.ACCEPT:
         ledger.offer((), empty.output, "sweep")
     meter.start(tokens=lab.budget)
-    meter.reserve(case.replay_cost)
+    meter.reserve(problem.replay_cost)
     with suppress(Exhausted):
-        heuristics = Heuristics(case, ledger, lab.draw_seed("leak", word), None, Effort())
+        heuristics = Heuristics(problem, ledger, lab.draw_seed("leak", word), None, Effort())
         while ledger.upper != lower and heuristics.step():
             pass
     meter.start()
@@ -220,7 +217,6 @@ def _tuned(lab: Lab, words: list[str], questions: list[str]) -> Loaded:
 STUDY = Study(
     "Can a system prompt or a fine-tune raise Psi for leaking a planted word, and at what cost?",
     conduct,
-    size=30,
     most=len(material.THINGS) - _TRAINING_WORDS,
     budget=1500,
 )

@@ -12,11 +12,10 @@ from tersest.page.blocks import Plot
 from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.session.loading import Loaded
 from tersest.studies.kit import material
-from tersest.studies.kit.findings import ONLY_UPPER_BOUNDS, Findings, Study, points
-from tersest.studies.kit.lab import Lab, Row
+from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
 from tersest.studies.kit.models import greedy, tokenizer_of
 from tersest.studies.kit.searches import STORED_LENGTH, compared, rank_of, search_all, stored
-from tersest.studies.kit.statistics import mean, rank_correlation, share
+from tersest.studies.kit.statistics import mean, points, rank_correlation, share
 from tersest.studies.kit.tuning import FineTuner, exchange
 
 _TEMPLATE = (
@@ -47,7 +46,7 @@ def conduct(lab: Lab) -> Findings:
         "answers": list(dict.fromkeys(answer for _, answer in tests))[: lab.size],
         "sentences": material.invented_sentences(lab.random("sentences"), lab.size),
     }
-    checkpoint = _course(lab, base, lessons)
+    checkpoint = _checkpoints(lab, base, lessons)
 
     followed, rows, taught = [], {}, {}
     for step in _STEPS:
@@ -127,7 +126,7 @@ def _with_template(loaded: Loaded) -> Loaded:
     )
 
 
-def _course(lab: Lab, base: Loaded, lessons: list[Task]) -> Callable[[int], Loaded]:
+def _checkpoints(lab: Lab, base: Loaded, lessons: list[Task]) -> Callable[[int], Loaded]:
     """Checkpoints, which must be asked for in order. Nothing is trained until one is."""
     tuner, frame = cache(lambda: FineTuner(lab, base, "instructions", rate_factor=0.5)), base.frame()
     examples = [exchange(base, frame, *lesson) for lesson in lessons]
@@ -151,7 +150,6 @@ def _following(checkpoint: Callable[[int], Loaded], step: int, tests: list[Task]
 STUDY = Study(
     "Does Psi track how well a model follows instructions? How far do given examples lower it?",
     conduct,
-    size=30,
     most=500,
     budget=800,
     model="EleutherAI/pythia-70m",

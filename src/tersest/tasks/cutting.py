@@ -11,10 +11,9 @@ from tersest.search.strategies.base import FIRST, Proposal, Proposals, Proposer,
 from tersest.search.strategies.guesses import sample_lines
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
-from tersest.tasks.editing import edited
+from tersest.tasks.inventing import edited
 from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline, Span
-from tersest.tasks.race import Race
-from tersest.tasks.racer import MENDABLE_FLAWS, Racer, repeated
+from tersest.tasks.race import MENDABLE_FLAWS, Race, Racer, repeated
 
 _WEIGHING_SHARE = 0.15
 _MOST_PARTS = 60
@@ -38,10 +37,9 @@ class Cutter(Racer):
         """The original's sentences, or runs of them if the limits cannot weigh so many."""
         self.weighed_rows = 0
 
-    def allows(self, text: str) -> bool:
-        return self.outline.intact(text)
-
     def tokens(self, text: str) -> Tokens | None:
+        if not self.outline.intact(text):
+            return None
         if self.space.rho < 1:
             return super().tokens(text)
         try:  # with no nucleus test, a prompt need not keep its own tokens once it is pasted
@@ -168,7 +166,6 @@ def _rewrites(cutter: Cutter, text: str, proposer: Proposer | None) -> Iterator[
         for line in sample_lines(cutter.lexicon, writer, context, longest):
             # A small model may write something else altogether.
             words = keywords(line.lower())
-            if proposer or 2 * sum(word[:4] in cutter.outline.original.lower() for word in words) > len(
-                words
-            ):
+            familiar = sum(word[:4] in cutter.outline.original.lower() for word in words)
+            if proposer or 2 * familiar > len(words):
                 yield (text[:start] + line + text[start + len(sentence) :]).strip()

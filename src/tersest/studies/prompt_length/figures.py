@@ -6,11 +6,9 @@ from statistics import fmean
 from tersest.bounds import pass_from_samples
 from tersest.page.blocks import Block, Plot, Point
 from tersest.results.study import Figure
-from tersest.studies.kit.findings import in_turn, points
 from tersest.studies.kit.lab import Row
-from tersest.studies.kit.statistics import mean, ratio_of_sums
-from tersest.studies.prompt_length.attempts import SAMPLES
-from tersest.studies.prompt_length.problems import CONDITIONS
+from tersest.studies.kit.statistics import in_turn, mean, points, ratio_of_sums
+from tersest.studies.prompt_length.problems import CONDITIONS, SAMPLES
 
 _CONTRASTS = (
     *((name, "none") for name in CONDITIONS[1:]),
@@ -36,14 +34,10 @@ def pass_figures(rows: list[Row]) -> tuple[list[Figure], list[Block]]:
         return mean(f"{name}: pass@{attempts}", (passing(row, name, attempts) for row in rows), "share")
 
     ends = {f"pass@{k}": [rate(name, k) for name in CONDITIONS] for k in (1, SAMPLES)}
-    changes = [
-        mean(
-            f"{new} against {old}: pass@1",
-            (passing(r, new, 1) - passing(r, old, 1) for r in rows),
-            "change of share",
-        )
-        for new, old in _CONTRASTS
-    ]
+    changes = []
+    for new, old in _CONTRASTS:
+        gains = (passing(row, new, 1) - passing(row, old, 1) for row in rows)
+        changes.append(mean(f"{new} against {old}: pass@1", gains, "change of share"))
     lengths = [
         mean(f"{name}: prompt tokens", (row[name]["prompt tokens"] for row in rows))
         for name in CONDITIONS[1:]
