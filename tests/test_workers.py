@@ -132,7 +132,7 @@ def test_shrink_on_workers_keeps_to_its_budget_and_reports_true_grades():
         truth.many_pairs(24),
         truth.options("choices", choices="a,b", budget=3000, max_length=None),
     )
-    result = tersest.shrink("ab c. ba", data=pairs, **options, workers=2)
+    result = tersest.shrink("ab c ba", data=pairs, **options, workers=2)
     assert result.spent.model_tokens <= 3150
     assert result.searched.accuracy == pytest.approx(truth.score("choices", result.prompt, pairs)[0])
 

@@ -23,7 +23,7 @@ class Block:
         self.cut = self._length - 1 - int(changes.any(0)[::-1].argmax())
         """The last place at which any differ. What stands before it is a sequence's parent."""
         eldest = np.concatenate([[True], changes[:, : self.cut].any(1)])
-        self.parents = [sequences[row][: self.cut] for row in np.flatnonzero(eldest)]
+        self.parents = [sequences[row][: self.cut] for row in np.flatnonzero(eldest).tolist()]
         self.parent_of, self.tails = eldest.cumsum() - 1, table[:, self.cut :]
 
     @classmethod
