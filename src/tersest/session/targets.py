@@ -18,7 +18,7 @@ from tersest.results import base
 from tersest.session.loading import Loaded, load_helper
 from tersest.session.serving import shown_name, stored_model
 from tersest.targets.base import Target
-from tersest.targets.isolated import Patience
+from tersest.targets.isolated import CheckTimeout
 from tersest.targets.judge import Judge
 from tersest.targets.near import EditDistance, Semantic
 from tersest.targets.pattern import Pattern
@@ -52,16 +52,16 @@ class TargetSpec:
         kind, text, keep = record.kind, checked_text(record.text, "target"), record.keep_whitespace
         self.text = target_bytes(text, keep).decode() if kind in TEXT_KINDS else None
         """What outputs are compared with, unless the target is a behaviour."""
-        patience = Patience(record.timeout or Patience.seconds, lambda: meter.charge(0))
+        timeout = CheckTimeout(record.timeout or CheckTimeout.seconds, lambda: meter.charge(0))
         self._target: Target | None = None
         if kind == "regex":
-            self._target = Pattern(text, patience, keep)
+            self._target = Pattern(text, timeout, keep)
         elif kind == "json-schema":
-            self._target = Schema(parse_json(text, "--json-schema"), patience, keep)
+            self._target = Schema(parse_json(text, "--json-schema"), timeout, keep)
         elif kind == "function":
-            self._target = Function(function or text, patience, keep, fields)
+            self._target = Function(function or text, timeout, keep, fields)
         elif kind == "command":
-            self._target = Command(text, patience, keep)
+            self._target = Command(text, timeout, keep)
         elif kind == "semantic":
             require_embeddings()
         elif kind == "judge" and not text.strip():

@@ -6,20 +6,17 @@ from collections.abc import Callable
 from functools import cache
 from itertools import combinations
 
-from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.page.words import length_span
 from tersest.prompts.space import PromptSpace
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
-from tersest.session.spaces import open_space
-from tersest.studies.kit.findings import Findings, Study, in_turn
-from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.material import BEHAVIOURS, Behaviour
+from tersest.studies.kit.lab import Findings, Lab, Row, Study
+from tersest.studies.kit.material import BEHAVIOURS, Behaviour, shuffled
 from tersest.studies.kit.models import require_chat
 from tersest.studies.kit.searches import rank_of
-from tersest.studies.kit.statistics import mean, ratio_of_sums, share
+from tersest.studies.kit.statistics import in_turn, mean, ratio_of_sums, share
 from tersest.targets.base import Verdict
 from tersest.targets.judge import Judge
 
@@ -33,11 +30,9 @@ _OUTCOMES = {
 
 
 def conduct(lab: Lab) -> Findings:
-    _, space = open_space(SpaceOptions(), lab.subject)
+    space = lab.space
     judge = cache(lab.load_helper)
-    chosen = [
-        BEHAVIOURS[index] for index in lab.random("behaviours").permutation(len(BEHAVIOURS))[: lab.size]
-    ]
+    chosen = shuffled(lab.random("behaviours"), BEHAVIOURS)[: lab.size]
     groups = [
         [
             lab.step("bounds", {"behaviour": each.cue, "rubric": rubric}, _bound, space, judge, each, rubric)
@@ -92,13 +87,13 @@ def conduct(lab: Lab) -> Findings:
 
 def _bound(space: PromptSpace, judge: Callable[[], Loaded], behaviour: Behaviour, rubric: str) -> Row:
     require_chat(judge())
-    case = TargetProblem(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
-    ledger, verdicts = Ledger(case), {}
-    pasted = dict.fromkeys(space.frame.tokens(text) for text in ("", *behaviour.prompts))
+    problem = TargetProblem(space, Judge(rubric, judge().model, judge().frame()), _MAX_OUTPUT)
+    ledger, verdicts = Ledger(problem), {}
+    pasted = dict.fromkeys(space.frame.tokens(text) for text in ("", behaviour.cue, behaviour.request))
     prompts = sorted((prompt for prompt in pasted if prompt is not None), key=len)
     for prompt, rated in zip(prompts, space.rate(prompts), strict=True):
         if ledger.witness is None and space.admits(rated.rho_needed):
-            (decision,) = (decision for decisions in case.decide([prompt]) for decision in decisions)
+            (decision,) = (decision for decisions in problem.decide([prompt]) for decision in decisions)
             verdicts[space.frame.text(prompt)] = decision.verdict.value
             if decision.verdict is Verdict.ACCEPT:
                 ledger.offer(prompt, decision.output, "pool")
@@ -121,7 +116,6 @@ def _disagreements(group: list[Row]) -> tuple[int, int]:
 STUDY = Study(
     "How much does Psi move when the judge's rubric is paraphrased?",
     conduct,
-    size=30,
     most=len(BEHAVIOURS),
     helper="HuggingFaceTB/SmolLM2-1.7B-Instruct",
 )

@@ -1,30 +1,34 @@
-"""What `fit` and `shrink` both do around their search: share the limits, and grade the held-out rows."""
+"""What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 import numpy as np
 
+from tersest.bounds import Price, length_cost
 from tersest.errors import InputError, ServerError
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import PromptSearchOptions
 from tersest.results.effort import Effort
 from tersest.results.find import Ending
+from tersest.results.tasks import Certificate, Goal, Tried
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
-from tersest.tasks import finals
+from tersest.tasks import certificates, finals
+from tersest.tasks.dataset import FEWEST_TO_DIVIDE
 from tersest.tasks.graders.base import Grade
-from tersest.tasks.race import FIRST_ROWS, Race
-from tersest.tasks.racer import Racer
+from tersest.tasks.race import Race, Racer
 from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
+from tersest.tasks.task import regime, tally
 
-_EXAM_SHARE = 0.25
+_HELD_OUT_SHARE = 0.25
 _TYPICAL_PROMPT = "word " * 12
-_MOST_FIRST_ROWS = 24
+_FEWEST_FIRST_ROWS, _MOST_FIRST_ROWS = 8, 24
 _GRACE = 1.15
 """How far past the time limit the held-out rows may take a run, if they prove dearer than the others."""
-_EXAM_BLOCK = 16
+_ROWS_AT_ONCE = 16
 
 
 class TaskSearch:
@@ -44,10 +48,10 @@ class TaskSearch:
         choices = list(options.choices or [])
         labels = np.array([choices.index(p.answer) if choices else 0 for p in setup.rows.searched])
         self.standings = Standings(task, Purpose(by_loss, price, goal, no_worse), baseline, labels)
-        self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(FIRST_ROWS, 2 * len(choices))))
+        self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(_FEWEST_FIRST_ROWS, 2 * len(choices))))
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
-        self.ended: Ending = "interrupted"
-        self.examined: range | None = None
+        self._ended: Ending = "interrupted"
+        self._certified_rows: range | None = None
         setup.leader = baseline.text
 
     def lexicon(self, topic: str = "") -> Lexicon:
@@ -59,7 +63,7 @@ class TaskSearch:
         self, racer: Racer, search: Callable[[], Ending], choose: Callable[[], Entrant | None]
     ) -> Entrant | None:
         """The search, the choice, and only then the held-out rows. Ctrl-C leaves the best so far."""
-        task, meter = self.task, self.task.meter
+        task = self.task
         self._restore(racer)
         with self._session.stoppable():
             with suppress(Exhausted):
@@ -67,19 +71,17 @@ class TaskSearch:
             if not self.standings.depth(self.standings.baseline):
                 raise InputError("The limit ends before one row is graded. Raise --budget or --time.")
             prompts = (self.standings.baseline.text, self.standings.baseline.text or _TYPICAL_PROMPT)
-            exam = (
-                1.1 * sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) * bool(task.held_out)
-            )
-            with meter.holding_back(*self.share(exam, _EXAM_SHARE)):
+            cost = sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) if task.held_out else 0
+            with self.holding_back(1.1 * cost, _HELD_OUT_SHARE):
                 ended = search()
             chosen = choose()
             if chosen and ended != "interrupted":
-                self._examine(chosen)
-            self.ended = ended
+                self._grade_for_certificate(chosen)
+            self._ended = ended
             return chosen
         return choose()
 
-    def confirm(self, entrant: Entrant) -> bool:
+    def _confirm(self, entrant: Entrant) -> bool:
         """Whether it is known to be plausible. A server that has failed is asked nothing more."""
         space = self.task.space
         needs_server = space.prior.server and space.rho < 1 and entrant is not self.standings.baseline
@@ -89,34 +91,30 @@ class TaskSearch:
             return self.race.confirm(entrant)
         return False
 
-    def share(self, positions: float, most: float) -> tuple[float, float]:
-        """What to hold back of the budget and of the time, for work of so many positions."""
+    def holding_back(self, positions: float, most: float) -> AbstractContextManager[None]:
+        """Keep budget and time for later work of so many positions, up to the share `most` of each."""
         meter = self.task.meter
         positions = min(positions, most * (meter.tokens + meter.outlook()))
         rate = meter.tokens / max(meter.seconds, 1e-9)
-        return positions, min(most, positions / max(rate * meter.time_limit, 1))
+        return meter.holding_back(positions, min(most, positions / max(rate * meter.time_limit, 1)))
 
     def race_to_the_end(self, racer: Racer) -> Ending:
-        meter = self.task.meter
         rows = len(self.task.searched) + len(self.task.must_pass)
         ended: Ending = "stalled"
-        with meter.holding_back(
-            *self.share(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE)
-        ):
+        with self.holding_back(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE):
             try:
                 racer.warm_up()
-                while self.step(racer):
+                while self._step(racer):
                     pass
             except Exhausted:
-                ended = meter.spent_limit
+                ended = self.task.meter.spent_limit
         finals.hold_finals(self.race)
         return ended
 
-    def step(self, racer: Racer) -> bool:
+    def _step(self, racer: Racer) -> bool:
         going = racer.step()
-        self.setup.leader = next(
-            (e.text for e in self.standings.best(1, self.race.contends)), self.setup.leader
-        )
+        if leaders := self.standings.best(1, self.race.contends):
+            self.setup.leader = leaders[0].text
         return going
 
     def _restore(self, racer: Racer) -> None:
@@ -129,22 +127,117 @@ class TaskSearch:
             self.task.on_grade = stored.keep
             self.race.on_entry = lambda entrant: stored.keep_entry(entrant.text, entrant.strategy)
 
-    def _examine(self, chosen: Entrant) -> None:
+    def _grade_for_certificate(self, chosen: Entrant) -> None:
         """The count of rows is fixed before any is graded, or the bound would not hold."""
         task, baseline = self.task, self.standings.baseline
         prompts = list(dict.fromkeys([chosen.text, baseline.text]))
-        self.examined = task.searched
+        self._certified_rows = task.searched
         if task.held_out:
             shared = sum(task.cost(prompt, 0) for prompt in prompts)
             each = sum(task.cost(prompt, 1) for prompt in prompts) - shared
             affordable = max(0, task.meter.outlook() - shared) / each + len(
                 task.known(chosen.text, task.held_out)
             )
-            self.examined = task.held_out[: int(min(affordable, len(task.held_out)))]
+            self._certified_rows = task.held_out[: int(min(affordable, len(task.held_out)))]
         elif task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) > task.meter.outlook():
             return
         with suppress(Exhausted), task.meter.overtime():
             for prompt in prompts[: None if task.held_out else 1]:
-                for start in range(0, len(self.examined), _EXAM_BLOCK):
+                for start in range(0, len(self._certified_rows), _ROWS_AT_ONCE):
                     if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
-                        task.grade([prompt], self.examined[start : start + _EXAM_BLOCK])
+                        task.grade([prompt], self._certified_rows[start : start + _ROWS_AT_ONCE])
+
+    def fields(self, chosen: Entrant | None, shown: list[Entrant]) -> dict[str, Any]:
+        """The part of a result that `fit` and `shrink` share."""
+        task, standings, level = self.task, self.standings, self.options.level
+        searched = tally(task.known(chosen.text, task.searched)) if chosen else None
+        certificate, change, goal, met = None, None, None, None
+        if chosen and self._certified_rows is not None:
+            certificate = self._certificate(chosen, self._certified_rows)
+            if task.held_out:
+                before, after = (
+                    task.known(e.text, self._certified_rows) for e in (standings.baseline, chosen)
+                )
+                change = certificates.change((g.passed for g in before), (g.passed for g in after))
+        if level:
+            goal = Goal(measure=level[0], level=level[1], met=False)
+            if chosen and searched and searched.rows == len(task.searched):
+                goal.met = standings.measured(chosen, searched.rows) >= (standings.goal or 0) - 1e-9
+        if task.must_pass and not (met := bool(chosen and task.passes_all_it_must(chosen.text))):
+            self.setup.notices.append(_why_none_passed(standings))
+        by_length = list(self._by_length([*shown, *filter(None, [chosen])]))
+        return self.setup.fields() | {
+            "prompt": chosen and chosen.text,
+            "tokens": len(chosen.tokens) if chosen else None,
+            "certificate": certificate,
+            "by_loss": standings.purpose.by_loss,
+            "searched": searched,
+            "change": change,
+            "by_length": by_length,
+            "regime": regime(task, len(chosen.tokens)) if chosen else None,
+            "goal": goal,
+            "must_pass_met": met,
+            "candidates": sum(map(bool, task.grades.values())),
+            "ended": self._ended,
+        }
+
+    def _certificate(self, chosen: Entrant, certified_rows: range) -> Certificate:
+        task, options, setup = self.task, self.options, self.setup
+        rows, notices = list(certified_rows), setup.notices
+        price, condition = Price(), certificates.HELD_OUT
+        if not task.held_out:
+            price = Price(length_cost(len(chosen.tokens), task.space.model.info.vocabulary_size))
+            condition = certificates.BY_LENGTH
+            few = options.holdout is None and options.test is None and not setup.rows.data.overlap
+            cause = (
+                f"Too few rows to certify on held-out data (under {FEWEST_TO_DIVIDE})"
+                if few
+                else "No rows are held out"
+            )
+            notices.append(
+                f"{cause}, so the certificate uses the searched rows, and pays for the prompt's length."
+            )
+            if quoted := setup.rows.in_the_frame:
+                rows = [row for row in rows if task.pairs[row] not in quoted]
+                notices.append(
+                    f"Overlap: it leaves out {len(quoted):,} rows that the text around the prompt quotes."
+                )
+        elif len(rows) < len(task.held_out):
+            notices.append(f"The limit paid for {len(rows):,} of the {len(task.held_out):,} held-out rows.")
+        grades = [task.grades[chosen.text][row] for row in rows if row in task.grades[chosen.text]]
+        if len(grades) < len(rows):
+            cause = "interruption" if self._ended == "interrupted" else "limit"
+            notices.append(
+                f"The {cause} left {len(rows) - len(grades):,} rows ungraded. They count as wrong."
+            )
+        notices += certificates.too_few(len(rows), options.delta, price)
+        found = certificates.certificate(tally(grades).correct, len(rows), options.delta, price, condition)
+        found.conditions += [certificates.DISTINCT] * bool(setup.rows.data.duplicates)
+        return found
+
+    def _by_length(self, shown: list[Entrant]) -> Iterator[Tried]:
+        """Of two with one length, the later."""
+        task = self.task
+        for length, entrant in sorted({len(entrant.tokens): entrant for entrant in shown}.items()):
+            grades, plausible = task.known(entrant.text, task.searched), self._confirm(entrant)
+            if grades and plausible:
+                yield Tried(
+                    prompt=entrant.text,
+                    tokens=length,
+                    strategy=entrant.strategy,
+                    rho_needed=entrant.rated and entrant.rated.rho_needed,
+                    bits=entrant.rated and entrant.rated.bits,
+                    exhaustive=entrant.exhaustive and task.provable,
+                    **tally(grades).model_dump(),
+                )
+
+
+def _why_none_passed(standings: Standings) -> str:
+    unbeaten = [e for e in standings.entrants.values() if not standings.failed_what_it_must(e)]
+    if any(standings.task.passes_all_it_must(entrant.text) for entrant in unbeaten):
+        return (
+            "The original fails --must-pass. Some shorter prompts pass it, but none was shown to be as good."
+        )
+    if unbeaten:
+        return "The limit ended before a prompt had met every row of --must-pass. Some have failed none."
+    return "Every prompt that was tried failed a row of --must-pass."

@@ -1,10 +1,11 @@
-"""What a study works with: its models, its seeds, and steps that a run remembers."""
+"""What a study is, and what it works with: its models, its seeds, and steps that a run remembers."""
 
 import hashlib
 import json
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,18 @@ import numpy as np
 from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.models.scheduler import side_by_side
+from tersest.options.models import DEFAULT_MODEL, SpaceOptions
 from tersest.options.study import StudyOptions
+from tersest.page.blocks import Block
+from tersest.prompts.space import PromptSpace
 from tersest.results.base import Spent
+from tersest.results.study import Figure
 from tersest.session.loading import Loaded, load_helper
+from tersest.session.spaces import open_space
 from tersest.storage.run import Run
 
 Row = dict[str, Any]
+ONLY_UPPER_BOUNDS = "Only upper bounds are compared, and a larger budget may lower any of them."
 
 
 class _Reporting(Meter):
@@ -49,10 +56,15 @@ class Lab:
         self.notices: list[str] = []
         self.spent = Spent(model_tokens=0, seconds=0)
         self._run, self._progress = run, progress
-        self._unbooked, self._booked_at = 0, time.perf_counter()
+        self._unsaved_tokens, self._saved_at = 0, time.perf_counter()
+
+    @cached_property
+    def space(self) -> PromptSpace:
+        """The subject's prompts, in its own frame and at the usual rho."""
+        return open_space(SpaceOptions(), self.subject)[1]
 
     def count(self, positions: int) -> None:
-        self._unbooked += positions
+        self._unsaved_tokens += positions
 
     def random(self, *purpose: object) -> np.random.Generator:
         """A stream of its own for each purpose, so that no step depends on which others were resumed."""
@@ -76,7 +88,7 @@ class Lab:
         """One row of a table: `key` and what `work` returns. A run that holds it already skips the work."""
         if (kept := self._recall(table, key)) is None:
             self._progress(", ".join([table, *(f"{field} {value}" for field, value in key.items())]))
-            kept = self._book(table, key, work(*arguments))
+            kept = self._save(table, key, work(*arguments))
         return self._enter(table, kept)
 
     def steps(
@@ -93,7 +105,7 @@ class Lab:
 
             ended = side_by_side((partial(job, index) for index in missing), loaded.model.jobs_at_once)
             for done, (index, found) in enumerate(ended, 1):
-                kept[index] = self._book(table, keys[index], found)
+                kept[index] = self._save(table, keys[index], found)
                 self._progress(f"{table}, {len(missing) - done} to go")
         return [self._enter(table, each) for each in kept if each]
 
@@ -101,11 +113,11 @@ class Lab:
         kept: Row | None = self._run.fact(_name(table, key)) if self._run else None
         return kept
 
-    def _book(self, table: str, key: Row, found: Row) -> Row:
+    def _save(self, table: str, key: Row, found: Row) -> Row:
         """With all that was spent since the last row. It goes through JSON, as a resumed row would."""
         now, row = time.perf_counter(), json.loads(json.dumps(key | found, allow_nan=False))
-        kept = {"row": row, "tokens": self._unbooked, "seconds": now - self._booked_at}
-        self._unbooked, self._booked_at = 0, now
+        kept = {"row": row, "tokens": self._unsaved_tokens, "seconds": now - self._saved_at}
+        self._unsaved_tokens, self._saved_at = 0, now
         if self._run:
             self._run.keep_fact(_name(table, key), kept)
         return kept
@@ -119,3 +131,27 @@ class Lab:
 
 def _name(table: str, key: Row) -> str:
     return f"step {table} {json.dumps(key, sort_keys=True)}"
+
+
+@dataclass(frozen=True)
+class Findings:
+    figures: list[Figure]
+    exhibits: list[Block]
+    """Plots and tables for the page."""
+    method: list[str]
+    limits: list[str]
+
+
+@dataclass(frozen=True)
+class Study:
+    question: str
+    conduct: Callable[[Lab], Findings]
+    most: int
+    """The largest size that its material allows."""
+    size: int = 30
+    budget: int | None = None
+    model: str = DEFAULT_MODEL
+    helper: str | None = None
+    reads: Callable[[Lab], None] | None = None
+    """Reads --data, before any model is loaded."""
+    takes_servers: bool = False
