@@ -37,3 +37,4 @@ class Effort(Record):
     near: Near | None = None
     cue: Witness | None = None
     """The shortest witness at rho 1."""
+    cue_leaders: list[tuple[int, ...]] = []

@@ -42,6 +42,9 @@ class TargetProblem:
         self._scorer = self._new_scorer(target.example if spelled and target.anchored else None)
         long = target.narrow and self._scorer is self._margin_scorer and len(spelled) >= LONG_TEXT
         self.detail: Detail = "ranking" if self._scorer is self._margin_scorer else "top"
+        forced = self._margin_scorer if space.model.server is None else None
+        self.spellings = forced.spellings if forced else []
+        """Of the example, if a local model can be led along it."""
         self.long_text = target.example if long else None
         self.typical_cost = len(self._frame.suffix) + self.reader.typical_steps + target.verdict_cost
         context = len(self._frame.context(())) + _TYPICAL_PROMPT

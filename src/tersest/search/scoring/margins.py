@@ -55,8 +55,8 @@ class MarginScorer:
         spellings = [text, " " + text] if space.frame.messages else [" " + text, text]
         spelled = dict.fromkeys(space.vocabulary.spell(spelling) for spelling in spellings)
         usable = [tokens for tokens in spelled if not reader.rejects(tokens)] or list(spelled)
-        self._spellings = [self._with_stop(tokens) for tokens in usable]
-        self.tokens = self._spellings[0]
+        self.spellings = [self._with_stop(tokens) for tokens in usable]
+        self.tokens = self.spellings[0]
 
     def _with_stop(self, tokens: Tokens) -> Tokens:
         if self._reader.target.anchored and not self._reader.accepts_early(tokens):
@@ -67,14 +67,14 @@ class MarginScorer:
         frame, model = self._space.frame, self._space.model
         trials = [_Progress(frame.context(prompt), bar) for prompt, bar in zip(prompts, bars, strict=True)]
         live = [trial for trial in trials if len(trial.context) < model.info.context]
-        openings = list(dict.fromkeys(token for tokens in self._spellings for token in self._good(tokens[0])))
+        openings = list(dict.fromkeys(token for tokens in self.spellings for token in self._good(tokens[0])))
         reduce = leads([openings] * len(live))
         for trial, found in zip(
             live,
             model.read([trial.context for trial in live], [1] * len(live), reduce, "ranking"),
             strict=True,
         ):
-            spelling = next(tokens for tokens in self._spellings if found[0].token in self._good(tokens[0]))
+            spelling = next(tokens for tokens in self.spellings if found[0].token in self._good(tokens[0]))
             trial.wanted = spelling[: min(self._reader.max_output, model.info.context - len(trial.context))]
             self._record(trial, found)
         stage = _FIRST_STAGE

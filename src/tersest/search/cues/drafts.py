@@ -1,0 +1,80 @@
+"""A prompt on its way to being a cue, scored only as far as it keeps up with its parent."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tersest.models.base import Tokens
+from tersest.models.reductions import leads
+from tersest.prompts.space import PromptSpace
+
+PER_TOKEN = 0.25
+_SHARPNESS, _PER_MISS = 3.0, 0.3
+_FRAGILE = 1.0
+"""An edit of the prompt may well overturn a token that wins by less."""
+_LONGEST_STAGE = 8
+_HOPE = 0.8
+
+
+def loss_of(margin: float) -> float:
+    """Concave, since one wide miss is easier to mend than several narrow ones."""
+    short = max(-margin, 0) + math.log1p(math.exp(-_SHARPNESS * abs(margin))) / _SHARPNESS
+    return math.log1p(short) + _PER_MISS * (margin <= 0)
+
+
+@dataclass(eq=False)
+class Draft:
+    prompt: Tokens
+    move: str
+    wanted: Tokens = ()
+    """The output's tokens. A draft with no parent takes the spelling that it begins best."""
+    before: Sequence[float] = ()
+    """Its parent's margins."""
+    focus: int = -1
+    """The place in the output that it was made to mend."""
+    margins: list[float] = field(default_factory=list)
+    loss: float = 0.0
+    visits: int = 0
+
+    @property
+    def whole(self) -> bool:
+        return 0 < len(self.wanted) == len(self.margins)
+
+    @property
+    def misses(self) -> list[int]:
+        return [place for place, margin in enumerate(self.margins) if margin <= 0]
+
+    @property
+    def merit(self) -> float:
+        """Lower is more promising. Where it is not scored yet, it is hoped to do a little better than its parent."""
+        unscored = enumerate(self.before[len(self.margins) :], len(self.margins))
+        rest = sum(loss_of(margin) for place, margin in unscored if place != self.focus)
+        return self.loss + _HOPE * rest + PER_TOKEN * len(self.prompt)
+
+    def child(self, prompt: Tokens, move: str, focus: int = -1) -> "Draft":
+        return Draft(prompt, move, self.wanted, self.margins, focus)
+
+    def next_stage(self) -> int:
+        """The tokens up to the next that may fail."""
+        done = len(self.margins)
+        most = min(len(self.wanted) - done, _LONGEST_STAGE, done + 1)
+        ahead = enumerate(self.before[done : done + most], 1)
+        return next((count for count, margin in ahead if margin < _FRAGILE), most)
+
+
+def score(space: PromptSpace, spellings: Sequence[Tokens], drafts: Sequence[Draft], bar: float) -> None:
+    """Teacher-force the output in stages, and leave each draft once its merit is past the bar."""
+    model, stops = space.model, sorted(space.model.info.stop_ids)
+    while drafts := [draft for draft in drafts if not draft.whole and draft.merit <= bar]:
+        sequences, counts, wanted = [], [], list[Sequence[int]]()
+        for draft in drafts:
+            done, count = len(draft.margins), draft.next_stage() if draft.wanted else 1
+            sequences.append(space.frame.context(draft.prompt) + draft.wanted[: done + count - 1])
+            counts.append(count)
+            wanted += [stops if token in stops else [token] for token in draft.wanted[done : done + count]]
+            wanted += [] if draft.wanted else [list(dict.fromkeys(tokens[0] for tokens in spellings))]
+        for draft, found in zip(drafts, model.read(sequences, counts, leads(wanted), "ranking"), strict=True):
+            draft.wanted = draft.wanted or next(tokens for tokens in spellings if tokens[0] == found[0].token)
+            margins = [round(lead.margin, 2) for lead in found]  # so that a kernel's last bits seldom steer
+            draft.margins += margins
+            draft.loss += sum(map(loss_of, margins))
