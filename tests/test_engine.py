@@ -122,7 +122,7 @@ def test_the_callers_model_is_left_as_it_was():
 def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: onednn)
     monkeypatch.setattr(linear, "_SMALLEST_WEIGHT", 1)
-    monkeypatch.setattr(linear, "_CLEAR_WIN", float("inf"))
+    monkeypatch.setattr(linear, "_best_time", lambda products, *_: 2 if hasattr(products[0], "weight") else 1)
     network = tiny.network(architecture)
     for name, weight in network.named_parameters():
         if name.endswith("bias"):

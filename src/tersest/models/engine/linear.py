@@ -14,11 +14,11 @@ from transformers.activations import SiLUActivation
 from transformers.models.llama.modeling_llama import LlamaMLP
 from transformers.pytorch_utils import Conv1D
 
-_TYPICAL_ROWS = 256
+_TYPICAL_ROWS, _TIMED_ROWS = 256, 96
 _FEW_ROWS = range(3, 56)
 _TIMED_LAYERS = 14
 _SMALLEST_WEIGHT = 2**16
-# Another kernel must win clearly, so that noise in the timing seldom changes the choice between runs.
+# The usual choice must lose clearly, so that noise in the timing seldom changes the choice between runs.
 _CLEAR_WIN = 0.8
 _QUERIES_AND_KEYS = ("q_proj", "k_proj", "qkv_proj", "query_key_value", "c_attn", "Wqkv")
 
@@ -89,18 +89,20 @@ def accelerate(network: nn.Module) -> None:
     sample = layers[: min(_TIMED_LAYERS, max(1, len(layers) - 1))]  # the last is the head
     widths = [_weight(layer).shape[1] for layer in sample]
 
-    def wins(products: list[Product], rows: int) -> bool:
-        return _best_time(products, widths, rows) < _CLEAR_WIN * _best_time(list(sample), widths, rows)
+    def relative_time(products: list[Product], rows: int) -> float:
+        return _best_time(products, widths, rows) / _best_time(list(sample), widths, rows)
 
-    if torch.backends.mkldnn.is_available() and wins(
-        [OneDnn(_weight(layer), layer.bias, pack) for layer in sample], _TYPICAL_ROWS
+    # With few rows, and in the head, oneDNN leads by more than here. So it is taken unless it clearly loses.
+    if torch.backends.mkldnn.is_available() and (
+        relative_time([OneDnn(_weight(layer), layer.bias, pack) for layer in sample], _TIMED_ROWS)
+        < 1 / _CLEAR_WIN
     ):
         products = {layer: OneDnn(_weight(layer), layer.bias, pack) for layer in layers}
         for layer, product in products.items():
             layer.forward = product  # type: ignore[method-assign]
         for block in network.modules():
             _fuse(block, products, torch.float32)
-    elif wins([_transposed(layer) for layer in sample], _FEW_ROWS.stop // 2):
+    elif relative_time([_transposed(layer) for layer in sample], _FEW_ROWS.stop // 2) < _CLEAR_WIN:
         for layer in layers:
             layer.forward = _transposed(layer)  # type: ignore[method-assign]
 
