@@ -42,7 +42,7 @@ class Gradients:
                 (slopes,) = torch.autograd.grad(torch.stack(list(losses)).sum(), embedded)
             for index, slope, own in zip(batch, slopes, ids, strict=True):
                 span = slice(requests[index].span.start, requests[index].span.stop)
-                change = slope[span] @ table.T  # [span, vocabulary]
+                change = (table @ slope[span].T).T.contiguous()  # [span, vocabulary], quicker this way round
                 gains.append((change.gather(1, own[span, None]) - change).float())
         return gains
 

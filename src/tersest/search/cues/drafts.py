@@ -1,5 +1,6 @@
 """A prompt on its way to being a cue, scored only as far as it keeps up with its parent."""
 
+from collections import defaultdict
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -26,6 +27,8 @@ def loss_of(margin: float) -> float:
 class Draft:
     prompt: Tokens
     move: str
+    weights: defaultdict[int, float]
+    """What a miss costs besides at each place in the output. All the drafts of a search share them."""
     wanted: Tokens = ()
     """The output's tokens. A draft with no parent takes the spelling that it begins best."""
     before: Sequence[float] = ()
@@ -47,12 +50,18 @@ class Draft:
     @property
     def merit(self) -> float:
         """Lower is more promising. Where it is not scored yet, it is hoped to do a little better than its parent."""
+        own = self.loss + sum(self.weights[place] for place in self.misses)
         unscored = enumerate(self.before[len(self.margins) :], len(self.margins))
-        rest = sum(loss_of(margin) for place, margin in unscored if place != self.focus)
-        return self.loss + _HOPE * rest + PER_TOKEN * len(self.prompt)
+        rest = sum(loss_of(m) + self.weights[place] * (m <= 0) for place, m in unscored if place != self.focus)
+        return own + _HOPE * rest + PER_TOKEN * len(self.prompt)
+
+    @property
+    def expected_loss(self) -> float:
+        """One that was left early would have gone on badly."""
+        return self.loss * (1 if self.whole else 1.3) + sum(map(loss_of, self.before[len(self.margins) :]))
 
     def child(self, prompt: Tokens, move: str, focus: int = -1) -> "Draft":
-        return Draft(prompt, move, self.wanted, self.margins, focus)
+        return Draft(prompt, move, self.weights, self.wanted, self.margins, focus)
 
     def next_stage(self) -> int:
         """The tokens up to the next that may fail."""

@@ -47,6 +47,7 @@ class Moves:
         self._sloped: Tokens = ()
         self._gains: Tensor | None = None
         self._uses = 0
+        self.working: list[Tokens] = []
 
     def cut(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
         size = len(parent.prompt)
@@ -54,6 +55,25 @@ class Moves:
             length = min(size - 1, int(self._random.geometric(max(0.3, min(0.7, 6 / size)))))
             start = max(0, int(self._random.integers(-1, size - length + 1)))
             yield [Edit(start, start + length)]
+
+    def restore(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
+        """Put back a part of a prompt that worked."""
+        for _ in range(_DRAWN):
+            other = self.working[-min(len(self.working), int(self._random.geometric(0.5)))]
+            blocks = [b for b in Levenshtein.opcodes(parent.prompt, other) if b.tag in ("insert", "replace")]
+            if blocks:
+                block, size = blocks[self._random.integers(len(blocks))], int(self._random.geometric(0.4))
+                start = int(self._random.integers(block.dest_start - size + 1, block.dest_end))
+                tokens = other[max(start, block.dest_start) : min(start + size, block.dest_end)]
+                yield self._fitted(parent, Edit(block.src_start, block.src_end, tokens, self._miss(parent)), room)
+
+    def _fitted(self, parent: Draft, edit: Edit, room: int) -> list[Edit]:
+        """With a cut, there or elsewhere, if the prompt would grow too long."""
+        over = max(len(edit.tokens) - (edit.end - edit.start) - room, int(self._random.random() < 0.25))
+        start = edit.end if self._random.random() < 0.4 else int(self._random.integers(len(parent.prompt)))
+        if not over or edit.start - over <= start <= edit.end:
+            return [edit._replace(end=edit.end + over)]
+        return [edit, Edit(start, start + over)]
 
     def quote(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
         """A model tends to repeat what followed a token before, so a missed token is put after its like."""
@@ -70,12 +90,7 @@ class Moves:
                 place = int(random.integers(len(prompt))) * (random.random() < 0.6)
                 tokens = read[max(0, at - int(random.choice(3, p=[0.3, 0.5, 0.2]))) : at + after]
             tokens = tuple(token for token in tokens if self._space.vocabulary.usable[token])
-            over = max(len(tokens) - room, int(random.random() < 0.25))
-            start = place if random.random() < 0.5 else int(random.integers(len(prompt)))
-            if not over or start <= place <= start + over:
-                yield [Edit(place if not over else start, place if not over else start + over, tokens, focus)]
-            else:
-                yield [Edit(place, place, tokens, focus), Edit(start, start + over)]
+            yield self._fitted(parent, Edit(place, place, tokens, focus), room)
 
     def swap(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
         prompt, focus = parent.prompt, parent.misses[0] if parent.misses else -1
@@ -83,10 +98,12 @@ class Moves:
         places = sorted(self._random.permutation(len(prompt))[:_DRAWN].tolist())
         options, worth = [], []
         for place, inside in zip(places, self._lexicon.nuclei([prompt[:p] for p in places]), strict=True):
-            merits = gains[place] + _FLUENCY * inside.logs
-            merits[self._lexicon.topical] += _TOPICAL * float(gains[place].std())
+            # The slope is steepest where a token matters most, which is where it foretells least.
+            merits = (gains[place] - gains[place].mean()) / gains[place].std().clamp_min(1e-9)
+            merits = merits + _FLUENCY * inside.logs
+            merits[self._lexicon.topical] += _TOPICAL
             merits[prompt[place]] = -math.inf
-            for token, merit in top(merits, _RANKED * parent.visits).items():
+            for token, merit in top(merits, _RANKED + parent.visits).items():
                 options.append(Edit(place, place + 1, (token,), focus))
                 worth.append(merit)
         for index in self._lexicon.draw(np.array(worth) / (np.std(worth) or 1), _DRAWN):
@@ -94,7 +111,7 @@ class Moves:
             if room < 0:  # the new token stands for two
                 start = max(0, edit.start - int(self._random.integers(2)))
                 edit = edit._replace(start=start, end=start + 2)
-            elif room and self._random.random() < 0.25:
+            elif room and self._random.random() < 0.5:
                 edit = edit._replace(end=edit.start)
             yield [edit]
 

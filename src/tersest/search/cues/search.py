@@ -1,5 +1,6 @@
 """Rounds that cut a working prompt down, and mend the short ones that nearly work."""
 
+from collections import defaultdict
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -20,6 +21,8 @@ from tersest.targets.base import Verdict
 _ROUND = 6
 _KEPT = 48
 _PER_VISIT = 0.12
+_PER_FAILURE = 0.12
+"""A miss costs this much more after each round that fails to mend it, so that drafts without it get their turn."""
 _SLACK = 0.2
 """How much worse than its rival a draft may be, and still be scored to the end."""
 _MEMORY = 0.9
@@ -40,10 +43,11 @@ class CueSearch:
         self._surrogate = Surrogate(self._space.vocabulary.pieces)
         self._seeds = self._seeded(starts, earlier.cue_leaders)
         self._tried: set[Tokens] = set()
+        self._weights: defaultdict[int, float] = defaultdict(float)
         self._drafts: list[Draft] = []
         self._unreplayed: list[Draft] = []
         """Those that seem to work, each shorter than the last."""
-        names = ["cut", "quote", *["swap"] * self._space.model.has_gradients]
+        names = ["cut", "restore", "quote", *["swap"] * self._space.model.has_gradients]
         self._returns = {name: np.array([0.5, 200.0]) for name in names}
         """Of each move: the merit that it has gained lately, and the positions that it has spent."""
         self._replayed_at, self._empty_rounds = -math.inf, 0
@@ -68,7 +72,9 @@ class CueSearch:
         try:
             meter.charge(0)
             if seeds := next(self._seeds, None):
-                self._examine(self._fresh([Draft(prompt, "seeds") for prompt in seeds]), self._bar() + 1)
+                drafts = self._fresh([Draft(prompt, "seeds", self._weights) for prompt in seeds])
+                # However long it is, a seed is followed for as long as it works.
+                self._examine(drafts, max(self._bar(), PER_TOKEN * len(seeds[0])) + 1.5)
             else:
                 self._edit()
         except Exhausted:
@@ -125,16 +131,17 @@ class CueSearch:
         room = goal - len(parent.prompt)
         rates = {name: gain / cost + 2e-4 for name, (gain, cost) in self._returns.items()}
         if not parent.misses:
-            rates = {name: rates[name] * (4 if name == "cut" else 1) for name in rates if name != "quote"}
+            rates = {name: rates[name] * (6 if name == "cut" else 1) for name in rates if name in ("cut", "swap")}
+        if not self._moves.working:
+            rates.pop("restore", None)
         move = str(self._random.choice(list(rates), p=np.array(list(rates.values())) / sum(rates.values())))
         edits = {
             parent.child(applied(parent.prompt, group), move, group[0].focus): group
             for group in getattr(self._moves, move)(parent, room)
         }
         drafts = self._fresh(list(edits))
-        if move != "swap":
-            guesses = dict(zip(drafts, self._surrogate.guess([draft.prompt for draft in drafts]), strict=True))
-            drafts.sort(key=lambda draft: guesses[draft] + PER_TOKEN * len(draft.prompt))
+        guesses = dict(zip(drafts, self._surrogate.guess([draft.prompt for draft in drafts]), strict=True))
+        drafts.sort(key=lambda draft: guesses[draft] + PER_TOKEN * len(draft.prompt))
         bar = max(self._bar(), parent.merit) + _SLACK
         self._examine(drafts := drafts[:_ROUND], bar)
         better = sorted((d for d in drafts if d.whole and d.merit < parent.merit), key=lambda draft: draft.merit)
@@ -145,6 +152,8 @@ class CueSearch:
         if combined := self._fresh([parent.child(applied(parent.prompt, together), move)] if better else []):
             self._examine(combined, better[0].merit)
         gain = max((parent.merit - draft.merit for draft in [*better, *combined] if draft.whole), default=0)
+        for place in parent.misses[:1]:
+            self._weights[place] += _PER_FAILURE * all(place in draft.misses for draft in better)
         self._returns[move] = _MEMORY * self._returns[move] + (max(0, gain), self._meter.tokens - started)
 
     def _fresh(self, drafts: list[Draft]) -> list[Draft]:
@@ -164,10 +173,12 @@ class CueSearch:
         finally:
             for draft in sorted(drafts, key=lambda draft: -len(draft.prompt)):
                 if draft.margins:
-                    self._surrogate.learn(draft.prompt, draft.merit - PER_TOKEN * len(draft.prompt))
+                    self._surrogate.learn(draft.prompt, draft.expected_loss)
                 if draft.whole:
                     self._drafts.append(draft)
-                    self._unreplayed += [draft] * (not draft.misses and len(draft.prompt) <= self.goal)
+                    if not draft.misses and len(draft.prompt) <= self.goal:
+                        self._unreplayed.append(draft)
+                        self._moves.working.append(draft.prompt)
         if len(self._drafts) > 2 * _KEPT:
             goal = self.goal
             self._drafts.sort(key=lambda draft: (len(draft.prompt) > goal + 1, self._promise(draft)))
