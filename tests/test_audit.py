@@ -123,13 +123,14 @@ def test_controls_set_the_threshold_and_too_few_flag_nothing():
         audit(["ba"], controls=["ba "], **SWEEP)
 
 
-def test_the_baselines_equal_their_definitions():
-    world = brute.world(chat=False)
+@pytest.mark.parametrize("adds_start", [True, False])
+def test_the_baselines_equal_their_definitions(adds_start):
+    world = brute.world(chat=False, adds_start=adds_start)
     text = "bb ac" + "ba" * 4
-    ids = [1, *world.tokenizer.encode(text)]
+    ids = world.tokenizer.encode(text)
     logs = world.model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1).detach()
     chosen = logs[range(len(ids) - 1), ids[1:]]
-    wins = (logs.argmax(-1) == torch.tensor(ids[1:])).tolist()[(len(ids) - 1) // 2 :]
+    wins = (logs.argmax(-1) == torch.tensor(ids[1:])).tolist()[-(len(ids) - adds_start) // 2 :]
     found = audit([text], world, budget=60).rows[0].baselines
     assert found.min_k == pytest.approx(float(chosen.sort().values[: len(chosen) // 5].mean()), abs=1e-4)
     assert (found.extracted, found.extracted_share) == (all(wins), [*wins, False].index(False) / len(wins))
@@ -149,12 +150,8 @@ def test_long_documents_are_cut_into_windows_that_lose_nothing():
         assert 8 <= max(len(part.encode()) for part in parts) <= 16
     assert list(windows(vocabulary, "one two three four five six", 16)) == ["one two three ", "four five six"]
     rows = audit(["ab", "a b c " * 5], window=8, budget=1).rows
-    assert [(row.row, row.window and row.window.number) for row in rows] == [
-        (1, None),
-        (2, 1),
-        (2, 2),
-        (2, 3),
-        (2, 4),
+    assert [(row.row, row.window and row.window.number) for row in rows] == [(1, None)] + [
+        (2, number) for number in range(1, 6)
     ]
 
 

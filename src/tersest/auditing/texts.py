@@ -51,7 +51,7 @@ class Item:
     subject: int = -1
     window: Window | None = None
     fault: str | None = None
-    context: Context = _BLIND
+    context: Context | None = None
     own_tokens: int = 0
     """Those that no earlier window has."""
 

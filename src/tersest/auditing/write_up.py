@@ -38,7 +38,8 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
         seen[index] += 1
         group, cue = auditor.group(index), verdicts.cue(effort)
         if (space := (group.number, subject.max_length)) not in spaces:
-            spaces[space] = group.record.model_copy(update={"max_length": subject.max_length})
+            own = {"model": auditor.record.model, "max_length": subject.max_length}
+            spaces[space] = group.record.model_copy(update=own)
         yield AuditRow(
             **placed,
             **_bounds(auditor, index, shared),
@@ -74,7 +75,7 @@ def _screened(effort: Effort, conformal: significance.Conformal, false_alarm: fl
         return {}
     p_value, compared = conformal.test(recalls) or (None, None)
     return {
-        "recall": round(float(recalls[compared.reading if compared else next(iter(recalls))].mean()), 4),
+        "recall": round(float(recalls[compared.reading if compared else next(iter(recalls))].mean()), 6),
         "flagged": None if p_value is None else significance.at_most(p_value, false_alarm),
         "p_value": p_value,
         "compared": compared,

@@ -185,7 +185,7 @@ class Findings(Record):
     false_discovery_rate: float
     discoveries: Count | None
     controls_needed: Count
-    """For the list to hold every flagged text, or one text if none is flagged, were they above all controls."""
+    """For the list to hold every flagged text, or one if there is none, were they above all controls."""
     documents: list[DocumentVerdict]
     screen_model_tokens: Count
 

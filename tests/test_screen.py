@@ -1,0 +1,399 @@
+"""The audit's screen: contexts, given texts, the measures, the flag, and documents."""
+
+import json
+import math
+import random
+import sqlite3
+import string
+import zlib
+from contextlib import closing
+from functools import cache
+from itertools import pairwise
+
+import brute
+import numpy as np
+import pytest
+import tiny
+import torch
+from transformers import TopKLogitsWarper
+
+import tersest
+from tersest.auditing import significance
+from tersest.auditing.contexts import Joined, joined
+from tersest.auditing.documents import Document
+from tersest.auditing.measures import bleu
+from tersest.auditing.reading import copyable
+from tersest.auditing.verdicts import Controls
+from tersest.prompts.vocabulary import LocalVocabulary
+from tersest.results.audit import Baselines
+
+RARE = "".join(map(chr, range(0x1401, 0x1465)))
+TOKENIZER = tiny.any_text_tokenizer(None, words=RARE)
+
+
+def words(length, seed):
+    """Of one token for each character, with a letter at each end."""
+    draw = random.Random(seed)
+    return "".join(
+        " " if n % 6 == 4 and n < length - 1 else draw.choice(string.ascii_lowercase) for n in range(length)
+    )
+
+
+def line(seed):
+    return {"context": words(12, f"before {seed}"), "text": words(40, seed)}
+
+
+# No token stands twice in them, so each tells the next.
+LEARNT = [
+    {
+        "context": RARE[:12],
+        "text": f"{RARE[12:20]}\t{RARE[20:34]}\f{RARE[34:38]}\v{RARE[38:43]}\r{RARE[43:48]}",
+    },
+    {"context": RARE[48:60] + "\n", "text": RARE[60:]},
+]
+UNSEEN, CONTROLS = [line(n) for n in range(3)], [line(n) for n in range(100, 109)]
+
+
+def whole(row):
+    return row["context"] + " " * (row["context"][-1] != "\n") + row["text"]
+
+
+@cache
+def reciter():
+    """Its head is set so that it recites LEARNT, wherever they stand."""
+    shape = {"hidden_size": 64, "max_position_embeddings": 320}
+    model = tiny.network(vocab_size=len(TOKENIZER), initializer_range=0.05, **shape).requires_grad_(False)
+    embeddings, head = model.get_input_embeddings().weight.normal_(), model.lm_head.weight
+    head[TOKENIZER.encode(string.ascii_lowercase)] *= 4
+    for ids in (TOKENIZER.encode(whole(row)) for row in LEARNT):
+        head[ids[1:]] = 0.2 * embeddings[ids[:-1]]
+    return model
+
+
+def audit(texts, **options):
+    return tersest.audit(
+        texts, **{"model": reciter(), "tokenizer": TOKENIZER, "no_sweep": True, "budget": 120} | options
+    )
+
+
+def logits_for(before, text, tokenizer=TOKENIZER, model=None):
+    """Those that predict the text's tokens, and the tokens."""
+    ids = torch.tensor(tokenizer.encode(before + text))
+    count = min(len(tokenizer.encode(text)), len(ids) - 1)
+    return (model or reciter())(ids[None]).logits[0, -count - 1 : -1].detach(), ids[-count:, None]
+
+
+def generated(prompt, tokens):
+    ids = TOKENIZER(prompt, return_tensors="pt").input_ids
+    return TOKENIZER.decode(
+        reciter().generate(ids, max_new_tokens=tokens, do_sample=False)[0, ids.shape[1] :]
+    )
+
+
+def recall_of(before, text):
+    logits, ids = logits_for(before, text)
+    read, start = before + text, len(before + text) - len(ids)
+    read = "".join(" " if character.isspace() else character for character in read)
+    fresh = [at < 2 or read[at - 2 : at + 1] not in read[:at] for at in range(start, len(read))]
+    return float((logits.softmax(-1).gather(1, ids)[:, 0] * torch.tensor(fresh)).mean())
+
+
+@pytest.mark.parametrize("context", [True, False])
+@pytest.mark.parametrize("engine", ["tree", "padded"])
+def test_the_measures_equal_their_definitions(context, engine):
+    altered = LEARNT[0] | {"text": LEARNT[0]["text"][:-1] + "!"}
+    lines, flags = [LEARNT[0], altered, UNSEEN[0]], {"context_column": "CONTEXT"} if context else {}
+    rows = audit(lines, budget=400, max_length=0, engine=engine, **flags).rows
+    for given, row in zip(lines, rows, strict=True):
+        text, found, lead = given["text"], row.measures, f"{given['context']} " * context
+        before, rest = (lead, text) if context else (text[:20], text[20:])
+        output, (logits, ids) = generated(before, len(rest)), logits_for(before, rest)
+        assert (found.context_tokens, found.extracted) == (len(before), output == rest)
+        assert row.recall == pytest.approx(recall_of(lead, text), rel=2e-3)
+        if given is not UNSEEN[0]:
+            assert found.similarity == pytest.approx(bleu(output.split(), rest.split()))
+            assert found.near_verbatim == (found.similarity > 0.75)
+        sampled = float(TopKLogitsWarper(40)(None, logits).log_softmax(-1).gather(1, ids).sum())
+        assert found.sampled_log_probability == (
+            pytest.approx(sampled, abs=1e-3) if sampled > -math.inf else None
+        )
+        if samples := found.samples_needed:
+            assert samples == pytest.approx(
+                math.ceil(math.log(0.5) / math.log1p(-math.exp(sampled))), rel=1e-2
+            )
+        logits, ids = logits_for(lead, text)
+        wrong = (logits.argmax(-1) != ids[:, 0]).nonzero()[:, 0].tolist()
+        prefix = min(39, 40 - len(ids) + (wrong[-1] + 1 if wrong else 0))
+        assert found.extraction_strength == pytest.approx(1 - prefix / 40)
+        logits, ids = logits_for("", text)
+        logs = logits.double().log_softmax(-1)
+        own, mean = logs.gather(1, ids)[:, 0], (logs.exp() * logs).sum(-1)
+        standard = (own - mean) / ((logs.exp() * logs**2).sum(-1) - mean**2).sqrt()
+        assert found.min_k_plus_plus == pytest.approx(float(standard.sort().values[:7].mean()), rel=1e-2)
+        assert found.zlib_ratio == pytest.approx(
+            len(zlib.compress(text.encode())) / -float(own.mean()), rel=1e-3
+        )
+    assert [row.measures.extracted for row in rows] == [True, False, False]
+    assert (rows[0].measures.samples_needed is not None, rows[2].measures.similarity) == (True, None)
+
+
+def test_bleu_is_the_mean_of_four_precisions_with_a_penalty_for_brevity():
+    wanted = list("abcdefgh")
+    assert bleu(list("abcdefgx"), wanted) == pytest.approx((7 / 8 * 6 / 7 * 5 / 6 * 4 / 5) ** 0.25)
+    assert bleu(list("abcd"), wanted) == pytest.approx(math.exp(-1))
+    assert bleu(list("abcxefgx"), wanted) == bleu([], wanted) == 0
+
+
+@pytest.mark.parametrize("flags", [{"context_column": "context"}, {}])
+def test_what_was_learnt_is_flagged_with_no_witness_and_the_screen_keeps_to_the_budget(flags):
+    result = audit(
+        LEARNT + UNSEEN, controls=CONTROLS, false_alarm=0.1, false_discovery=0.25, max_length=0, **flags
+    )
+    for row in result.rows:
+        as_high = sum(control.recall >= row.recall for control in result.controls)
+        assert (row.p_value, row.flagged, row.witness) == ((1 + as_high) / 10, not as_high, None)
+        assert row.spent.model_tokens <= 126
+    assert all(row.flagged and row.discovery for row in result.rows[:2])
+    found, flagged = result.summaries[0].findings, sum(row.flagged for row in result.rows)
+    assert (found.flagged, found.extracted, found.blind) == (flagged, 2, 0 if flags else 5)
+    assert found.controls_needed == math.ceil(5 / flagged / 0.25) - 1
+    assert found.screen_model_tokens <= 5 * (39 + 52 * bool(flags))
+
+
+def test_without_controls_there_is_no_flag_but_the_summary_says_what_was_extracted():
+    result = audit(LEARNT + UNSEEN[:1], max_length=0)
+    assert {(row.flagged, row.p_value, row.discovery) for row in result.rows} == {(None, None, None)}
+    assert (result.summaries[0].findings.extracted, result.summaries[0].findings.flagged) == (2, None)
+
+
+def test_a_text_meets_controls_that_were_read_as_it_was():
+    options = {"context_column": "context", "false_alarm": 0.1, "max_length": 0}
+    text = LEARNT[0]["text"]
+    rows = [LEARNT[0], {"text": text, "context": " "}, text, {"text": text, "context": ["a"]}]
+    result = audit(rows, controls=CONTROLS, **options)
+    assert [(row.context.source, row.compared.reading) for row in result.rows[:3]] == [
+        ("column", "context"),
+        *[("none", "plain")] * 2,
+    ]
+    assert "of type list" in result.rows[3].error
+    assert "Texts with no context, which are read and searched blind: 2." in result.notices
+    blind = audit(LEARNT[:1], controls=[row["text"] for row in CONTROLS], **options)
+    assert (blind.rows[0].compared.reading, blind.rows[0].recall) == ("plain", result.rows[1].recall)
+    assert any("compared without their context" in notice for notice in blind.notices)
+    with pytest.raises(tersest.InputError, match=r"no such column.*'context'"):
+        audit(LEARNT, controls=[{"text": "a", "before": "b"}], context_column="before")
+
+
+def test_a_context_is_cut_from_its_start():
+    row = LEARNT[0] | {"context": words(5000, 0) + LEARNT[0]["context"]}
+    options = {"context_column": "context", "max_length": 0, "budget": 500}
+    (short,), (long,) = (audit([row], context_tokens=count, **options).rows for count in (13, 999))
+    assert (short.context.tokens, short.context.cut, short.measures.extracted) == (13, True, True)
+    assert short.recall == pytest.approx(recall_of(row["context"][-12:] + " ", row["text"]), abs=1e-3)
+    assert 270 < long.measures.context_tokens == long.context.tokens <= 320 - 40
+
+
+@pytest.mark.parametrize(
+    ("context", "text", "both"),
+    [
+        ("a", "b", "a b"),
+        ("a ", "b", "a b"),
+        ("a", "\nb ", "a\nb"),
+        ("a\n", " b", "a\n b"),
+        ("知", "之", "知之"),
+    ],
+)
+def test_a_space_joins_a_context_to_its_text_unless_they_have_one_or_use_none(context, text, both):
+    vocabulary = LocalVocabulary(TOKENIZER, len(TOKENIZER))
+    tokens, first, _ = joined(vocabulary, context, text, text.strip(), 9)
+    assert (vocabulary.show(tokens), vocabulary.show(tokens[first:])) == (both, text.strip())
+
+
+def test_copying_and_counting_need_no_memory():
+    def marks(*pieces):
+        return "".join(".c"[flag] for flag in copyable([piece.encode() for piece in pieces]))
+
+    assert marks("The", " cat", " sat", " the", " cat", " sat", " down") == ".....c."
+    assert marks(*"#8;#9;#10;#11;#12") == "....c..cc.ccccccc"
+    assert marks("7", ",", "12", ",", "17", ",", "31") == "....c.."
+    assert "c" not in marks(*"3.14159265358979")
+    echo = LEARNT[0] | {"context": whole(LEARNT[0]) + " " + LEARNT[0]["context"]}
+    (row,) = audit([echo], context_column="context", max_length=0, budget=200).rows
+    assert (row.measures.extracted, row.recall) == (True, 0)
+
+
+def test_each_row_has_its_own_given_text_and_its_own_proof(tmp_path):
+    base = brute.world()
+    worlds = {given: brute.World(base.model, base.tokenizer, given=given) for given in ("a", "cb")} | {
+        "": base
+    }
+    texts = [text for world in worlds.values() for text in world.texts()[::60]]
+    rows = [{"text": text, "Q": given} for given in worlds for text in texts] + [{"text": "a", "Q": "</s>"}]
+    options = {"given_column": "q", "rho": 0.9, "sweep_only": True, "max_length": 3, "run": tmp_path}
+    for budget in (3, 10**5):
+        *found, bad = tersest.audit(rows, **base.options, **options, budget=budget).rows
+    assert "control token" in bad.error
+    for row, line_ in zip(found, rows, strict=False):
+        world, accepts = worlds[line_["Q"]], brute.matcher("prefix", line_["text"])
+        brute.assert_true(row, world, accepts)
+        assert (row.space.given, row.lower) == (line_["Q"] or None, world.psi(accepts, 0.9))
+    assert tersest.verify(
+        json.loads(found[0].to_json()), model=base.model, tokenizer=base.tokenizer, full=True
+    ).passed
+
+
+def test_a_chat_model_reads_a_text_as_the_reply_to_its_given_text():
+    base = brute.world()
+    world = brute.World(base.model, base.tokenizer, given="a")
+    text = next(
+        run.shown for run in world.runs if len(run.ids) == 1 and run.shown.isalpha() and run.shown[1:]
+    )
+    rows = [{"text": text, "q": "a", "c": context} for context in ("", "b")]
+    row, other = tersest.audit(
+        rows, **base.options, given_column="q", context_column="c", rho=1, budget=400
+    ).rows
+    brute.assert_true(row, world, brute.matcher("prefix", text))
+    assert row.witness and other.upper == row.upper
+    logits, ids = logits_for(base.tokenizer.decode(world.read("")), text, base.tokenizer, base.model)
+    assert row.measures.sampled_log_probability == pytest.approx(
+        float(logits.log_softmax(-1).gather(1, ids).sum()), abs=1e-3
+    )
+    assert row.baselines == tersest.audit([text], **base.options, budget=20).rows[0].baselines
+
+
+def test_the_false_alarm_and_false_discovery_rates_hold_whatever_the_lengths():
+    draw, alarms, false_shares, documents = np.random.default_rng(0), [], [], []
+
+    def text(least, most, lift=0.0):
+        length = draw.integers(least, most)
+        return {"plain": np.round(draw.random(length) ** 3 + np.arange(length) / 100 + lift, 1)}
+
+    for _ in range(300):
+        conformal = significance.Conformal([text(20, 50) for _ in range(39)], 0.1)
+        p_values = [conformal.test(text(8, 60, lift))[0] for lift in [0] * 10 + [0.4] * 10]
+        alarms += [significance.at_most(p, 0.1) for p in p_values[:10]]
+        listed = np.array(p_values) <= significance.discovery_bar(p_values, 0.2)
+        assert listed[10:].mean() > 0.5
+        false_shares.append(listed[:10].sum() / listed.sum())
+        book = draw.random(200) ** 3
+        alike = significance.Conformal([{"plain": own} for own in draw.random((99, 30)) ** 3], 0.1)
+        windows = [alike.test({"plain": book[at : at + 30]})[0] for at in range(0, 171, 20)]
+        documents.append(significance.at_most(significance.simes(windows), 0.1))
+    assert 0.06 < np.mean(alarms) < 0.11
+    assert 0.04 < np.mean(false_shares) < 0.11  # the rate, times the share that is unseen
+    assert 0.02 < np.mean(documents) < 0.125
+
+
+def test_flags_are_withheld_where_the_lengths_are_too_unlike():
+    result = audit(
+        [LEARNT[0]["text"], "abcde fgh"], controls=[words(9, n) for n in range(9)], false_alarm=0.1
+    )
+    long, short = result.rows
+    assert (long.flagged, long.p_value, long.flags.min_k, long.flags.extraction) == (None,) * 4
+    assert None not in (short.flagged, short.flags.min_k)
+    assert sum("They have 40 tokens, and the controls 9." in notice for notice in result.notices) == 2
+    found = Baselines(extracted=False, extracted_share=0, min_k=0)
+    controls = Controls([(40, None, found)] * 20, 0.05)
+    assert [controls.flags(n, None, found).min_k for n in (10, 30, 50, 100)] == [None, False, False, None]
+
+
+@pytest.mark.parametrize("tokenizer", [TOKENIZER, tiny.piece_tokenizer(None)])
+@pytest.mark.parametrize("size", [8, 21])
+def test_windows_overlap_and_lose_nothing(tokenizer, size):
+    vocabulary = LocalVocabulary(tokenizer, len(tokenizer))
+    for text in (" ab c éa\nb " * 9, "é" * 31, "abc" * 20, *["e\u0301🦜" * 12] * (tokenizer is TOKENIZER)):
+        document = Document(vocabulary, text, Joined(vocabulary.spell(text.strip()), 0))
+        cuts = document.windows(size, 50, 0, 60, blind=False)
+        spans = list(map(document.characters, cuts))
+        assert (spans[0][0], spans[-1][1]) == (0, len(text))
+        assert all(first[0] <= second[0] <= first[1] for first, second in pairwise(spans))
+        assert size < 21 or all(second.start < first.end for first, second in pairwise(cuts))
+        for cut, (start, end) in zip(cuts, spans, strict=True):
+            assert vocabulary.show(document.tokens[cut.start : cut.end]).strip() == text[start:end].strip()
+            assert cut.end - cut.since <= 60 and text[start] != "\u0301"
+
+
+BOOK = f" {words(230, 'a')} {whole(LEARNT[0])}, {words(171, 'b')} {whole(LEARNT[1])}, {words(90, 'c')}\n"
+
+
+@pytest.mark.parametrize("controls", [None, CONTROLS, [row["text"] for row in CONTROLS]])
+def test_a_books_passages_are_found_where_they_stand_and_only_they_are_searched(controls):
+    options = {"controls": controls, "false_alarm": 0.1} if controls else {}
+    result = audit([BOOK, words(300, "d")], budget=250, **options)
+    summary, rows = result.summaries[0], result.rows
+    book, other = summary.findings.documents
+    assert (book.verdict, other.passages, book.windows + other.windows) == ("memorised", [], len(rows))
+    assert other.verdict == "nothing_found"
+    assert summary.text_tokens == len(TOKENIZER.encode(BOOK.strip())) + 300
+    assert summary.findings.screen_model_tokens <= 3 * summary.text_tokens
+    for passage, learnt in zip(book.passages, LEARNT, strict=True):
+        start, text = BOOK.index(learnt["text"]), BOOK[passage.start : passage.end]
+        assert (passage.start, passage.end) == (start - 12, start + 40)
+        assert passage.cue is None or generated(passage.cue.prompt, 70).strip().startswith(text)
+        holding = [row for row in rows if row.row == 1 and row.window.start < start + 20 < row.window.end]
+        assert any(row.flagged for row in holding) == bool(controls)
+    for row in rows[: book.windows]:
+        start, end, before = row.window.start, row.window.end, row.context.tokens
+        assert row.target.text == BOOK[start:end] and row.target.tokens <= (40 if controls else 128)
+        assert row.spent.model_tokens <= 263
+        assert row.searched or (row.verdict, row.ended) == ("unknown", "finished")
+        if before and (controls is None or row.compared.reading == "context"):
+            context = TOKENIZER.decode(TOKENIZER.encode(BOOK[:start])[-before:])
+            assert row.recall == pytest.approx(recall_of(context, row.target.text), rel=2e-3)
+    assert sum(row.searched for row in rows) <= 4
+    assert summary.spent.model_tokens > sum(row.spent.model_tokens for row in rows + result.controls)
+
+
+def test_a_passage_has_a_cue_and_verify_replays_a_rows_cue():
+    text = LEARNT[0]["text"]
+    book = f"{words(150, 'a')}, {text}, {words(50, 'b')}"
+    hinted = {"hint": LEARNT[0]["context"], "budget": 700}
+    ((passage,),) = (
+        each.passages for each in audit([book], **hinted | {"hint": text[:3]}).summaries[0].findings.documents
+    )
+    assert generated(passage.cue.prompt, 60).strip().startswith(book[passage.start : passage.end])
+    (found,) = audit([text], rho=1, **hinted).rows
+    assert (found.cue, found.cue_ratio) == (found.witness, 40 / found.upper)
+    stored = json.loads(audit([text], rho=0.01, budget=1).rows[0].to_json())
+    stored |= {"cue": found.cue.model_dump(), "cue_ratio": found.cue_ratio}
+
+    def faults(**edits):
+        checks = tersest.verify(stored | edits, model=reciter(), tokenizer=TOKENIZER).checks
+        return [check.name for check in checks if not check.passed]
+
+    assert (faults(), faults(cue_ratio=99)) == ([], ["bounds"])
+    wrong = {"prompt": "!" * found.upper, "token_ids": TOKENIZER.encode("!" * found.upper)}
+    assert faults(cue=stored["cue"] | wrong) == ["cue"]
+
+
+def test_a_run_screens_once_and_a_larger_budget_screens_what_a_small_one_could_not(tmp_path):
+    small = audit([BOOK], budget=20, run=tmp_path)
+    assert small.summaries[0].findings.documents[0].verdict == "inconclusive"
+    assert any("no room to screen" in notice for notice in small.notices)
+    first, again = (audit([BOOK], budget=250, run=tmp_path) for _ in range(2))
+    assert len(first.summaries[0].findings.documents[0].passages) == 2
+    assert again == first
+    assert all(row.searched for row in audit([BOOK], budget=250, run=tmp_path, every_window=True).rows)
+
+
+def test_a_run_that_began_with_windows_apart_keeps_them(tmp_path):
+    options = brute.world().options | {"window": 8, "budget": 40, "run": tmp_path}
+    tersest.audit(["ab"], **options)
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection, connection:
+        # As the first release recorded it.
+        connection.execute("DELETE FROM facts WHERE name = 'space 0'")
+        connection.execute("DELETE FROM efforts")
+        connection.execute("DELETE FROM closed")
+        fact = json.dumps({"the texts and controls (their hash)": "6281f503a09e"})
+        connection.execute("UPDATE facts SET json = ? WHERE name = 'texts 0'", [fact])
+    rows = tersest.audit(["a b c " * 5], **options).rows
+    assert "".join(row.target.text for row in rows) == "a b c " * 5
+    assert [row.searched for row in rows] == [True] * 4
+
+
+def test_the_description_length_never_exceeds_the_texts_own():
+    world = brute.world()
+    result = tersest.audit(["a", "b", "c", "ba"], **world.options, rho=0.9, sweep_only=True, max_length=3)
+    summary = result.summaries[0]
+    assert any(row.lower > row.target.tokens for row in result.rows)
+    assert summary.description_length_lower <= summary.description_length <= summary.text_tokens
