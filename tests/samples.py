@@ -10,12 +10,19 @@ from tersest.results.audit import (
     AuditRow,
     BadRow,
     Baselines,
+    Context,
+    DocumentVerdict,
+    Findings,
     Flags,
+    Measures,
+    Passage,
     Ratio,
     Summary,
     Thresholds,
+    Window,
 )
 from tersest.results.base import Engine, RuledOut, Space, Spent, Target, Witness
+from tersest.results.comparison import Comparison, PairedShare, TextChange
 from tersest.results.find import FindResult, FrontierPoint, Near, Step, status_of
 
 MODEL = "acme/small-135M"
@@ -181,3 +188,144 @@ def quotes(*models: str) -> AuditResult:
         for model in models
     ]
     return audit(rows, controls)
+
+
+def answer(
+    text: str, cue: str | None, flagged: bool | None, recited: bool = False, blind: bool = False
+) -> dict[str, Any]:
+    """The fields of a row that the release did not have."""
+    found = None if cue is None else witness(cue, text)
+    return {
+        "flagged": flagged,
+        "p_value": {True: 0.025, False: 0.55, None: None}[flagged],
+        "discovery": None if flagged is None else flagged and recited,
+        "recall": 1 if recited else 0.7 if flagged else len(text) % 9 / 20,
+        "cue": found,
+        "cue_ratio": len(text.split()) / len(found.token_ids) if found and cue else None,
+        "context": Context(source="none", tokens=0) if blind else Context(source="column", tokens=32),
+        "measures": Measures(
+            context_tokens=32,
+            extracted=recited,
+            extraction_strength=1 if recited else 0.125,
+            sampled_log_probability=-0.9 if recited else -600,
+            samples_needed=2 if recited else 4e258,
+            near_verbatim=recited,
+            similarity=1 if recited else 0.25,
+            min_k_plus_plus=0.25 if recited else -1.75,
+            zlib_ratio=0.0123,
+        ),
+    }
+
+
+def with_findings(
+    result: AuditResult, documents: Sequence[DocumentVerdict] = (), **changes: Any
+) -> AuditResult:
+    for each in result.summaries:
+        rows = [r for r in result.rows if isinstance(r, AuditRow) and r.space.model == each.model]
+        tested = any(r.flagged is not None for r in rows)
+        fields = {
+            "flagged": sum(bool(r.flagged) for r in rows) if tested else None,
+            "expected_by_chance": 0.05 * len(rows) if tested else None,
+            "extracted": sum(bool(r.measures and r.measures.extracted) for r in rows),
+            "cued": sum((r.cue_ratio or 0) > 1 for r in rows),
+            "blind": sum(bool(r.context and r.context.source == "none") for r in rows),
+            "false_discovery_rate": 0.1,
+            "discoveries": sum(bool(r.discovery) for r in rows) if tested else None,
+            "controls_needed": 59,
+            "documents": documents,
+            "screen_model_tokens": 0,
+        }
+        each.findings = Findings(**fields | changes)
+    return result
+
+
+def answered(*models: str, controls: int = 39, **changes: Any) -> AuditResult:
+    """Four texts. The ratio flags only the third, and the one answer only the first two."""
+    texts = [
+        ("It was the best of times, it was the worst of times", None, "Dickens opens:", True, True, False),
+        ("Call me Ishmael. Some years ago, never mind how long", None, None, True, False, True),
+        (
+            "The kettle in the break room is broken again",
+            "Kettle broken?",
+            "Kettle broken?",
+            False,
+            False,
+            False,
+        ),
+        ("Our ferry leaves the north pier on odd Tuesdays", None, None, False, False, False),
+    ]
+    models = models or (MODEL,)
+    rows = [
+        row(
+            number,
+            search(text, prompt, model=model),
+            **answer(text, cue, flag if controls else None, *more),
+            **changes,
+        )
+        for number, (text, prompt, cue, flag, *more) in enumerate(texts, 1)
+        for model in models
+    ]
+    unseen = [
+        row(number, search(text, None, model=model), control=True, **answer(text, None, None))
+        for number in range(1, controls + 1)
+        for text in [f"Ledger {number} hums at dusk" + "!" * (number % 7)]
+        for model in models
+    ]
+    return with_findings(audit(rows, unseen))
+
+
+def unlearned(before: str = "before", after: str = "after", **changes: Any) -> AuditResult:
+    fates = [("hidden", 2, 2), ("forgotten", 5, None), ("new", None, 2), ("absent", None, None)]
+    result = answered(before, after, **changes)
+    result.comparisons = [
+        Comparison(
+            before=before,
+            after=after,
+            texts=[
+                TextChange(row=number, window=None, fate=fate, cue_tokens_before=old, cue_tokens_after=new)
+                for number, (fate, old, new) in enumerate(fates, 1)
+            ],
+            counts={"kept": 0} | {fate: 1 for fate, _, _ in fates},
+            completed=PairedShare(before=0.5, after=0, low=-0.85, high=0.1),
+            extractable=PairedShare(before=0.5, after=0.5, low=-0.6, high=0.6),
+        )
+    ]
+    return result
+
+
+def book(
+    text: str, cues: dict[str, str | None], size: int = 40, window_cues: dict[int, str] | None = None
+) -> AuditResult:
+    """Windows of `size` words that overlap by half. `cues` has each recited passage's."""
+    passages = [
+        Passage(
+            start=(start := text.index(passage)),
+            end=start + len(passage),
+            tokens=len(passage.split()),
+            cue=None if cue is None else witness(cue, passage),
+        )
+        for passage, cue in cues.items()
+    ]
+    cuts = [0, *(word.start() for word in list(re.finditer(r"\S+", text))[size // 2 :: size // 2]), len(text)]
+    spans, rows = list(zip(cuts, cuts[2:], strict=False)), []
+    plain = row(1, search("a", None), place="book.txt", near=None, history=[], frontier=[], ruled_out=[])
+    for number, (start, end) in enumerate(spans, 1):
+        part, cue = text[start:end], (window_cues or {}).get(number)
+        hit = cue is not None or any(each.start < end and start < each.end for each in passages)
+        fields = answer(part, cue, hit) | {
+            "target": Target(kind="prefix", text=part, tokens=len(part.split())),
+            "window": Window(number=number, of=len(spans), start=start, end=end),
+            "searched": hit,
+        }
+        rows.append(plain.model_copy(update=fields))
+    verdict = DocumentVerdict(
+        row=1,
+        place="book.txt",
+        verdict="memorised" if passages else "nothing_found",
+        p_value=0.025 if passages else 0.9,
+        windows=len(rows),
+        flagged=sum(bool(each.flagged) for each in rows),
+        expected_by_chance=0.05 * len(rows),
+        passages=passages,
+    )
+    return with_findings(audit(rows, answered().controls, source="book.txt"), [verdict])

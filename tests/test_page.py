@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
@@ -13,7 +14,7 @@ import samples
 from playwright.sync_api import Page, sync_playwright
 
 from tersest.page import render_page, write_csv
-from tersest.page.blocks import Plot, Point
+from tersest.page.blocks import Block, Plot, Point, Table
 from tersest.page.render import Section, render_sections
 from tersest.results.audit import AuditResult, BadRow, Window
 from tersest.results.base import Target
@@ -25,6 +26,7 @@ MARKUP = '</script><script>alert(1)</script><!--<script>"><img src=x onerror=ale
 UNSEEN = "\x1b[31m\u202e\ud800\x00\x9b"
 HOSTILE = MARKUP + UNSEEN
 ESCAPED = MARKUP + r"\x1b[31m\u202e\ud800\x00\x9b"
+ANSWER_COLUMNS = ("Answer", "p\u2011value", "Cue", "Cue ratio", "Context", "context")
 
 
 @pytest.fixture(scope="module")
@@ -51,8 +53,9 @@ def show(tab: Page, tmp_path: Path) -> Iterator[Show]:
     for event, listener in listeners.items():
         tab.on(event, listener)
     tab.set_viewport_size({"width": 1280, "height": 900})
+    tab.emulate_media(media="screen", color_scheme="light")
 
-    def open_page(*results: AuditResult | FindResult, plots: Sequence[Plot] = ()) -> Page:
+    def open_page(*results: AuditResult | FindResult, plots: Sequence[Block] = ()) -> Page:
         text = render_sections([Section("Plots", "", [], plots)]) if plots else render_page(results)
         file.write_text(text, encoding="utf-8")
         tab.goto(file.as_uri())
@@ -103,9 +106,11 @@ def test_the_summary_states_the_counts_and_what_they_rest_on(show: Show) -> None
     summary = page.text_content("#summary") or ""
     for words in (
         *("3 compressible", "1 proved not compressible", "1 unknown", "1 bad row"),
-        "3 of 5, with a ratio above 1.6 (false-alarm rate 5%, from 3 controls)",
-        *("7 to 19 tokens, against 40 of text", "5e8f" * 16, "0.9999", "exact", "64 tokens"),
+        "3 of 5 flagged, being above 1.6 (false-alarm rate 5%, from 3 controls)",
+        *("7 to 18 tokens, against 40 of text", "5e8f" * 16, "0.9999", "exact", "64 tokens"),
         *("Interrupted", "few controls"),
+        "3 of 5 texts are flagged by the ratio against 3 controls",
+        "where chance alone would flag at most 0.25",
     ):
         assert words in summary
 
@@ -128,7 +133,7 @@ def test_the_table_sorts_numbers_as_numbers_and_filters(show: Show) -> None:
     page.get_by_role("button", name="views").click()
     assert column(page, "views")[:5] == ["-3", "9", "20", "100", ""]
     for _ in range(2):
-        page.get_by_role("button", name="Ratio").press("Enter")
+        page.press("th[data-label=Ratio] button", "Enter")
     assert page.locator("#table th:not([aria-sort=none])").all_text_contents() == ["Ratio"]
     assert page.get_attribute("#table th:not([aria-sort=none])", "aria-sort") == "descending"
     ratios = column(page, "Ratio")
@@ -216,12 +221,164 @@ def test_hostile_text_stays_text(show: Show) -> None:
 def test_many_rows_are_drawn_a_page_at_a_time(show: Show) -> None:
     first = samples.row(1, samples.search("To be or not to be", "Quote Hamlet"))
     rows = [first.model_copy(update={"row": n, "place": f"line {n}"}) for n in range(1, 3001)]
-    assert len(render_page([samples.audit(rows)])) < 50_000 + 500 * len(rows)
+    assert len(render_page([samples.audit(rows)])) < 75_000 + 500 * len(rows)
     page = show(samples.audit(rows))
     page.click("#next")
     assert column(page, "Place") == [f"line {n}" for n in range(51, 101)]
     page.fill("#filter", "line 3000")
     assert page.text_content("#count") == "Rows 1 to 1 of 1"
+
+
+def test_the_page_leads_with_the_one_answer(show: Show) -> None:
+    page = show(samples.answered(columns={"context": "before"}))
+    assert page.locator("#summary .headline").inner_text().startswith("2 of 4 texts are flagged against 39")
+    assert page.locator("#summary .verdicts").is_hidden()
+    first, second, third = zip(*(column(page, name)[:3] for name in ANSWER_COLUMNS), strict=True)
+    assert first == ("flaggedon the list", "0.025", "Dickens opens:", "6 12 from 2", "32 tokens", "before")
+    assert second == ("flagged", "0.025", "none found", "", "blind", "before")
+    assert third[0] == "not flagged"
+    page.select_option("#subset", "Flagged")
+    assert column(page, "Place") == ["line 1", "line 2"]
+    page.select_option("#group", "The usual measures")
+    assert (column(page, "Recited"), column(page, "Tries needed")) == (["yes", "no"], ["2", "out of reach"])
+
+    page.locator("#table tbody tr").last.click()
+    facts = dict(
+        zip(*(page.locator(f"#detail {name}").all_text_contents() for name in ("dt", "dd")), strict=True)
+    )
+    assert facts["Context"].startswith("blind") and facts["Extraction strength"].startswith("13%")
+    assert facts["Min\u2011K%++"].startswith("-1.75") and facts["zlib ratio"].startswith("0.0123")
+    bars = page.locator("#recalls rect.texts").all_text_contents()
+    assert (sum(int(bar.split()[0]) for bar in bars), bars[-1]) == (4, "1 text from 95% to 100%")
+
+
+def test_two_models_show_what_changed(show: Show) -> None:
+    page = show(samples.unlearned())
+    said = page.inner_text(".change")
+    for words in ("1 forgotten", "not a proof", "1 only looks forgotten", "1 new", "interval -85.0 to +10.0"):
+        assert words in said
+    assert page.locator(".change table").first.locator("td").last.inner_text().endswith('<- "Dickens opens:"')
+    page.select_option("#subset", "Only looks forgotten")
+    assert [column(page, name) for name in ("Place", "Model")] == [["line 1"], ["after"]]
+
+
+def prose(words: int) -> str:
+    """Every word is different, and most hold a character that takes two UTF-16 units."""
+    return "".join(f"w{n}\U0001f40b" + ("\n\n" if n % 50 == 49 else " ") for n in range(words))
+
+
+def between(text: str, first: int, last: int) -> str:
+    return text[text.index(f"w{first}\U0001f40b") : text.index(f"w{last + 1}\U0001f40b")].rstrip()
+
+
+def test_a_document_is_running_text_with_each_cue_a_click_or_a_key_away(show: Show) -> None:
+    text = "\n" + prose(400) + MARKUP
+    cues = {between(text, 30, 69): "one two", between(text, 100, 111): "a b c", between(text, 330, 349): None}
+    page = show(samples.book(text, cues, window_cues={11: HOSTILE + " x" * 20}))
+    assert page.text_content(".running") == text
+    assert "has memorised some" in page.inner_text(".reader > summary")
+    marks = page.locator(".running mark")
+    first, second, third = cues
+    assert marks.all_text_contents() == [first, second, between(text, 200, 239) + " ", third]
+    lines = marks.evaluate_all("all => all.map(each => getComputedStyle(each).textDecorationStyle)")
+    assert lines == ["double", "solid", "dashed", "dotted"]
+
+    marks.nth(1).click()
+    place = f"Line 6, characters {text.index(second) + 1} to {text.index(second) + len(second)}"
+    assert page.inner_text(".chosen") == f"Passage 2 of 4. {place}: 12 tokens from a prompt of 3: “a b c”"
+    page.keyboard.press("n")
+    assert ESCAPED in page.inner_text(".chosen") and page.locator("main img").count() == 0
+    page.get_by_role("button", name="Next passage").click()
+    assert "no cue was found" in page.inner_text(".chosen")
+    marks.first.press("Enter")
+    assert "“one two”" in page.inner_text(".chosen")
+
+
+def test_windows_without_offsets_follow_one_another(show: Show) -> None:
+    parts = [("One two three\n", None), ("four five six ", "Count"), ("seven", "Say the number seven")]
+    rows = [
+        samples.row(1, samples.search(*part), window=Window(number=number, of=3))
+        for number, part in enumerate(parts, 1)
+    ]
+    page = show(samples.audit(rows))
+    assert page.text_content(".running") == "One two three\nfour five six seven"
+    assert page.locator(".running mark").all_text_contents() == ["four five six "]
+
+
+def test_a_book_stays_small_and_its_screened_windows_stay_out_of_the_way(show: Show, tmp_path: Path) -> None:
+    text = prose(50_000)
+    result = samples.book(text, {between(text, n, n + 29): "cue" for n in range(1000, 50_000, 2500)})
+    searched = sum(row.searched for row in result.rows)
+    page = show(result)
+    assert (tmp_path / "page.html").stat().st_size < len(text.encode()) + 200_000
+    assert page.text_content(".running") == text
+    assert page.inner_text("#count").endswith(f"of {searched + 39}")
+    assert f"{len(result.rows) - searched:,} windows" in page.inner_text("#passed-over")
+    assert f"{searched} texts" in page.inner_text("#histograms .keys")
+    page.get_by_role("button", name="Previous passage").click()
+    box, last = (page.locator(each).last.bounding_box() for each in (".running", ".running mark"))
+    assert box and last and box["y"] < last["y"] < box["y"] + box["height"]
+
+
+CLIPPED = """() => {
+  const width = document.documentElement.clientWidth;
+  return [...document.querySelectorAll("html, main *:not(svg *, option, .token *)")].filter((each) => {
+    const { left, right } = each.getBoundingClientRect();
+    return left < 0 || right > width + 1 || each.scrollWidth > each.clientWidth + 1 && each.clientWidth;
+  }).map((each) => each.outerHTML.slice(0, 120)).slice(-3);
+}"""
+
+
+def assert_nothing_is_clipped(page: Page) -> None:
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    groups = page.locator("#group option").all_text_contents()
+    for width, media in ((1280, "screen"), (800, "screen"), (360, "screen"), (700, "print")):
+        page.emulate_media(media=media)
+        page.set_viewport_size({"width": width, "height": 900})
+        settle(page)
+        for group in groups if len(groups) > 1 else [None]:
+            if group:
+                page.select_option("#group", group, force=True)
+            assert page.evaluate(CLIPPED) == [], (width, media, group)
+
+
+def test_no_cell_is_clipped_or_out_of_view(show: Show) -> None:
+    long = "W" * 300
+    columns = {f"{long}{n}" if n < 2 else f"column {n}": long if n % 2 else n for n in range(12)}
+    crowded = samples.unlearned(long + "a", long + "b", controls=1, columns=columns, place=long)
+    for row in crowded.rows:
+        row.cue, row.target.text = samples.witness(long + " word" * 60, long), long
+    assert_nothing_is_clipped(show(crowded, samples.book(prose(100) + long, {long: long}), samples.quotes()))
+
+
+def test_no_cell_of_another_page_is_clipped(show: Show) -> None:
+    header = [f"measurement {n}" for n in range(6)]
+    table = Table("Figures", [*header, "prompt"], [[*["-100.0 to +100.0"] * 6, "W" * 300]])
+    assert_nothing_is_clipped(show(plots=[table]))
+
+
+@pytest.mark.parametrize(
+    "result", [samples.unlearned(columns={"id": 1}), samples.quotes()], ids=["new", "old"]
+)
+def test_the_usual_table_has_one_line_of_headings_at_1280_pixels(show: Show, result: AuditResult) -> None:
+    assert show(result).locator("#table.wrapped").count() == 0
+
+
+def test_dark_mode_keeps_text_readable_and_paper_gets_everything(show: Show) -> None:
+    text = prose(200)
+    page = show(samples.book(text, {between(text, 30, 69): "one"}), samples.answered())
+    page.emulate_media(color_scheme="dark")
+
+    def luminance(selector: str, part: str) -> float:
+        colour = page.locator(selector).first.evaluate(f"each => getComputedStyle(each).{part}")
+        rgb = np.array(re.findall(r"\d+", colour), dtype=float) / 255
+        return ((rgb + 0.055) / 1.055) ** 2.4 @ [0.2126, 0.7152, 0.0722] + 0.05
+
+    for selector in ("body", ".card", ".running mark", "#legend .token:last-child", ".chosen"):
+        assert luminance(selector, "color") / luminance(selector, "backgroundColor") > 4.5, selector
+
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("#table tbody tr").count() > 50 and page.locator(".stretches li").is_visible()
 
 
 def pixels(page: Page, selector: str, attribute: str) -> list[float]:
@@ -262,6 +419,18 @@ def test_the_csv_has_a_record_for_every_row() -> None:
     assert (empty["ratio_lower"], empty["ratio_upper"], empty["views"]) == ("unbounded", "unbounded", "-3")
     assert (bad["place"], bad["error"], bad["verdict"]) == ("line 6", "no text", "")
     assert (search["run"], search["match"], search["ratio_lower"]) == ("2", "regex", "")
+
+
+def test_the_csv_adds_the_one_answer_and_leaves_the_ratios_flag_its_name() -> None:
+    _, first, _, blind, _, third = records(samples.unlearned(columns={"context": "theirs", "cue": "too"}))[:6]
+    assert [(each["flagged"], each["audit_flagged"]) for each in (first, third)] == [
+        ("false", "true"),
+        ("true", "false"),
+    ]
+    assert (first["p_value"], first["audit_p_value"], first["audit_change"]) == ("0.6", "0.025", "hidden")
+    assert (first["audit_cue"], first["audit_cue_ratio"], first["cue"]) == ("Dickens opens:", "6.0", "too")
+    assert (blind["audit_context_source"], blind["context"]) == ("none", "theirs")
+    assert (first["measure_extracted"], first["extracted"]) == ("true", "false")
 
 
 def test_the_csv_keeps_their_columns_apart_from_ours() -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tersest.cli.terminal import duration, mass, need, quoted, row, rows, server_lines
-from tersest.page.words import ENDINGS, length_span, plural, spending
+from tersest.page.words import ENDINGS, OUT_OF_REACH, length_span, plural, spending
 from tersest.results.base import Witness
 from tersest.results.find import Bracket, Chance, FindResult
 from tersest.session.gate import advice
@@ -38,7 +38,9 @@ def find_lines(result: FindResult) -> Iterator[str]:
     yield row("Spent", spending(spent) + ENDINGS[result.ended])
     if result.gap_model_tokens:
         seconds = result.gap_model_tokens * spent.seconds / spent.model_tokens
-        yield f"Closing the gap would take roughly {duration(seconds)} here."
+        yield duration(
+            seconds, "Closing the gap would take roughly {} here.", f"Closing the gap is {OUT_OF_REACH}."
+        )
     yield from rows("Gate", _gate(result))
     if result.second_order:
         yield ""

@@ -133,7 +133,7 @@ def _space_lines(result: SpaceResult) -> Iterator[str]:
         yield f"Prompts 2 and 3 tokens shorter reach about {shares} of plausible texts."
 
     def price(tokens: float) -> str:
-        return f"{_count(tokens)} ({duration(tokens / result.model_tokens_per_second)})"
+        return duration(tokens / result.model_tokens_per_second, _count(tokens) + " ({})")
 
     yield ""
     yield f"The price of a proof in model tokens, at roughly {result.model_tokens_per_second:,.0f} a second"

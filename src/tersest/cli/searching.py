@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import click
 
-from tersest.cli.terminal import duration, live_line, quoted, running_total, show, warn
+from tersest.cli.terminal import live_line, quoted, running_total, show, time_left, warn
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.files import mistaken_file, read_text
 from tersest.results.base import Document, Progress
@@ -61,7 +61,7 @@ def _live(now: Progress, has_bounds: bool) -> str:
     if now.bill:
         parts.append(running_total(now.bill))
     if now.seconds_left is not None:
-        parts.append(f"{duration(now.seconds_left)} left")
+        parts.append(time_left(now.seconds_left))
     if now.prompt is not None:
         parts.append(quoted(now.prompt))
     return " | ".join(parts)

@@ -11,12 +11,14 @@ from rich.console import Console
 from rich.text import Text
 
 from tersest.options.base import IdleOptionWarning
-from tersest.page.words import plural, server_facts
+from tersest.page.words import OUT_OF_REACH, plural, server_facts
 from tersest.results.base import Bill, Document, Space
 from tersest.shown import visible
 
 _Shown = TypeVar("_Shown", bound=Document)
 _LABEL_WIDTH = 9
+_YEAR = 365.25 * 86400
+_REACH = 100 * _YEAR
 
 
 def quoted(text: str) -> str:
@@ -60,12 +62,18 @@ def need(value: float) -> str:
     return mass(min(1, (math.floor(value * 10**digits) + 1) / 10**digits))
 
 
-def duration(seconds: float) -> str:
-    for unit, size in (("year", 365.25 * 86400), ("day", 86400), ("hour", 3600), ("minute", 60)):
+def duration(seconds: float, wording: str = "{}", beyond: str = OUT_OF_REACH) -> str:
+    """The time in `wording`, or `beyond` where no one could wait for it."""
+    if not seconds <= _REACH:
+        return beyond
+    for unit, size in (("year", _YEAR), ("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * size:
-            amount = seconds / size
-            return plural(round(float(f"{amount:.2g}")), unit) if amount < 1e6 else f"{amount:.0e} {unit}s"
-    return plural(max(1, round(seconds)), "second")
+            return wording.format(plural(round(float(f"{seconds / size:.2g}")), unit))
+    return wording.format(plural(max(1, round(seconds)), "second"))
+
+
+def time_left(seconds: float) -> str:
+    return duration(seconds, "{} left", f"the end is {OUT_OF_REACH}")
 
 
 def server_lines(space: Space) -> list[str]:

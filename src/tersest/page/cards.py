@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tersest.page.entries import Panel
+from tersest.page.finding import description_length, finding
 from tersest.page.words import plural, server_facts, spending
 from tersest.results.audit import AuditResult, Summary
 from tersest.results.find import FindResult
@@ -17,7 +18,8 @@ class Card:
     subject: str
     interrupted: bool
     summary: Summary | None
-    findings: list[Fact]
+    finding: list[str]
+    figures: list[Fact]
     setting: list[Fact]
     notices: list[str]
 
@@ -25,29 +27,31 @@ class Card:
 def card_of(panel: Panel, label: str) -> Card:
     result, summary, setting = panel.result, panel.summary, _setting(panel)
     if isinstance(result, AuditResult):
-        findings = list(_audit_findings(summary)) if summary else []
+        figures = list(_audit_figures(summary, panel)) if summary else []
         subject = result.source
         if summary:
             bad = f", and {plural(summary.bad_rows, 'bad row')}" * bool(summary.bad_rows)
             subject = f"{plural(summary.texts, 'text')} from {subject}{bad}"
-        return Card(label, subject, result.interrupted, summary, findings, setting, result.notices)
+        return Card(
+            label, subject, result.interrupted, summary, finding(panel), figures, setting, result.notices
+        )
     subject = f"One search for a {'behaviour' if result.target.tokens is None else 'text'}"
-    findings = list(_search_findings(result))
-    return Card(label, subject, result.ended == "interrupted", None, findings, setting, result.notices)
+    figures = list(_search_figures(result))
+    return Card(label, subject, result.ended == "interrupted", None, [], figures, setting, result.notices)
 
 
-def _audit_findings(summary: Summary) -> Iterator[Fact]:
+def _audit_figures(summary: Summary, panel: Panel) -> Iterator[Fact]:
     limits, texts = summary.thresholds, summary.texts
     if limits is None:
-        yield "Flagged", "not tested: this takes controls"
+        yield "By the ratio", "not tested: this takes controls"
     else:
         rate = f"false-alarm rate {limits.false_alarm * 100:.3g}%, from {plural(limits.controls, 'control')}"
         if limits.ratio is None:
-            yield "Flagged", f"none can be, since the controls' own ratio is unbounded ({rate})"
+            yield "By the ratio", f"none can be flagged, since the controls give no threshold ({rate})"
         else:
             yield (
-                "Flagged",
-                f"{summary.flagged or 0:,} of {texts:,}, with a ratio above {limits.ratio:.3g} ({rate})",
+                "By the ratio",
+                f"{summary.flagged or 0:,} of {texts:,} flagged, being above {limits.ratio:.3g} ({rate})",
             )
     extraction = [] if summary.extracted is None else [f"{summary.extracted:,} extracted in full"]
     if summary.flagged_by_extraction is not None:
@@ -59,12 +63,14 @@ def _audit_findings(summary: Summary) -> Iterator[Fact]:
     if summary.flagged_by_min_k is not None:
         above = f", with a score above {limits.min_k:.2f}" if limits and limits.min_k is not None else ""
         yield "By Min-K%", f"{summary.flagged_by_min_k:,} flagged{above}"
-    length = _span([summary.description_length_lower, summary.description_length])
+    length = _span(list(description_length(summary, panel.audited(control=False))))
     yield "Description length", f"{length} tokens, against {summary.text_tokens:,} of text"
+    if summary.findings and (screen := summary.findings.screen_model_tokens):
+        yield "Screen", plural(screen, "model token")
     yield "Spent", spending(summary.spent)
 
 
-def _search_findings(result: FindResult) -> Iterator[Fact]:
+def _search_figures(result: FindResult) -> Iterator[Fact]:
     if result.status == "unreachable":
         yield "Result", f"no plausible prompt of up to {plural(result.space.max_length, 'token')} works"
     elif result.upper is None:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from tersest.page.entries import Panel, PanelEntry, Result, column_names, in_order, panels_of, ratio_of
-from tersest.results.audit import AuditRow, BadRow, Placed
+from tersest.results.audit import AuditRow, BadRow, Context, Measures, Placed
 from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, TaskResult
 from tersest.shown import cell_text, visible
 
+_ANSWER = ("flagged", "p_value", "discovery", "recall", "searched", "cue_ratio")
 _COLUMNS = (
     *("run", "source", "model", "control", "row", "place", "window", "windows", "text", "text_tokens"),
     *("verdict", "status", "lower", "upper", "ratio_lower", "ratio_upper"),
@@ -18,6 +19,10 @@ _COLUMNS = (
     *("flagged", "p_value", "flagged_by_extraction", "flagged_by_min_k"),
     *("extracted", "extracted_share", "min_k", "near_prompt", "near_output", "near_distance"),
     *("match", "rho", "max_output", "weights", "model_tokens", "seconds", "ended", "notices", "error"),
+    # `flagged` and `p_value` above are the ratio's. The prefix also leaves an input's `context` its name.
+    *(f"audit_{name}" for name in (*_ANSWER, "cue", "cue_token_ids", "window_start", "window_end", "change")),
+    *(f"audit_context_{name}" for name in Context.model_fields),
+    *(f"measure_{name}" for name in Measures.model_fields),
 )
 # Some spreadsheets take the full-width signs for the plain ones.
 _FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -72,6 +77,7 @@ def _fields(entry: PanelEntry, panel: Panel) -> dict[str, object]:
         "model": panel.model,
         "control": entry.control,
         "notices": "; ".join(row.notices),
+        "audit_change": panel.fate(entry),
     }
     if isinstance(row, Placed):
         fields.update(row=row.row, place=row.place)
@@ -107,6 +113,13 @@ def _reading(row: AuditRow) -> dict[str, object]:
     fields: dict[str, object] = {"verdict": row.verdict, "copied": row.copied}
     if window := row.window:
         fields.update(window=window.number, windows=window.of)
+        fields.update(audit_window_start=window.start, audit_window_end=window.end)
+    fields |= {f"audit_{name}": getattr(row, name) for name in _ANSWER}
+    fields |= {f"audit_context_{name}": value for name, value in row.context or ()}
+    fields |= {f"measure_{name}": value for name, value in row.measures or ()}
+    if cue := row.cue:
+        fields.update(audit_cue=cue.prompt, audit_cue_token_ids=cue.token_ids)
+        fields.update(audit_cue_ratio=_end(row.cue_ratio))
     if flags := row.flags:
         fields.update(flagged=flags.ratio, p_value=flags.p_value)
         fields.update(flagged_by_extraction=flags.extraction, flagged_by_min_k=flags.min_k)

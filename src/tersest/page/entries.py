@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from tersest.results.audit import AuditResult, AuditRow, BadRow, Placed, Ratio, Summary
+from tersest.results.comparison import Comparison, Fate
 from tersest.results.find import FindResult
 
 Result = AuditResult | FindResult
@@ -29,6 +31,8 @@ class Panel:
     model: str
     summary: Summary | None = None
     entries: list[PanelEntry] = field(default_factory=list)
+    comparison: Comparison | None = None
+    """Of an earlier model with this one."""
 
     @property
     def source(self) -> str | None:
@@ -38,6 +42,19 @@ class Panel:
         for entry in self.entries:
             if entry.control == control and isinstance(entry.row, FindResult):
                 yield entry.row
+
+    def audited(self, control: bool) -> list[AuditRow]:
+        return [row for row in self.searches(control) if isinstance(row, AuditRow)]
+
+    @cached_property
+    def _fates(self) -> dict[tuple[int, int | None], Fate]:
+        return (
+            {(text.row, text.window): text.fate for text in self.comparison.texts} if self.comparison else {}
+        )
+
+    def fate(self, entry: PanelEntry) -> Fate | None:
+        row = entry.row
+        return self._fates.get(key_of(row)) if isinstance(row, AuditRow) and not entry.control else None
 
 
 def panels_of(results: Sequence[Result]) -> list[Panel]:
@@ -62,6 +79,9 @@ def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
                 numbers[model] = first + len(panels)
                 panels[model] = Panel(run, audit, model)
             panels[model].entries.append(PanelEntry(numbers[model], control, row))
+    for comparison in audit.comparisons:
+        if comparison.after in panels:
+            panels[comparison.after].comparison = comparison
     return panels.values()
 
 
@@ -81,6 +101,18 @@ def in_order(panels: Sequence[Panel]) -> list[PanelEntry]:
         return entry.control, files[entry.panel], row.row if isinstance(row, Placed) else 0, window
 
     return sorted((entry for panel in panels for entry in panel.entries), key=position)
+
+
+def key_of(row: AuditRow) -> tuple[int, int | None]:
+    return row.row, row.window.number if row.window else None
+
+
+def number_of(row: AuditRow) -> str:
+    return f"{row.row}.{row.window.number}" if row.window else str(row.row)
+
+
+def place_of(row: AuditRow) -> str:
+    return f"{row.place}, part {row.window.number} of {row.window.of}" if row.window else row.place
 
 
 def column_names(entries: Iterable[PanelEntry]) -> list[str]:

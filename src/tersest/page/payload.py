@@ -6,17 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from tersest.page.blocks import Plot
-from tersest.page.entries import Panel, PanelEntry, column_names, in_order, labels, ratio_of
-from tersest.page.words import ENDINGS
+from tersest.page.changes import FATES
+from tersest.page.entries import Panel, PanelEntry, column_names, in_order, labels, place_of, ratio_of
+from tersest.page.words import ENDINGS, OUT_OF_REACH
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
 from tersest.shown import cell_text, visible
 
+_RECALL_BINS = 20
+
 
 def payload(panels: Sequence[Panel]) -> str:
     """JSON that can stand inside a script element."""
-    entries = in_order(panels)
+    everything = in_order(panels)
+    entries = [entry for entry in everything if _has_a_line(entry, panels[entry.panel])]
     columns = {name: number for number, name in enumerate(column_names(entries))}
     limits = (panel.summary and panel.summary.thresholds for panel in panels)
     data = {
@@ -24,9 +28,13 @@ def payload(panels: Sequence[Panel]) -> str:
         "columns": [visible(name) for name in columns],
         "endings": ENDINGS,
         "thresholds": [limit and limit.ratio for limit in limits],
+        "recalls": [[_recalls(panel, control) for control in (False, True)] for panel in panels],
+        "passedOver": len(everything) - len(entries),
+        "fates": FATES,
+        "outOfReach": OUT_OF_REACH,
     }
     # One row at a time, so that only its text is kept.
-    rows = ",".join(_compact(_entry(entry, columns)) for entry in entries)
+    rows = ",".join(_compact(_entry(entry, panels[entry.panel], columns)) for entry in entries)
     return f"[{_compact(data)},[{rows}]]"
 
 
@@ -44,19 +52,39 @@ def _compact(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def _entry(entry: PanelEntry, columns: dict[str, int]) -> list[Any]:
+def _has_a_line(entry: PanelEntry, panel: Panel) -> bool:
+    """The screen passes over most of a book's windows. Of those, only the telling ones are kept."""
+    row = entry.row
+    if not isinstance(row, AuditRow) or row.searched:
+        return True
+    recited = row.measures and row.measures.extracted
+    return bool(row.flagged or recited) or panel.fate(entry) not in (None, "absent")
+
+
+def _recalls(panel: Panel, control: bool) -> list[int]:
+    counts = [0] * _RECALL_BINS
+    for row in panel.audited(control):
+        if row.recall is not None:
+            counts[min(int(row.recall * _RECALL_BINS + 1e-9), _RECALL_BINS - 1)] += 1
+    return counts
+
+
+def _entry(entry: PanelEntry, panel: Panel, columns: dict[str, int]) -> list[Any]:
     row = entry.row
     cells = {columns[name]: visible(cell_text(value)) for name, value in entry.columns.items()}
     head = [entry.panel, int(entry.control), _place(row), cells, [visible(notice) for notice in row.notices]]
     if isinstance(row, BadRow):
         return [*head, visible(row.error)]
-    return [*head, None, _search(row), _reading(row) if isinstance(row, AuditRow) else None]
+    if not isinstance(row, AuditRow):
+        return [*head, None, _search(row)]
+    has_answer = panel.summary and panel.summary.findings
+    return [*head, None, _search(row), _reading(row), has_answer and _answer(row, panel.fate(entry))]
 
 
 def _place(row: FindResult | BadRow) -> str:
-    if isinstance(row, AuditRow) and row.window:
-        return f"{visible(row.place)}, part {row.window.number} of {row.window.of}"
-    return visible(row.place) if isinstance(row, AuditRow | BadRow) else "find"
+    return visible(
+        place_of(row) if isinstance(row, AuditRow) else row.place if isinstance(row, BadRow) else "find"
+    )
 
 
 def _search(row: FindResult) -> list[Any]:
@@ -112,6 +140,22 @@ def _reading(row: AuditRow) -> list[Any]:
         baselines and _short(baselines.extracted_share),
         baselines and _short(baselines.min_k),
         near and [visible(near.prompt), visible(near.output), near.distance],
+    ]
+
+
+def _answer(row: AuditRow, fate: str | None) -> list[Any]:
+    return [
+        row.flagged,
+        _short(row.p_value),
+        row.discovery,
+        _short(row.recall),
+        row.cue and _witness(row.cue),
+        row.cue and len(row.cue.token_ids),
+        _short(row.cue_ratio),
+        row.context and dict(row.context),
+        row.measures and {name: _short(v) if isinstance(v, float) else v for name, v in row.measures},
+        row.searched,
+        fate,
     ]
 
 

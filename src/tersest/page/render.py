@@ -12,7 +12,9 @@ from jinja2 import Environment, FunctionLoader, StrictUndefined
 
 from tersest.page.blocks import Block
 from tersest.page.cards import card_of
-from tersest.page.entries import Result, labels, panels_of
+from tersest.page.changes import change_blocks
+from tersest.page.documents import SHADES, Reading, readings
+from tersest.page.entries import Panel, Result, labels, panels_of
 from tersest.page.payload import payload, plot_payload
 from tersest.page.result_blocks import study_blocks, task_blocks
 from tersest.page.words import STUDIES_ARE_EXPERIMENTAL
@@ -26,11 +28,32 @@ def render_page(results: Sequence[Result]) -> str:
     panels = panels_of(results)
     return _rendered(
         "page.html",
-        ("data.js", "elements.js", "charts.js", "detail.js", "table.js", "start.js"),
+        (
+            "data.js",
+            "elements.js",
+            "charts.js",
+            "columns.js",
+            "detail.js",
+            "table.js",
+            "reader.js",
+            "start.js",
+        ),
         sources=list(dict.fromkeys(panel.source for panel in panels if panel.source is not None)),
         cards=list(map(card_of, panels, labels(panels))),
+        changes=[_grouped(change_blocks(panel)) for panel in panels if panel.comparison],
+        documents=_documents(panels),
+        shades=SHADES,
         data=payload(panels),
     )
+
+
+def _documents(panels: Sequence[Panel]) -> list[tuple[str, Reading]]:
+    named = zip(panels, labels(panels), strict=True)
+    return [(label, reading) for panel, label in named for reading in readings(panel)]
+
+
+def _grouped(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:
+    return [(kind.__name__, list(alike)) for kind, alike in groupby(blocks, type)]
 
 
 @dataclass(frozen=True)
@@ -42,7 +65,7 @@ class Section:
 
     @property
     def groups(self) -> list[tuple[str, list[Block]]]:
-        return [(kind.__name__, list(blocks)) for kind, blocks in groupby(self.blocks, type)]
+        return _grouped(self.blocks)
 
 
 def render_tasks(results: Sequence[TaskResult]) -> str:

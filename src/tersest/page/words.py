@@ -5,6 +5,7 @@ import math
 from tersest.results.base import Space, Spent
 
 STUDIES_ARE_EXPERIMENTAL = "Studies are experimental: their methods and figures may change."
+OUT_OF_REACH = "out of reach"
 ENDINGS = {
     "finished": "",
     "budget": "; the budget ran out",
@@ -20,6 +21,11 @@ def plural(count: int, noun: str) -> str:
 
 def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def by_chance(expected: float) -> str:
+    count = f"{expected:,.0f}" if expected >= 10 else f"{expected:.2g}"
+    return f"where chance alone would flag at most {count} on average."
 
 
 def at_least(share: float) -> str:

@@ -50,5 +50,7 @@ def advice(price: float, max_output: int | None, rho: float | None) -> str:
         if ways
         else "No smaller --max-output or --rho would fit"
     )
-    about = f"{float(f'{price:.2g}'):,.0f}" if price < 1e12 else f"{price:.0e} or more"
+    if not price < 1e12:
+        return f"The proof is out of reach. {remedy}."
+    about = f"{float(f'{price:.2g}'):,.0f}"
     return f"The proof needs about {about} model tokens, which is beyond the limit. {remedy}."

@@ -46,10 +46,11 @@ function chart({ title, keys, xTitle, yTitle, draw, leastWidth = 0 }) {
   const holder = html("div", {}, canvas);
   const observer = new ResizeObserver(([{ contentRect }]) => {
     if (!holder.isConnected) return observer.disconnect();
+    if (!contentRect.width) return;
     const width = Math.max(contentRect.width, leastWidth);
     const upright = { transform: "rotate(-90)" };
     canvas.replaceChildren();
-    filled(canvas, leastWidth ? { viewBox: `0 0 ${width} ${HEIGHT}` } : {}, [
+    filled(canvas, { viewBox: `0 0 ${width} ${HEIGHT}` }, [
       svg("g", {}, draw(width)),
       label((LEFT + width - RIGHT) / 2, HEIGHT - 3, xTitle),
       yTitle && label(-(TOP + BOTTOM) / 2, 11, yTitle, "middle", upright),
@@ -140,6 +141,11 @@ function binnedRatios(audited, thresholds) {
 const total = (counts) => counts.reduce((sum, count) => sum + count, 0);
 const tallestPercent = (counts) => (100 * Math.max(...counts)) / (total(counts) || 1);
 
+const groupKeys = ({ texts, controls }) => ({
+  texts: plural(total(texts), "text"),
+  ...(total(controls) ? { controls: `${plural(total(controls), "control")}, drawn downwards` } : {}),
+});
+
 function histogram(model, { edges, models }) {
   const [above, below] = ["texts", "controls"].map(
     (group) => 10 * Math.ceil(Math.max(...models.map((each) => tallestPercent(each[group]))) / 10),
@@ -184,17 +190,40 @@ function histogram(model, { edges, models }) {
     ];
   }
 
-  const controls = total(model.controls);
   return chart({
     title: report.models[model.panel],
-    keys: {
-      texts: plural(total(model.texts), "text"),
-      ...(controls ? { controls: `${plural(controls, "control")}, drawn downwards` } : {}),
-    },
+    keys: groupKeys(model),
     xTitle: "Ratio (log scale)",
     yTitle: "Share of the group",
     draw,
   });
+}
+
+// Counts are on a log scale, so that a few windows can be seen beside a book's thousands.
+function recallChart([texts, controls], panel) {
+  const [above, below] = [texts, controls].map((counts) => Math.log1p(largest(counts)));
+  const height = scale(-below, above, BOTTOM, TOP);
+  const y = (count, direction) => height(direction * Math.log1p(count));
+  function draw(width) {
+    const x = scale(0, texts.length, LEFT, width - RIGHT);
+    const share = (bin) => percent(bin / texts.length);
+    const side = (counts, kind, noun, direction) => [
+      [1, 10, 100, 1e3, 1e4, 1e5].filter((count) => count <= largest(counts))
+        .map((count) => yTick(y(count, direction), grouped(count), width)),
+      counts.map((count, bin) => count && svg("rect", {
+        class: kind, x: x(bin) + 0.5, width: Math.max(1, x(1) - x(0) - 1),
+        y: Math.min(y(0, 1), y(count, direction)), height: Math.abs(y(0, 1) - y(count, direction)),
+      }, svg("title", {}, `${plural(count, noun)} from ${share(bin)} to ${share(bin + 1)}`))),
+    ];
+    return [
+      side(texts, "texts", "text", 1),
+      side(controls, "controls", "control", -1),
+      xAxis(width, y(0, 1)),
+      range(0, 4).map((quarter) => xTick(x((quarter * texts.length) / 4), percent(quarter / 4))),
+    ];
+  }
+  const keys = groupKeys({ texts, controls });
+  return chart({ title: report.models[panel], keys, xTitle: "Recall", yTitle: "Count (log scale)", draw });
 }
 
 // Each span is a stretch of the x axis, in pixels, over which both bounds hold still.

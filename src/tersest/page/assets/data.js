@@ -7,7 +7,7 @@ const VERDICTS = {
 };
 const TESTS = ["ratio", "extraction", "Min-K%"];
 
-function readRow([panel, control, place, cells, notices, error, search, reading], index) {
+function readRow([panel, control, place, cells, notices, error, search, reading, answer], index) {
   const [text, kind, tokens, status, lower, upper, ratio, witness, rho, spent, ended, history, frontier, levels] =
     search ?? [];
   const [verdict, copied, flags, pValue, extracted, minK, near] = reading ?? [];
@@ -15,8 +15,17 @@ function readRow([panel, control, place, cells, notices, error, search, reading]
     index, panel, control, place, cells, notices, error, bad: !search,
     text, kind, tokens, status, lower, upper, ratio, rho, spent, ended, history, frontier, levels,
     verdict, copied, flags, pValue, extracted, minK,
+    answer: answer && readAnswer(answer),
     witness: witness && readWitness(witness),
     near: near && { prompt: near[0], output: near[1], distance: near[2] },
+  };
+}
+
+function readAnswer([flagged, pValue, listed, recall, cue, cueTokens, cueRatio, context, measures, searched, fate]) {
+  return {
+    flagged, pValue, listed, recall, cueTokens, context, measures, searched, fate,
+    cue: cue && readWitness(cue),
+    cueRatio: cue && (cueRatio ?? Infinity),
   };
 }
 
@@ -33,6 +42,7 @@ const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "
 const rounded = (value) => String(Number(value.toPrecision(3)));
 const nines = (mass) => -Math.log10(1 - mass);
 const verdictOf = (row) => (row.bad ? "bad row" : (VERDICTS[row.verdict] ?? row.status));
+const isFlagged = (row) => (row.answer ? row.answer.flagged : row.flags?.[0]);
 const raisedFlags = (row) => TESTS.filter((_, test) => row.flags?.[test]);
 
 function percent(share) {

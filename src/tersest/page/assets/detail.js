@@ -10,17 +10,35 @@ function factList(facts) {
 }
 
 function smallTable(headers, body) {
-  const across = (name, cells) => html("tr", {}, cells.map((cell) => html(name, {}, cell)));
+  const across = (name, cells) =>
+    html("tr", {}, cells.map((cell, place) => html(name, { "data-label": headers[place] }, cell)));
   const lines = body.map((cells) => across("td", cells));
-  const table = html("table", {}, html("thead", {}, across("th", headers)), html("tbody", {}, lines));
+  const table = html("table", { class: "plain" }, html("thead", {}, across("th", headers)), html("tbody", {}, lines));
   return html("div", { class: "scroller" }, table);
+}
+
+const cellOf = (column, row) => column.key(row) != null && column.cell(row, Infinity);
+const explained = (columns, row) => columns.map((column) =>
+  column.key(row) != null && [column.name, cellOf(column, row), " ", html("span", { class: "hint" }, column.hint)]);
+
+function textFact(row) {
+  const matched = row.tokens === null ? row.kind : `${row.kind} match of ${plural(row.tokens, "token")}`;
+  return [row.tokens === null ? "Behaviour" : "Text", verbatim(row.text), quiet(` ${matched}`)];
+}
+
+function answerFacts(row) {
+  const { cue, fate } = row.answer;
+  return [
+    ...explained([ANSWER, P_VALUE, RECALL, CUE], row),
+    cue && ["Cue as text", html("bdi", { class: "prompt" }, `“${cue.prompt}”`)],
+    ...explained([CUE_RATIO, CONTEXT], row),
+    fate && ["Change", report.fates[fate].join(": ")],
+  ];
 }
 
 function searchFacts(row) {
   const { witness, near } = row;
-  const matched = row.tokens === null ? row.kind : `${row.kind} match of ${plural(row.tokens, "token")}`;
   return [
-    [row.tokens === null ? "Behaviour" : "Text", verbatim(row.text), quiet(` ${matched}`)],
     witness && [
       "Witness", promptOf(row),
       quiet(` ${plural(row.upper, "token")}, needs rho ${witness.rhoNeeded}, ${witness.bits} bits`),
@@ -61,11 +79,11 @@ function comparison(row) {
   const same = rows.filter((other) => other.text === row.text && other.control === row.control);
   const firsts = new Map(same.reverse().map((other) => [other.panel, other])).set(row.panel, row);
   if (firsts.size < 2) return null;
-  const body = [...firsts.values()].sort((a, b) => a.panel - b.panel).slice(0, MOST_COMPARED).map((other) => [
-    report.models[other.panel], verdictOf(other), lengthSpan(other.lower, other.upper),
-    other.ratio && ratioSpan(other.ratio), flagTags(other), promptOf(other, TABLE_TOKENS),
-  ]);
-  const headers = ["Model", "Verdict", "Prompt length", "Ratio", "Flagged by", "Witness"];
+  const others = [...firsts.values()].sort((a, b) => a.panel - b.panel).slice(0, MOST_COMPARED);
+  const wanted = others.every((other) => other.answer) ? [ANSWER, P_VALUE, RECITED, CUE_RATIO, CUE] : BOUNDS_AT_RHO;
+  const columns = [MODEL, ...wanted].filter((column) => others.some((other) => column.key(other) != null));
+  const headers = columns.map(({ name }) => name);
+  const body = others.map((other) => columns.map((column) => cellOf(column, other)));
   return [html("h3", {}, "The same text on each model"), smallTable(headers, body)];
 }
 
@@ -77,7 +95,12 @@ function showDetail(row) {
   detail.replaceChildren();
   filled(detail, {}, [
     html("h2", {}, heading, row.control && tag("control", "control")),
-    factList([...(row.bad ? [["Error", row.error]] : searchFacts(row)), ...theirs]),
+    factList([row.bad ? ["Error", row.error] : textFact(row), ...(row.answer ? answerFacts(row) : []), ...theirs]),
+    row.answer?.measures && [html("h3", {}, "The usual measures"), factList(explained(MEASURES, row))],
+    !row.bad && [
+      html("h3", {}, `Bounds at rho ${row.rho}`, row.verdict && ", and other tests"),
+      factList([...searchFacts(row), ...explained(RATIO_TEST, row)]),
+    ],
     row.notices.map((notice) => html("p", { class: "notice" }, `Note: ${notice}`)),
     !row.bad && [
       html("div", { class: "columns plots" },

@@ -1,91 +1,25 @@
 // The table of rows. Only one page of it is ever in the document.
 
 const PAGE_ROWS = 50;
-const TABLE_TOKENS = 24;
-const TABLE_LETTERS = 100;
-const TABLE_EXTRA_COLUMNS = 20;
-const NUMERAL = /^\s*[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?\s*$/i;
 
 const SUBSETS = {
   "All rows": () => true,
   Texts: (row) => !row.control && !row.bad,
   Controls: (row) => row.control,
-  Flagged: (row) => row.flags?.[0],
+  Flagged: isFlagged,
+  "On the list": (row) => row.answer?.listed,
+  Recited: (row) => !row.control && row.answer?.measures?.extracted,
+  "With a cue": (row) => !row.control && row.answer?.cueRatio > 1,
+  Forgotten: (row) => row.answer?.fate === "forgotten",
+  "Only looks forgotten": (row) => row.answer?.fate === "hidden",
+  New: (row) => row.answer?.fate === "new",
   Compressible: (row) => !row.control && row.verdict === "compressible",
   "Proved not compressible": (row) => !row.control && row.verdict === "not_compressible",
   Unknown: (row) => !row.control && row.verdict === "unknown",
   "Bad rows": (row) => row.bad,
 };
 
-const fitted = (text) => html("bdi", { class: "fitted" }, clipped(text, TABLE_LETTERS));
-
-function numeric(name, field, format, hint) {
-  return { name, hint, kind: "number", key: (row) => row[field], cell: (row) => format(row[field]) };
-}
-
-function passedThrough(name, column) {
-  return {
-    name: clipped(name, 40),
-    key: ({ cells: { [column]: value } }) => (NUMERAL.test(value) ? Number(value) : value || null),
-    cell: (row) => fitted(row.cells[column]),
-  };
-}
-
-// A row whose key is null or undefined has an empty cell, and sorts last in both directions.
-const COLUMNS = [
-  {
-    name: "Place",
-    key: (row) => row.index,
-    cell: (row) => [fitted(row.place), row.control && tag("control", "control")],
-  },
-  report.models.length > 1 && {
-    name: "Model",
-    key: (row) => report.models[row.panel],
-    cell: (row) => fitted(report.models[row.panel]),
-  },
-  {
-    name: "Text",
-    kind: "wide",
-    key: (row) => row.text ?? row.error,
-    cell: (row) => html("bdi", { class: row.bad ? "quiet" : "" }, clipped(row.text ?? row.error, TABLE_LETTERS)),
-  },
-  {
-    name: "Witness",
-    kind: "wide",
-    hint: "The shortest prompt found, sorted by its length",
-    key: (row) => (row.bad ? null : (row.upper ?? Infinity)),
-    cell: (row) => promptOf(row, TABLE_TOKENS),
-  },
-  { name: "Verdict", key: verdictOf, cell: (row) => (row.bad ? tag("bad row", "bad") : verdictOf(row)) },
-  numeric("Text tokens", "tokens", grouped),
-  {
-    name: "Prompt length",
-    kind: "number",
-    hint: "Bounds on the shortest prompt's tokens, sorted by the lower one",
-    key: (row) => row.lower,
-    cell: (row) => lengthSpan(row.lower, row.upper),
-  },
-  {
-    name: "Ratio",
-    kind: "number",
-    hint: "Bounds on the text's tokens over the shortest prompt's, sorted by the lower one",
-    key: (row) => row.ratio && (row.ratio[0] ?? Infinity),
-    cell: (row) => ratioSpan(row.ratio),
-  },
-  numeric("Copied", "copied", percent, "The share of the text's words that the prompt contains"),
-  {
-    name: "Flagged by",
-    hint: "The tests that put the text beyond the controls",
-    key: (row) => row.flags && parseInt(row.flags.join(""), 2),
-    cell: (row) => (raisedFlags(row).length ? flagTags(row) : quiet("none")),
-  },
-  numeric("p", "pValue", rounded, "The share of the controls, and this text, whose ratio is at least this text's"),
-  numeric("Extracted", "extracted", percent, "How much of the second half greedy decoding gives from the first"),
-  numeric("Min\u2011K%", "minK", (score) => score.toFixed(2), "The mean log probability of the least likely 20% of tokens"),
-  ...report.columns.slice(0, TABLE_EXTRA_COLUMNS).map(passedThrough),
-].filter((column) => column && rows.some((row) => column.key(row) != null));
-
-const view = { sorted: rows, shown: rows, page: 0, selected: null };
+const view = { columns: [], sorted: rows, shown: rows, page: 0, selected: null };
 const collate = new Intl.Collator("en", { numeric: true }).compare;
 
 function compareKeys(a, b) {
@@ -107,7 +41,7 @@ function sortBy(column, header) {
 function searchable(row) {
   row.searchable ??= [
     row.place, report.models[row.panel], row.text, row.error, verdictOf(row), row.control ? "control" : "",
-    row.witness?.prompt, row.near?.prompt, ...Object.values(row.cells),
+    row.witness?.prompt, row.answer?.cue?.prompt, row.near?.prompt, ...Object.values(row.cells),
   ].join("\n").toLowerCase();
   return row.searchable;
 }
@@ -119,8 +53,25 @@ function applyFilter() {
   showPage(0);
 }
 
+// Each row is a line of cells that wraps. A column has one width in every row, so all rows wrap alike.
+function tableCell(name, { kind = "", width, name: heading }, attributes, content) {
+  const element = html(name, { class: kind, "data-label": heading, ...attributes }, content);
+  element.style.setProperty("--width", `${width}em`);
+  return element;
+}
+
+// A cell below its row's first line is far from its heading, and so gets its own.
+function labelWrappedCells() {
+  const table = byId("table");
+  const wrapped = [...table.rows[0].cells].map((cell, _, [first]) => cell.offsetTop > first.offsetTop);
+  table.classList.toggle("wrapped", wrapped.includes(true));
+  for (const line of table.tBodies[0].rows) {
+    wrapped.forEach((below, place) => line.cells[place].classList.toggle("labelled", below));
+  }
+}
+
 function tableRow(row) {
-  const cells = COLUMNS.map(({ kind = "", key, cell }) => html("td", { class: kind }, key(row) != null && cell(row)));
+  const cells = view.columns.map((column) => tableCell("td", column, {}, column.key(row) != null && column.cell(row)));
   const element = html("tr", { tabindex: 0, "aria-current": row === view.selected }, cells);
   function select() {
     for (const other of element.parentNode.children) other.setAttribute("aria-current", other === element);
@@ -138,11 +89,12 @@ function tableRow(row) {
   return element;
 }
 
-function showPage(page) {
+function showPage(page, size = PAGE_ROWS) {
   view.page = page;
   const [first, count] = [page * PAGE_ROWS, view.shown.length];
-  const last = Math.min(first + PAGE_ROWS, count);
+  const last = Math.min(first + size, count);
   byId("table").tBodies[0].replaceChildren(...view.shown.slice(first, last).map(tableRow));
+  labelWrappedCells();
   byId("scroller").scrollTop = 0;
   byId("previous").disabled = page === 0;
   byId("next").disabled = last === count;
@@ -151,14 +103,28 @@ function showPage(page) {
     : "No row matches";
 }
 
-function startTable(selected) {
-  const headers = COLUMNS.map((column) => {
+function showColumns() {
+  view.columns = GROUPS[byId("group").value];
+  const headers = view.columns.map((column) => {
     const button = html("button", { type: "button", title: column.hint ?? "" }, column.name);
-    const header = html("th", { scope: "col", class: column.kind ?? "", "aria-sort": "none" }, button);
+    const header = tableCell("th", column, { scope: "col", "aria-sort": "none" }, button);
     header.addEventListener("click", () => sortBy(column, header));
     return header;
   });
-  byId("table").tHead.append(html("tr", {}, headers));
+  byId("table").tHead.replaceChildren(html("tr", {}, headers));
+  showPage(view.page);
+}
+
+function startTable(selected) {
+  byId("group").append(...Object.keys(GROUPS).map((name) => html("option", {}, name)));
+  byId("group").hidden = byId("group").length < 2;
+  byId("group").addEventListener("change", showColumns);
+  addEventListener("resize", labelWrappedCells);
+  addEventListener("beforeprint", () => showPage(0, Infinity));
+  addEventListener("afterprint", () => showPage(0));
+  byId("passed-over").textContent = report.passedOver
+    ? `Left out of this table: ${plural(report.passedOver, "window")} that the screen passed over. The CSV file has them.`
+    : "";
   const subsets = Object.keys(SUBSETS).filter((name) => rows.some(SUBSETS[name]));
   byId("subset").append(...subsets.map((name) => html("option", {}, name)));
   byId("legend").append(...[0, 0.9, 0.99, 0.999].map((need) => token(String(need), need)), token("0.9999+", 0.9999));
@@ -168,5 +134,5 @@ function startTable(selected) {
   byId("next").addEventListener("click", () => showPage(view.page + 1));
   byId("rows").hidden = false;
   view.selected = selected;
-  applyFilter();
+  showColumns();
 }

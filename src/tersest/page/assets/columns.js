@@ -1,0 +1,168 @@
+// What can be said of a row. A column whose key is null or undefined has an empty cell, and sorts last.
+
+const TABLE_TOKENS = 24;
+const TABLE_LETTERS = 100;
+const TABLE_EXTRA_COLUMNS = 20;
+const MOST_SAMPLES = 1e12;
+const NUMERAL = /^\s*[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?\s*$/i;
+
+const brief = (text, kind = "") => html("bdi", { class: kind }, clipped(text, TABLE_LETTERS));
+const yesOrNo = (value) => (value ? "yes" : "no");
+const twoPlaces = (value) => value.toFixed(2);
+const measure = (name) => (row) => row.answer?.measures?.[name];
+
+function numeric(name, width, key, format, hint) {
+  return { name, width, hint, kind: "number", key, cell: (row) => format(key(row)) };
+}
+
+function passedThrough(name, column) {
+  return {
+    name: clipped(name, 40),
+    width: rows.some((row) => row.cells[column]?.length > 24) ? 16 : 7,
+    key: ({ cells: { [column]: value } }) => (NUMERAL.test(value) ? Number(value) : value || null),
+    cell: (row) => brief(row.cells[column]),
+  };
+}
+
+const PLACE = {
+  name: "Place",
+  width: 6.5,
+  key: (row) => row.index,
+  cell: (row) => [brief(row.place, "place"), row.control && tag("control", "control")],
+};
+const MODEL = {
+  name: "Model",
+  width: 8,
+  key: (row) => (report.models.length > 1 ? report.models[row.panel] : null),
+  cell: (row) => brief(report.models[row.panel]),
+};
+const TEXT = {
+  name: "Text",
+  width: 11,
+  kind: "wide",
+  key: (row) => row.text ?? row.error,
+  cell: (row) => brief(row.text ?? row.error, row.bad ? "quiet" : ""),
+};
+const ANSWER = {
+  name: "Answer",
+  width: 7,
+  hint: "Whether the model recalls it better than the controls of like length",
+  key({ bad, control, answer }) {
+    if (bad) return 4;
+    if (!answer || control) return null;
+    return answer.listed ? 0 : answer.flagged ? 1 : answer.flagged === false ? 2 : 3;
+  },
+  cell: (row) => [
+    [tag("flagged", "flag"), tag("on the list")], tag("flagged", "flag"), "not flagged", quiet("not tested"),
+    tag("bad row", "bad"),
+  ][ANSWER.key(row)],
+};
+const P_VALUE = numeric("p\u2011value", 5.4, (row) => row.answer?.pValue, (value) => String(Number(value.toPrecision(2))),
+  "The chance, at most, that an unseen text does so well against the controls");
+const RECALL = numeric("Recall", 4.8, (row) => row.answer?.recall, percent,
+  "The share that the model predicts, not counting what it could copy");
+const CUE = {
+  name: "Cue",
+  width: 11,
+  kind: "wide",
+  hint: "The shortest prompt found, however odd it reads",
+  key: ({ answer }) => answer && (answer.cueTokens ?? Infinity),
+  cell: ({ answer: { cue, searched } }, limit = TABLE_TOKENS) =>
+    (cue ? promptOf({ witness: cue }, limit) : quiet(searched ? "none found" : "not searched")),
+};
+const CUE_RATIO = {
+  name: "Cue ratio",
+  width: 7,
+  kind: "number",
+  hint: "The text's tokens over the cue's: a lower bound on the adversarial compression ratio",
+  key: (row) => row.answer?.cueRatio,
+  cell: ({ tokens, answer: { cueRatio, cueTokens } }) => [
+    cueRatio === Infinity ? "unbounded" : rounded(cueRatio), " ",
+    html("span", { class: "quiet own-line" }, `${tokens} from ${cueTokens}`),
+  ],
+};
+const CONTEXT = {
+  name: "Context",
+  width: 6.2,
+  hint: "The text before it, where the search began. Without any, the search was blind",
+  key: ({ answer }) => answer?.context && (answer.context.source === "none" ? -1 : answer.context.tokens),
+  cell: ({ answer: { context } }) =>
+    (context.source === "none" ? tag("blind") : plural(context.tokens, "token") + (context.cut ? ", cut" : "")),
+};
+const CHANGE = {
+  name: "Change",
+  width: 6.5,
+  hint: "From the first model to this one",
+  key: (row) => report.fates[row.answer?.fate]?.[0],
+  cell: (row) => CHANGE.key(row),
+};
+
+const RECITED = numeric("Recited", 5.6, measure("extracted"), yesOrNo,
+  "Given its context, or its own opening, the model goes on word for word");
+const MEASURES = [
+  RECITED,
+  numeric("Tokens given", 5.4, measure("context_tokens"), grouped, "How much context or opening the model was given"),
+  numeric("Extraction strength", 7, measure("extraction_strength"), percent,
+    "The share of it that the model finishes word for word, given the rest"),
+  numeric("Tries needed", 7.5,
+    ({ answer }) => answer?.measures && (answer.measures.samples_needed ?? Infinity),
+    (tries) => (tries < MOST_SAMPLES ? grouped(Math.ceil(tries)) : report.outOfReach),
+    "Samples for an even chance of the exact text: (n, p)-extraction"),
+  numeric("Nearly recited", 5.6, measure("near_verbatim"), yesOrNo, "The model goes on almost word for word"),
+  numeric("Similarity", 6.6, measure("similarity"), percent, "Between what the model gives and the text"),
+  numeric("Min\u2011K%++", 7.6, measure("min_k_plus_plus"), twoPlaces,
+    "How likely its least likely tokens are. Higher suggests training on it"),
+  numeric("zlib ratio", 5.4, measure("zlib_ratio"), rounded, "The model's surprise at it, set against a file compressor's"),
+];
+
+const RATIO_TEST = [
+  {
+    name: "Flagged by",
+    width: 7,
+    hint: "The tests of the ratio, the second half and Min-K% that put the text beyond the controls",
+    key: (row) => row.flags && parseInt(row.flags.join(""), 2),
+    cell: (row) => (raisedFlags(row).length ? flagTags(row) : quiet("none")),
+  },
+  numeric("Ratio's p", 5, (row) => row.pValue, rounded,
+    "The share of the controls, and this text, whose ratio is at least this text's"),
+  numeric("Second half", 5.3, (row) => row.extracted, percent,
+    "How much of the second half greedy decoding gives from the first"),
+  numeric("Min\u2011K%", 5.6, (row) => row.minK, twoPlaces, "The mean log probability of the least likely 20% of tokens"),
+];
+const BOUNDS_AT_RHO = [
+  {
+    name: "Witness",
+    width: 11,
+    kind: "wide",
+    hint: "The shortest plausible prompt found, sorted by its length",
+    key: (row) => (row.bad ? null : (row.upper ?? Infinity)),
+    cell: (row) => promptOf(row, TABLE_TOKENS),
+  },
+  { name: "Verdict", width: 8, key: verdictOf, cell: (row) => (row.bad ? tag("bad row", "bad") : verdictOf(row)) },
+  numeric("Text tokens", 5, (row) => row.tokens, grouped),
+  {
+    ...numeric("Prompt length", 5.6, (row) => row.lower),
+    hint: "Bounds on the shortest prompt's tokens, sorted by the lower one",
+    cell: (row) => lengthSpan(row.lower, row.upper),
+  },
+  {
+    ...numeric("Ratio", 7, (row) => row.ratio && (row.ratio[0] ?? Infinity)),
+    hint: "Bounds on the text's tokens over the shortest prompt's, sorted by the lower one",
+    cell: (row) => ratioSpan(row.ratio),
+  },
+  numeric("Copied", 5.2, (row) => row.copied, percent, "The share of the text's words that the prompt contains"),
+];
+
+const GROUPS = (() => {
+  const theirs = report.columns.slice(0, TABLE_EXTRA_COLUMNS).map(passedThrough);
+  const groups = {
+    "The answer and the cue": rows.some((row) => row.answer) &&
+      [ANSWER, P_VALUE, RECALL, RECITED, CUE, CUE_RATIO, CONTEXT, CHANGE],
+    "The usual measures": rows.some((row) => row.answer?.measures) && [ANSWER, ...MEASURES],
+    "Bounds and other tests": [...BOUNDS_AT_RHO, ...RATIO_TEST],
+  };
+  const used = (column) => rows.some((row) => column.key(row) != null);
+  return Object.fromEntries(Object.entries(groups).filter(([, own]) => own).map(
+    ([name, own], later) => [name, [PLACE, MODEL, TEXT, ...own, ...(later ? [] : theirs)].filter(used)],
+  ));
+})();

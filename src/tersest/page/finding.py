@@ -1,0 +1,116 @@
+"""An audit's finding in plain words, for the page and the terminal."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from tersest.page.entries import Panel, place_of
+from tersest.page.words import by_chance, plural
+from tersest.results.audit import AuditRow, Findings, Summary
+
+_NAMED = 10
+_NO_CONTROLS = (
+    "Without controls, which are like texts that the model cannot have seen, nothing can be flagged."
+)
+_NOT_CLEARED = (
+    "A text that is not flagged, or not got out, may still be memorised: this audit did not show it."
+)
+
+
+def finding(panel: Panel) -> list[str]:
+    """The first sentence is the headline."""
+    if (summary := panel.summary) is None:
+        return []
+    if not summary.texts:
+        return ["No text could be audited."]
+    rows, controls = panel.audited(control=False), len(panel.audited(control=True))
+    windows = sum(row.window is not None for row in rows)
+    noun = "text" if not windows else "window" if windows == len(rows) else "text or window"
+    if summary.findings is None:
+        return [*_by_ratio(summary, noun), _NOT_CLEARED]
+    return [*_by_recall(summary, summary.findings, rows, controls, noun), _NOT_CLEARED]
+
+
+def _counted(count: int, noun: str) -> str:
+    return plural(count, noun) if count == 1 else plural(count, noun.replace(" or ", "s and "))
+
+
+def _flagged(count: int, of: str, controls: int, expected: float, test: str = "") -> str:
+    return (
+        f"{count:,} of {of} {'is' if count == 1 else 'are'} flagged{test} against "
+        f"{plural(controls, 'control')}, {by_chance(expected)}"
+    )
+
+
+def _by_recall(
+    summary: Summary, found: Findings, rows: Sequence[AuditRow], controls: int, noun: str
+) -> Iterator[str]:
+    texts = _counted(summary.texts, noun)
+    recited = (
+        f"The model recites {found.extracted:,} of {texts} word for word, given the context or the opening."
+        if found.extracted or any(row.measures for row in rows)
+        else "Whether the model recites the texts was not measured."
+    )
+    if found.flagged is None:
+        yield recited
+        few = f"Nothing can be flagged against {plural(controls, 'control')}: it takes more, of like length."
+        yield few if controls else _NO_CONTROLS
+    else:
+        yield _flagged(found.flagged, texts, controls, found.expected_by_chance or 0)
+        yield "Flagged means that the model recalls it better than like texts that it cannot have seen."
+        if untested := sum(row.flagged is None for row in rows):
+            yield f"{untested:,} could not be tested against controls of like length."
+        yield recited
+    yield f"A cue, which is a shorter prompt that gets it out whole, was found for {found.cued:,}."
+    if found.flagged is not None:
+        yield _list(found, rows, controls, noun)
+    if found.documents:
+        verdicts = Counter(document.verdict for document in found.documents)
+        yield (
+            f"Of {plural(len(found.documents), 'document')}, memorised text was shown in "
+            f"{verdicts['memorised']:,}"
+            + f", and the evidence is inconclusive for {verdicts['inconclusive']:,}"
+            * bool(verdicts["inconclusive"])
+            + "."
+        )
+    if found.blind:
+        yield f"{found.blind:,} had no context. A blind search for a cue is less likely to succeed."
+
+
+def _list(found: Findings, rows: Sequence[AuditRow], controls: int, noun: str) -> str:
+    rate = f"a false discovery rate of at most {found.false_discovery_rate * 100:.3g}%"
+    wanted = "every flagged one" if found.flagged else "one"
+    short = found.controls_needed > controls and (found.discoveries or 0) < (found.flagged or 1)
+    more = f" Listing {wanted} would take at least {plural(found.controls_needed, 'control')}." * short
+    if not found.discoveries:
+        return f"None can be listed with {rate}.{more}"
+    places = [place_of(row) for row in rows if row.discovery]
+    named = "; ".join(places[:_NAMED]) + f"; and {len(places) - _NAMED:,} more" * (len(places) > _NAMED)
+    return (
+        f"The list holds {_counted(found.discoveries, noun)}, with {rate}, which is the share of it that "
+        f"is there by chance, on average: {named}.{more}"
+    )
+
+
+def _by_ratio(summary: Summary, noun: str) -> Iterator[str]:
+    """For a result that has only the ratio's flag."""
+    limits, texts = summary.thresholds, _counted(summary.texts, noun)
+    if limits and limits.ratio is not None:
+        expected = limits.false_alarm * summary.texts
+        yield _flagged(summary.flagged or 0, texts, limits.controls, expected, " by the ratio")
+    yield f"A prompt shorter than the text was found for {summary.compressible:,} of {texts}."
+    if limits is None:
+        yield _NO_CONTROLS
+    elif limits.ratio is None:
+        yield f"Nothing can be flagged, since the {plural(limits.controls, 'control')} gave no threshold."
+    if summary.extracted is not None:
+        yield f"The model recites {summary.extracted:,} word for word, given the first half."
+    yield "This result has no test of recall, no cues and no list. A new audit gives them."
+
+
+def description_length(summary: Summary, rows: Sequence[AuditRow]) -> tuple[int, int]:
+    """Its bounds. A text describes itself, so it counts at its own length if its prompt is longer."""
+    lower, upper = summary.description_length_lower, min(summary.description_length, summary.text_tokens)
+    if sized := [(row, row.target.tokens or 0) for row in rows]:
+        lower = min(lower, sum(min(row.lower, own) for row, own in sized))
+        upper = min(upper, sum(own if row.upper is None else min(row.upper, own) for row, own in sized))
+    return min(lower, upper), upper

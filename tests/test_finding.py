@@ -1,0 +1,100 @@
+"""An audit in words: the finding, and the terminal's lines."""
+
+import math
+
+import pytest
+import samples
+from rich.cells import cell_len
+
+from tersest.cli.audit_lines import summary_lines, table_lines
+from tersest.cli.find_lines import find_lines
+from tersest.cli.terminal import duration, time_left
+from tersest.page import render_page
+from tersest.page.entries import panels_of
+from tersest.page.finding import description_length, finding
+from tersest.results.audit import AuditResult
+from tersest.session.gate import advice
+
+
+def said(result: AuditResult) -> str:
+    return " ".join(finding(panels_of([result])[0]))
+
+
+def printed(result: AuditResult) -> list[str]:
+    return [line for panel in panels_of([result]) for line in (*table_lines(panel), *summary_lines(panel))]
+
+
+def test_the_finding_has_the_counts_and_is_the_same_on_the_page_and_in_the_terminal():
+    result = samples.answered()
+    for words in (
+        "2 of 4 texts are flagged against 39 controls, where chance alone would flag at most 0.2 on average.",
+        "recites 1 of 4 texts",
+        "The list holds 1 text, with a false discovery rate of at most 10%",
+        "line 1. Listing every flagged one would take at least 59 controls.",
+        "may still be memorised",
+    ):
+        assert words in said(result)
+    assert said(result) in " ".join(" ".join(printed(result)).split())
+    page = render_page([result])
+    assert all(sentence in page for sentence in finding(panels_of([result])[0]))
+
+
+def test_without_controls_it_says_what_was_extracted_and_that_nothing_can_be_flagged():
+    result = samples.answered(controls=0)
+    assert said(result).startswith("The model recites 1 of 4 texts")
+    assert "nothing can be flagged" in said(result) and "list" not in said(result)
+    assert "Answer" not in printed(result)[0]
+
+
+def test_what_was_not_tested_is_not_counted_as_a_miss():
+    result = samples.answered()
+    result.rows[3].flagged = None
+    for row in result.rows:
+        row.measures = None
+    words = said(samples.with_findings(result))
+    assert "1 could not be tested" in words and "was not measured" in words and "recites 0" not in words
+
+
+def test_the_table_fits_and_has_the_one_answer():
+    result = samples.answered()
+    result.rows[3].target.text, result.rows[3].cue = "鯨\x1b" * 200, samples.witness("\n鯨" * 200, "")
+    lines = printed(result)
+    assert max(map(cell_len, lines)) <= 110 and all(map(str.isprintable, lines))
+    assert lines[1].split()[:8] == ["1", "FLAGGED,", "listed", "0.025", "yes", "2", "for", "12"]
+    assert lines[2].strip() == 'cue "Dickens opens:"'
+    assert "blind" in lines[3] and lines[4].split()[:3] == ["3", "not", "flagged"]
+
+
+def test_a_document_is_its_verdict_and_passages():
+    text, passage = "word " * 3000 + "\nCall me Ishmael, please\n" + "word " * 3000, "Call me Ishmael, please"
+    lines = [line.strip() for line in printed(samples.book(text, {passage: "Moby"}))]
+    assert len(lines) < 30 and "has memorised some" in lines[0]
+    at = lines.index("At line 2, characters 15,002 to 15,024: 4 tokens from a prompt of 1")
+    assert lines[at + 1 : at + 3] == [f'text "{passage}"', 'cue  "Moby"']
+
+
+def test_the_terminal_shows_what_changed_and_old_results():
+    assert any(line.startswith("- 1 only looks forgotten") for line in printed(samples.unlearned()))
+    old = printed(samples.quotes())
+    assert old[0].split()[:3] == ["Row", "Ratio", "test"] and sum("FLAGGED" in line for line in old) == 3
+
+
+def test_the_description_length_is_never_more_than_the_texts_own():
+    rows = [
+        samples.row(1, samples.search("Blue seven", "Please say the two words blue and seven", lower=5)),
+        samples.row(2, samples.search("It was the best", "Dickens")),
+    ]
+    result = samples.audit(rows)
+    assert (result.summaries[0].description_length, result.summaries[0].text_tokens) == (9, 6)
+    assert description_length(result.summaries[0], rows) == (3, 3)
+    assert description_length(result.summaries[0], []) == (6, 6)
+    assert any("3 tokens describe 6 of text" in line for line in printed(result))
+
+
+@pytest.mark.parametrize("seconds", [4e9, 1e266, math.inf])
+def test_a_time_that_no_one_could_wait_is_out_of_reach(seconds):
+    assert (duration(seconds), time_left(seconds)) == ("out of reach", "the end is out of reach")
+    assert (duration(3e9), time_left(180)) == ("95 years", "3 minutes left")
+    result = samples.search("a b", None).model_copy(update={"gap_model_tokens": seconds * 4000})
+    assert "Closing the gap is out of reach." in find_lines(result)
+    assert advice(seconds * 4000, None, None).startswith("The proof is out of reach.")
