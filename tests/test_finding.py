@@ -1,11 +1,14 @@
 """An audit in words: the finding, and the terminal's lines."""
 
+import csv
+import importlib
 import math
 
 import pytest
 import samples
 from rich.cells import cell_len
 
+import tersest
 from tersest.cli.audit_lines import summary_lines, table_lines
 from tersest.cli.find_lines import find_lines
 from tersest.cli.terminal import duration, time_left
@@ -69,6 +72,7 @@ def test_a_document_is_its_verdict_and_passages():
     text, passage = "word " * 3000 + "\nCall me Ishmael, please\n" + "word " * 3000, "Call me Ishmael, please"
     lines = [line.strip() for line in printed(samples.book(text, {passage: "Moby"}))]
     assert len(lines) < 30 and "has memorised some" in lines[0]
+    assert any(line.startswith("Finding  The model recites 1 passage in 1 document.") for line in lines)
     at = lines.index("At line 2, characters 15,002 to 15,024: 4 tokens from a prompt of 1")
     assert lines[at + 1 : at + 3] == [f'text "{passage}"', 'cue  "Moby"']
 
@@ -77,6 +81,19 @@ def test_the_terminal_shows_what_changed_and_old_results():
     assert any(line.startswith("- 1 only looks forgotten") for line in printed(samples.unlearned()))
     old = printed(samples.quotes())
     assert old[0].split()[:3] == ["Row", "Ratio", "test"] and sum("FLAGGED" in line for line in old) == 3
+
+
+def test_two_runs_are_compared_text_by_text_whatever_their_order(monkeypatch, tmp_path):
+    before, after = samples.answered(controls=0), samples.answered(controls=0)
+    after.rows[0].measures.extracted = False
+    after.rows = [row.model_copy(update={"row": n}) for n, row in enumerate(reversed(after.rows), 1)]
+    runs = {"search": samples.search("a b", "c"), "before": before, "after": after}
+    monkeypatch.setattr(importlib.import_module("tersest.api.report"), "stored_result", runs.get)
+    tersest.report(*runs, output=tmp_path / "page.html", csv=tmp_path / "rows.csv")
+    assert "1 only looks forgotten" in (tmp_path / "page.html").read_text("utf-8")
+    records = csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines())
+    [hidden] = [record for record in records if record["audit_change"] == "hidden"]
+    assert (hidden["run"], hidden["row"], hidden["text"]) == ("3", "4", before.rows[0].target.text)
 
 
 def test_the_description_length_is_never_more_than_the_texts_own():

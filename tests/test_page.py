@@ -234,7 +234,7 @@ def test_the_page_leads_with_the_one_answer(show: Show) -> None:
     assert page.locator("#summary .headline").inner_text().startswith("2 of 4 texts are flagged against 39")
     assert page.locator("#summary .verdicts").is_hidden()
     first, second, third = zip(*(column(page, name)[:3] for name in ANSWER_COLUMNS), strict=True)
-    assert first == ("flaggedon the list", "0.025", "Dickens opens:", "6 12 from 2", "32 tokens", "before")
+    assert first == ("flaggedon the list", "0.025", "Dickens opens:", "6 (12 / 2)", "32 tokens", "before")
     assert second == ("flagged", "0.025", "none found", "", "blind", "before")
     assert third[0] == "not flagged"
     page.select_option("#subset", "Flagged")

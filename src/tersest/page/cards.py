@@ -31,7 +31,8 @@ def card_of(panel: Panel, label: str) -> Card:
         subject = result.source
         if summary:
             bad = f", and {plural(summary.bad_rows, 'bad row')}" * bool(summary.bad_rows)
-            subject = f"{plural(summary.texts, 'text')} from {subject}{bad}"
+            texts = len({row.row for row in panel.audited(control=False)})
+            subject = f"{plural(texts, 'text')} from {subject}{bad}"
         return Card(
             label, subject, result.interrupted, summary, finding(panel), figures, setting, result.notices
         )

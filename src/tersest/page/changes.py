@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from tersest.page.blocks import Block, Prose, Table
-from tersest.page.entries import Panel, key_of, number_of
+from tersest.page.entries import Panel, number_of
 from tersest.page.words import percent, plural, points
 from tersest.results.audit import AuditRow
-from tersest.results.comparison import Fate, PairedShare
+from tersest.results.comparison import Fate, PairedShare, TextChange
 
 FATES: dict[Fate, tuple[str, str]] = {
     "forgotten": ("forgotten", "it came out before, and now no cue was found, which is not a proof"),
@@ -31,19 +31,15 @@ def change_blocks(panel: Panel) -> Iterator[Block]:
             ),
             _paired("Passing the completion test", change.completed),
             _paired("Passing it, or got out by a cue", change.extractable),
+            "A cue counts here if it is shorter than the text, and holds at most half of its words.",
         ],
     )
-    rows = {key_of(row): row for row in panel.audited(control=False)}
+    rows = {row.target.text: row for row in reversed(panel.audited(control=False))}
     for fate in ("hidden", "forgotten", "new"):
-        texts = [text for text in change.texts if text.fate == fate and (text.row, text.window) in rows]
+        texts = [(rows[text], each) for text, each in panel.changes.items() if each.fate == fate]
         body = [
-            [
-                number_of(row := rows[text.row, text.window]),
-                _cue(text.cue_tokens_before),
-                _cue(text.cue_tokens_after),
-                _text(row),
-            ]
-            for text in texts[:_LISTED]
+            [number_of(row), _cue(each.cue_tokens_before), _cue(each.cue_tokens_after), _text(row, each)]
+            for row, each in texts[:_LISTED]
         ]
         if body:
             more = f" (the first {_LISTED} of {len(texts):,})" * (len(texts) > _LISTED)
@@ -63,7 +59,8 @@ def _cue(tokens: int | None) -> str:
     return "none found" if tokens is None else plural(tokens, "token")
 
 
-def _text(row: AuditRow) -> str:
+def _text(row: AuditRow, change: TextChange) -> str:
     text = row.target.text
     text = f'"{text[:_TEXT_CHARACTERS]}"' + "..." * (len(text) > _TEXT_CHARACTERS)
-    return text + (f' <- "{row.cue.prompt}"' if row.cue else "")
+    cues = (cue for cue in (row.cue, row.witness) if cue and len(cue.token_ids) == change.cue_tokens_after)
+    return text + next((f' <- "{cue.prompt}"' for cue in cues), "")

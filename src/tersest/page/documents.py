@@ -12,7 +12,7 @@ from tersest.results.base import Witness
 
 SHADES = (
     "recited after the text before it, but no shorter cue was found",
-    "a cue shorter than the passage",
+    "a shorter cue, which may copy much of it",
     "a cue of at most a third of its length",
     "a cue of at most a tenth",
 )

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tersest.results.audit import AuditResult, AuditRow, BadRow, Placed, Ratio, Summary
-from tersest.results.comparison import Comparison, Fate
+from tersest.results.comparison import Comparison, Fate, TextChange
 from tersest.results.find import FindResult
 
 Result = AuditResult | FindResult
@@ -33,6 +32,8 @@ class Panel:
     entries: list[PanelEntry] = field(default_factory=list)
     comparison: Comparison | None = None
     """Of an earlier model with this one."""
+    changes: dict[str, TextChange] = field(default_factory=dict)
+    """Its changes by text, since another run's rows may be in another order."""
 
     @property
     def source(self) -> str | None:
@@ -46,15 +47,12 @@ class Panel:
     def audited(self, control: bool) -> list[AuditRow]:
         return [row for row in self.searches(control) if isinstance(row, AuditRow)]
 
-    @cached_property
-    def _fates(self) -> dict[tuple[int, int | None], Fate]:
-        return (
-            {(text.row, text.window): text.fate for text in self.comparison.texts} if self.comparison else {}
-        )
-
     def fate(self, entry: PanelEntry) -> Fate | None:
         row = entry.row
-        return self._fates.get(key_of(row)) if isinstance(row, AuditRow) and not entry.control else None
+        change = (
+            self.changes.get(row.target.text) if isinstance(row, AuditRow) and not entry.control else None
+        )
+        return change.fate if change else None
 
 
 def panels_of(results: Sequence[Result]) -> list[Panel]:
@@ -66,7 +64,22 @@ def panels_of(results: Sequence[Result]) -> list[Panel]:
             )
         else:
             panels += _audit_panels(run, result, first=len(panels))
+    audited = [panel for panel in panels if panel.summary]
+    runs = {run: number for number, run in enumerate(dict.fromkeys(panel.run for panel in audited), 1)}
+    # A comparison across runs numbers only the audits among them.
+    named = dict(zip(labels([replace(each, run=runs[each.run]) for each in audited]), audited, strict=True))
+    for run, result in enumerate(results, 1):
+        if isinstance(result, AuditResult) and result.comparisons:
+            _attach(result.comparisons, {each.model: each for each in audited if each.run == run} | named)
     return panels
+
+
+def _attach(comparisons: Sequence[Comparison], named: dict[str, Panel]) -> None:
+    for comparison in comparisons:
+        if (before := named.get(comparison.before)) and (after := named.get(comparison.after)):
+            texts = {_key(row): row.target.text for row in before.audited(control=False)}
+            after.comparison = comparison
+            after.changes = {texts[change.row, change.window]: change for change in comparison.texts}
 
 
 def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
@@ -79,9 +92,6 @@ def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
                 numbers[model] = first + len(panels)
                 panels[model] = Panel(run, audit, model)
             panels[model].entries.append(PanelEntry(numbers[model], control, row))
-    for comparison in audit.comparisons:
-        if comparison.after in panels:
-            panels[comparison.after].comparison = comparison
     return panels.values()
 
 
@@ -103,7 +113,7 @@ def in_order(panels: Sequence[Panel]) -> list[PanelEntry]:
     return sorted((entry for panel in panels for entry in panel.entries), key=position)
 
 
-def key_of(row: AuditRow) -> tuple[int, int | None]:
+def _key(row: AuditRow) -> tuple[int, int | None]:
     return row.row, row.window.number if row.window else None
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tersest.page.entries import Panel, place_of
 from tersest.page.words import by_chance, plural
-from tersest.results.audit import AuditRow, Findings, Summary
+from tersest.results.audit import AuditRow, DocumentVerdict, Findings, Summary
 
 _NAMED = 10
 _NO_CONTROLS = (
@@ -44,6 +44,8 @@ def _flagged(count: int, of: str, controls: int, expected: float, test: str = ""
 def _by_recall(
     summary: Summary, found: Findings, rows: Sequence[AuditRow], controls: int, noun: str
 ) -> Iterator[str]:
+    if found.documents and noun == "window":  # a few passages of a book hardly move the count of its windows
+        yield _documents(found.documents)
     texts = _counted(summary.texts, noun)
     recited = (
         f"The model recites {found.extracted:,} of {texts} word for word, given the context or the opening."
@@ -63,17 +65,25 @@ def _by_recall(
     yield f"A cue, which is a shorter prompt that gets it out whole, was found for {found.cued:,}."
     if found.flagged is not None:
         yield _list(found, rows, controls, noun)
-    if found.documents:
-        verdicts = Counter(document.verdict for document in found.documents)
-        yield (
-            f"Of {plural(len(found.documents), 'document')}, memorised text was shown in "
-            f"{verdicts['memorised']:,}"
-            + f", and the evidence is inconclusive for {verdicts['inconclusive']:,}"
-            * bool(verdicts["inconclusive"])
-            + "."
-        )
+    if found.documents and noun != "window":
+        yield _documents(found.documents)
     if found.blind:
         yield f"{found.blind:,} had no context. A blind search for a cue is less likely to succeed."
+
+
+def _documents(documents: Sequence[DocumentVerdict]) -> str:
+    verdicts, passages = (
+        Counter(each.verdict for each in documents),
+        sum(len(each.passages) for each in documents),
+    )
+    recited = (
+        f"The model recites {plural(passages, 'passage')}" if passages else "No recited passage was found"
+    )
+    open_ = f", and is inconclusive for {verdicts['inconclusive']:,}" * bool(verdicts["inconclusive"])
+    return (
+        f"{recited} in {plural(len(documents), 'document')}. The evidence shows memorised text in "
+        f"{verdicts['memorised']:,} of {len(documents):,}{open_}."
+    )
 
 
 def _list(found: Findings, rows: Sequence[AuditRow], controls: int, noun: str) -> str:

@@ -16,9 +16,10 @@ function numeric(name, width, key, format, hint) {
 }
 
 function passedThrough(name, column) {
+  const long = rows.some((row) => row.cells[column]?.length > 24);
   return {
     name: clipped(name, 40),
-    width: rows.some((row) => row.cells[column]?.length > 24) ? 16 : 7,
+    ...(long ? { width: 14, kind: "wide" } : { width: 7 }),
     key: ({ cells: { [column]: value } }) => (NUMERAL.test(value) ? Number(value) : value || null),
     cell: (row) => brief(row.cells[column]),
   };
@@ -34,7 +35,7 @@ const MODEL = {
   name: "Model",
   width: 8,
   key: (row) => (report.models.length > 1 ? report.models[row.panel] : null),
-  cell: (row) => brief(report.models[row.panel]),
+  cell: (row) => html("bdi", {}, report.models[row.panel].split(/(?<=\/)/).map((part) => [part, html("wbr", {})])),
 };
 const TEXT = {
   name: "Text",
@@ -78,7 +79,7 @@ const CUE_RATIO = {
   key: (row) => row.answer?.cueRatio,
   cell: ({ tokens, answer: { cueRatio, cueTokens } }) => [
     cueRatio === Infinity ? "unbounded" : rounded(cueRatio), " ",
-    html("span", { class: "quiet own-line" }, `${tokens} from ${cueTokens}`),
+    html("span", { class: "quiet own-line" }, `(${tokens} / ${cueTokens})`),
   ],
 };
 const CONTEXT = {
@@ -141,7 +142,7 @@ const BOUNDS_AT_RHO = [
   { name: "Verdict", width: 8, key: verdictOf, cell: (row) => (row.bad ? tag("bad row", "bad") : verdictOf(row)) },
   numeric("Text tokens", 5, (row) => row.tokens, grouped),
   {
-    ...numeric("Prompt length", 5.6, (row) => row.lower),
+    ...numeric("Prompt length", 6, (row) => row.lower),
     hint: "Bounds on the shortest prompt's tokens, sorted by the lower one",
     cell: (row) => lengthSpan(row.lower, row.upper),
   },
