@@ -208,7 +208,7 @@ function recallChart([texts, controls], panel) {
     const x = scale(0, texts.length, LEFT, width - RIGHT);
     const share = (bin) => percent(bin / texts.length);
     const side = (counts, kind, noun, direction) => [
-      [1, 10, 100, 1e3, 1e4, 1e5].filter((count) => count <= largest(counts))
+      (above + below < 7 ? [1, 3, 10, 30, 100] : [1, 10, 100, 1e3, 1e4]).filter((count) => count <= largest(counts))
         .map((count) => yTick(y(count, direction), grouped(count), width)),
       counts.map((count, bin) => count && svg("rect", {
         class: kind, x: x(bin) + 0.5, width: Math.max(1, x(1) - x(0) - 1),
