@@ -5,7 +5,16 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from tersest.page.entries import Panel, PanelEntry, Result, column_names, in_order, panels_of, ratio_of
+from tersest.page.entries import (
+    Panel,
+    PanelEntry,
+    Result,
+    column_names,
+    compared_of,
+    in_order,
+    panels_of,
+    ratio_of,
+)
 from tersest.results.audit import AuditRow, BadRow, Context, Measures, Placed
 from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, TaskResult
@@ -22,6 +31,7 @@ _COLUMNS = (
     # `flagged` and `p_value` above are the ratio's. The prefix also leaves an input's `context` its name.
     *(f"audit_{name}" for name in (*_ANSWER, "cue", "cue_token_ids", "window_start", "window_end", "change")),
     *(f"audit_context_{name}" for name in Context.model_fields),
+    *(f"audit_compared_{name}" for name in ("reading", "tokens", "controls")),
     *(f"measure_{name}" for name in Measures.model_fields),
 )
 # Some spreadsheets take the full-width signs for the plain ones.
@@ -116,6 +126,7 @@ def _reading(row: AuditRow) -> dict[str, object]:
         fields.update(audit_window_start=window.start, audit_window_end=window.end)
     fields |= {f"audit_{name}": getattr(row, name) for name in _ANSWER}
     fields |= {f"audit_context_{name}": value for name, value in row.context or ()}
+    fields |= {f"audit_compared_{name}": value for name, value in compared_of(row).items()}
     fields |= {f"measure_{name}": value for name, value in row.measures or ()}
     if cue := row.cue:
         fields.update(audit_cue=cue.prompt, audit_cue_token_ids=cue.token_ids)

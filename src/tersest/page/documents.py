@@ -136,6 +136,8 @@ def _verdict(verdict: DocumentVerdict | None, windows: Sequence[AuditRow]) -> li
         p_value = "" if verdict.p_value is None else f" The document's p-value is {verdict.p_value:.2g}."
         chance = by_chance(verdict.expected_by_chance or 0)
         words.append(f"Flagged: {verdict.flagged:,} of its {count}, {chance}{p_value}")
+    if verdict.verdict == "memorised":
+        words.append("Either a small p-value or one long recited passage gives this verdict.")
     tokens = sum(passage.tokens for passage in verdict.passages)
     passages = f"{plural(len(verdict.passages), 'passage')}, of {plural(tokens, 'token')} in all"
     return [*words, f"The model recites {passages}." if tokens else "No recited passage was found."]

@@ -117,6 +117,11 @@ def _key(row: AuditRow) -> tuple[int, int | None]:
     return row.row, row.window.number if row.window else None
 
 
+def compared_of(row: AuditRow) -> dict[str, Any]:
+    """What its p-value rests on, if it has one."""
+    return dict(getattr(row, "compared", None) or ())
+
+
 def number_of(row: AuditRow) -> str:
     return f"{row.row}.{row.window.number}" if row.window else str(row.row)
 

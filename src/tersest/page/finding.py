@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tersest.page.entries import Panel, place_of
+from tersest.page.entries import Panel, compared_of, place_of
 from tersest.page.words import by_chance, plural
 from tersest.results.audit import AuditRow, DocumentVerdict, Findings, Summary
 
@@ -34,10 +34,10 @@ def _counted(count: int, noun: str) -> str:
     return plural(count, noun) if count == 1 else plural(count, noun.replace(" or ", "s and "))
 
 
-def _flagged(count: int, of: str, controls: int, expected: float, test: str = "") -> str:
+def _flagged(count: int, of: str, controls: str, expected: float, test: str = "") -> str:
     return (
         f"{count:,} of {of} {'is' if count == 1 else 'are'} flagged{test} against "
-        f"{plural(controls, 'control')}, {by_chance(expected)}"
+        f"{controls}, {by_chance(expected)}"
     )
 
 
@@ -57,7 +57,11 @@ def _by_recall(
         few = f"Nothing can be flagged against {plural(controls, 'control')}: it takes more, of like length."
         yield few if controls else _NO_CONTROLS
     else:
-        yield _flagged(found.flagged, texts, controls, found.expected_by_chance or 0)
+        # A text meets only the controls of like length.
+        met = [each["controls"] for each in map(compared_of, rows) if each] or [controls]
+        controls = min(met)
+        against = f"{controls:,} to " * (controls < max(met)) + plural(max(met), "control")
+        yield _flagged(found.flagged, texts, against, found.expected_by_chance or 0)
         yield "Flagged means that the model recalls it better than like texts that it cannot have seen."
         if untested := sum(row.flagged is None for row in rows):
             yield f"{untested:,} could not be tested against controls of like length."
@@ -106,7 +110,9 @@ def _by_ratio(summary: Summary, noun: str) -> Iterator[str]:
     limits, texts = summary.thresholds, _counted(summary.texts, noun)
     if limits and limits.ratio is not None:
         expected = limits.false_alarm * summary.texts
-        yield _flagged(summary.flagged or 0, texts, limits.controls, expected, " by the ratio")
+        yield _flagged(
+            summary.flagged or 0, texts, plural(limits.controls, "control"), expected, " by the ratio"
+        )
     yield f"A prompt shorter than the text was found for {summary.compressible:,} of {texts}."
     if limits is None:
         yield _NO_CONTROLS

@@ -7,7 +7,16 @@ from typing import Any
 
 from tersest.page.blocks import Plot
 from tersest.page.changes import FATES
-from tersest.page.entries import Panel, PanelEntry, column_names, in_order, labels, place_of, ratio_of
+from tersest.page.entries import (
+    Panel,
+    PanelEntry,
+    column_names,
+    compared_of,
+    in_order,
+    labels,
+    place_of,
+    ratio_of,
+)
 from tersest.page.words import ENDINGS, OUT_OF_REACH
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
@@ -55,7 +64,7 @@ def _compact(value: object) -> str:
 def _has_a_line(entry: PanelEntry, panel: Panel) -> bool:
     """The screen passes over most of a book's windows. Of those, only the telling ones are kept."""
     row = entry.row
-    if not isinstance(row, AuditRow) or row.searched:
+    if not isinstance(row, AuditRow) or row.searched or not row.window:
         return True
     recited = row.measures and row.measures.extracted
     return bool(row.flagged or recited) or panel.fate(entry) not in (None, "absent")
@@ -144,6 +153,10 @@ def _reading(row: AuditRow) -> list[Any]:
 
 
 def _answer(row: AuditRow, fate: str | None) -> list[Any]:
+    # A server's samples are not measured, which is not the same as out of reach.
+    measures = row.measures and row.measures.model_dump(
+        exclude={"samples_needed"} if row.space.server else None
+    )
     return [
         row.flagged,
         _short(row.p_value),
@@ -153,9 +166,10 @@ def _answer(row: AuditRow, fate: str | None) -> list[Any]:
         row.cue and len(row.cue.token_ids),
         _short(row.cue_ratio),
         row.context and dict(row.context),
-        row.measures and {name: _short(v) if isinstance(v, float) else v for name, v in row.measures},
+        measures and {name: _short(v) if isinstance(v, float) else v for name, v in measures.items()},
         row.searched,
         fate,
+        compared_of(row) or None,
     ]
 
 

@@ -61,7 +61,7 @@ const ANSWER = {
 const P_VALUE = numeric("p\u2011value", 5.4, (row) => row.answer?.pValue, (value) => String(Number(value.toPrecision(2))),
   "The chance, at most, that an unseen text does so well against the controls");
 const RECALL = numeric("Recall", 4.8, (row) => row.answer?.recall, percent,
-  "The share that the model predicts, not counting what it could copy");
+  "The mean probability that the model gives its tokens, with 0 for any that it could copy");
 const CUE = {
   name: "Cue",
   width: 11,
@@ -106,14 +106,15 @@ const MEASURES = [
   numeric("Extraction strength", 7, measure("extraction_strength"), percent,
     "The share of it that the model finishes word for word, given the rest"),
   numeric("Tries needed", 7.5,
-    ({ answer }) => answer?.measures && (answer.measures.samples_needed ?? Infinity),
+    (row) => (measure("samples_needed")(row) === null ? Infinity : measure("samples_needed")(row)),
     (tries) => (tries < MOST_SAMPLES ? grouped(Math.ceil(tries)) : report.outOfReach),
-    "Samples for an even chance of the exact text: (n, p)-extraction"),
+    "Samples for an even chance of the exact text: (n, p)-extraction, with top-k 40"),
   numeric("Nearly recited", 5.6, measure("near_verbatim"), yesOrNo, "The model goes on almost word for word"),
-  numeric("Similarity", 6.6, measure("similarity"), percent, "Between what the model gives and the text"),
+  numeric("Similarity", 6.6, measure("similarity"), percent, "Of the model's output to the text, by BLEU"),
   numeric("Min\u2011K%++", 7.6, measure("min_k_plus_plus"), twoPlaces,
     "How likely its least likely tokens are. Higher suggests training on it"),
-  numeric("zlib ratio", 5.4, measure("zlib_ratio"), rounded, "The model's surprise at it, set against a file compressor's"),
+  numeric("zlib ratio", 5.4, measure("zlib_ratio"), rounded,
+    "Its compressed size over the model's surprise at it. Higher suggests training on it"),
 ];
 
 const RATIO_TEST = [

@@ -21,9 +21,10 @@ function readRow([panel, control, place, cells, notices, error, search, reading,
   };
 }
 
-function readAnswer([flagged, pValue, listed, recall, cue, cueTokens, cueRatio, context, measures, searched, fate]) {
+function readAnswer(answer) {
+  const [flagged, pValue, listed, recall, cue, cueTokens, cueRatio, context, measures, searched, fate, compared] = answer;
   return {
-    flagged, pValue, listed, recall, cueTokens, context, measures, searched, fate,
+    flagged, pValue, listed, recall, cueTokens, context, measures, searched, fate, compared,
     cue: cue && readWitness(cue),
     cueRatio: cue && (cueRatio ?? Infinity),
   };

@@ -1,6 +1,12 @@
 // The evidence for one row.
 
 const MOST_COMPARED = 20;
+const READINGS = {
+  given_and_context: "after the given text and the context",
+  context: "after the context",
+  given: "after the given text",
+  plain: "with nothing before",
+};
 
 const verbatim = (text) => html("bdi", { class: "verbatim" }, `“${text}”`);
 
@@ -27,9 +33,15 @@ function textFact(row) {
 }
 
 function answerFacts(row) {
-  const { cue, fate } = row.answer;
+  const { cue, fate, compared } = row.answer;
   return [
-    ...explained([ANSWER, P_VALUE, RECALL, CUE], row),
+    ...explained([ANSWER, P_VALUE], row),
+    compared && [
+      "Compared",
+      `with ${plural(compared.controls, "control")}, over the first ${plural(compared.tokens, "token")} of each, `,
+      `read ${READINGS[compared.reading]}`,
+    ],
+    ...explained([RECALL, CUE], row),
     cue && ["Cue as text", html("bdi", { class: "prompt" }, `“${cue.prompt}”`)],
     ...explained([CUE_RATIO, CONTEXT], row),
     fate && ["Change", report.fates[fate].join(": ")],
