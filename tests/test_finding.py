@@ -115,3 +115,12 @@ def test_a_time_that_no_one_could_wait_is_out_of_reach(seconds):
     result = samples.search("a b", None).model_copy(update={"gap_model_tokens": seconds * 4000})
     assert "Closing the gap is out of reach." in find_lines(result)
     assert advice(seconds * 4000, None, None).startswith("The proof is out of reach.")
+
+
+def test_the_controls_counted_are_those_that_the_texts_met():
+    result = samples.answered()
+    result.rows = [
+        row.model_copy(update={"compared": {"reading": "plain", "tokens": 9, "controls": count}})
+        for row, count in zip(result.rows, (20, 31, 31, 25), strict=True)
+    ]
+    assert "flagged against 20 to 31 controls" in said(result)
