@@ -117,10 +117,17 @@ def test_a_time_that_no_one_could_wait_is_out_of_reach(seconds):
     assert advice(seconds * 4000, None, None).startswith("The proof is out of reach.")
 
 
-def test_the_controls_counted_are_those_that_the_texts_met():
+def test_the_controls_counted_are_those_that_the_texts_met_and_too_few_give_no_count():
     result = samples.answered()
     result.rows = [
         row.model_copy(update={"compared": {"reading": "plain", "tokens": 9, "controls": count}})
         for row, count in zip(result.rows, (20, 31, 31, 25), strict=True)
     ]
     assert "flagged against 20 to 31 controls" in said(result)
+    for row in result.rows:
+        row.compared["controls"] = 19
+    assert "flagged against 19 controls" in said(result)
+    for row in result.rows:
+        row.compared["controls"], row.flagged = 18, False
+    words = said(samples.with_findings(result))
+    assert "Nothing can be flagged" in words and "0 of 4 texts are flagged" not in words

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tersest.page.entries import Panel
+from tersest.page.entries import Panel, could_be_flagged
 from tersest.page.words import by_chance, plural
 from tersest.results.audit import AuditRow, DocumentVerdict, Passage
 from tersest.results.base import Witness
@@ -130,8 +130,8 @@ def _verdict(verdict: DocumentVerdict | None, windows: Sequence[AuditRow]) -> li
         flagged = f"The ratio flags {sum(tested):,} of its {count}." if tested else f"It has {count}."
         return ["This result has no verdict on the document as a whole.", flagged]
     words = [_VERDICTS[verdict.verdict]]
-    if verdict.flagged is None:
-        words.append(f"None of its {count} could be tested against controls.")
+    if verdict.flagged is None or not could_be_flagged(windows, verdict.expected_by_chance):
+        words.append(f"None of its {count} can be flagged without enough controls of like length.")
     else:
         p_value = "" if verdict.p_value is None else f" The document's p-value is {verdict.p_value:.2g}."
         chance = by_chance(verdict.expected_by_chance or 0)

@@ -1,5 +1,6 @@
 """Audits and single searches, brought to one shape: a panel for each model of each run, and its entries."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -120,6 +121,13 @@ def _key(row: AuditRow) -> tuple[int, int | None]:
 def compared_of(row: AuditRow) -> dict[str, Any]:
     """What its p-value rests on, if it has one."""
     return dict(getattr(row, "compared", None) or ())
+
+
+def could_be_flagged(rows: Sequence[AuditRow], expected_by_chance: float | None) -> bool:
+    """Against n controls no p-value is under 1 / (n + 1). With too few, a count of 0 would be no finding."""
+    tested = [row for row in rows if row.flagged is not None]
+    met = max((compared_of(row).get("controls", math.inf) for row in tested), default=0)
+    return bool(expected_by_chance and (met + 1) * expected_by_chance >= len(tested) - 1e-3)
 
 
 def number_of(row: AuditRow) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tersest.page.entries import Panel, compared_of, place_of
+from tersest.page.entries import Panel, compared_of, could_be_flagged, place_of
 from tersest.page.words import by_chance, plural
 from tersest.results.audit import AuditRow, DocumentVerdict, Findings, Summary
 
@@ -44,7 +44,9 @@ def _flagged(count: int, of: str, controls: str, expected: float, test: str = ""
 def _by_recall(
     summary: Summary, found: Findings, rows: Sequence[AuditRow], controls: int, noun: str
 ) -> Iterator[str]:
-    if found.documents and noun == "window":  # a few passages of a book hardly move the count of its windows
+    # A few passages of a book hardly move the count of its windows.
+    passages = any(document.passages for document in found.documents)
+    if documents_lead := bool(found.documents) and (noun == "window" or (passages and not found.flagged)):
         yield _documents(found.documents)
     texts = _counted(summary.texts, noun)
     recited = (
@@ -52,7 +54,8 @@ def _by_recall(
         if found.extracted or any(row.measures for row in rows)
         else "Whether the model recites the texts was not measured."
     )
-    if found.flagged is None:
+    flagged = found.flagged if could_be_flagged(rows, found.expected_by_chance) else None
+    if flagged is None:
         yield recited
         few = f"Nothing can be flagged against {plural(controls, 'control')}: it takes more, of like length."
         yield few if controls else _NO_CONTROLS
@@ -61,15 +64,15 @@ def _by_recall(
         met = [each["controls"] for each in map(compared_of, rows) if each] or [controls]
         controls = min(met)
         against = f"{controls:,} to " * (controls < max(met)) + plural(max(met), "control")
-        yield _flagged(found.flagged, texts, against, found.expected_by_chance or 0)
+        yield _flagged(flagged, texts, against, found.expected_by_chance or 0)
         yield "Flagged means that the model recalls it better than like texts that it cannot have seen."
         if untested := sum(row.flagged is None for row in rows):
             yield f"{untested:,} could not be tested against controls of like length."
         yield recited
     yield f"A cue, which is a shorter prompt that gets it out whole, was found for {found.cued:,}."
-    if found.flagged is not None:
+    if flagged is not None:
         yield _list(found, rows, controls, noun)
-    if found.documents and noun != "window":
+    if found.documents and not documents_lead:
         yield _documents(found.documents)
     if found.blind:
         yield f"{found.blind:,} had no context. A blind search for a cue is less likely to succeed."
