@@ -1,11 +1,13 @@
 """Audits and single searches, brought to one shape: a panel for each model of each run, and its entries."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from tersest.results.audit import AuditResult, AuditRow, BadRow, Placed, Ratio, Summary
+from tersest.results.comparison import Comparison, Fate, TextChange
 from tersest.results.find import FindResult
 
 Result = AuditResult | FindResult
@@ -29,6 +31,10 @@ class Panel:
     model: str
     summary: Summary | None = None
     entries: list[PanelEntry] = field(default_factory=list)
+    comparison: Comparison | None = None
+    """Of an earlier model with this one."""
+    changes: dict[str, TextChange] = field(default_factory=dict)
+    """Its changes by text, since another run's rows may be in another order."""
 
     @property
     def source(self) -> str | None:
@@ -38,6 +44,16 @@ class Panel:
         for entry in self.entries:
             if entry.control == control and isinstance(entry.row, FindResult):
                 yield entry.row
+
+    def audited(self, control: bool) -> list[AuditRow]:
+        return [row for row in self.searches(control) if isinstance(row, AuditRow)]
+
+    def fate(self, entry: PanelEntry) -> Fate | None:
+        row = entry.row
+        change = (
+            self.changes.get(row.target.text) if isinstance(row, AuditRow) and not entry.control else None
+        )
+        return change.fate if change else None
 
 
 def panels_of(results: Sequence[Result]) -> list[Panel]:
@@ -49,7 +65,22 @@ def panels_of(results: Sequence[Result]) -> list[Panel]:
             )
         else:
             panels += _audit_panels(run, result, first=len(panels))
+    audited = [panel for panel in panels if panel.summary]
+    runs = {run: number for number, run in enumerate(dict.fromkeys(panel.run for panel in audited), 1)}
+    # A comparison across runs numbers only the audits among them.
+    named = dict(zip(labels([replace(each, run=runs[each.run]) for each in audited]), audited, strict=True))
+    for run, result in enumerate(results, 1):
+        if isinstance(result, AuditResult) and result.comparisons:
+            _attach(result.comparisons, {each.model: each for each in audited if each.run == run} | named)
     return panels
+
+
+def _attach(comparisons: Sequence[Comparison], named: dict[str, Panel]) -> None:
+    for comparison in comparisons:
+        if (before := named.get(comparison.before)) and (after := named.get(comparison.after)):
+            texts = {_key(row): row.target.text for row in before.audited(control=False)}
+            after.comparison = comparison
+            after.changes = {texts[change.row, change.window]: change for change in comparison.texts}
 
 
 def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
@@ -81,6 +112,30 @@ def in_order(panels: Sequence[Panel]) -> list[PanelEntry]:
         return entry.control, files[entry.panel], row.row if isinstance(row, Placed) else 0, window
 
     return sorted((entry for panel in panels for entry in panel.entries), key=position)
+
+
+def _key(row: AuditRow) -> tuple[int, int | None]:
+    return row.row, row.window.number if row.window else None
+
+
+def compared_of(row: AuditRow) -> dict[str, Any]:
+    """What its p-value rests on, if it has one."""
+    return dict(getattr(row, "compared", None) or ())
+
+
+def could_be_flagged(rows: Sequence[AuditRow], expected_by_chance: float | None) -> bool:
+    """Against n controls no p-value is under 1 / (n + 1). With too few, a count of 0 would be no finding."""
+    tested = [row for row in rows if row.flagged is not None]
+    met = max((compared_of(row).get("controls", math.inf) for row in tested), default=0)
+    return bool(expected_by_chance and (met + 1) * expected_by_chance >= len(tested) - 1e-3)
+
+
+def number_of(row: AuditRow) -> str:
+    return f"{row.row}.{row.window.number}" if row.window else str(row.row)
+
+
+def place_of(row: AuditRow) -> str:
+    return f"{row.place}, part {row.window.number} of {row.window.of}" if row.window else row.place
 
 
 def column_names(entries: Iterable[PanelEntry]) -> list[str]:
