@@ -11,8 +11,10 @@ from typing import Any
 from tersest.auditing.auditor import Auditor
 from tersest.auditing.row_search import RowTask
 from tersest.auditing.screen import jobs_at_once
+from tersest.auditing.significance import recalls_of
 from tersest.auditing.texts import Subject
 from tersest.models.scheduler import side_by_side
+from tersest.options.commands import AuditOptions
 from tersest.results.base import Space
 from tersest.results.effort import Effort, exceeds
 from tersest.session.loading import open_proposer
@@ -23,6 +25,7 @@ from tersest.workers.pool import WorkerPool
 _WORKER_SECONDS = 120.0
 """A worker gets texts for about this long, and hands back any that takes longer, to be committed."""
 _FIRST_TEXTS, _MOST_TEXTS = 4, 64
+_TASTE, _LITTLE_RECALL = 0.05, 0.4
 
 _Task = tuple[RowTask, Space | None]
 """With its space, if that is not the audit's own."""
@@ -98,7 +101,16 @@ def _task(auditor: Auditor, index: int) -> _Task | None:
         if closed or not exceeds(auditor.options.limits, effort.ended_under):
             return None
     limits = budget and max(0, budget - share.model_tokens), seconds and max(0, seconds - share.seconds)
+    if seconds and _gets_a_taste(auditor.options, effort):
+        limits = None, max(0, _TASTE * seconds - share.seconds)
     return RowTask(index, subject, effort, lower, limits, enough), auditor.own_space(index)
+
+
+def _gets_a_taste(options: AuditOptions, effort: Effort) -> bool:
+    """Where the user set no limit, a text that its own context does little for is not searched for long."""
+    recalls = recalls_of(effort.screen).get("context")
+    unasked = options.time is None and options.budget is None and not options.thorough
+    return unasked and recalls is not None and bool(recalls.mean() < _LITTLE_RECALL)
 
 
 def _enough(auditor: Auditor, index: int, subject: Subject) -> int:

@@ -1,4 +1,4 @@
-"""One text's own search in an audit."""
+"""One text's own search in an audit: for its witness, and for its cue at rho 1."""
 
 import math
 from collections.abc import Callable
@@ -13,14 +13,17 @@ from tersest.models.meter import Exhausted, Meter
 from tersest.results.base import Spent
 from tersest.results.effort import Effort, Limits
 from tersest.results.find import Ending
+from tersest.search.cues.search import CueSearch
+from tersest.search.driver import Rounds
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
 from tersest.search.nearest import nearest
-from tersest.search.target_problem import TargetProblem
 from tersest.session.workers import Prepared
 
 _POLISH = 0.15
 """The share of its limits that a text may still use to shorten its witness once its verdict is closed."""
+_BASE_CUE_SHARE, _CHAT_CUE_SHARE = 0.75, 0.1
+"""Few plausible prompts get a text out of a base model. A chat model's witness is already a good cue."""
 
 
 @dataclass(frozen=True)
@@ -43,57 +46,123 @@ class RowTask:
         tracking: Callable[[int, Callable[[], Effort]], AbstractContextManager[None]],
     ) -> tuple[int, Effort]:
         """A job. Every text and control gets the same search for its budget, whatever runs beside it."""
-        before, meter = self.effort, Meter(prepared.space.model.meter.account)
-        meter.start(
-            *self.limits, spent=(before.spent.model_tokens, before.spent.seconds), on_charge=heartbeat
-        )
-        problem, ledger = row_ledger(
-            prepared, prepared.space.model.for_job(meter), self.subject, before, self.lower
-        )
-        proposer = (shared := prepared.kept["proposer"]) and replace(
-            shared, model=shared.model.for_job(meter)
-        )
-        heuristics = Heuristics(problem, ledger, prepared.options.seed, proposer, before)
-        found: dict[str, Any] = {"ended": "interrupted", "sittings": before.sittings + 1}
+        spent, meter = self.effort.spent, Meter(prepared.space.model.meter.account)
+        meter.start(*self.limits, spent=(spent.model_tokens, spent.seconds), on_charge=heartbeat)
+        search = _RowSearch(self, prepared, meter)
+        with tracking(self.index, search.effort):
+            search.run()
+        return self.index, search.effort()
 
-        def effort() -> Effort:
-            spent = Spent(model_tokens=meter.tokens, seconds=meter.seconds)
-            now = {
-                "witnesses": ledger.witnesses.ranked[:],
-                "history": ledger.history[:],
-                "leaders": heuristics.leaders(),
-            }
-            return before.model_copy(update={"spent": spent, **now, **found})
 
-        with tracking(self.index, effort):
-            meter.reserve(problem.replay_cost)
-            with suppress(Exhausted):
-                found["baselines"] = before.baselines or baselines(problem.space, self.subject.text)
-            ended = self._search(heuristics, ledger, problem)
-            ledger.rate_witness()
-            if ledger.witness is None and ended != "interrupted":
-                with suppress(Exhausted), meter.overtime():
-                    near = nearest(problem.space, heuristics.population, self.subject.text, prepared.trace)
-                    found["near"] = min(
-                        filter(None, [near, before.near]), key=lambda n: n.distance, default=None
-                    )
-            found["ended"] = ended
-        return self.index, effort()
+class _RowSearch:
+    def __init__(self, task: RowTask, prepared: Prepared, meter: Meter) -> None:
+        self._task, self._prepared, self._meter, before = task, prepared, meter, task.effort
+        model, subject = prepared.space.model.for_job(meter), task.subject
+        self._problem, self._ledger = row_ledger(prepared, model, subject, before, task.lower)
+        self._cue_problem, self._cue_ledger = self._problem, self._ledger
+        if prepared.space.rho < 1:
+            cued = Effort(witnesses=list(filter(None, [before.cue])))
+            self._cue_problem, self._cue_ledger = row_ledger(prepared, model, subject, cued, rho=1)
+        self._heuristics: Heuristics | None = None
+        self._cues: CueSearch | None = None
+        self._found: dict[str, Any] = {"ended": "interrupted", "sittings": before.sittings + 1}
 
-    def _search(self, heuristics: Heuristics, ledger: Ledger, problem: TargetProblem) -> Ending:
-        meter, closed_at = problem.space.model.meter, None
-        if self.enough >= 0 and self.lower >= self.subject.tokens:
+    def effort(self) -> Effort:
+        now = {
+            "spent": Spent(model_tokens=self._meter.tokens, seconds=self._meter.seconds),
+            "witnesses": self._ledger.witnesses.ranked[:],
+            "history": self._ledger.history[:],
+            "cue": self._cue_ledger.witness,
+            **({"leaders": self._heuristics.leaders()} if self._heuristics else {}),
+            **({"cue_leaders": self._cues.leaders()} if self._cues else {}),
+        }
+        return self._task.effort.model_copy(update=now | self._found)
+
+    def run(self) -> None:
+        before, space, text = self._task.effort, self._problem.space, self._task.subject.text
+        self._meter.reserve(self._problem.replay_cost)
+        with suppress(Exhausted):
+            self._found["baselines"] = before.baselines or baselines(space, text)
+        ended = self._search()
+        self._ledger.rate_witness()
+        if (
+            self._ledger.witness is None
+            and ended != "interrupted"
+            and (rounds := self._heuristics or self._cues)
+        ):
+            with suppress(Exhausted), self._meter.overtime():
+                near = nearest(space, rounds.closest(text), text, self._prepared.trace)
+                self._found["near"] = min(
+                    filter(None, [near, before.near]), key=lambda n: n.distance, default=None
+                )
+        self._found["ended"] = ended
+
+    def _search(self) -> Ending:
+        space = self._problem.space
+        if not self._problem.spellings:
+            return self._for_witness(1)
+        if space.frame.messages is not None:
+            ended = self._for_witness(1 - _CHAT_CUE_SHARE)
+            cued = ended if ended == "interrupted" else self._for_cue(1)
+            return ended if ended in ("finished", "stalled") and cued != "interrupted" else cued
+        ended = self._for_cue(1 if space.rho == 1 else _BASE_CUE_SHARE)
+        if ended == "interrupted" or (space.rho == 1 and ended != "stalled"):
+            return ended
+        return self._for_witness(1)
+
+    def _for_witness(self, until: float) -> Ending:
+        task, kept = self._task, self._prepared.kept["proposer"]
+        if task.enough >= 0 and task.lower >= task.subject.tokens:
             return "finished"  # proved not compressible
+        proposer = kept and replace(kept, model=kept.model.for_job(self._meter))
+        cue, seed = self._cue_ledger.witness, self._prepared.options.seed
+        starts = list(filter(None, [cue and cue.prompt, task.subject.context]))
+        self._heuristics = Heuristics(self._problem, self._ledger, seed, proposer, task.effort, starts)
+        return self._rounds(self._heuristics, self._ledger, until, lambda: self._closes(self._ledger.upper))
+
+    def _for_cue(self, until: float) -> Ending:
+        task, options, ledger, own = self._task, self._prepared.options, self._cue_ledger, self._ledger
+        if own.witness and ledger is not own:
+            ledger.admit(own.witness)
+        leaders = task.effort.cue_leaders or (self._heuristics.leaders() if self._heuristics else [])
+        starts = list(filter(None, [task.subject.context, options.hint]))
+        earlier = task.effort.model_copy(update={"cue_leaders": leaders})
+        cues = self._cues = CueSearch(self._cue_problem, ledger, options.seed, starts, earlier)
+
+        def closing() -> int | None:
+            """A cue is polished for as long as it keeps getting shorter."""
+            enough = task.enough if ledger is own or task.enough < 0 else task.subject.tokens - 1
+            return cues.goal if cues.goal < enough else None
+
+        ended = self._rounds(cues, ledger, until, closing)
+        cues.finish()
+        for witness in ledger.witnesses.ranked:
+            if tuple(witness.token_ids) not in own.witnesses and self._problem.space.admits(
+                witness.rho_needed
+            ):
+                own.admit(witness)
+        return ended
+
+    def _closes(self, upper: int | None) -> int | None:
+        return 0 if upper is not None and upper <= self._task.enough else None
+
+    def _rounds(
+        self, rounds: Rounds, ledger: Ledger, until: float, closing: Callable[[], int | None]
+    ) -> Ending:
+        """Until that share of the limits is used, or `closing` has long given the same number."""
+        meter, last, since = self._meter, None, 0.0
         try:
             while not ledger.settled:
                 ledger.keeps_proof()
-                if closed_at is None and ledger.upper is not None and ledger.upper <= self.enough:
-                    closed_at = meter.used
-                if closed_at is not None and meter.used > closed_at + _POLISH:
+                if (now := closing()) != last:
+                    last, since = now, meter.used
+                if last is not None and meter.used > since + _POLISH:
                     break
-                if not heuristics.step():
+                if until < 1 and meter.used > until:
+                    raise Exhausted
+                if not rounds.step():
                     return "stalled"
-                if meter.seconds > self.effort.spent.seconds + self.pause:
+                if meter.seconds > self._task.effort.spent.seconds + self._task.pause:
                     return "interrupted"
         except Exhausted:
             return meter.spent_limit

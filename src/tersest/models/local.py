@@ -31,7 +31,7 @@ class LocalModel:
         self.engine, self.tolerance, self.notice = engines.name, engines.tolerance, engines.notice
         self.has_gradients = not any(weight.is_inference() for weight in plain.network.parameters())
         self.jobs_at_once = 32 if plain.network.device.type == "cpu" else 128
-        self.offers, self._gradients = every_offer(info), Gradients(plain)
+        self.offers, self._gradients = every_offer(info), engines.gradients or Gradients(plain)
 
     @property
     def prior(self) -> Self:

@@ -120,7 +120,7 @@ def _key(row: AuditRow) -> tuple[int, int | None]:
 
 def compared_of(row: AuditRow) -> dict[str, Any]:
     """What its p-value rests on, if it has one."""
-    return dict(getattr(row, "compared", None) or ())
+    return dict(row.compared or ())
 
 
 def could_be_flagged(rows: Sequence[AuditRow], expected_by_chance: float | None) -> bool:

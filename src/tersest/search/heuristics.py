@@ -1,20 +1,20 @@
 """The search from above for one target: rounds in which strategies propose and the population scores."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.results.effort import Effort
 from tersest.search.ledger import Ledger
-from tersest.search.population import Trial, Workspace
-from tersest.search.problem import Problem
+from tersest.search.population import KEPT, Trial, Workspace
+from tersest.search.problem import LONG_TEXT, Problem
 from tersest.search.strategies.base import FIRST, MEMORY, Portfolio, Proposal, Proposals, Proposer, Strategy
 from tersest.search.strategies.edits import repair, shrink, swaps
 from tersest.search.strategies.guesses import guesses
 from tersest.search.strategies.reframe import reframe
-from tersest.search.strategies.seeds import seeds
+from tersest.search.strategies.seeds import endings, seeds
 
 SHARES: dict[Callable[[Workspace], Proposals], float] = {
     seeds: FIRST,
@@ -28,6 +28,7 @@ _GUESSES_FOR_A_LONG_REPLY = 3.0
 _LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
 _LEADERS = 3
 _HANDED_ON = 12
+_CLOSE = 20
 _EMPTY_ROUNDS_TO_STALL = 20
 _LARGEST_ROUND = 64
 _BUDGET_PER_PROMPT = 600  # a small budget gets small rounds, to learn from more of them
@@ -35,8 +36,15 @@ _BUDGET_PER_PROMPT = 600  # a small budget gets small rounds, to learn from more
 
 class Heuristics:
     def __init__(
-        self, problem: Problem, ledger: Ledger, seed: int, proposer: Proposer | None, earlier: Effort
+        self,
+        problem: Problem,
+        ledger: Ledger,
+        seed: int,
+        proposer: Proposer | None,
+        earlier: Effort,
+        starts: Sequence[str] = (),
     ) -> None:
+        """`starts` are texts that the output may follow, such as its true context."""
         workspace = Workspace(problem, ledger, np.random.default_rng([seed, 0, earlier.sittings]), proposer)
         self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
         self.population, self._earlier_leaders = workspace.population, earlier.leaders
@@ -44,6 +52,8 @@ class Heuristics:
         strategies = [Strategy(start.__name__, start(workspace), shares[start]) for start in SHARES]
         if earlier.leaders:
             strategies[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
+        elif starts:
+            strategies.insert(0, Strategy("context", endings(problem.space, starts), FIRST))
         self._portfolio = Portfolio(self._meter, strategies)
         self._empty_rounds = 0
         self._cost_each = float(problem.typical_cost)
@@ -56,6 +66,15 @@ class Heuristics:
         if any(strategy.share == FIRST for strategy in self._portfolio.strategies):
             return self._earlier_leaders
         return [candidate.prompt for candidate in self.population.best(_HANDED_ON)]
+
+    def closest(self, text: str) -> Tokens | None:
+        """A long output that strays does not come back, so there it counts most how late it strays."""
+        space = self._problem.space
+        long = len(space.vocabulary.spell(text)) >= LONG_TEXT
+        candidates = self.population.best(KEPT if long else _CLOSE)
+        fit = [c for c in candidates if not c.flaws and len(c.prompt) <= space.max_length]
+        fit.sort(key=lambda c: (-max(0, c.score.agreed - len(c.prompt)) * long, c.score.loss))
+        return fit[0].prompt if fit else None
 
     def step(self) -> bool:
         """One round. False once no strategy has anything new to try."""

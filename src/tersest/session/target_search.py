@@ -11,6 +11,7 @@ from tersest.prompts.space import PromptSpace
 from tersest.results.effort import Effort
 from tersest.results.find import Ending, FindResult, Given, Near
 from tersest.search import brackets
+from tersest.search.cues.search import CueSearch
 from tersest.search.driver import Driver
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
@@ -70,7 +71,7 @@ class TargetSearch:
         self.advice: str | None = None
         self._given = None if self._bare is None else Given(plausible=None, rho_needed=None)
         self._driver: Driver | None = None
-        self._heuristics: Heuristics | None = None
+        self._heuristics: Heuristics | CueSearch | None = None
         self._earlier, self._engine = session.efforts().get(0, Effort()), loaded.engine
         self.record = describe_space(space, max_output, trace)
 
@@ -97,23 +98,34 @@ class TargetSearch:
             ):
                 self._engine.screening_bound = self.space.model.screening_bound
             if not options.sweep_only:
-                self._heuristics = Heuristics(problem, ledger, options.seed, self._proposer, self._earlier)
+                self._heuristics = self._new_heuristics()
             with suppress(Exhausted):
                 self._rate_given()
             self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
             ended = self._driver.run()
             if ended != "interrupted":
+                if isinstance(self._heuristics, CueSearch):
+                    self._heuristics.finish()
                 if sweep:
                     sweep.end()
                 ledger.rate_witness()
         return ended
+
+    def _new_heuristics(self) -> Heuristics | CueSearch:
+        problem, ledger, options, objective = self.problem, self.ledger, self.options, self.ledger.objective
+        one_text = problem.spellings and problem.reader.target.narrow and objective.witnesses == 1
+        free = self.space.rho == 1 and self.space.frame.messages is None
+        if one_text and free and not (objective.weighs_cost or self._proposer):
+            earlier = Effort(cue_leaders=self._earlier.leaders, sittings=self._earlier.sittings)
+            return CueSearch(problem, ledger, options.seed, list(filter(None, [options.hint])), earlier)
+        return Heuristics(problem, ledger, options.seed, self._proposer, self._earlier)
 
     def nearest(self) -> Near | None:
         """For a text with no witness."""
         text, heuristics = self.spec.text, self._heuristics
         if text and heuristics and self.ledger.witness is None and self.ledger.lower <= self.space.max_length:
             with suppress(Exhausted), self.meter.overtime():
-                return nearest(self.space, heuristics.population, text, self._trace)
+                return nearest(self.space, heuristics.closest(text), text, self._trace)
         return None
 
     def result(self, ended: Ending, **extras: Any) -> FindResult:

@@ -15,7 +15,7 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 from transformers.pytorch_utils import Conv1D
 
 _TYPICAL_ROWS, _TIMED_ROWS = 256, 96
-_FEW_ROWS = range(3, 56)
+_FEW_ROWS, _GRADIENT_ROWS = range(3, 56), range(3, 384)
 _TIMED_LAYERS = 14
 _SMALLEST_WEIGHT = 2**16
 # The usual choice must lose clearly, so that noise in the timing seldom changes the choice between runs.
@@ -107,13 +107,21 @@ def accelerate(network: nn.Module) -> None:
             layer.forward = _transposed(layer)  # type: ignore[method-assign]
 
 
-def _transposed(layer: nn.Linear | Conv1D) -> Product:
+def for_gradients(network: Any) -> Any:
+    """A copy whose products suit a few hundred rows on a CPU. oneDNN's have no backward pass."""
+    for layer in large_layers(network := copy_sharing_weights(network)).values():
+        if layer.weight.is_cpu:
+            layer.forward = _transposed(layer, _GRADIENT_ROWS)  # type: ignore[method-assign]
+    return network
+
+
+def _transposed(layer: nn.Linear | Conv1D, few: range = _FEW_ROWS) -> Product:
     """With a few rows, MKL spends most of its time rearranging the weights, unless they come first."""
     weight, bias, usual = _weight(layer), layer.bias, layer.forward
 
     def product(rows: Tensor) -> Tensor:
         flat = rows.flatten(0, -2)
-        if len(flat) not in _FEW_ROWS:
+        if len(flat) not in few:
             return usual(rows)
         result = (weight @ flat.T).T.contiguous().view(*rows.shape[:-1], -1)
         return result if bias is None else result + bias

@@ -14,7 +14,7 @@ from tersest.errors import ModelError
 from tersest.models.base import ModelInfo, Pass, Tokens
 from tersest.models.engine import linear
 from tersest.models.engine.tree_engine import SHARED_ROOMS, TreeEngine, TreeRequest
-from tersest.models.gradients import Neighbours
+from tersest.models.gradients import Gradients, Neighbours
 from tersest.models.plain import Plain
 from tersest.models.reductions import keep
 
@@ -48,11 +48,13 @@ class Engines:
         self.screening_bound: float | None = None
         """Known once the coarse engine has been asked for."""
         self.neighbours = Neighbours(plain.network.get_input_embeddings().weight)
+        self.gradients: Gradients | None = None
         probe = _Probe(plain, info)
         if wanted == "tree":
             try:
                 self._network = linear.copy_sharing_weights(plain.network)
                 self.exact, self.tolerance = _checked_tree(self._network, probe)
+                self.gradients = Gradients(Plain(linear.for_gradients(self._network), batched=True))
                 return
             except Exception as error:  # an unknown architecture may fail in any way
                 cause = str(error) if isinstance(error, _Unsupported) else f"it raised {type(error).__name__}"

@@ -1,7 +1,7 @@
 """A prompt on its way to being a cue, scored only as far as it keeps up with its parent."""
 
-from collections import defaultdict
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -49,10 +49,12 @@ class Draft:
 
     @property
     def merit(self) -> float:
-        """Lower is more promising. Where it is not scored yet, it is hoped to do a little better than its parent."""
+        """Lower is more promising. Where it is not scored yet, it is hoped to beat its parent a little."""
         own = self.loss + sum(self.weights[place] for place in self.misses)
         unscored = enumerate(self.before[len(self.margins) :], len(self.margins))
-        rest = sum(loss_of(m) + self.weights[place] * (m <= 0) for place, m in unscored if place != self.focus)
+        rest = sum(
+            loss_of(m) + self.weights[place] * (m <= 0) for place, m in unscored if place != self.focus
+        )
         return own + _HOPE * rest + PER_TOKEN * len(self.prompt)
 
     @property

@@ -52,7 +52,7 @@ class Moves:
     def cut(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
         size = len(parent.prompt)
         for _ in range(_DRAWN * (size > 1)):
-            length = min(size - 1, int(self._random.geometric(max(0.3, min(0.7, 6 / size)))))
+            length = min(size - 1, int(self._random.geometric(max(0.15, min(0.7, 7 / size)))))
             start = max(0, int(self._random.integers(-1, size - length + 1)))
             yield [Edit(start, start + length)]
 
@@ -65,7 +65,9 @@ class Moves:
                 block, size = blocks[self._random.integers(len(blocks))], int(self._random.geometric(0.4))
                 start = int(self._random.integers(block.dest_start - size + 1, block.dest_end))
                 tokens = other[max(start, block.dest_start) : min(start + size, block.dest_end)]
-                yield self._fitted(parent, Edit(block.src_start, block.src_end, tokens, self._miss(parent)), room)
+                yield self._fitted(
+                    parent, Edit(block.src_start, block.src_end, tokens, self._miss(parent)), room
+                )
 
     def _fitted(self, parent: Draft, edit: Edit, room: int) -> list[Edit]:
         """With a cut, there or elsewhere, if the prompt would grow too long."""
@@ -120,7 +122,7 @@ class Moves:
         return misses[min(len(misses), int(self._random.geometric(0.65))) - 1]
 
     def _gains_for(self, parent: Draft) -> "Tensor":
-        """[length, vocabulary], from a loss that ends soon after the first miss, and from earlier gradients."""
+        """[length, vocabulary], from a loss that ends soon after the first miss, with momentum."""
         prompt, space = parent.prompt, self._space
         old = [
             (place, was)
@@ -130,7 +132,11 @@ class Moves:
         ]
         places, earlier = [place for place, _ in old], [was for _, was in old]
         self._uses += 1
-        if self._gains is not None and len(old) >= len(prompt) - (prompt != self._sloped) and self._uses < _REUSES:
+        if (
+            self._gains is not None
+            and len(old) >= len(prompt) - (prompt != self._sloped)
+            and self._uses < _REUSES
+        ):
             gains = self._gains.new_zeros(len(prompt), self._gains.shape[1])
             gains[places] = self._gains[earlier]
             return gains

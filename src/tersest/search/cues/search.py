@@ -1,7 +1,7 @@
 """Rounds that cut a working prompt down, and mend the short ones that nearly work."""
 
-from collections import defaultdict
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -22,7 +22,8 @@ _ROUND = 6
 _KEPT = 48
 _PER_VISIT = 0.12
 _PER_FAILURE = 0.12
-"""A miss costs this much more after each round that fails to mend it, so that drafts without it get their turn."""
+"""A miss costs this much more after each failure to mend it, so that drafts without it get their turn."""
+_SURE = 0.7
 _SLACK = 0.2
 """How much worse than its rival a draft may be, and still be scored to the end."""
 _MEMORY = 0.9
@@ -38,8 +39,13 @@ class CueSearch:
     ) -> None:
         """`starts` are texts that the output may follow, such as its true context."""
         self._problem, self._ledger, self._space = problem, ledger, problem.space
-        self._meter, self._random = problem.space.model.meter, np.random.default_rng([seed, 2, earlier.sittings])
+        self._meter, self._random = (
+            problem.space.model.meter,
+            np.random.default_rng([seed, 2, earlier.sittings]),
+        )
         self._moves = Moves(Lexicon(self._space, [*problem.examples, *starts], self._random, "ranking"))
+        room = self._space.model.info.context - len(self._space.frame.context((0,)))
+        self._room = min(self._space.max_length, room + 1 - max(map(len, problem.spellings)))
         self._surrogate = Surrogate(self._space.vocabulary.pieces)
         self._seeds = self._seeded(starts, earlier.cue_leaders)
         self._tried: set[Tokens] = set()
@@ -56,14 +62,14 @@ class CueSearch:
     @property
     def goal(self) -> int:
         """The greatest length at which a cue would be news."""
-        room = self._space.model.info.context - len(self._space.frame.context((0,)))
-        room -= max(map(len, self._problem.spellings)) - 1
-        return min(room, self._ledger.goal, *(len(draft.prompt) - 1 for draft in self._unreplayed[-1:]))
+        return min(self._room, self._ledger.goal, *(len(draft.prompt) - 1 for draft in self._unreplayed[-1:]))
 
     def leaders(self) -> list[Tokens]:
-        return [draft.prompt for draft in sorted(self._drafts, key=lambda draft: draft.merit)[:_ROUND]]
+        """The prompts for a resumed run to start from."""
+        best = sorted(self._drafts, key=lambda draft: draft.merit)[:_ROUND]
+        return [draft.prompt for draft in [*self._unreplayed[-1:], *best]]
 
-    def closest(self) -> Tokens | None:
+    def closest(self, text: str) -> Tokens | None:
         return next((draft.prompt for draft in sorted(self._drafts, key=lambda draft: draft.loss)), None)
 
     def step(self) -> bool:
@@ -72,7 +78,7 @@ class CueSearch:
         try:
             meter.charge(0)
             if seeds := next(self._seeds, None):
-                drafts = self._fresh([Draft(prompt, "seeds", self._weights) for prompt in seeds])
+                drafts = self._fresh([Draft(prompt, "seeds", self._weights) for prompt in seeds], spare=1)
                 # However long it is, a seed is followed for as long as it works.
                 self._examine(drafts, max(self._bar(), PER_TOKEN * len(seeds[0])) + 1.5)
             else:
@@ -100,19 +106,22 @@ class CueSearch:
 
     def _seeded(self, starts: Sequence[str], leaders: list[Tokens]) -> Iterator[list[Tokens]]:
         spell, text = self._space.vocabulary.spell, self._problem.spellings[0]
-        if leaders:
-            yield leaders
-            return
+        if known := self._ledger.witness:
+            yield [tuple(known.token_ids)]
+        yield leaders or [()]
         for tokens in map(spell, starts):
             for size in (n for n in (8, 16, 32, 64, 128, 256, 512) if n < 2 * len(tokens)):
                 yield [tokens[-min(size, self.goal) :]]
             yield [tokens[-size:] for size in (2, 4, 6, 12)]
-        if self._ledger.witness or self._unreplayed:
+        if leaders or self._ledger.witness or self._unreplayed:
             return
         # With nothing known before the text, a mark that its opening once followed may bring it back.
         for size in sorted({min(n, len(text)) for n in (3, 6, 12, 24, len(text) - 4, len(text)) if n > 0}):
             opening = self._space.frame.loose_text(text[:size]).strip()
-            yield [spell(mark + " " * mark.endswith(":") + opening + "\n" * (mark[0] != "\n") + mark) for mark in _MARKS]
+            yield [
+                spell(mark + " " * mark.endswith(":") + opening + "\n" * (mark[0] != "\n") + mark)
+                for mark in _MARKS
+            ]
 
     def _bar(self) -> float:
         goal = self.goal
@@ -127,11 +136,16 @@ class CueSearch:
         parents = [d for d in self._drafts if d.prompt and len(d.prompt) <= goal + (not d.misses)]
         if not (parent := min(parents, key=self._promise, default=None)):
             return
+        # Short drafts that nearly work may never be mended, so one that works is cut whatever they promise.
+        sure = next((d for d in reversed(parents) if len(d.prompt) > goal), parent)
+        parent = sure if self._random.random() < _SURE / (1 + sure.visits / 2) else parent
         parent.visits += 1
         room = goal - len(parent.prompt)
         rates = {name: gain / cost + 2e-4 for name, (gain, cost) in self._returns.items()}
         if not parent.misses:
-            rates = {name: rates[name] * (6 if name == "cut" else 1) for name in rates if name in ("cut", "swap")}
+            rates = {
+                name: rates[name] * (6 if name == "cut" else 1) for name in rates if name in ("cut", "swap")
+            }
         if not self._moves.working:
             rates.pop("restore", None)
         move = str(self._random.choice(list(rates), p=np.array(list(rates.values())) / sum(rates.values())))
@@ -144,7 +158,9 @@ class CueSearch:
         drafts.sort(key=lambda draft: guesses[draft] + PER_TOKEN * len(draft.prompt))
         bar = max(self._bar(), parent.merit) + _SLACK
         self._examine(drafts := drafts[:_ROUND], bar)
-        better = sorted((d for d in drafts if d.whole and d.merit < parent.merit), key=lambda draft: draft.merit)
+        better = sorted(
+            (d for d in drafts if d.whole and d.merit < parent.merit), key=lambda draft: draft.merit
+        )
         together: list[Edit] = []
         for draft in better:
             if all(a.end < b.start or b.end < a.start for a in edits[draft] for b in together):
@@ -156,9 +172,9 @@ class CueSearch:
             self._weights[place] += _PER_FAILURE * all(place in draft.misses for draft in better)
         self._returns[move] = _MEMORY * self._returns[move] + (max(0, gain), self._meter.tokens - started)
 
-    def _fresh(self, drafts: list[Draft]) -> list[Draft]:
+    def _fresh(self, drafts: list[Draft], spare: int = 0) -> list[Draft]:
         """Each read back from its text, so that what is scored can be pasted."""
-        frame, goal, fresh = self._space.frame, self.goal, {}
+        frame, goal, fresh = self._space.frame, min(self._room, self.goal + spare), {}
         pasted = frame.tokens_of_each([frame.loose_text(draft.prompt) for draft in drafts])
         for draft, prompt in zip(drafts, pasted, strict=True):
             if prompt is not None and len(prompt) <= goal and prompt not in self._tried:
@@ -178,7 +194,7 @@ class CueSearch:
                     self._drafts.append(draft)
                     if not draft.misses and len(draft.prompt) <= self.goal:
                         self._unreplayed.append(draft)
-                        self._moves.working.append(draft.prompt)
+                    self._moves.working += [draft.prompt] * (not draft.misses)
         if len(self._drafts) > 2 * _KEPT:
             goal = self.goal
             self._drafts.sort(key=lambda draft: (len(draft.prompt) > goal + 1, self._promise(draft)))

@@ -1,8 +1,9 @@
 """First tries, made from the target's own words: copies, keywords, spans and questions."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from tersest.prompts.space import PromptSpace
 from tersest.search.population import Workspace
 from tersest.search.problem import LONG_TEXT
 from tersest.search.strategies.base import Proposal, Proposals
@@ -48,6 +49,12 @@ def seeds(workspace: Workspace) -> Proposals:
                 break
             yield Proposal([form.format(hint.rstrip(_SENTENCE_END)), form.format(hint)], flaws_allowed=2)
         yield Proposal(_digests(hint, chat), flaws_allowed=1)
+
+
+def endings(space: PromptSpace, starts: Sequence[str]) -> Proposals:
+    """Of texts that the output may follow."""
+    for tokens in map(space.vocabulary.spell, starts):
+        yield Proposal([tokens[-size:] for size in (4, 8, 16, 32, 64)], flaws_allowed=3)
 
 
 def _can_afford_a_copy(workspace: Workspace, text: str) -> bool:
