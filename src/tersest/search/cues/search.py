@@ -30,7 +30,7 @@ _MEMORY = 0.9
 _REPLAYS_APART = 15
 """Between two replays, the search spends at least so many times what one costs."""
 _EMPTY_ROUNDS_TO_STALL = 30
-_MARKS = ("\n", "Text:", "\n\n", '"')
+_REPEATS = ("\n{}\n", "Text: {}\nText:", "\n\n{}\n\n", '"{}\n"')
 
 
 class CueSearch:
@@ -116,12 +116,13 @@ class CueSearch:
         if leaders or self._ledger.witness or self._unreplayed:
             return
         # With nothing known before the text, a mark that its opening once followed may bring it back.
-        for size in sorted({min(n, len(text)) for n in (3, 6, 12, 24, len(text) - 4, len(text)) if n > 0}):
+        forms = list(_REPEATS)
+        for size in sorted({min(n, len(text)) for n in (6, 14, 24, len(text) - 4) if n > 0}):
             opening = self._space.frame.loose_text(text[:size]).strip()
-            yield [
-                spell(mark + " " * mark.endswith(":") + opening + "\n" * (mark[0] != "\n") + mark)
-                for mark in _MARKS
-            ]
+            repeats = {spell(form.format(opening)): form for form in forms}
+            yield list(repeats)
+            losses = {repeats[d.prompt]: d.loss for d in self._drafts if d.prompt in repeats}
+            forms = sorted(forms, key=lambda form: losses.get(form, math.inf))[:2]
 
     def _bar(self) -> float:
         goal = self.goal

@@ -1,0 +1,109 @@
+"""The search for a cue at rho 1, against brute force and against what a user would paste."""
+
+import json
+
+import brute
+import pytest
+import tiny
+import torch
+from searching import search
+from test_engine import local
+
+import tersest
+from tersest.search.cues.moves import Edit, applied
+
+
+def generated(pair, prompt, tokens):
+    model, tokenizer = pair
+    inputs = tokenizer(prompt, return_tensors="pt")
+    written = model.generate(**inputs, max_new_tokens=tokens, do_sample=False)
+    return tokenizer.decode(written[0, inputs.input_ids.shape[1] :])
+
+
+CONTEXT, TEXT = "It was late, and the keeper wrote:", "lamp lit at nine"
+
+
+@pytest.fixture(scope="module")
+def reciter():
+    """It has learnt one text, after any ending of its context that has the colon."""
+    tokenizer = tiny.any_text_tokenizer(template=None)
+    model = tiny.network(vocab_size=len(tokenizer), initializer_range=0.05, max_position_embeddings=128)
+    lines = [f"{CONTEXT[start:]} {TEXT}" for start in range(0, len(CONTEXT) - 4, 3)]
+    ids = tokenizer(lines, padding=True, padding_side="right", return_tensors="pt").input_ids
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-2)
+    for _ in range(60):
+        model(ids, labels=ids.masked_fill(ids == 0, -100)).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    return model, tokenizer
+
+
+def test_edits_apply_to_the_places_of_the_original():
+    assert applied((1, 2, 3, 4, 5), [Edit(0, 2), Edit(4, 4, (8, 9)), Edit(2, 3, (7,))]) == (7, 4, 8, 9, 5)
+
+
+@pytest.mark.parametrize("rho", [None, 1, 0.01])
+def test_a_context_is_cut_to_a_cue_that_works_when_pasted_at_any_rho(reciter, rho):
+    rows = [{"text": TEXT, "before": CONTEXT}]
+    (row,) = tersest.audit(
+        rows,
+        model=reciter[0],
+        tokenizer=reciter[1],
+        context_column="before",
+        budget=1200,
+        rho=rho,
+        no_sweep=True,
+    ).rows
+    assert len(row.cue.token_ids) <= 4
+    assert row.cue_ratio == len(TEXT) / len(row.cue.token_ids)
+    assert generated(reciter, row.cue.prompt, len(TEXT) + 3).strip().startswith(TEXT)
+    assert row.witness is None or row.witness.rho_needed < row.space.rho or rho == 1
+    assert row.spent.model_tokens <= 1260
+    assert tersest.verify(json.loads(row.to_json()), model=reciter).passed
+
+
+def test_a_cue_is_found_blind_and_a_larger_budget_goes_on_from_it(reciter, tmp_path):
+    options = {"model": reciter, "rho": 1, "no_sweep": True, "run": tmp_path}
+    first, second = (tersest.find(TEXT, **options, budget=budget) for budget in (500, 2500))
+    assert second.witness.strategy == "cues"
+    assert second.upper <= min(4, first.upper or 4)
+    assert generated(reciter, second.witness.prompt, len(TEXT) + 3).strip().startswith(TEXT)
+
+
+@pytest.mark.parametrize("match", ["prefix", "exact"])
+def test_the_optimiser_claims_only_what_is_true_and_mostly_finds_the_shortest(match):
+    world, shortest = brute.world(chat=False), []
+    texts = world.texts() if match == "prefix" else world.whole_texts()
+    for text in texts[:: len(texts) // 6]:
+        result = search(world, text, match=match, rho=1, no_sweep=True, budget=700)
+        brute.assert_true(result, world, brute.matcher(match, text))
+        shortest.append(result.upper == world.psi(brute.matcher(match, text), 1))
+    assert sum(shortest) > len(shortest) / 2
+
+
+def test_a_chat_models_cue_may_be_shorter_than_its_plausible_witness():
+    world = brute.world()
+    rows = tersest.audit(
+        world.texts()[::40], **world.options, rho=0.5, budget=1200, no_sweep=True, thorough=True, max_length=3
+    ).rows
+    for row in rows:
+        cues = world.witnesses(brute.matcher("prefix", row.target.text), 1)
+        assert row.cue is None or row.cue.prompt in [run.text for run in cues]
+    assert any(row.cue and (row.upper is None or len(row.cue.token_ids) < row.upper) for row in rows)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+def test_the_gain_of_a_swap_is_the_slope_of_the_loss(architecture, monkeypatch):
+    monkeypatch.setattr("tersest.models.engine.linear._SMALLEST_WEIGHT", 1)
+    network, context, wanted = tiny.network(architecture), (1, 4, 5, 6, 3), (5, 4, 4)
+    gains = local(network).swap_gains(context, range(1, 4), wanted)
+    table = network.double().get_input_embeddings().weight.detach()
+
+    def loss(share):
+        embedded = table[[*context, *wanted[:-1]]]
+        embedded[2] += share * (table[9] - embedded[2])
+        logits = network(inputs_embeds=embedded[None]).logits[0, -3:].detach()
+        rivals = logits.scatter(1, torch.tensor(wanted)[:, None], -torch.inf).amax(-1)
+        return torch.nn.functional.softplus(rivals - logits[range(3), wanted], beta=2).sum().item()
+
+    assert gains[1, 9].item() == pytest.approx((loss(-1e-3) - loss(1e-3)) / 2e-3, rel=1e-2)
