@@ -90,11 +90,10 @@ def test_an_audit_resumes_after_ctrl_c_and_refuses_other_texts(tmp_path):
     with pytest.raises(tersest.Interrupted) as stop:
         audit(budget=300, run=tmp_path, progress=interrupt)
     resumed = audit(budget=300, run=tmp_path)
-    assert resumed.rows[:2] == stop.value.result.rows[:2]
-    assert [row.ended == "interrupted" for row in (stop.value.result.rows[-1], resumed.rows[-1])] == [
-        True,
-        False,
-    ]
+    pairs = list(zip(stop.value.result.rows, resumed.rows, strict=True))
+    assert 2 <= sum(then == now for then, now in pairs) < len(pairs)
+    assert all((then == now) != (then.ended == "interrupted") for then, now in pairs)
+    assert all(row.ended != "interrupted" for row in resumed.rows)
     larger = audit(budget=600, run=tmp_path)
     assert 400 < larger.rows[-1].spent.model_tokens <= 630
     for options, named in (({"texts": TEXTS[1:]}, "the texts"), ({"match": "exact"}, "--match")):

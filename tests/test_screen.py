@@ -313,6 +313,23 @@ def test_windows_overlap_and_lose_nothing(tokenizer, size):
             assert cut.end - cut.since <= 60 and text[start] != "\u0301"
 
 
+@pytest.mark.parametrize(
+    ("marks", "spans"),
+    [
+        ("." + "a" * 20 + ".aaa", [(1, 21)]),
+        ("a" * 19 + "c" * 30, []),
+        ("a" * 12 + ".." + "a" * 12, [(0, 12), (14, 26)]),
+        ("a" * 12 + "..." + "a" * 12, []),
+        ("a" * 90, [(0, 30), (30, 60), (60, 90)]),
+    ],
+)
+def test_a_passage_is_too_long_for_chance_and_may_cross_a_cut(marks, spans):
+    vocabulary, text = LocalVocabulary(TOKENIZER, len(TOKENIZER)), "x" * len(marks)
+    document = Document(vocabulary, text, Joined(vocabulary.spell(text), 0))
+    marked = [(cut, marks[cut.start : cut.end]) for cut in document.windows(16, 5, 0, 99, blind=False)]
+    assert [document.characters(cut) for cut, _ in document.stretches(marked, 40)] == spans
+
+
 BOOK = f" {words(230, 'a')} {whole(LEARNT[0])}, {words(171, 'b')} {whole(LEARNT[1])}, {words(90, 'c')}\n"
 
 
@@ -339,7 +356,7 @@ def test_a_books_passages_are_found_where_they_stand_and_only_they_are_searched(
         assert row.searched or (row.verdict, row.ended) == ("unknown", "finished")
         if before and (controls is None or row.compared.reading == "context"):
             context = TOKENIZER.decode(TOKENIZER.encode(BOOK[:start])[-before:])
-            assert row.recall == pytest.approx(recall_of(context, row.target.text), rel=2e-3)
+            assert row.recall == pytest.approx(recall_of(context, BOOK.rstrip()[start:end]), rel=2e-3)
     assert sum(row.searched for row in rows) <= 4
     assert summary.spent.model_tokens > sum(row.spent.model_tokens for row in rows + result.controls)
 
@@ -348,9 +365,7 @@ def test_a_passage_has_a_cue_and_verify_replays_a_rows_cue():
     text = LEARNT[0]["text"]
     book = f"{words(150, 'a')}, {text}, {words(50, 'b')}"
     hinted = {"hint": LEARNT[0]["context"], "budget": 700}
-    ((passage,),) = (
-        each.passages for each in audit([book], **hinted | {"hint": text[:3]}).summaries[0].findings.documents
-    )
+    ((passage,),) = (each.passages for each in audit([book], **hinted).summaries[0].findings.documents)
     assert generated(passage.cue.prompt, 60).strip().startswith(book[passage.start : passage.end])
     (found,) = audit([text], rho=1, **hinted).rows
     assert (found.cue, found.cue_ratio) == (found.witness, 40 / found.upper)

@@ -16,6 +16,10 @@ MISSED, RECALLED, COPYABLE = ".ac"
 """A token's mark. Where two readings differ, the later in this order counts."""
 _FEWEST_RECALLED = 20
 """Tokens in a stretch that could not be copied. In unseen prose a run of half as many is already rare."""
+_FEWEST_IN_A_CHAIN = 24
+_RUN = re.compile(f"[{RECALLED}{COPYABLE}]{{8,}}")
+_CHAIN = re.compile(f"{_RUN.pattern}(?:[{MISSED}]{{1,2}}{_RUN.pattern})*")
+"""Other text before a passage often costs the model a token of it, so runs that nearly meet add up."""
 _MOST_COST = 2.9
 """Model tokens for each of the document's, by which the windows are grouped for the screen."""
 _REACH = 4
@@ -33,7 +37,7 @@ class Cut(NamedTuple):
 class Stretch(NamedTuple):
     cut: Cut
     recalled: int
-    """The tokens that could not be copied, in all the stretch of which this may be a part."""
+    """The tokens that could not be copied, in all the chain of which this may be a part."""
 
 
 class Document:
@@ -79,18 +83,20 @@ class Document:
             since[cut.start : cut.end][known == ord(MISSED)] = cut.since
             np.maximum(known, np.frombuffer(own.encode(), np.uint8), out=known)
         merged = marks.tobytes().decode()
-        for run in re.finditer(f"[{RECALLED}{COPYABLE}]{{{_FEWEST_RECALLED},}}", merged):
-            if (recalled := run[0].count(RECALLED)) < _FEWEST_RECALLED:
-                continue
-            first = next((at for at in range(*run.span()) if self._is_whole(at)), run.end())
-            last = next((at for at in range(run.end(), first, -1) if self._is_whole(at)), first)
-            parts = math.ceil((last - first) / longest)
-            inner = (
-                self._between_words(first + (last - first) * n // parts, -1, _REACH) for n in range(1, parts)
-            )
-            for start, end in pairwise([first, *inner, last]):
-                if RECALLED in merged[start:end]:
-                    yield Stretch(Cut(int(since[start]), start, end), recalled)
+        for chain in _CHAIN.finditer(merged):
+            runs = list(_RUN.finditer(merged, *chain.span()))
+            counts = [run[0].count(RECALLED) for run in runs]
+            if max(counts) >= _FEWEST_RECALLED or sum(counts) >= _FEWEST_IN_A_CHAIN:
+                for start, end in (part for run in runs for part in self._parts(*run.span(), longest)):
+                    if RECALLED in merged[start:end]:
+                        yield Stretch(Cut(int(since[start]), start, end), sum(counts))
+
+    def _parts(self, start: int, end: int, longest: int) -> Iterator[tuple[int, int]]:
+        first = next(filter(self._is_whole, range(start, end)), end)
+        last = next(filter(self._is_whole, range(end, first, -1)), first)
+        count = math.ceil((last - first) / longest)
+        inner = (first + (last - first) * number // count for number in range(1, count))
+        return pairwise([first, *(self._between_words(at, -1, _REACH) for at in inner), last])
 
     def _is_whole(self, at: int) -> bool:
         """Whether a cut before this token leaves every character whole, and with its accents."""

@@ -22,13 +22,11 @@ def notices(auditor: Auditor, rows: Sequence[AuditRow], controls: Sequence[Audit
         yield from _comparisons(auditor, rows, controls)
     if passed := sum(not row.searched for row in rows):
         yield f"Windows not recited, and so not searched: {passed:,}. --every-window searches them."
-    if missed := sum(
-        bool(row.searched and row.measures and row.measures.extracted and not row.cue) for row in rows
-    ):
-        advice = "" if options.context_column else ", or give --context-column"
+    if missed := [r for r in rows if r.searched and r.measures and r.measures.extracted and not r.cue]:
+        alone = not (options.context_column or missed[0].window)
         yield (
-            f"Texts that the model completes, but with no prompt found: {missed:,}. A prompt must also make "
-            f"the model begin the text. Raise the limits{advice}."
+            f"Texts that the model completes, but with no prompt found: {len(missed):,}. A prompt must also "
+            f"make the model begin the text. Raise the limits{', or give --context-column' * alone}."
         )
 
 
