@@ -8,7 +8,7 @@ from tersest.auditing.auditor import Auditor
 from tersest.results.audit import AuditRow, DocumentVerdict, Findings, Passage
 
 _BEYOND_DOUBT = 32
-"""Tokens in one chain of passages, not counting those that could be copied, that make a document memorised."""
+"""Tokens in one chain of passages, less those that could be copied, that make a document memorised."""
 
 
 def findings(auditor: Auditor, rows: Sequence[AuditRow]) -> Findings:
