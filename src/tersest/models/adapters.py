@@ -21,8 +21,8 @@ from tersest.models.fingerprints import fingerprint
 _OWN_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _NOT_IN_THE_WEIGHTS = ("ADAPTION_PROMPT", "POLY", "XLORA")
 _PROBE_TOKENS = 8
-_ROUNDING = 1e-2
-"""The most that merging may move a log probability."""
+_ROUNDING = 2e-4
+"""The most that merging may move a logit, as a share of the largest. Pythia's are in the hundreds."""
 
 
 class Saved(NamedTuple):
@@ -189,7 +189,7 @@ def _merged(network: Any) -> Any:
             merged.set_submodule(name, _unloaded(layer, merge=True))
         last = len(network.get_input_embeddings().weight) - 1
         ids = torch.linspace(0, last, _PROBE_TOKENS, device=network.device).long()[None]
-        before, after = (each(input_ids=ids).logits.log_softmax(-1) for each in (network, merged))
-        if (before - after).abs().max() <= _ROUNDING:
+        before, after = (each(input_ids=ids).logits for each in (network, merged))
+        if (before - after).abs().max() <= _ROUNDING * before.abs().max():
             return merged
     return None
