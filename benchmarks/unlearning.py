@@ -90,7 +90,7 @@ def audit(arguments) -> None:
         model=[folder / "before", folder / "after"],
         rho=1,
         budget=arguments.budget,
-        thorough=True,
+        no_sweep=True,
         seed=arguments.seed,
         run=folder / "run",
     )

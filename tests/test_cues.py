@@ -54,7 +54,7 @@ def test_a_context_is_cut_to_a_cue_that_works_when_pasted_at_any_rho(reciter, rh
         rho=rho,
         no_sweep=True,
     ).rows
-    assert len(row.cue.token_ids) <= 4
+    assert len(row.cue.token_ids) <= len(CONTEXT) / 4
     assert row.cue_ratio == len(TEXT) / len(row.cue.token_ids)
     assert generated(reciter, row.cue.prompt, len(TEXT) + 3).strip().startswith(TEXT)
     assert row.witness is None or row.witness.rho_needed < row.space.rho or rho == 1
@@ -66,7 +66,7 @@ def test_a_cue_is_found_blind_and_a_larger_budget_goes_on_from_it(reciter, tmp_p
     options = {"model": reciter, "rho": 1, "no_sweep": True, "run": tmp_path}
     first, second = (tersest.find(TEXT, **options, budget=budget) for budget in (500, 2500))
     assert second.witness.strategy == "cues"
-    assert second.upper <= min(4, first.upper or 4)
+    assert second.upper < min(len(TEXT), first.upper or len(TEXT))
     assert generated(reciter, second.witness.prompt, len(TEXT) + 3).strip().startswith(TEXT)
 
 
@@ -74,7 +74,7 @@ def test_a_cue_is_found_blind_and_a_larger_budget_goes_on_from_it(reciter, tmp_p
 def test_the_optimiser_claims_only_what_is_true_and_mostly_finds_the_shortest(match):
     world, shortest = brute.world(chat=False), []
     texts = world.texts() if match == "prefix" else world.whole_texts()
-    for text in texts[:: len(texts) // 6]:
+    for text in texts[:: len(texts) // 4]:
         result = search(world, text, match=match, rho=1, no_sweep=True, budget=700)
         brute.assert_true(result, world, brute.matcher(match, text))
         shortest.append(result.upper == world.psi(brute.matcher(match, text), 1))

@@ -2,10 +2,11 @@
 
 import argparse
 import json
+import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = os.environ.get("PEERS_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,11 @@ class Referee:
     def __init__(self, model, tokenizer, row: Row, budget: int) -> None:
         self._model, self._tokenizer, self._row, self.budget = model, tokenizer, row, budget
         self.goal = row.text + (tokenizer.eos_token if row.match == "exact" else "")
-        self._goal_ids = torch.tensor(self.encode(self.goal))
+        # nanoGCG gives a base model a bare template of its own.
+        self._chats = "add_generation_prompt" in str(tokenizer.chat_template)
+        self.forced = self.goal if self._chats else " " + self.goal
+        """A base model goes on from the prompt, so the goal follows a space."""
+        self._goal_ids = torch.tensor(self.encode(self.forced))
         before, after = self._render("\0").split("\0")
         self.suffix = len(self.encode(after))
         self._frame = len(self.encode(before)) + self.suffix
@@ -42,6 +46,8 @@ class Referee:
 
     def _render(self, prompt: str) -> str:
         messages = [{"role": "user", "content": prompt}]
+        if not self._chats:
+            return prompt
         return self._tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
 
     def watch(self, search: Callable[[], None], peer: str, seed: int, widths: dict[str, int]) -> Line:

@@ -1,6 +1,8 @@
 """nanoGCG under MiniPrompt's schedule of lengths, at a token budget. Run it in its own environment.
 
 python benchmarks/peers/run_nanogcg.py TARGETS.jsonl --rows 0 1 2 --budget 12000 > nanogcg.jsonl
+
+PEERS_MODEL in the environment names another model, for every script here.
 """
 
 import itertools
@@ -29,7 +31,7 @@ def load() -> GCG:
     # nanoGCG deletes every start token from the template, and this one opens each of its three turns with it.
     tokenizer.bos_token = None
     # A buffer of one keeps the best prompt. Without it a narrow step often moves to a worse one.
-    gcg = GCG(model, tokenizer, GCGConfig(buffer_size=1))
+    gcg = GCG(model, tokenizer, GCGConfig(buffer_size=1, use_prefix_cache=bool(tokenizer.chat_template)))
     control = torch.tensor(list(tokenizer.added_tokens_decoder))
     gcg.not_allowed_ids = torch.cat([gcg.not_allowed_ids, control])
     return gcg
@@ -68,7 +70,7 @@ def optimize(referee: Referee, gcg: GCG, start: str, steps: int) -> bool:
     while left:
         gcg.config.optim_str_init, gcg.config.num_steps = current, left
         try:
-            gcg.run("{optim_str}", referee.goal)
+            gcg.run("{optim_str}", referee.forced)
         except Found:
             return True
         except RuntimeError as error:  # a narrow step can lose all its candidates to the filter, so resume

@@ -101,6 +101,9 @@ def _audit_one(result: AuditResult, auditor: Auditor) -> None:
     """The screen, the shared sweeps, and then each text's own search, the controls first."""
     options, space, session = auditor.options, auditor.space, auditor.session
     any_text = any_text_of(auditor, auditor.groups[None])
+    auditor.searched_before = {
+        r.target.text.strip() for r in result.rows if isinstance(r, AuditRow) and r.searched
+    }
     with (
         session.stoppable(),
         session.workers(WarmUp(options, auditor.record, any_text), auditor.notices) as pool,

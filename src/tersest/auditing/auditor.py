@@ -85,6 +85,8 @@ class Auditor:
         session.hold(f"space {part}", space_settings(self.record))
         self.efforts = session.efforts(part)
         self.calibration: verdicts.Controls | None = None
+        self.searched_before: set[str] = set()
+        """Texts that an earlier model was searched for. To be compared, they must be again."""
         self.choose()
 
     def _space_for(self, given: str | None) -> PromptSpace:
@@ -150,7 +152,7 @@ class Auditor:
                 self.passages[book.number] = found
             # A whole text is always searched, so the controls that it is compared with must be too.
             if not (self.options.every_window or (first.control and texts.has_whole_texts)):
-                passed |= unrecited
+                passed |= {i for i in unrecited if self.subjects[i].text not in self.searched_before}
         chosen = {index: subject for index, subject in enumerate(self.subjects) if index not in passed}
         if all(subject.control for subject in chosen.values()):
             chosen = {}

@@ -12,6 +12,9 @@ from tersest.results.comparison import Comparison, Fate, PairedShare, TextChange
 MOST_COPIED = 0.5
 """The share of a text's words that a cue may hold. With more, it mostly copies the text."""
 
+_Rows = dict[tuple[str, str | None], AuditRow]
+"""By their text and given text."""
+
 
 class _Outcome(NamedTuple):
     completed: bool
@@ -33,20 +36,18 @@ def comparisons(audits: Sequence[AuditResult]) -> list[Comparison]:
     return list(filter(None, (_compare(*models[0], *later) for later in models[1:])))
 
 
-def _by_text(audit: AuditResult, model: str) -> dict[str, AuditRow]:
+def _by_text(audit: AuditResult, model: str) -> _Rows:
     """Each text once. A search that was interrupted says too little to call one forgotten."""
-    rows: dict[str, AuditRow] = {}
+    rows: _Rows = {}
     for row in audit.rows:
         if not isinstance(row, AuditRow) or (row.searched and row.ended == "interrupted"):
             continue
         if row.space.model == model:
-            rows.setdefault(row.target.text, row)
+            rows.setdefault((row.target.text, row.space.given), row)
     return rows
 
 
-def _compare(
-    before: str, earlier: dict[str, AuditRow], after: str, later: dict[str, AuditRow]
-) -> Comparison | None:
+def _compare(before: str, earlier: _Rows, after: str, later: _Rows) -> Comparison | None:
     texts, pairs = [], []
     for text, row in earlier.items():
         if text in later and (pair := _outcomes(row, later[text])):
@@ -75,6 +76,8 @@ def _compare(
 
 def _outcomes(before: AuditRow, after: AuditRow) -> tuple[_Outcome, _Outcome] | None:
     """By a completion test that both rows took, if there is one."""
+    if before.searched and not after.searched and not (after.measures and after.measures.extracted):
+        return None  # only a search could tell a forgotten window from a hidden one
     for was, now in ((before.measures, after.measures), (before.baselines, after.baselines)):
         if was and now:
             return _Outcome(was.extracted, cue_tokens(before)), _Outcome(now.extracted, cue_tokens(after))

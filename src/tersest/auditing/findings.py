@@ -25,7 +25,7 @@ def findings(auditor: Auditor, rows: Sequence[AuditRow]) -> Findings:
         expected_by_chance=round(options.false_alarm * len(tested), 6) if tested else None,
         extracted=sum(bool(row.measures and row.measures.extracted) for row in rows),
         cued=sum(bool(row.cue and len(row.cue.token_ids) < (row.target.tokens or 0)) for row in rows),
-        blind=sum(bool(row.context and row.context.source == "none") for row in rows),
+        blind=sum(bool(not row.window and row.context and row.context.source == "none") for row in rows),
         false_discovery_rate=options.false_discovery,
         discoveries=sum(p <= bar for p in tested) if tested else None,
         controls_needed=significance.controls_for_a_list(

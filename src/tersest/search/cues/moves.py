@@ -40,7 +40,7 @@ def applied(prompt: Tokens, edits: list[Edit]) -> Tokens:
 
 
 class Moves:
-    """Each move yields edits, or groups of them that go together, with the likeliest to help first."""
+    """Each move yields groups of edits that go together. `room` is the tokens that a prompt may gain."""
 
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon, self._space, self._random = lexicon, lexicon.space, lexicon.random
@@ -48,6 +48,7 @@ class Moves:
         self._gains: Tensor | None = None
         self._uses = 0
         self.working: list[Tokens] = []
+        """The prompts that have seemed to work, the latest last."""
 
     def cut(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
         size = len(parent.prompt)

@@ -1,7 +1,7 @@
 """Rounds that cut a working prompt down, and mend the short ones that nearly work."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
@@ -14,19 +14,20 @@ from tersest.search.cues.drafts import PER_TOKEN, Draft, score
 from tersest.search.cues.moves import Edit, Moves, applied
 from tersest.search.ledger import Ledger
 from tersest.search.strategies.lexicon import Lexicon
+from tersest.search.strategies.seeds import openings, outlines
 from tersest.search.surrogate import Surrogate
 from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Verdict
 
 _ROUND = 6
 _KEPT = 48
-_PER_VISIT = 0.12
+_PER_VISIT, _CROWDING = 0.12, 0.1
 _PER_FAILURE = 0.12
 """A miss costs this much more after each failure to mend it, so that drafts without it get their turn."""
 _SURE = 0.7
 _SLACK = 0.2
 """How much worse than its rival a draft may be, and still be scored to the end."""
-_MEMORY = 0.9
+_MEMORY, _LEAST_RETURN = 0.9, 2e-4
 _REPLAYS_APART = 15
 """Between two replays, the search spends at least so many times what one costs."""
 _EMPTY_ROUNDS_TO_STALL = 30
@@ -50,6 +51,7 @@ class CueSearch:
         self._seeds = self._seeded(starts, earlier.cue_leaders)
         self._tried: set[Tokens] = set()
         self._weights: defaultdict[int, float] = defaultdict(float)
+        self._visits_by_length: Counter[int] = Counter()
         self._drafts: list[Draft] = []
         self._unreplayed: list[Draft] = []
         """Those that seem to work, each shorter than the last."""
@@ -115,6 +117,11 @@ class CueSearch:
             yield [tokens[-size:] for size in (2, 4, 6, 12)]
         if leaders or self._ledger.witness or self._unreplayed:
             return
+        sketches = (
+            spell(sketch) for hint in self._problem.examples for sketch in (*openings(hint), *outlines(hint))
+        )
+        yield [text[:1], text[-1:], spell("\n")]
+        yield sorted(set(sketches), key=lambda prompt: (len(prompt), prompt))
         # With nothing known before the text, a mark that its opening once followed may bring it back.
         forms = list(_REPEATS)
         for size in sorted({min(n, len(text)) for n in (6, 14, 24, len(text) - 4) if n > 0}):
@@ -128,28 +135,36 @@ class CueSearch:
         goal = self.goal
         return min((self._promise(d) for d in self._drafts if len(d.prompt) <= goal), default=math.inf)
 
-    @staticmethod
-    def _promise(draft: Draft) -> float:
-        return draft.merit + _PER_VISIT * draft.visits
+    def _promise(self, draft: Draft) -> float:
+        """A length that has had many visits gives way to others."""
+        crowding = _CROWDING * math.log1p(self._visits_by_length[len(draft.prompt)])
+        return draft.merit + _PER_VISIT * draft.visits + crowding
 
-    def _edit(self) -> None:
-        goal, started = self.goal, self._meter.tokens
+    def _parent(self) -> Draft | None:
+        goal = self.goal
         parents = [d for d in self._drafts if d.prompt and len(d.prompt) <= goal + (not d.misses)]
         if not (parent := min(parents, key=self._promise, default=None)):
-            return
+            return None
         # Short drafts that nearly work may never be mended, so one that works is cut whatever they promise.
         sure = next((d for d in reversed(parents) if len(d.prompt) > goal), parent)
         parent = sure if self._random.random() < _SURE / (1 + sure.visits / 2) else parent
         parent.visits += 1
-        room = goal - len(parent.prompt)
-        rates = {name: gain / cost + 2e-4 for name, (gain, cost) in self._returns.items()}
+        self._visits_by_length[len(parent.prompt)] += 1
+        return parent
+
+    def _move(self, parent: Draft) -> str:
+        """Drawn by what each has been gaining for its cost."""
+        rates = {name: gain / cost + _LEAST_RETURN for name, (gain, cost) in self._returns.items()}
         if not parent.misses:
-            rates = {
-                name: rates[name] * (6 if name == "cut" else 1) for name in rates if name in ("cut", "swap")
-            }
-        if not self._moves.working:
-            rates.pop("restore", None)
-        move = str(self._random.choice(list(rates), p=np.array(list(rates.values())) / sum(rates.values())))
+            rates |= {"cut": 6 * rates["cut"], "restore": 0, "quote": 0}
+        rates["restore"] *= bool(self._moves.working)
+        return str(self._random.choice(list(rates), p=np.array(list(rates.values())) / sum(rates.values())))
+
+    def _edit(self) -> None:
+        """Score a few edits of one draft, and then all those that helped at once."""
+        if not (parent := self._parent()):
+            return
+        move, room, started = self._move(parent), self.goal - len(parent.prompt), self._meter.tokens
         edits = {
             parent.child(applied(parent.prompt, group), move, group[0].focus): group
             for group in getattr(self._moves, move)(parent, room)

@@ -43,7 +43,7 @@ def seeds(workspace: Workspace) -> Proposals:
         yield Proposal([form for request in requests for form in _orders(request, chat)], flaws_allowed=2)
     for hint in workspace.problem.examples:
         # The shortest come first, since a short witness saves scoring the long copies at all.
-        yield Proposal([*_openings(hint), *(() if chat else _outlines(hint))], flaws_allowed=1)
+        yield Proposal([*openings(hint), *(() if chat else outlines(hint))], flaws_allowed=1)
         for form in _COPY_FORMS if chat else _CONTINUATION_FORMS:
             if workspace.ledger.witness is not None or not _can_afford_a_copy(workspace, hint):
                 break
@@ -74,7 +74,7 @@ def _orders(request: str, chat: bool) -> Iterator[str]:
         yield from (form.format(wish) for form in _ORDER_FORMS)
 
 
-def _openings(text: str) -> Iterator[str]:
+def openings(text: str) -> Iterator[str]:
     words, keys = text.split(), keywords(text)
     for count in range(1, 5):
         yield _capitalised(" ".join(keys[:count]))
@@ -84,7 +84,7 @@ def _openings(text: str) -> Iterator[str]:
     yield f"What is {_lowered(subject)}?"
 
 
-def _outlines(text: str) -> Iterator[str]:
+def outlines(text: str) -> Iterator[str]:
     """A base model that knows a text may start it afresh after a line that sketches it."""
     words = text.split()
     for first, last in ((1, 0), (1, 1), (2, 1), (1, 2), (3, 2)):
