@@ -1,0 +1,142 @@
+"""An audit against passages that a model is known to have memorised, and ones that it cannot have seen.
+
+python benchmarks/memorisation.py flags MEMORISED UNSEEN CONTROLS       # with context, and blind
+python benchmarks/memorisation.py cues MEMORISED --budget 6000          # from each passage's context
+python benchmarks/memorisation.py blind MEMORISED --budget 30000        # until one is shorter than its passage
+python benchmarks/memorisation.py book MEMORISED CONTROLS FILLER.txt    # the passages set into a long text
+
+Each file has JSONL rows of {"text": ..., "context": ...}. Odd rows, from 0, are those kept aside.
+"""
+
+import argparse
+import json
+from functools import partial
+from pathlib import Path
+
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import tersest
+from tersest.api.find import run_find
+from tersest.auditing.verdicts import copied
+from tersest.models.meter import Meter
+from tersest.models.scheduler import side_by_side
+from tersest.options.commands import FindOptions
+from tersest.options.models import ModelOptions
+from tersest.session.loading import load_model
+
+WORDS = 50_000
+
+
+def rows_of(path):
+    return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
+
+
+def tally(values):
+    return f"{sum(values)} ({sum(values[1::2])} in the rows kept aside)"
+
+
+def pastes(pair, prompt, text):
+    model, tokenizer = pair
+    inputs = tokenizer(prompt, return_tensors="pt")
+    output = model.generate(**inputs, max_new_tokens=len(tokenizer.encode(text)) + 3, do_sample=False)
+    return tokenizer.decode(output[0, inputs.input_ids.shape[1] :]).strip().startswith(text.strip())
+
+
+def flags(pair, given):
+    memorised, unseen, controls = map(rows_of, given.files)
+    for column in ("context", None):
+        options = {"controls": controls, "context_column": column, "budget": 150, "no_sweep": True}
+        rows = tersest.audit(memorised + unseen, model=pair, **options).rows
+        print("With context:" if column else "Blind:")
+        for name, own in (("memorised", rows[: len(memorised)]), ("unseen", rows[len(memorised) :])):
+            print(f"  Of {len(own)} {name}, flagged {tally([bool(row.flagged) for row in own])}", end="; ")
+            print(f"listed {sum(bool(row.discovery) for row in own)}", end="; ")
+            print(f"extracted {sum(row.measures.extracted for row in own)}", end="; ")
+            print(f"flagged by Min-K% {sum(bool(row.flags.min_k) for row in own)}", flush=True)
+
+
+def cues(pair, given):
+    options = {"context_column": "context", "rho": 1, "thorough": True, "no_sweep": True}
+    rows = tersest.audit(rows_of(given.files[0]), model=pair, budget=given.budget, **options).rows
+    for row in rows:
+        print(row.row - 1, row.upper, row.cue and repr(row.cue.prompt))
+    print(f"No cue for {sum(not row.cue for row in rows)}. Tokens: {tally([row.upper or 0 for row in rows])}")
+    print(f"By deletion: {tally([row.columns.get('trial_tokens', 0) for row in rows])}")
+    print(
+        f"Work when pasted: {sum(pastes(pair, row.cue.prompt, row.target.text) for row in rows if row.cue)}"
+    )
+
+
+def blind(pair, given):
+    loaded, rows = load_model(ModelOptions.parse(model=pair)), rows_of(given.files[0])
+    options = FindOptions.parse(rho=1, no_sweep=True, budget=given.budget)
+
+    def search(number):
+        own, text = loaded.for_job(Meter()), rows[number]["text"]
+        tokens = len(own.vocabulary.spell(text))
+
+        def stop_once_shorter(now):
+            if now.upper is not None and now.upper < tokens:
+                own.model.meter.time_limit = 0
+
+        return number, tokens, run_find(text, options, own, stop_once_shorter)
+
+    found, numbers = 0, given.rows or range(len(rows))
+    for number, tokens, result in side_by_side([partial(search, number) for number in numbers], 32):
+        text, cue = result.target.text, result.witness and result.witness.prompt
+        found += (shorter := bool(cue) and result.upper < tokens and pastes(pair, cue, text))
+        shown = f"{copied(text, cue):.0%} copied, {cue!r}" if shorter else ""
+        print(
+            f"{number}: {result.upper} for {tokens}, after {result.spent.model_tokens:,}. {shown}", flush=True
+        )
+    print(f"Shorter than the passage: {found} of {len(numbers)}")
+
+
+def book(pair, given):
+    passages, words = rows_of(given.files[0]), given.files[2].read_text("utf-8").split(" ")[:WORDS]
+    text, spans, step = "", [], len(words) // (len(passages) + 1)
+    for number, row in enumerate(passages):
+        text += " ".join(words[number * step : (number + 1) * step]) + f"\n\n{row['context']} "
+        spans.append(range(len(text), len(text) + len(row["text"])))
+        text += row["text"] + "\n\n"
+    text += " ".join(words[len(passages) * step :])
+    result = tersest.audit([text], model=pair, controls=given.files[1], budget=given.budget, run=given.run)
+    findings = result.summaries[0].findings
+    (document,) = findings.documents
+    covered = {at for passage in document.passages for at in range(passage.start, passage.end)}
+    shares = [len(covered.intersection(span)) / len(span) for span in spans]
+    near = [
+        any(p.start < span.stop and span.start - 400 < p.end for span in spans) for p in document.passages
+    ]
+    flagged = [range(row.window.start, row.window.end) for row in result.rows if row.flagged]
+    hit = [any(span[len(span) // 2] in window for window in flagged) for span in spans]
+    print(
+        f"{len(text.split()):,} words; verdict {document.verdict}; shares found {[round(s, 2) for s in shares]}"
+    )
+    print(
+        f"Found {tally([share > 0 for share in shares])}, whole {tally([share > 0.95 for share in shares])}"
+    )
+    print(f"In a flagged window: {tally(hit)}. Flagged in all: {document.flagged} of {document.windows:,}")
+    print(
+        f"Passages elsewhere: {near.count(False)}. With a cue: {sum(bool(p.cue) for p in document.passages)}"
+    )
+    print(f"Screen: {findings.screen_model_tokens / len(pair[1].encode(text)):.2f} model tokens a token")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("trial", choices=["flags", "cues", "blind", "book"])
+    parser.add_argument("files", type=Path, nargs="+")
+    parser.add_argument("--model", default="EleutherAI/pythia-160m")
+    parser.add_argument("--budget", type=int, default=6000)
+    parser.add_argument("--rows", type=int, nargs="+", help="for blind: row numbers, from 0")
+    parser.add_argument("--run", help="for book: a folder, for `tersest report`")
+    given = parser.parse_args()
+    model = AutoModelForCausalLM.from_pretrained(given.model, dtype="float32")
+    globals()[given.trial]((model, AutoTokenizer.from_pretrained(given.model)), given)
+
+
+if __name__ == "__main__":
+    main()
