@@ -61,7 +61,10 @@ def run_find(
 
 
 def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
-    session, target = search.session, search.spec.record.model_dump(exclude={"tokens", "model", "server"})
+    session, target = (
+        search.session,
+        search.spec.record.model_dump(exclude={"tokens", "model", "server", "identity"}),
+    )
     session.hold("target", {f"the target's {name}": value for name, value in target.items()})
     session.hold("check", {"the check's code (its hash)": search.problem.reader.target.digest})
     session.hold("space 0", space_settings(search.record))

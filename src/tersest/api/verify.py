@@ -20,6 +20,7 @@ from tersest.results.find import FindResult
 from tersest.results.tasks import FitResult, ShrinkResult
 from tersest.results.tools import Finding, VerifyResult
 from tersest.search.target_problem import TargetProblem
+from tersest.session.identity import differences
 from tersest.session.life import open_session
 from tersest.session.loading import Loaded, load_model
 from tersest.session.serving import billed, stored_model
@@ -60,6 +61,10 @@ def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyR
         checks = list(
             _transfer(claim, problem) if transfer else findings(claim, problem, spec.record, settings)
         )
+        same = differences(claim.space, problem.space, claim.target, spec.record)
+        checks += (
+            [Finding(name="identity", passed=False, detail=same.fault)] if same.fault and not transfer else []
+        )
     if (second := claim.second_order) and not transfer:
         if second.second_order or second.target.kind not in TEXT_KINDS:
             raise InputError(
@@ -77,7 +82,7 @@ def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyR
         model=info.name,
         transfers=passed if transfer else None,
         checks=checks,
-        notices=loaded.notices,
+        notices=loaded.notices + ([] if transfer else same.notices("This result")),
     )
     return billed(verified, meter.account)
 

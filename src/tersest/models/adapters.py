@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from operator import attrgetter
 from pathlib import Path
@@ -110,7 +110,7 @@ def inner(model: Any) -> Any:
     return model.get_base_model() if is_adapted(model) and hasattr(model, "get_base_model") else model
 
 
-def fold(model: Any) -> Folded:
+def fold(model: Any, stamps: Sequence[Any] = ()) -> Folded:
     """A copy that runs as `model` does now, which is left as it was."""
     for config in model.peft_config.values():
         _require_supported(config)
@@ -127,7 +127,7 @@ def fold(model: Any) -> Folded:
             scales = [scaling.get(each) for each in own] if isinstance(scaling, dict) else scaling
             state.append((scales, bool(getattr(layer, "merged", False))))
     # Before merging, since the last bits of a product differ from one machine to another.
-    weights = fingerprint(network, state)
+    weights = fingerprint(network, state, stamps)
     return Folded(_merged(network) or network, weights, sorted(active))
 
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tersest.models.meter import Meter
 from tersest.models.reductions import Rating, Reduction, T
-from tersest.results.base import Adapter, Offers, Server
+from tersest.results.base import Adapter, Identity, Offers, Server
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -105,7 +105,7 @@ class ModelInfo:
     revision: str | None
     weights: str
     configuration: str | None
-    """A hash of all else that decides the logits. None if hooks or a server could change them unseen."""
+    """A hash of its state in memory. None if hooks or a server could change the logits unseen."""
     dtype: str
     device: str
     context: int
@@ -113,6 +113,7 @@ class ModelInfo:
     stop_ids: frozenset[int]
     start_id: int | None
     adapter: Adapter | None = None
+    identity: Identity | None = None
 
 
 def every_offer(info: ModelInfo) -> Offers:

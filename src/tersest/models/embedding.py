@@ -28,7 +28,7 @@ class Embedder:
         require_embeddings()
         from sentence_transformers import SentenceTransformer
 
-        from tersest.models.fingerprints import fingerprint
+        from tersest.models.fingerprints import fingerprint, of_embedder
         from tersest.models.loading import explained_loading
 
         self._network, self.name = model, type(model).__name__
@@ -41,6 +41,7 @@ class Embedder:
         elif not isinstance(model, SentenceTransformer):
             raise InputError("embedder must be a Hub id, a folder or a SentenceTransformer.")
         self.weights, self._meter = fingerprint(self._network), meter
+        self.identity = of_embedder(self._network)
         self._embed = lru_cache(_REMEMBERED_TEXTS)(self._embedding)
 
     def require_room(self, text: str) -> None:

@@ -1,13 +1,33 @@
 """Telling whether two networks are the same: across machines, and from one call to the next."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib.metadata import version
 from itertools import chain
 from typing import Any
 
+import tokenizers
 import torch
 import transformers
 import xxhash
+
+from tersest.models import known_weights, sources
+from tersest.results.base import Identity
+
+SOFTWARE = f"transformers {transformers.__version__}, tokenizers {tokenizers.__version__}"
+_LARGE_BYTES = 2**26
+_SAMPLED_VALUES = 256
+_LONGEST_SHOWN = 24
+_INERT = re.compile(
+    r"_.*|output_(attentions|hidden_states)|.*(dropout|pdrop).*|(bos|eos)_token_id|(torch_)?dtype|architectures"
+    r"|auto_map|chunk_size_feed_forward|id2label|initializer_range|label2id|name_or_path|problem_type"
+    r"|return_dict|task_specific_params|transformers_version|use_cache"
+)
+"""Settings that change no logit, or whose effect a space records by itself."""
+_PROBE = "The cafe\u0301's 12345 \uff21bc,\tab  a\n\n cc. \u4e2d\u6587 \U0001f600 DON'T "
 
 
 def has_hooks(network: Any) -> bool:
@@ -39,19 +59,99 @@ def _setting(value: Any) -> Any:
 
 
 def configuration(network: Any) -> str | None:
+    """Stricter than `of_network`, for the atlas, where a needless change only costs time."""
     if has_hooks(network):
         return None
-    settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
-    buffers = _digest(network.named_buffers())
-    described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
-    return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+    numbers = [
+        [(name, value) for name, value in vars(module).items() if type(value) in (int, float)]
+        for module in network.modules()
+    ]
+    kinds = type(network).__name__, network.config._attn_implementation
+    return sources.digest(kinds, numbers, _digest(network.named_buffers()))
 
 
-def fingerprint(network: Any, settings: Sequence[Any] = ()) -> str:
-    """Names and folders change, so a model is known by its saved tensors and any adapter's `settings`."""
+def of_network(network: Any) -> Identity:
+    """All but its weights that decides a transformers model's logits."""
+    modules = list(network.modules())
+    parts: Identity = {"software": SOFTWARE, **dict(_flattened("config", network.config.to_dict()))}
+    parts |= _own_code([network.config, *modules], "code")
+    hooks = [hook for each in modules for hook in (each._forward_hooks | each._forward_pre_hooks).values()]
+    if count := sum(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks):
+        parts["hooks"] = count
+    # The last bits of an unsaved buffer differ between machines, so it is known by its size, not its hash.
+    saved, sums = network.state_dict().keys(), dict[str, float]()
+    for name, buffer in network.named_buffers():
+        owner, _, kind = name.rpartition(".")
+        grows = re.search("dynamic|longrope", str(getattr(network.get_submodule(owner), "rope_type", "")))
+        if name not in saved and buffer.is_floating_point() and not grows and not buffer.is_meta:
+            size = buffer.detach().float().nan_to_num(0, 0, 0).abs().sqrt().sum().item()
+            sums[f"buffer.{kind}"] = sums.get(f"buffer.{kind}", 0) + size
+    return parts | {name: float(f"{size:.7g}") for name, size in sums.items()}
+
+
+def of_tokenizer(tokenizer: Any) -> Identity:
+    """Its rules are written differently by each version, so they are named after the one that wrote them."""
+    parts: Identity = {"software": SOFTWARE, **_own_code([tokenizer], "tokenizer.code")}
+    with suppress(Exception):  # some have no token for an unknown word
+        parts["tokenizer.probe"] = sources.digest(tokenizer.encode(_PROBE, add_special_tokens=False))
+    if backend := getattr(tokenizer, "backend_tokenizer", None):
+        stages = backend.normalizer, backend.pre_tokenizer, backend.model, backend.decoder
+        rules = [None if stage is None else stage.__getstate__() for stage in stages]
+        added = sorted((id_, each.__getstate__()) for id_, each in backend.get_added_tokens_decoder().items())
+    else:
+        rules, added = [sorted(tokenizer.get_vocab().items())], []
+        if pieces := getattr(tokenizer, "sp_model", None):
+            rules.append(pieces.serialized_model_proto())
+    return parts | {f"tokenizer.rules.{sources.digest(SOFTWARE)[:4]}": sources.digest(*rules, added)}
+
+
+def of_embedder(network: Any) -> Identity:
+    """A sentence-transformers model's."""
+    settings = {
+        str(place): getattr(stage, "get_config_dict", dict)() | {"kind": type(stage).__name__}
+        for place, stage in enumerate(network)
+    }
+    settings["reading"] = {name: getattr(network, name, None) for name in ("max_seq_length", "truncate_dim")}
+    settings["reading"]["prompt"] = network.prompts.get(network.default_prompt_name)
+    inner = (each for each in network.modules() if isinstance(each, transformers.PreTrainedModel))
+    parts = of_network(first) if (first := next(inner, None)) is not None else {}
+    parts |= of_tokenizer(network.tokenizer) | dict(_flattened("stage", settings))
+    return parts | {"software": f"{SOFTWARE}, sentence-transformers {version('sentence-transformers')}"}
+
+
+def _flattened(name: str, value: Any) -> Iterator[tuple[str, str | int | float | None]]:
+    if isinstance(value, Mapping):
+        for key in sorted(value, key=str):
+            if not _INERT.fullmatch(str(key)):
+                yield from _flattened(f"{name}.{key}", value[key])
+    elif isinstance(value, int | None) or (isinstance(value, float) and math.isfinite(value)):
+        yield name, value
+    else:
+        short = type(value) is str and len(value) <= _LONGEST_SHOWN
+        yield name, value if short else sources.of_object(value)
+
+
+def _own_code(objects: Iterable[Any], name: str) -> Identity:
+    own = [kind for kind in dict.fromkeys(map(type, objects)) if not sources.is_library(kind)]
+    return {name: sources.of_object(own) if own else None}
+
+
+def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any] = ()) -> str:
+    """Names and folders change, so a model is known by its saved tensors and any adapter's `settings`.
+
+    `stamps` are those of the files that it has just been loaded from.
+    """
     saved = network.state_dict().keys()
-    buffers = (pair for pair in network.named_buffers() if pair[0] in saved)
-    return _digest([*network.named_parameters(), *buffers], repr(settings).encode() if settings else b"")
+    tensors = [*network.named_parameters(), *(pair for pair in network.named_buffers() if pair[0] in saved)]
+
+    def whole() -> str:
+        return _digest(tensors, repr(settings).encode() if settings else b"")
+
+    if not stamps or sum(tensor.nbytes for _, tensor in tensors) < _LARGE_BYTES:
+        return whole()
+    layout = [(name, tensor.shape, tensor.dtype) for name, tensor in tensors]
+    sample = _digest((name, tensor.flatten()[:_SAMPLED_VALUES]) for name, tensor in tensors)
+    return known_weights.remembered(sources.digest(stamps, settings, SOFTWARE, layout, sample), whole)
 
 
 def _digest(tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:

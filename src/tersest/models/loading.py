@@ -2,6 +2,7 @@
 
 import gc
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,11 +14,11 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import try_to_load_from_cache
 
 from tersest.errors import InputError, ModelError
-from tersest.models import adapters
+from tersest.models import adapters, known_weights
 from tersest.models.base import ModelInfo
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
-from tersest.models.fingerprints import configuration, fingerprint, has_hooks, live_state
+from tersest.models.fingerprints import configuration, fingerprint, has_hooks, live_state, of_network
 from tersest.models.local import LocalModel
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
@@ -37,17 +38,18 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         gc.collect()  # an earlier call's model may linger in a cycle, which is too small to be collected soon
     if isinstance(options.model, tuple) and len(options.model) == 2:  # one of an audit's several
         options = options.model_copy(update=dict(zip(("model", "tokenizer"), options.model, strict=True)))
-    adapter, weights = None, None
+    adapter, weights, stamps, began = None, None, [], time.time()
     if isinstance(options.model, str):
         name = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
         network, tokenizer, adapter = _from_name(name, options)
         revision = _commit(name, options.revision, "adapter_config.json" if adapter else "config.json")
+        stamps = known_weights.stamps(_folders(name, revision, adapter), began)
     else:
         network, tokenizer = _already_loaded(options)
         name = network.name_or_path or type(network).__name__
         revision = options.revision
     if adapters.is_adapted(network):
-        network, weights, active = adapters.fold(network)
+        network, weights, active = adapters.fold(network, stamps)
         if active and not adapter:
             adapter = Adapter(name=", ".join(active), base=name, base_revision=None)
             name = f"{name} with the adapter {adapter.name}"
@@ -61,7 +63,8 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         _, info, engines = _prepared[network]
     else:
         _prepared.pop(network, None)
-        info = _describe(name, revision, network, tokenizer, weights or fingerprint(network), adapter)
+        weights = weights or fingerprint(network, stamps=stamps)
+        info = _describe(name, revision, network, tokenizer, weights, adapter)
         engines = Engines(plain, info, options.engine)
         if state:
             _prepared[network] = state, info, engines
@@ -156,6 +159,17 @@ def _commit(name: str, revision: str | None, file: str) -> str | None:
     return os.path.basename(os.path.dirname(config)) if isinstance(config, str) else revision
 
 
+def _folders(name: str, revision: str | None, adapter: Adapter | None) -> Iterator[str | None]:
+    """Where the model's files are, and those of an adapter's base."""
+    if adapter:
+        yield from _folders(adapter.base, adapter.base_revision, None)
+    file = "adapter_config.json" if adapter else "config.json"
+    config = (
+        f"{name}/{file}" if os.path.isdir(name) else try_to_load_from_cache(name, file, revision=revision)
+    )
+    yield os.path.dirname(config) if isinstance(config, str) else None
+
+
 @contextmanager
 def explained_loading(name: str) -> Iterator[None]:
     """Turn any failure to load `name` into advice."""
@@ -229,4 +243,5 @@ def _describe(
         stop_ids=frozenset(token for token in _stop_ids(network, tokenizer) if token < size),
         start_id=_start_id(tokenizer, config, size),
         adapter=adapter,
+        identity=of_network(network),
     )

@@ -10,6 +10,8 @@ Count = Annotated[int, Field(ge=0)]
 NumberFormat = Literal["float32", "bfloat16", "float16", "float64", "unknown"]
 """No server says what it computes in."""
 ServerKind = Literal["llamacpp", "vllm", "openai"]
+Identity = dict[str, str | int | float | bool | None]
+"""What decides a claim beside the weights, by part: a setting's value, or a hash."""
 
 
 def omitted_if_none() -> Any:
@@ -137,6 +139,8 @@ class Space(Record):
     server: Server | None = omitted_if_none()
     prior: Prior | None = omitted_if_none()
     adapter: Adapter | None = omitted_if_none()
+    identity: Identity | None = omitted_if_none()
+    """The config, own code, tokenizer and template, and those of any prior."""
 
 
 TargetKind = Literal[
@@ -158,6 +162,8 @@ class Target(Record):
     dtype: NumberFormat | None = None
     timeout: float | None = Field(default=None, gt=0)
     server: Server | None = omitted_if_none()
+    identity: Identity | None = omitted_if_none()
+    """The function's code, the command's files, or the rest of the judge or the embedding model."""
 
 
 class Replays(Record):

@@ -2,7 +2,19 @@
 
 from typing import Literal
 
-from tersest.results.base import Count, Document, Engine, Record, RuledOut, Space, Spent, Target, Witness
+from tersest.results.base import (
+    Count,
+    Document,
+    Engine,
+    Identity,
+    Record,
+    RuledOut,
+    Space,
+    Spent,
+    Target,
+    Witness,
+    omitted_if_none,
+)
 from tersest.results.find import Ending, Status
 
 
@@ -13,6 +25,8 @@ class Grading(Record):
     choices: list[str] | None = None
     alpha: float | None = None
     check: Target | None = None
+    embedder: Identity | None = omitted_if_none()
+    """The model of semantic distance, with its name left out."""
 
 
 class Data(Record):

@@ -1,11 +1,37 @@
-"""What a run's claims depend on, as the settings that a repeat of its command is held to."""
+"""All that decides a claim, and how two records of it differ: for runs, the atlas, workers and `verify`."""
 
-from collections.abc import Iterable
+import json
+import math
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
+from tersest.models import sources
+from tersest.models.base import Model
 from tersest.options.base import Options, flag_name
-from tersest.results.base import Space
+from tersest.prompts.frame import Frame
+from tersest.prompts.space import PromptSpace
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.results.base import Identity, Space, Target
+from tersest.servers.text_frame import Words
 from tersest.session.serving import shown_name
+from tersest.targets.judge import QUESTION
+
+MODEL_PARTS = "the model's config, own code, tokenizer and template"
+_CHECK_PARTS = {
+    "function": "the function's code",
+    "command": "the command's files",
+    "judge": "the judge's config, own code, tokenizer and template",
+    "semantic": "the embedding model's config and tokenizer",
+}
+_OWNERS = {"judge": "the judge", "semantic": "the embedding model"}
+_LABELS = {"code": "own code", "dtype": "number format", "hooks": "number of forward hooks"}
+_UNSEEN = {"hooks": "what {}'s forward hooks do", "clock": "the date that {}'s template reads"}
+_SHOWN_CHANGES = 3
+_SHOWN_CHARACTERS = 60
+_BUFFER_ROUNDING = 1e-4
+_vocabularies: "WeakKeyDictionary[Vocabulary, Identity]" = WeakKeyDictionary()
 
 SEARCH_SETTINGS = ("seed", "sweep_only", "no_sweep", "hint", "proposer")
 _SPACE_SETTINGS = {
@@ -60,3 +86,132 @@ def space_settings(space: Space) -> dict[str, Any]:
         values["prior"] = [space.server.plausibility, space.prior.weights, space.prior.dtype]
         values["reasoning"] = values["reasoning"] or values["server"]["reasoning"]
     return {label: values.get(name) for name, label in _SPACE_SETTINGS.items()}
+
+
+def of_model(model: Model, vocabulary: Vocabulary) -> Identity:
+    """What `weights` and `dtype` leave out. Of the generation config only the stop tokens are ever used."""
+    own = {**(model.info.identity or {}), "start token": model.info.start_id, **_of_vocabulary(vocabulary)}
+    prior = {} if model.prior is model else model.prior.info.identity or {}
+    return own | {f"prior.{name}": value for name, value in prior.items() if name != "software"}
+
+
+def _of_vocabulary(vocabulary: Vocabulary) -> Identity:
+    if isinstance(vocabulary, Words):  # it is no model's, and grows as it reads
+        return {}
+    if vocabulary not in _vocabularies:
+        pieces, template = vocabulary.pieces, vocabulary.chat_template
+        parts: Identity = {
+            "tokenizer.vocabulary": sources.digest(b"".join(pieces), list(map(len, pieces))),
+            "template": sources.digest(template) if template else None,
+        }
+        if (tokenizer := getattr(vocabulary, "tokenizer", None)) is not None:
+            from tersest.models.fingerprints import of_tokenizer
+
+            parts |= of_tokenizer(tokenizer)
+        _vocabularies[vocabulary] = parts
+    return _vocabularies[vocabulary]
+
+
+def of_judge(model: Model, frame: Frame) -> Identity:
+    own: Identity = {
+        "stop tokens": sources.digest(sorted(model.info.stop_ids)),
+        "question": sources.digest(QUESTION),
+    }
+    return of_model(model, frame.vocabulary) | own | ({"clock": True} if frame.rendered_at else {})
+
+
+def of_function(function: Any) -> Identity:
+    named = isinstance(function, str)
+    if imported := sources.of_named_function(function) if named else sources.of_importable(function):
+        return {"function": imported}
+    python = "{}.{}".format(*sys.version_info)  # each has its own bytecode
+    return {"software": f"Python {python}", f"function.{python}": sources.of_object(function)}
+
+
+def of_command(words: Sequence[str]) -> Identity:
+    return {f"file.{name}": code for name, code in sources.of_command(words).items()}
+
+
+class Differences(NamedTuple):
+    """Both are phrases for the user."""
+
+    changed: list[str]
+    unvouched: list[str]
+    """What may have changed unseen."""
+
+    @property
+    def fault(self) -> str | None:
+        more = len(self.changed) - _SHOWN_CHANGES
+        return "; ".join(self.changed[:_SHOWN_CHANGES] + [f"and {more} more"] * (more > 0)) or None
+
+    def notices(self, subject: str) -> list[str]:
+        return [f"{subject} cannot vouch for {part}." for part in self.unvouched]
+
+
+def differences(
+    space: Space, now: PromptSpace, target: Target | None = None, opened: Target | None = None
+) -> Differences:
+    """How the model of `now` and the check of `opened` differ from those that a result recorded."""
+    info = now.model.info
+    found = {"weights": info.weights, "dtype": info.dtype}
+    if space.identity is None:
+        changed, _ = compare("the model", with_weights(space), found)
+        unvouched = [f"{MODEL_PARTS}, which were not recorded"]
+    else:
+        changed, unvouched = compare(
+            "the model", with_weights(space), found | of_model(now.model, now.vocabulary)
+        )
+    if target and opened:
+        if target.identity is None and target.kind in _CHECK_PARTS:
+            opened = opened.model_copy(update={"identity": None})
+            unvouched.append(f"{_CHECK_PARTS[target.kind]}, of which nothing was recorded")
+        check = compare(owner(target), with_weights(target), with_weights(opened))
+        changed, unvouched = changed + check.changed, unvouched + check.unvouched
+    return Differences(changed, unvouched)
+
+
+def with_weights(record: Space | Target) -> Identity:
+    return {"weights": record.weights, "dtype": record.dtype, **(record.identity or {})}
+
+
+def owner(target: Target) -> str:
+    return _OWNERS.get(target.kind, "the check")
+
+
+def compare(whose: str, then: Identity, now: Identity) -> Differences:
+    """Another version of a library may have settings that the first had not, which shows no edit."""
+    upgraded = then.get("software") != now.get("software") and "software" in then.keys() & now.keys()
+    changed, unvouched = [], []
+    for name in then | now:
+        part, was, found = _label(whose, name), then.get(name), now.get(name)
+        if name == "software" or _agree(name, was, found):
+            continue
+        if name.startswith("file.") and name not in then:
+            unvouched.append(f"{part}, which was not there at first")  # the check may well have written it
+        elif not upgraded or name in then.keys() & now.keys() or name in ("hooks", "function"):
+            shown = (json.dumps(each)[:_SHOWN_CHARACTERS] for each in (was, found))
+            changed.append("{} was {}, and is now {}".format(part, *shown))
+    if upgraded:
+        unvouched.append(
+            f"the software that runs {whose}, which was {then['software']} and is now {now['software']}"
+        )
+    unvouched += [phrase.format(whose) for name, phrase in _UNSEEN.items() if now.get(name)]
+    return Differences(changed, unvouched)
+
+
+def _agree(name: str, was: Any, now: Any) -> bool:
+    if "buffer." in name and isinstance(was, float) and isinstance(now, float):
+        return math.isclose(was, now, rel_tol=_BUFFER_ROUNDING)
+    return bool(was == now)
+
+
+def _label(whose: str, name: str) -> str:
+    kind, _, detail = name.partition(".")
+    if kind == "prior":
+        return _label("the prior", detail)
+    if whose == "the model" and kind in ("weights", "dtype"):
+        return _SPACE_SETTINGS[kind]
+    if kind in ("file", "function"):
+        return f"{whose}'s code ({detail if kind == 'file' else 'the function'})"
+    detail = "rules" if detail.startswith("rules.") else detail
+    return f"{whose}'s {_LABELS.get(kind, kind)}" + (f" ({detail})" if detail else "")

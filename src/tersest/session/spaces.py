@@ -10,7 +10,7 @@ from tersest.prompts.conversation import PLACEHOLDER, conversation
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace, ranks_only
 from tersest.results import base as results
-from tersest.session.identity import Framing, space_settings
+from tersest.session.identity import Framing, of_model, space_settings
 from tersest.session.loading import Loaded, load_model
 from tersest.targets.trace import Trace, trace_of, usual_markers
 
@@ -128,5 +128,6 @@ def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> 
             "server": space.model.server,
             "prior": None if space.prior is space.model else prior,
             "adapter": info.adapter,
+            "identity": of_model(space.model, space.vocabulary),
         }
     )

@@ -15,6 +15,7 @@ from tersest.options.base import checked_text
 from tersest.options.models import ModelOptions
 from tersest.options.targets import DEFAULT_EMBEDDER, BehaviourOptions, TargetOptions
 from tersest.results import base
+from tersest.session import identity
 from tersest.session.loading import Loaded, load_helper
 from tersest.session.serving import shown_name, stored_model
 from tersest.targets.base import Target
@@ -54,14 +55,17 @@ class TargetSpec:
         """What outputs are compared with, unless the target is a behaviour."""
         timeout = CheckTimeout(record.timeout or CheckTimeout.seconds, lambda: meter.charge(0))
         self._target: Target | None = None
+        record.identity = None
         if kind == "regex":
             self._target = Pattern(text, timeout, keep)
         elif kind == "json-schema":
             self._target = Schema(parse_json(text, "--json-schema"), timeout, keep)
         elif kind == "function":
             self._target = Function(function or text, timeout, keep, fields)
+            record.identity = identity.of_function(function or text)
         elif kind == "command":
-            self._target = Command(text, timeout, keep)
+            self._target = command = Command(text, timeout, keep)
+            record.identity = identity.of_command(command.words)
         elif kind == "semantic":
             require_embeddings()
         elif kind == "judge" and not text.strip():
@@ -105,7 +109,7 @@ class TargetSpec:
             if not isinstance(embedder, Embedder):
                 embedder = Embedder(embedder or DEFAULT_EMBEDDER, options, self._meter)
             embedder.require_room(record.text)
-            record.model, record.weights = embedder.name, embedder.weights
+            record.model, record.weights, record.identity = embedder.name, embedder.weights, embedder.identity
             self._target = Semantic(record.text, record.tolerance or 0, embedder, keep)
         elif record.kind == "judge":
             self._target = self._judge(loaded, options)
@@ -139,6 +143,7 @@ class TargetSpec:
                 "weights": info.weights,
                 "dtype": info.dtype,
                 "server": judge.model.server,
+                "identity": identity.of_judge(judge.model, frame),
             }
         )
         return Judge(record.text, judge.model, frame, record.keep_whitespace)

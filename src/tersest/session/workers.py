@@ -13,6 +13,7 @@ from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.prompts.space import PromptSpace
 from tersest.results import base
+from tersest.session.identity import differences
 from tersest.session.loading import Loaded, load_model
 from tersest.session.spaces import restore_space
 from tersest.session.targets import TargetSpec
@@ -62,14 +63,13 @@ class WarmUp:
                 update={"device": f"cuda:{memory['place'] % torch.cuda.device_count()}"}
             )
         loaded = load_model(options)
-        if (loaded.model.info.weights, loaded.model.info.dtype) != (self.space.weights, self.space.dtype):
-            raise ModelError(f"A worker's copy of {self.space.model} has other weights than the driver's.")
+        space, trace = restore_space(loaded, self.space)
+        if fault := differences(self.space, space).fault:
+            raise ModelError(f"A worker's copy of {self.space.model} is not the driver's: {fault}.")
         if isinstance(target, base.Target):
             here = target.kind not in _CHECKED_BY_THE_DRIVER
             target = TargetSpec(target, loaded.model.meter).open(loaded, options) if here else Anything()
-        memory["prepared"] = Prepared(
-            options, *restore_space(loaded, self.space), self.space.max_output, target, loaded=loaded
-        )
+        memory["prepared"] = Prepared(options, space, trace, self.space.max_output, target, loaded=loaded)
 
 
 Shard = Callable[[Prepared], tuple[int, Any]]

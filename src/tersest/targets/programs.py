@@ -146,7 +146,7 @@ class Command(Checked):
         for word in self._words[1:2]:
             if word.endswith(_SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
-        self._timeout = timeout
+        self._timeout, self.words = timeout, self._words
         self.requests = _command_clues(self._words)
         self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(_SCRIPTS)])
 

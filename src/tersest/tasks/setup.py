@@ -220,6 +220,8 @@ def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
     session, check = setup.session, setup.grading.check
     inputs = {"the prompt": prompt, "the rows (their hash)": setup.rows.digest}
     session.hold("options", settings_of(options, sorted(type(options).model_fields.keys() - _FREE)) | inputs)
-    session.hold("target", {"the check": check and check.model_dump(exclude={"timeout", "server"})})
+    session.hold(
+        "target", {"the check": check and check.model_dump(exclude={"timeout", "server", "identity"})}
+    )
     session.hold("check", {"the check's code (its hash)": setup.check and setup.check.digest})
     session.hold("space 0", space_settings(setup.record))

@@ -45,7 +45,11 @@ def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) 
             f"its {name} is at most {alpha:g}" if alpha else "greedy decoding gives the answer's own tokens"
         )
         return Likelihood(space, name == "nnll", alpha), Grading(objective=name, rule=rule, alpha=alpha)
-    target, rule = _targets(space, options, check)
+    semantic = check is None and options.nearness is not None and options.nearness[0] == "semantic"
+    embedder = (
+        Embedder(options.embedder or DEFAULT_EMBEDDER, options, space.model.meter) if semantic else None
+    )
+    target, rule = _targets(space, options, check, embedder)
     trace = open_trace(space.frame, options)
 
     @lru_cache(_REMEMBERED_READERS)
@@ -58,6 +62,8 @@ def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) 
         check or trace or options.within or options.match == "contains"
     )
     grading = Grading(objective="check" if check else "exact", rule=rule)
+    if embedder:
+        grading.embedder = {"weights": embedder.weights, **embedder.identity}
     return (Guided if guided else Greedy)(space, reader), grading
 
 
@@ -80,7 +86,7 @@ def _unscored_choices(space: PromptSpace, options: TaskOptions) -> tuple[Grader,
 
 
 def _targets(
-    space: PromptSpace, options: TaskOptions, check: Target | None
+    space: PromptSpace, options: TaskOptions, check: Target | None, embedder: Embedder | None
 ) -> tuple[Callable[[Pair], Target], str]:
     """Each row's target, and the rule in words."""
     keep = options.keep_whitespace
@@ -92,9 +98,8 @@ def _targets(
     if options.nearness is None:
         kind = options.match or ("exact" if space.frame.messages else "prefix")  # a base model seldom stops
         return lambda pair: TEXT_TARGETS[kind](pair.answer or "", keep), _MATCHES[kind]
-    metric, tolerance = options.nearness
+    tolerance = options.nearness[1]
     rule = f"the greedy output is within {options.within} of the answer"
-    if metric == "edit":
+    if embedder is None:
         return lambda pair: EditDistance(pair.answer or "", int(tolerance), keep), rule
-    embedder = Embedder(options.embedder or DEFAULT_EMBEDDER, options, space.model.meter)
     return lambda pair: Semantic(pair.answer or "", tolerance, embedder, keep), rule

@@ -1,0 +1,54 @@
+"""The hashes of large weights, remembered for as long as their files stay as they are."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from tersest.models.sources import digest
+
+Stamps = list[tuple[Any, ...]]
+_WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".index.json", "config.json", ".py")
+_SETTLED_SECONDS = 2.0
+"""The coarsest tick of a file system's clock. A second edit within one tick would leave no trace."""
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("TERSEST_CACHE_DIR") or platformdirs.user_cache_dir("tersest"))
+
+
+def stamps(folders: Iterable[str | None], loaded_at: float) -> Stamps:
+    """What any write to these models' files changes. Empty unless they were all at rest before loading.
+
+    A program can put a file's size and modification time back, but not its `st_ctime`. On Windows that is
+    only when the file was made, so nothing is remembered there.
+    """
+    found: Stamps = []
+    for folder in folders:
+        if folder is None or os.name != "posix":
+            return []
+        for path in sorted(Path(folder).rglob("*")):
+            if path.name.endswith(_WEIGHTS) and path.exists():
+                status = path.stat()
+                if status.st_ctime > loaded_at - _SETTLED_SECONDS:
+                    return []
+                found.append(
+                    (str(path), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+                )
+    return found
+
+
+def remembered(key: str, compute: Callable[[], str]) -> str:
+    path = cache_folder() / "weights" / key
+    with suppress(OSError, ValueError):
+        value, checksum = path.read_text("ascii").split()
+        if checksum == digest(key, value):
+            return value
+    value = compute()
+    with suppress(OSError):  # it only saves time
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"{value} {digest(key, value)}", "ascii")
+    return value
