@@ -29,3 +29,11 @@ def text_with_psi(length):
         if found and len(found[0].ids) == length:
             return text
     raise AssertionError("no such target")
+
+
+def as_format_1(connection):
+    """Take the checksums out of one of Tersest's files."""
+    connection.execute("DROP TABLE tallies")
+    for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+        connection.execute(f"ALTER TABLE {table} DROP COLUMN seal")
+    connection.execute("PRAGMA user_version = 1")

@@ -6,8 +6,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import brute
 import pytest
 import surface
+from searching import search
 
 import tersest
 from tersest.auditing.pairs import pair_lines
@@ -48,8 +50,10 @@ def test_a_run_of_format_1_opens_whole_and_can_be_reported(tmp_path):
     assert "abccc" in Path(tersest.report(tmp_path).page).read_text()
 
 
-def test_an_atlas_of_format_1_opens_whole(cache):
-    restored("atlas-1.sql", cache / "atlas.sqlite")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_atlas_opens_whole(cache, version):
+    restored(f"atlas-{version}.sql", cache / "atlas.sqlite")
+    assert ("no checksums" in str(tersest.atlas().notices)) == (version == 1)
     assert [(entry.model, entry.prompts) for entry in tersest.atlas().entries] == [("sample", 1)]
     with closing(Page(cache / "atlas.sqlite", b"identity", "sample", "float32", 7)) as page:
         assert page.output([3, 4]) == ([5, 2], [0.5, float("inf")])
@@ -64,16 +68,19 @@ def test_a_run_on_a_data_set_of_format_1_opens_whole_and_can_be_reported(tmp_pat
     assert f"Tersest {command}" in Path(tersest.report(tmp_path).page).read_text()
 
 
-def test_grades_of_format_1_open_whole(tmp_path):
-    restored("grades-1.sql", tmp_path / "grades.sqlite")
+@pytest.mark.parametrize("version", [1, 2])
+def test_grades_open_whole(tmp_path, version):
+    restored(f"grades-{version}.sql", tmp_path / "grades.sqlite")
     with closing(GradeStore(tmp_path)) as book:
         prompt, row, grade = next(book.grades())
         assert (prompt, row, Grade(*grade)) == ("", 0, (False, -0.349, 0.8828887573352162, 0.001))
         assert book.entries()[0] == ("", "seeds")
+        assert book.notices == []
 
 
-def test_replies_of_format_1_are_found_by_the_same_questions(tmp_path):
-    restored("replies-1.sql", tmp_path / "replies.sqlite")
+@pytest.mark.parametrize("version", [1, 2])
+def test_replies_are_found_by_the_same_questions(tmp_path, version):
+    restored(f"replies-{version}.sql", tmp_path / "replies.sqlite")
     with closing(StoredReplies(tmp_path)) as replies:
         client = Client(address_of("openai:sample", "http://127.0.0.1:1/v1"), Meter(Account(replies)))
         client.identify(client.address.url, "sample")
@@ -88,12 +95,22 @@ def test_a_served_result_of_format_1_opens_whole():
     assert tersest.FindResult.model_validate(stored).model_dump(mode="json", exclude_unset=True) == stored
 
 
-def test_a_run_of_find_of_format_1_opens_whole_and_can_be_reported(tmp_path):
-    ((line,),) = restored("run-1-find.sql", tmp_path / "run.sqlite")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_run_of_find_opens_whole_and_can_be_reported_and_resumed(tmp_path, version):
+    ((line,),) = restored(f"run-{version}-find.sql", tmp_path / "run.sqlite")
     assert stored_result(tmp_path).model_dump(mode="json", exclude_unset=True) == json.loads(line)
     with closing(Run(tmp_path)) as run:
         assert (run.count(0), run.recall(0, [3]), run.efforts(0)[0].spent.model_tokens) == (5, "reject", 36)
-    assert "a  a a" in Path(tersest.report(tmp_path).page).read_text()
+    report = tersest.report(tmp_path)
+    assert "a  a a" in Path(report.page).read_text()
+    options = {"match": "prefix", "rho": 0.9, "max_length": 1, "budget": 3000, "run": tmp_path}
+    with pytest.raises(tersest.InputError, match="--model"):  # which must leave no trace in the run
+        search(brute.world(seed=1), "a  a a", **options)
+    resumed = search(brute.world(), "a  a a", **options)
+    verified = tersest.verify(resumed, model=(brute.world().model, brute.world().tokenizer))
+    assert (resumed.lower, resumed.spent.model_tokens, verified.passed) == (2, 36, True)
+    for said in (report, resumed, verified):
+        assert ("config, own code, tokenizer and template" in str(said.notices)) == (version == 1)
 
 
 def test_a_run_of_a_study_of_format_1_gives_its_steps_back(tmp_path):

@@ -197,19 +197,10 @@ def test_two_processes_share_one_atlas(cache, undisturbed):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    database.Database(tmp_path / "run.sqlite", [], version=99).close()
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection:
+        connection.execute(f"PRAGMA user_version = {database.VERSION + 1}")
     with pytest.raises(tersest.StorageError, match="newer Tersest"):
         tersest.report(tmp_path)
-
-
-def test_an_edited_check_is_refused(tmp_path):
-    script = tmp_path / "check.sh"
-    options = {"command": f"sh {script}", "require_lower": 1, "run": tmp_path}
-    script.write_text("exit 1")
-    assert search(brute.world(), **options).gate.passed
-    script.write_text("exit 0")
-    with pytest.raises(tersest.InputError, match="the check's code"):
-        search(brute.world(), **options)
 
 
 @pytest.mark.parametrize("rho", [0.5, 0.7, 0.9])

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import tiny
 import torch
+from searching import as_format_1
 from transformers import TopKLogitsWarper
 
 import tersest
@@ -396,6 +397,8 @@ def test_a_run_that_began_with_windows_apart_keeps_them(tmp_path):
     tersest.audit(["ab"], **options)
     with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection, connection:
         # As the first release recorded it.
+        as_format_1(connection)
+        connection.execute("DELETE FROM facts WHERE name = 'model 0'")
         connection.execute("DELETE FROM facts WHERE name = 'space 0'")
         connection.execute("DELETE FROM efforts")
         connection.execute("DELETE FROM closed")

@@ -7,6 +7,12 @@ from tersest.errors import StorageError
 from tersest.options.commands import AtlasOptions
 from tersest.results.tools import AtlasResult
 from tersest.storage.atlas import Atlas, usual_path
+from tersest.storage.database import SIDE_FILES
+
+_INHERITED = (
+    "Entries from an earlier version of Tersest have no checksums, and cannot vouch for a model's own code "
+    "or tokenizer, so no sweep uses them. They go first when room is needed, or with --clear."
+)
 
 
 def atlas(**options: Any) -> AtlasResult:
@@ -17,11 +23,16 @@ def atlas(**options: Any) -> AtlasResult:
             with closing(Atlas(path)) as stored:
                 stored.clear()
         except StorageError:  # a damaged file can only be removed
-            for suffix in ("", "-wal", "-shm"):
+            for suffix in ("", *SIDE_FILES):
                 path.with_name(path.name + suffix).unlink(missing_ok=True)
-    with closing(Atlas(path)) as stored:
+    reading = settings.limit is None and path.exists() and path.stat().st_size > 0
+    with closing(Atlas(path, reading)) as stored:
         if settings.limit is not None:
             stored.set_limit(int(settings.limit * 2**20))
         return AtlasResult(
-            path=str(path), bytes=stored.size, limit_bytes=stored.limit, entries=stored.entries()
+            path=str(path),
+            bytes=stored.size,
+            limit_bytes=stored.limit,
+            entries=stored.entries(),
+            notices=[_INHERITED] * stored.inherited,
         )

@@ -12,7 +12,7 @@ from tersest.results.find import Ending, Estimate, FindResult, SuccessRate
 from tersest.search import pricing, sampling
 from tersest.search.objective import Objective
 from tersest.session.gate import advice, judge_gate
-from tersest.session.identity import SEARCH_SETTINGS, settings_of, space_settings
+from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import Listener, open_session
 from tersest.session.loading import Loaded
 from tersest.session.serving import give_back_proof, require_proof
@@ -65,9 +65,9 @@ def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
         search.session,
         search.spec.record.model_dump(exclude={"tokens", "model", "server", "identity"}),
     )
+    session.hold_space(search.record)
     session.hold("target", {f"the target's {name}": value for name, value in target.items()})
-    session.hold("check", {"the check's code (its hash)": search.problem.reader.target.digest})
-    session.hold("space 0", space_settings(search.record))
+    session.hold_check(search.spec.record, search.problem.reader.target.digest)
     asked = (
         FindOptions.model_fields.keys() - ScaleOptions.model_fields - ProbabilityOptions.model_fields.keys()
     )

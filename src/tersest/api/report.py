@@ -19,12 +19,16 @@ def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     from tersest.page import render_page, render_tasks, write_csv, write_lengths
 
     settings, results = ReportOptions.parse(**options), []
+    notices: list[str] = []
     for folder in (run, *others):
-        if (result := stored_result(folder)) is None:
+        doubts: list[str] = []
+        if (result := stored_result(folder, doubts)) is None:
             raise InputError(
                 f"The run {folder} has no result yet. Repeat its command to finish it. A study writes its "
                 "own page."
             )
+        result.notices = list(dict.fromkeys(result.notices + doubts))
+        notices += doubts
         results.append(result)
     tasks = [result for result in results if isinstance(result, TaskResult)]
     searches = [result for result in results if not isinstance(result, TaskResult)]
@@ -33,7 +37,12 @@ def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     audits = [result for result in results if isinstance(result, AuditResult)]
     for audit in audits:
         audit.comparisons = comparisons(audits) if audit is audits[0] else []
-    page, csv = settings.output or Path(run, "report.html"), settings.csv
+    usual = (
+        Path(run, "report.html")
+        if os.access(run, os.W_OK)
+        else Path(f"{Path(run).resolve().name}-report.html")
+    )
+    page, csv = settings.output or usual, settings.csv
     for path in filter(None, [page, csv]):
         require_writable(path, [Path(folder, "run.sqlite") for folder in (run, *others)])
     with written(page) as file:
@@ -41,4 +50,6 @@ def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     if csv:
         with written(csv, encoding="utf-8-sig") as file:  # the mark tells a spreadsheet the encoding
             write_lengths(tasks, file) if tasks else write_csv(searches, file)
-    return ReportResult(page=os.fspath(page), csv=os.fspath(csv) if csv else None)
+    return ReportResult(
+        page=os.fspath(page), csv=os.fspath(csv) if csv else None, notices=list(dict.fromkeys(notices))
+    )

@@ -15,7 +15,6 @@ from tersest.results.audit import AuditProgress
 from tersest.results.base import RuledOut, Space, Spent
 from tersest.results.effort import Effort
 from tersest.search.sweep_accounts import leading
-from tersest.session.identity import space_settings
 from tersest.session.life import Session
 from tersest.session.serving import require_proof
 from tersest.session.spaces import describe_space, framed_space, open_space, open_trace, output_cap
@@ -82,7 +81,7 @@ class Auditor:
         session.hold(
             f"texts {part}", {"the texts and controls (their hash)": digest, _WINDOWS: "overlapping"}
         )
-        session.hold(f"space {part}", space_settings(self.record))
+        session.hold_space(self.record, part)
         self.efforts = session.efforts(part)
         self.calibration: verdicts.Controls | None = None
         self.searched_before: set[str] = set()

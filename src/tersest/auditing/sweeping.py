@@ -84,7 +84,7 @@ def share_a_sweep(auditor: Auditor, group: Group, any_text: AnyText, pool: Worke
     ):
         try:
             sweep.catch_up(len(earlier.history))
-            if not done_before:
+            if not done_before or accounts.swept < len(earlier.history):  # the run may have lost records
                 _sweep(auditor, group, sweep, accounts)
             ended = "finished"
         except Exhausted:

@@ -1,6 +1,7 @@
 """Hashes of code that is the user's or a model's own. They hold no path, so a moved folder keeps them."""
 
 import ast
+import copyreg
 import dis
 import hashlib
 import inspect
@@ -130,7 +131,8 @@ def _parts(value: Any) -> Sequence[Any]:
             return [inner]
         if type(value).__module__.startswith("torch") and hasattr(value, "untyped_storage"):
             return [value.detach().cpu().double().numpy().tobytes()]  # its pickle holds its address
-        reduced = value.__reduce_ex__(4)
+        reduce = copyreg.dispatch_table.get(type(value))
+        reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
     return [type(value).__name__]
 
@@ -171,7 +173,7 @@ def _of_file(first: Path) -> str:
 
 
 def _used_by(path: Path, source: bytes, home: Path) -> Iterator[Path]:
-    if path.suffix != ".py" and b"python" not in source.partition(b"\n")[0]:
+    if path.suffix != ".py" and not re.match(rb"#!.*python", source):
         for word in _WORD.findall(_REDIRECTION.sub("", source.decode(errors="replace"))):
             if word.endswith(_SCRIPTS):
                 yield from filter(os.path.isfile, [Path(word), path.parent / Path(word).name])

@@ -16,9 +16,10 @@ from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Identity, Space, Target
 from tersest.servers.text_frame import Words
 from tersest.session.serving import shown_name
+from tersest.storage.run import Run
 from tersest.targets.judge import QUESTION
 
-MODEL_PARTS = "the model's config, own code, tokenizer and template"
+_MODEL_PARTS = "the model's config, own code, tokenizer and template"
 _CHECK_PARTS = {
     "function": "the function's code",
     "command": "the command's files",
@@ -156,7 +157,7 @@ def differences(
     found = {"weights": info.weights, "dtype": info.dtype}
     if space.identity is None:
         changed, _ = compare("the model", with_weights(space), found)
-        unvouched = [f"{MODEL_PARTS}, which were not recorded"]
+        unvouched = [f"{_MODEL_PARTS}, which were not recorded"]
     else:
         changed, unvouched = compare(
             "the model", with_weights(space), found | of_model(now.model, now.vocabulary)
@@ -168,6 +169,19 @@ def differences(
         check = compare(owner(target), with_weights(target), with_weights(opened))
         changed, unvouched = changed + check.changed, unvouched + check.unvouched
     return Differences(changed, unvouched)
+
+
+def hold(run: Run | None, name: str, whose: str, now: Identity) -> None:
+    """Record an identity the first time, and refuse to resume with another."""
+    if run is None:
+        return
+    if (then := run.fact(name)) is None:
+        run.hold_fact(name, now)
+        return
+    found = compare(whose, then, now)
+    if found.fault:
+        raise run.refusal(found.fault)
+    run.doubt(found.notices("The resumed run"))
 
 
 def with_weights(record: Space | Target) -> Identity:

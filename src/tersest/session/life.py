@@ -14,9 +14,10 @@ from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.options.base import Options
 from tersest.options.commands import LimitOptions, WorkerOptions
-from tersest.results.base import Progress, Spent
+from tersest.results.base import Identity, Progress, Space, Spent, Target
 from tersest.results.effort import Effort, Limits, exceeds
 from tersest.search.ledger import Ledger
+from tersest.session import identity
 from tersest.session.identity import Framing
 from tersest.session.workers import WarmUp, open_workers
 from tersest.storage.atlas import Page
@@ -49,6 +50,29 @@ class Session:
         if self.run:
             self.run.hold_to(name, settings)
 
+    def hold_space(self, space: Space, part: int = 0) -> None:
+        identity.hold(self.run, f"model {part}", "the model", identity.with_weights(space))
+        self.hold(f"space {part}", identity.space_settings(space))
+
+    def hold_check(
+        self, check: Target | None, first_hash: str | None, embedder: Identity | None = None
+    ) -> None:
+        """`first_hash` is all that a run of format 1 recorded of the check's code."""
+        if check:
+            identity.hold(self.run, "check's identity", identity.owner(check), identity.with_weights(check))
+        if embedder:
+            identity.hold(self.run, "embedder", "the embedding model", embedder)
+        if self.run and self.run.fact("check"):
+            self.hold("check", {"the check's code (its hash)": first_hash})
+
+    def _with_doubts(self, result: Any) -> Any:
+        """The result says what the run's files cannot vouch for."""
+        if self.run:
+            stores = [self.run, vars(self).get("grades"), self.account.replies]
+            doubts = [notice for store in stores for notice in getattr(store, "notices", ())]
+            result.notices += [notice for notice in doubts if notice not in result.notices]
+        return result
+
     def framing(self, part: int = 0) -> Framing | None:
         """A run keeps the frame that it began with, and the moment that its template was shown."""
         settings = self.run.fact(f"space {part}") if self.run else None
@@ -59,7 +83,7 @@ class Session:
         if self.run is None or (ended_under := self.run.fact("limits")) is None:
             return None
         result = stored_result(self.run.folder)
-        return result if final(result) or not exceeds(self.limits, ended_under) else None
+        return self._with_doubts(result) if final(result) or not exceeds(self.limits, ended_under) else None
 
     def efforts(self, part: int = 0) -> dict[int, Effort]:
         """What is known of each target's search."""
@@ -139,7 +163,7 @@ class Session:
     ) -> _Result:
         """Save the result, and then return it, or raise what cut the work short with the result inside."""
         self.stop = self.stop or (KeyboardInterrupt() if interrupted else None)
-        self.commit(result, self.ended_under)
+        self.commit(self._with_doubts(result), self.ended_under)
         export()
         if isinstance(self.stop, ServerError):
             self.stop.result = result

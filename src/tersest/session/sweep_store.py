@@ -1,7 +1,6 @@
 """Joins one model's sweep to the atlas, to a run's folder and to workers."""
 
 import gc
-import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from tersest.search.problem import Decider
 from tersest.search.sweep import Sweep
 from tersest.search.sweep_accounts import SweepAccounts
 from tersest.search.target_problem import TargetProblem
+from tersest.session.identity import of_model
 from tersest.session.life import Session
 from tersest.session.shards import SweepOnWorkers
 from tersest.storage.atlas import Page, usual_path
@@ -81,14 +81,14 @@ def open_sweep(
 
 def _page(space: PromptSpace, path: Path) -> Page:
     info, frame = space.prior.info, space.frame
-    usable = hashlib.sha256(space.vocabulary.usable.tobytes()).hexdigest()
     device = info.device.partition(":")[0]
     identity = (
         info.weights,
         info.configuration,
         info.dtype,
         device,
-        usable,
+        of_model(space.prior, space.vocabulary),
+        sorted(info.stop_ids),
         frame.prefix,
         frame.suffix,
         frame.context(()),

@@ -1,7 +1,6 @@
 """What sweeps have learnt about each model and frame, whatever their targets were."""
 
 import hashlib
-import os
 import struct
 import time
 from collections.abc import Iterator, Sequence
@@ -11,37 +10,39 @@ from sqlite3 import Connection
 from typing import Any
 
 import numpy as np
-import platformdirs
 from numpy.typing import NDArray
 
 from tersest.errors import StorageError
+from tersest.models.known_weights import cache_folder
 from tersest.results.tools import AtlasEntry
-from tersest.storage.database import COMMIT_SECONDS, Database, packed
+from tersest.storage.database import COMMIT_SECONDS, INHERITED, Database, packed, seal, sealed
 
-VERSION = 1
 DEFAULT_LIMIT = 2**30
 _TABLES = (
-    "settings (name TEXT PRIMARY KEY, value)",
-    "pages (key BLOB PRIMARY KEY, model TEXT, dtype TEXT, frame_tokens INTEGER, used REAL)",
-    "outputs (page BLOB, prompt BLOB, tokens BLOB, margins BLOB, PRIMARY KEY (page, prompt)) WITHOUT ROWID",
-    "nuclei (page BLOB, temperature REAL, parent BLOB, whole_at REAL, children BLOB, "
+    "settings (name TEXT PRIMARY KEY, value, seal INTEGER)",
+    "pages (key BLOB PRIMARY KEY, model TEXT, dtype TEXT, frame_tokens INTEGER, used REAL, seal INTEGER)",
+    "outputs (page BLOB, prompt BLOB, tokens BLOB, margins BLOB, seal INTEGER, "
+    "PRIMARY KEY (page, prompt)) WITHOUT ROWID",
+    "nuclei (page BLOB, temperature REAL, parent BLOB, whole_at REAL, children BLOB, seal INTEGER, "
     "PRIMARY KEY (page, temperature, parent))",
 )
+_DAMAGED = "{} had damaged records, which were computed again."
 CHILD = np.dtype([("id", "<i4"), ("need", "<f8"), ("floor", "<f8")])
 
 
 def usual_path() -> Path:
-    return Path(os.environ.get("TERSEST_CACHE_DIR") or platformdirs.user_cache_dir("tersest"), "atlas.sqlite")
+    return cache_folder() / "atlas.sqlite"
 
 
 class Atlas(Database):
-    def __init__(self, path: Path) -> None:
-        super().__init__(path, _TABLES, VERSION)
+    """It is large and shared, so a record is checked when it is read. A lost one is only computed again."""
+
+    def __init__(self, path: Path, reading: bool = False) -> None:
+        super().__init__(path, _TABLES, reading)
 
     @property
     def limit(self) -> int:
-        limit = self.value("SELECT value FROM settings WHERE name = 'limit'")
-        return DEFAULT_LIMIT if limit is None else int(limit)
+        return int(dict(self.intact("SELECT * FROM settings")).get("limit", DEFAULT_LIMIT))
 
     @property
     def size(self) -> int:
@@ -50,22 +51,29 @@ class Atlas(Database):
 
     def set_limit(self, limit: int) -> None:
         with self.transaction() as connection:
-            connection.execute("REPLACE INTO settings VALUES ('limit', ?)", (limit,))
+            connection.executemany("REPLACE INTO settings VALUES (?, ?, ?)", sealed([("limit", limit)]))
             self.make_room(connection, 0)
-        self._shrink()
+        self.read("VACUUM")
 
     def clear(self) -> None:
         with self.transaction() as connection:
             for table in ("outputs", "nuclei", "pages"):
                 connection.execute(f"DELETE FROM {table}")
-        self._shrink()
+            self.tally({INHERITED: 0})
+        self.read("VACUUM")
 
     def entries(self) -> list[AtlasEntry]:
-        found = self.read(
-            "SELECT model, dtype, frame_tokens, (SELECT COUNT(*) FROM outputs WHERE page = key), "
-            "datetime(used, 'unixepoch') FROM pages ORDER BY used DESC"
-        )
-        return [AtlasEntry(**dict(zip(AtlasEntry.model_fields, values, strict=True))) for values in found]
+        pages = list(self.intact("SELECT * FROM pages ORDER BY used DESC"))
+        return [
+            AtlasEntry(
+                model=model,
+                dtype=dtype,
+                frame_tokens=frame_tokens,
+                prompts=self.value("SELECT COUNT(*) FROM outputs WHERE page = ?", key),
+                last_used=self.value("SELECT datetime(?, 'unixepoch')", used),
+            )
+            for key, model, dtype, frame_tokens, used in pages
+        ]
 
     def make_room(self, connection: Connection, needed: int, spared: bytes = b"") -> bool:
         """Drop the pages that were used longest ago until `needed` more bytes fit, if that can be done."""
@@ -75,10 +83,6 @@ class Atlas(Database):
             for table, column in (("outputs", "page"), ("nuclei", "page"), ("pages", "key")):
                 connection.execute(f"DELETE FROM {table} WHERE {column} = ?", (key,))
         return self.size + needed <= self.limit
-
-    def _shrink(self) -> None:
-        self.read("VACUUM")
-        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 class Excerpt:
@@ -107,7 +111,7 @@ class Excerpt:
     def keep_nucleus(
         self, temperature: float, parent: Sequence[int], children: NDArray[Any], whole_at: float
     ) -> None:
-        self.nuclei[temperature, packed(parent)] = whole_at, children.tobytes()
+        self.nuclei[float(temperature), packed(parent)] = float(whole_at), children.tobytes()
         self._added()
 
     def _output(self, prompt: bytes) -> tuple[bytes, bytes] | None:
@@ -126,7 +130,7 @@ class Page(Excerpt):
     def __init__(self, path: Path, identity: bytes, model: str, dtype: str, frame_tokens: int) -> None:
         super().__init__()
         self._key, self._label = hashlib.sha256(identity).digest()[:12], (model, dtype, frame_tokens)
-        self._flushed = time.monotonic()
+        self._path, self._flushed = path, time.monotonic()
         self._atlas: Atlas | None = None
         self.notice: str | None = None
         with self._optional():
@@ -140,10 +144,10 @@ class Page(Excerpt):
         found = filter(None, [self._nucleus(temperature, key), excerpt.nuclei.get((temperature, key))])
         if longest := max(found, key=lambda each: (len(each[1]), each[0]), default=None):
             excerpt.nuclei[temperature, key] = longest
-        query = "SELECT prompt, tokens, margins FROM outputs WHERE page = ? AND prompt BETWEEN ? AND ?"
+        query = "SELECT * FROM outputs WHERE page = ? AND prompt BETWEEN ? AND ? AND length(prompt) = ?"
         if not self._blank:
-            rows = self._read(f"{query} AND length(prompt) = ?", key, key + b"\xff" * 4, len(key) + 4)
-            excerpt.known_outputs |= {prompt: (tokens, margins) for prompt, tokens, margins in rows}
+            rows = self._sound(self._read(query, key, key + b"\xff" * 4, len(key) + 4))
+            excerpt.known_outputs |= {prompt: (tokens, margins) for _, prompt, tokens, margins in rows}
 
     def absorb(self, excerpt: Excerpt, outputs: bool) -> None:
         self.nuclei |= excerpt.nuclei
@@ -151,14 +155,23 @@ class Page(Excerpt):
         self._added()
 
     def _output(self, prompt: bytes) -> tuple[bytes, bytes] | None:
-        query = "SELECT tokens, margins FROM outputs WHERE page = ? AND prompt = ?"
-        return None if self._blank else next(iter(self._read(query, prompt)), None)
+        query = "SELECT * FROM outputs WHERE page = ? AND prompt = ?"
+        return None if self._blank else self._record(query, prompt)
 
     def _nucleus(self, temperature: float, parent: bytes) -> tuple[float, bytes] | None:
-        query = "SELECT whole_at, children FROM nuclei WHERE page = ? AND temperature = ? AND parent = ?"
-        return super()._nucleus(temperature, parent) or next(
-            iter(self._read(query, temperature, parent)), None
-        )
+        query = "SELECT * FROM nuclei WHERE page = ? AND temperature = ? AND parent = ?"
+        return super()._nucleus(temperature, parent) or self._record(query, temperature, parent)
+
+    def _record(self, query: str, *key: Any) -> Any:
+        """The key is compared again, since a damaged index may lead to a sound record of another."""
+        rows = self._sound(self._read(query, *key))
+        return next((row[-2:] for row in rows if row[1:-2] == key), None)
+
+    def _sound(self, rows: list[Any]) -> list[Any]:
+        sound = [row[:-1] for row in rows if row[0] == self._key and row[-1] == seal(*row[:-1])]
+        if len(sound) < len(rows):
+            self.notice = self.notice or _DAMAGED.format(self._path)
+        return sound
 
     def flush(self) -> None:
         outputs = [(self._key, prompt, *output) for prompt, output in self.outputs.items()]
@@ -166,26 +179,28 @@ class Page(Excerpt):
         self.outputs, self.nuclei, self._flushed = {}, {}, time.monotonic()
         if self._atlas is None:
             return
-        needed = sum(40 + len(row[1]) + 2 * len(row[2]) for row in outputs)
-        needed += sum(60 + len(row[4]) for row in nuclei)
+        needed = sum(50 + len(row[1]) + 2 * len(row[2]) for row in outputs)
+        needed += sum(70 + len(row[4]) for row in nuclei)
         with self._optional(), self._atlas.transaction() as connection:
-            connection.execute(
-                "REPLACE INTO pages VALUES (?, ?, ?, ?, ?)", (self._key, *self._label, time.time())
-            )
+            page = self._key, *self._label, time.time()
+            connection.executemany("REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?)", sealed([page]))
             if not self._atlas.make_room(connection, needed, spared=self._key):
                 self.notice = "The atlas is at its size limit, so new work is not kept. See `tersest atlas`."
                 return
             # Another process may have gone further with the same prompt.
             connection.executemany(
-                "INSERT INTO outputs VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET tokens = excluded.tokens, "
-                "margins = excluded.margins WHERE length(excluded.tokens) >= length(tokens)",
-                outputs,
+                "INSERT INTO outputs VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "SET tokens = excluded.tokens, margins = excluded.margins, seal = excluded.seal "
+                "WHERE length(excluded.tokens) >= length(tokens) "
+                "OR seal IS NOT seal_of(page, prompt, tokens, margins)",
+                sealed(outputs),
             )
             connection.executemany(
-                "INSERT INTO nuclei VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
-                "SET children = excluded.children, whole_at = excluded.whole_at "
-                "WHERE length(excluded.children) >= length(children)",
-                nuclei,
+                "INSERT INTO nuclei VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "SET children = excluded.children, whole_at = excluded.whole_at, seal = excluded.seal "
+                "WHERE length(excluded.children) >= length(children) "
+                "OR seal IS NOT seal_of(page, temperature, parent, whole_at, children)",
+                sealed(nuclei),
             )
 
     def close(self) -> None:

@@ -1,54 +1,128 @@
-"""A versioned SQLite file whose every write is one transaction."""
+"""A versioned SQLite file whose every write is one transaction, and whose every row has a checksum.
 
+It keeps SQLite's rollback journal. A write-ahead log needs memory that every process shares, which a
+network file system cannot give, and a folder in which even a reader may write.
+"""
+
+import shutil
 import sqlite3
 import struct
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
+
+from xxhash import xxh3_64_intdigest
 
 from tersest.errors import StorageError
 
+VERSION = 2
+"""Format 1 had no checksums."""
 COMMIT_SECONDS = 2.0
+SIDE_FILES = ("-journal", "-wal", "-shm")
 _WAIT_SECONDS = 60
+_TALLIES = "tallies (name TEXT PRIMARY KEY, count INTEGER, seal INTEGER)"
+INHERITED = "rows of format 1"
+_NO_LOCKS = (sqlite3.SQLITE_IOERR_LOCK, sqlite3.SQLITE_IOERR_RDLOCK, sqlite3.SQLITE_IOERR_SHMMAP)
+NO_LOCKS = "Its file system may have no locks, like some network ones. Use a local disk."
+Row = tuple[Any, ...]
+
+
+def seal(*values: Any) -> int:
+    """The checksum of a row's key and value. They must have the types in which SQLite returns them."""
+    return xxh3_64_intdigest(ascii(values).encode()) >> 1
+
+
+def sealed(rows: Iterable[Row]) -> Iterator[Row]:
+    return ((*row, seal(*row)) for row in rows)
 
 
 class Database:
-    def __init__(self, path: Path, tables: Sequence[str], version: int) -> None:
-        self.path = path
-        with self._explained():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+    def __init__(self, path: Path, tables: Sequence[str], reading: bool = False) -> None:
+        """Each table's last column is its `seal`. If `reading`, the file must exist, and is left as it is."""
+        self.path, self._tables, self._closing = path, {t.split()[0]: t for t in tables}, ExitStack()
         try:
-            self._prepare(tables, version)
+            with self._explained():
+                self._open_to_read() if reading else self._open_to_write()
         except BaseException:
             self.close()
             raise
 
-    def _prepare(self, tables: Sequence[str], version: int) -> None:
-        found = self.value("PRAGMA user_version")
-        if found > version:
-            raise StorageError(f"{self.path} has format {found}, which needs a newer Tersest.")
-        if found == 0:
-            self._use_write_ahead_log()
-            with self.transaction() as connection:
-                for table in tables:
-                    connection.execute(f"CREATE TABLE IF NOT EXISTS {table}")
-                connection.execute(f"PRAGMA user_version = {version}")
+    def _connect(self, path: Path) -> None:
+        self._connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+        self._closing.callback(self._connection.close)
+        self._connection.text_factory = partial(str, encoding="utf-8", errors="replace")
+        self._connection.create_function("seal_of", -1, seal, deterministic=True)
+        (self.version,) = self._connection.execute("PRAGMA user_version").fetchone()
+        if self.version > VERSION:
+            raise StorageError(f"{self.path} has format {self.version}, which needs a newer Tersest.")
 
-    def _use_write_ahead_log(self) -> None:
-        # SQLite does not wait for this one lock, which another process may hold while it makes the file.
-        deadline = time.monotonic() + _WAIT_SECONDS
+    def _open_to_read(self) -> None:
+        try:
+            self._connect(self.path)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                raise
+            # Format 1's log, or the journal of a crash, can be read only where it can be written.
+            self.close()
+            folder = self._closing.enter_context(TemporaryDirectory())
+            for name in (self.path.name + side for side in ("", "-journal", "-wal")):
+                if self.path.with_name(name).exists():
+                    shutil.copyfile(self.path.with_name(name), Path(folder, name))
+            self._connect(Path(folder, self.path.name))
+
+    def _open_to_write(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._connect(self.path)
+        if self.version == VERSION:
+            return
+        self._connection.execute("PRAGMA journal_mode = DELETE")
+        with self.transaction() as connection:
+            found = self.value("PRAGMA user_version")  # another process may have come first
+            if found == 0 and self.value("SELECT COUNT(*) FROM sqlite_master"):
+                raise StorageError(f"Cannot use {self.path}: it is damaged, or is not Tersest's.")
+            if found != VERSION:
+                connection.execute(f"CREATE TABLE {_TALLIES}")
+                for name, table in self._tables.items():
+                    self._seal_all(name) if found == 1 else connection.execute(f"CREATE TABLE {table}")
+                self.recount(*self._tables)
+                self.tally({INHERITED: self.value("SELECT SUM(count) FROM tallies")})
+                connection.execute(f"PRAGMA user_version = {VERSION}")
+        self.version = VERSION
+
+    def _seal_all(self, table: str) -> None:
+        columns = ", ".join(
+            f'"{name}"' for (name,) in self.read("SELECT name FROM pragma_table_info(?)", table)
+        )
+        self._connection.execute(f"ALTER TABLE {table} ADD COLUMN seal INTEGER")
+        self._connection.execute(f"UPDATE {table} SET seal = seal_of({columns})")
+
+    def tally(self, counts: dict[str, int]) -> None:
+        """Within a transaction, record how many rows tables have, so that a lost one is missed."""
+        self._connection.executemany("REPLACE INTO tallies VALUES (?, ?, ?)", sealed(counts.items()))
+
+    def recount(self, *tables: str) -> None:
+        self.tally({table: self.value(f"SELECT COUNT(*) FROM {table}") for table in tables})
+
+    @property
+    def tallies(self) -> dict[str, int]:
+        return {} if self.version == 1 else dict(self.intact("SELECT * FROM tallies"))
+
+    @property
+    def inherited(self) -> bool:
+        """It holds rows that format 1 wrote, and that had no checksum until it was first opened by this."""
+        return self.tallies.get(INHERITED) != 0
+
+    def intact(self, query: str, *values: Any) -> Iterator[Row]:
+        """The whole rows of a table that a query finds, without their seals, and without the damaged ones."""
         with self._explained():
-            while True:
-                try:
-                    self._connection.execute("PRAGMA journal_mode = WAL")
-                    return
-                except sqlite3.OperationalError as error:
-                    if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                        raise
-                time.sleep(0.05)
+            for row in self._connection.execute(query, values):
+                if self.version == 1:
+                    yield row
+                elif row[-1] == seal(*row[:-1]):
+                    yield row[:-1]
 
     def read(self, query: str, *values: Any) -> list[Any]:
         with self._explained():
@@ -59,21 +133,24 @@ class Database:
         return next((row[0] for row in self.read(query, *values)), None)
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
         with self._explained(), self._connection:
-            self._connection.execute("BEGIN IMMEDIATE")
+            self._connection.execute(f"BEGIN {kind}")
             yield self._connection
 
     def close(self) -> None:
-        self._connection.close()
+        self._closing.close()
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except UnicodeDecodeError as error:  # SQLite's own message quoted the damage
+            raise StorageError(f"Cannot use {self.path}: it is damaged.") from error
         except (sqlite3.Error, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            raise StorageError(f"Cannot use {self.path}: {cause}.") from error
+            advice = f" {NO_LOCKS}" * (getattr(error, "sqlite_errorcode", None) in _NO_LOCKS)
+            raise StorageError(f"Cannot use {self.path}: {cause}.{advice}") from error
 
 
 def packed(tokens: Sequence[int]) -> bytes:

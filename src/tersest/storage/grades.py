@@ -2,23 +2,44 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
-from tersest.storage.database import Database
+from tersest.storage.database import sealed
+from tersest.storage.mending import open_mended
 
-VERSION = 1
+_FILE = "grades.sqlite"
 _TABLES = (
-    "prompts (id INTEGER PRIMARY KEY, text TEXT UNIQUE, strategy TEXT)",
-    "grades (prompt INTEGER, row INTEGER, json TEXT, PRIMARY KEY (prompt, row)) WITHOUT ROWID",
+    "prompts (id INTEGER PRIMARY KEY, text TEXT UNIQUE, strategy TEXT, seal INTEGER)",
+    "grades (prompt INTEGER, row INTEGER, json TEXT, seal INTEGER, PRIMARY KEY (prompt, row)) WITHOUT ROWID",
 )
 
 
-class GradeStore(Database):
+def any_in(folder: Path) -> bool:
+    if not (folder / _FILE).exists():
+        return False
+    with closing(GradeStore(folder)) as store:
+        return any(store.grades())
+
+
+def _forget_orphans(connection: Connection, damaged: set[str]) -> None:
+    """A lost prompt's id may be given to another."""
+    connection.execute("DELETE FROM grades WHERE prompt NOT IN (SELECT id FROM prompts)")
+
+
+class GradeStore:
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder / "grades.sqlite", _TABLES, VERSION)
+        self.notices: list[str] = []
+        self._database = open_mended(folder / _FILE, _TABLES, self.notices, forget=_forget_orphans)
+        self._prompts = {row[1]: row for row in self._database.read("SELECT id, text, strategy FROM prompts")}
+        self._last_id = max((row[0] for row in self._prompts.values()), default=0)
         self._grades: dict[tuple[str, int], Any] = {}
         self._strategies: dict[str, str] = {}
+
+    def close(self) -> None:
+        self._database.close()
 
     def keep(self, prompt: str, row: int, grade: Any) -> None:
         self._grades[prompt, row] = grade
@@ -27,23 +48,28 @@ class GradeStore(Database):
         self._strategies[prompt] = strategy
 
     def grades(self) -> Iterator[tuple[str, int, Any]]:
-        texts = dict(self.read("SELECT id, text FROM prompts"))
-        for prompt, row, grade in self.read("SELECT prompt, row, json FROM grades"):
+        texts = {id_: text for id_, text, _ in self._prompts.values()}
+        for prompt, row, grade in self._database.read("SELECT prompt, row, json FROM grades"):
             yield texts[prompt], row, json.loads(grade)
 
     def entries(self) -> list[tuple[str, str]]:
         """The prompts that entered the race, in order, each with the strategy that proposed it."""
-        return self.read("SELECT text, strategy FROM prompts WHERE strategy NOT NULL ORDER BY id")
+        return self._database.read("SELECT text, strategy FROM prompts WHERE strategy NOT NULL ORDER BY id")
 
     def commit(self) -> None:
-        with self.transaction() as connection:
-            texts = dict.fromkeys([*self._strategies, *(text for text, _ in self._grades)])
-            connection.executemany("INSERT OR IGNORE INTO prompts (text) VALUES (?)", zip(texts))
+        database, prompts = self._database, self._prompts
+        texts = dict.fromkeys([*self._strategies, *(text for text, _ in self._grades)])
+        for text in texts:
+            self._last_id += text not in prompts
+            id_, _, strategy = prompts.get(text, (self._last_id, text, None))
+            prompts[text] = id_, text, self._strategies.get(text, strategy)
+        grades = (
+            (prompts[text][0], int(row), json.dumps(grade)) for (text, row), grade in self._grades.items()
+        )
+        with database.transaction() as connection:
             connection.executemany(
-                "UPDATE prompts SET strategy = ?2 WHERE text = ?1", self._strategies.items()
+                "REPLACE INTO prompts VALUES (?, ?, ?, ?)", sealed(prompts[t] for t in texts)
             )
-            connection.executemany(
-                "REPLACE INTO grades SELECT id, ?, ? FROM prompts WHERE text = ?",
-                ((row, json.dumps(grade), text) for (text, row), grade in self._grades.items()),
-            )
+            connection.executemany("REPLACE INTO grades VALUES (?, ?, ?, ?)", sealed(grades))
+            database.recount("prompts", "grades")
         self._grades, self._strategies = {}, {}

@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 from tersest.results.base import Bill
-from tersest.storage.database import Database
+from tersest.storage.database import Database, sealed
+from tersest.storage.mending import open_mended
 
-VERSION = 1
 _TABLES = (
-    "replies (key BLOB PRIMARY KEY, json BLOB)",
-    "bill (only INTEGER PRIMARY KEY, json TEXT)",
+    "replies (key BLOB PRIMARY KEY, json BLOB, seal INTEGER)",
+    "bill (only INTEGER PRIMARY KEY, json TEXT, seal INTEGER)",
 )
 
 
@@ -20,10 +20,11 @@ class StoredReplies:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "replies.sqlite"
         self._unwritten: dict[bytes, str] = {}
+        self.notices: list[str] = []
 
     @cached_property
     def _database(self) -> Database:
-        return Database(self._path, _TABLES, VERSION)
+        return open_mended(self._path, _TABLES, self.notices, vital=["bill"])
 
     def recall(self, key: bytes) -> str | None:
         if key in self._unwritten:
@@ -40,9 +41,18 @@ class StoredReplies:
 
     def commit(self, bill: Bill) -> None:
         rows = ((key, zlib.compress(reply.encode(), 1)) for key, reply in self._unwritten.items())
-        with self._database.transaction() as connection:
-            connection.executemany("REPLACE INTO replies VALUES (?, ?)", rows)
-            connection.execute("REPLACE INTO bill VALUES (0, ?)", (bill.model_dump_json(),))
+        database = self._database
+        with database.transaction() as connection:
+            known = sum(
+                database.value("SELECT COUNT(*) FROM replies WHERE key = ?", key) for key in self._unwritten
+            )
+            connection.executemany("REPLACE INTO replies VALUES (?, ?, ?)", sealed(rows))
+            connection.executemany(
+                "REPLACE INTO bill VALUES (?, ?, ?)", sealed([(0, bill.model_dump_json())])
+            )
+            database.tally(
+                {"bill": 1, "replies": database.tallies.get("replies", 0) + len(self._unwritten) - known}
+            )
         self._unwritten = {}
 
     def close(self) -> None:

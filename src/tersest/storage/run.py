@@ -1,10 +1,12 @@
 """A run's folder: its settings, every prompt that its sweep has closed, each target's effort, its result."""
 
+import errno
 import json
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from sqlite3 import Connection
 from typing import Any
 
 import filelock
@@ -15,10 +17,11 @@ from tersest.results.audit import AuditResult, AuditRow, BadRow
 from tersest.results.effort import Effort
 from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, FitResult, ShrinkResult, TaskResult
-from tersest.storage.database import COMMIT_SECONDS, Database, packed
+from tersest.storage import grades
+from tersest.storage.database import COMMIT_SECONDS, NO_LOCKS, Database, packed, sealed
+from tersest.storage.mending import open_mended
 
 Stored = FindResult | AuditResult | TaskResult
-VERSION = 1
 _WHOLE: dict[str, type[Stored]] = {
     "find": FindResult,
     "fit": FitResult,
@@ -28,13 +31,26 @@ _WHOLE: dict[str, type[Stored]] = {
 """The results that are stored as one line, by its kind."""
 _FILE = "run.sqlite"
 _TABLES = (
-    "facts (name TEXT PRIMARY KEY, json TEXT)",
-    "closed (part INTEGER, length INTEGER, prompt BLOB, note TEXT, "
+    "facts (name TEXT PRIMARY KEY, json TEXT, seal INTEGER)",
+    "closed (part INTEGER, length INTEGER, prompt BLOB, note TEXT, seal INTEGER, "
     "PRIMARY KEY (part, length, prompt)) WITHOUT ROWID",
-    "efforts (part INTEGER, target INTEGER, json TEXT, PRIMARY KEY (part, target))",
-    "lines (number INTEGER PRIMARY KEY, kind TEXT, json TEXT)",
+    "efforts (part INTEGER, target INTEGER, json TEXT, seal INTEGER, PRIMARY KEY (part, target))",
+    "lines (number INTEGER PRIMARY KEY, kind TEXT, json TEXT, seal INTEGER)",
 )
 _SHOWN_CHARACTERS = 60
+_INHERITED = (
+    "This run began with a version of Tersest that kept no checksums, and recorded of the model only its "
+    "weights, number format and frame. It cannot vouch that what was stored then is undamaged, nor that the "
+    "model's config, own code, tokenizer and template, and the rest of the check, have stayed the same."
+)
+
+
+def _forget_dependants(connection: Connection, damaged: set[str]) -> None:
+    if "efforts" in damaged:  # a prompt that worked is closed only because its witness has been kept
+        connection.execute("DELETE FROM closed WHERE note NOT IN ('reject', 'capped')")
+    if "lines" in damaged:
+        connection.execute("DELETE FROM lines")
+        connection.execute("DELETE FROM facts WHERE name = 'limits'")
 
 
 class Run:
@@ -48,42 +64,71 @@ class Run:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(f"Another process is using the run {folder}.") from None
+        except NotImplementedError:
+            raise InputError(f"Cannot use {folder} as a run's folder. {NO_LOCKS}") from None
         except OSError as error:
-            raise InputError(f"Cannot use {folder} as a run's folder: {error.strerror}.") from None
-        try:
-            self._database = Database(self.folder / _FILE, _TABLES, VERSION)
-        except BaseException:
-            self._lock.release()
-            raise
+            advice = f" {NO_LOCKS}" * (error.errno in (errno.ENOLCK, errno.ENOTSUP))
+            raise InputError(f"Cannot use {folder} as a run's folder: {error.strerror}.{advice}") from None
+        self._notices: list[str] = []
+        self._facts: dict[str, str] = {}
         self._closed: list[tuple[int, int, bytes, str]] = []
         self._efforts: dict[tuple[int, int], Callable[[], Effort]] = {}
         self._committed = time.monotonic()
+        with ExitStack() as self._closing:
+            self._closing.callback(self._lock.release)
+            self._database = open_mended(
+                self.folder / _FILE, _TABLES, self._notices, ["facts"], _forget_dependants
+            )
+            self._closing.callback(self._database.close)
+            if not self._database.tallies["facts"] and grades.any_in(self.folder):
+                raise StorageError(
+                    f"The run {folder} has lost its settings, so nothing says what its grades are of. "
+                    f"Restore its {_FILE}, or choose another --run."
+                )
+            self._closing = self._closing.pop_all()
 
     def close(self) -> None:
-        self._database.close()
-        self._lock.release()
+        self._closing.close()
+
+    @property
+    def notices(self) -> list[str]:
+        """What the run cannot vouch for."""
+        inherited = [_INHERITED] * self._database.inherited
+        return inherited + (self.fact("doubts") or []) + self._notices
+
+    def doubt(self, notices: list[str]) -> None:
+        """For good, since the work that is added now stays in the run."""
+        if notices:
+            self.hold_fact("doubts", list(dict.fromkeys((self.fact("doubts") or []) + notices)))
 
     def fact(self, name: str) -> Any:
-        found = self._database.value("SELECT json FROM facts WHERE name = ?", name)
+        found = self._facts.get(name) or self._database.value("SELECT json FROM facts WHERE name = ?", name)
         return json.loads(found) if found else None
 
+    def hold_fact(self, name: str, value: Any) -> None:
+        """It is saved with the first work that rests on it, so a command that is refused leaves nothing."""
+        self._facts[name] = json.dumps(value)
+
     def keep_fact(self, name: str, value: Any) -> None:
-        with self._database.transaction() as connection:
-            connection.execute("INSERT INTO facts VALUES (?, ?)", (name, json.dumps(value)))
+        self.hold_fact(name, value)
+        self._write()
 
     def hold_to(self, name: str, settings: dict[str, Any]) -> None:
         """Record settings the first time, and afterwards refuse any others."""
         settings, recorded = json.loads(json.dumps(settings)), self.fact(name)
         if recorded is None:
-            self.keep_fact(name, settings)
+            self.hold_fact(name, settings)
         elif differing := [key for key in recorded if recorded[key] != settings.get(key)]:
             was, now = (
                 json.dumps(each.get(differing[0]))[:_SHOWN_CHARACTERS] for each in (recorded, settings)
             )
-            raise InputError(
-                f"The run {self.folder} has other settings: {differing[0]} was {was}, and is now {now}. "
-                "Repeat its command, with a larger limit if you like, or choose another --run."
-            )
+            raise self.refusal(f"{differing[0]} was {was}, and is now {now}")
+
+    def refusal(self, change: str) -> InputError:
+        return InputError(
+            f"The run {self.folder} has other settings: {change}. "
+            "Repeat its command, with a larger limit if you like, or choose another --run."
+        )
 
     def efforts(self, part: int) -> dict[int, Effort]:
         found = self._database.read("SELECT target, json FROM efforts WHERE part = ?", part)
@@ -109,20 +154,35 @@ class Run:
         return time.monotonic() - self._committed > COMMIT_SECONDS
 
     def commit(self, result: Stored | None = None, limits: Any = None) -> None:
+        if result is not None or self._closed or self._efforts:
+            self._write(result, limits)
+        self._committed = time.monotonic()
+
+    def _write(self, result: Stored | None = None, limits: Any = None) -> None:
+        database, facts = (
+            self._database,
+            self._facts | ({} if result is None else {"limits": json.dumps(limits)}),
+        )
+        efforts = ((*map(int, key), effort().model_dump_json()) for key, effort in self._efforts.items())
         try:
-            with self._database.transaction() as connection:
-                connection.executemany("INSERT OR IGNORE INTO closed VALUES (?, ?, ?, ?)", self._closed)
-                efforts = ((*key, effort().model_dump_json()) for key, effort in self._efforts.items())
-                connection.executemany("REPLACE INTO efforts VALUES (?, ?, ?)", efforts)
+            with database.transaction() as connection:
+                added = connection.executemany(
+                    "INSERT OR IGNORE INTO closed VALUES (?, ?, ?, ?, ?)", sealed(self._closed)
+                )
+                database.tally({"closed": database.tallies.get("closed", 0) + max(0, added.rowcount)})
+                connection.executemany("REPLACE INTO facts VALUES (?, ?, ?)", sealed(facts.items()))
+                connection.executemany("REPLACE INTO efforts VALUES (?, ?, ?, ?)", sealed(efforts))
+                database.recount("facts", "efforts")
                 if result is not None:
+                    lines = ((number, *line) for number, line in enumerate(_lines(result), 1))
                     connection.execute("DELETE FROM lines")
-                    connection.executemany("INSERT INTO lines (kind, json) VALUES (?, ?)", _lines(result))
-                    connection.execute("REPLACE INTO facts VALUES ('limits', ?)", (json.dumps(limits),))
+                    connection.executemany("INSERT INTO lines VALUES (?, ?, ?, ?)", sealed(lines))
+                    database.recount("lines")
         except StorageError as error:
             raise StorageError(
                 f"{error} What was committed is safe: make room on the disk and repeat the command to resume."
             ) from error
-        self._closed, self._efforts, self._committed = [], {}, time.monotonic()
+        self._facts, self._closed, self._efforts = {}, [], {}
 
 
 def _lines(result: Stored) -> Iterable[tuple[str, str]]:
@@ -134,15 +194,34 @@ def _lines(result: Stored) -> Iterable[tuple[str, str]]:
         yield from ((kind, row.to_json()) for row in rows)
 
 
-def stored_result(folder: FilePath) -> Stored | None:
-    """The result with which the run last ended. Reading it takes no lock."""
+def stored_result(folder: FilePath, notices: list[str] | None = None) -> Stored | None:
+    """The result with which the run last ended. Reading it takes no lock, and writes nothing.
+
+    `notices` is given what the run cannot vouch for.
+    """
     path = Path(folder, _FILE)
     if not path.is_file():
         raise InputError(
             f"{folder} is not a run. Make one by adding --run to a command such as `tersest find`."
         )
-    with closing(Database(path, _TABLES, VERSION)) as database:
-        lines = database.read("SELECT kind, json FROM lines ORDER BY number")
+    with closing(Database(path, _TABLES, reading=True)) as database, database.transaction("DEFERRED"):
+        if database.version == 0 and not database.value("SELECT COUNT(*) FROM sqlite_master"):
+            return None
+        found = list(database.intact("SELECT * FROM lines ORDER BY number"))
+        count = len(found) if database.version == 1 else database.tallies.get("lines")
+        if count is None or [row[0] for row in found] != list(range(1, count + 1)):
+            raise StorageError(
+                f"The result in {path} is damaged. Repeat the run's command to write it again."
+            )
+        if database.inherited and notices is not None:
+            notices.append(_INHERITED)
+    try:
+        return _result_of([row[1:] for row in found])
+    except (ValueError, TypeError, AttributeError) as error:  # format 1 shows damage in no other way
+        raise StorageError(f"The result in {path} is damaged.") from error
+
+
+def _result_of(lines: list[tuple[str, str]]) -> Stored | None:
     if not lines:
         return None
     if lines[0][0] in _WHOLE:

@@ -49,7 +49,7 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
             if design.reads:
                 design.reads(lab)
             lab.subject = load_backend(settings, lab.meter)
-            lab.hold("model's weights", lab.subject.model.info.weights)
+            lab.hold_model("model", lab.subject)
             findings = design.conduct(lab)
         except Exhausted:
             raise LimitReached(
@@ -70,7 +70,7 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
             spent=lab.spent,
             page=str(page),
             data=str(data),
-            notices=lab.subject.notices + lab.notices,
+            notices=lab.subject.notices + lab.notices + (session.run.notices if session.run else []),
         )
         billed(result, session.account)
     for path, text in ((data, result.to_json() + "\n"), (page, render_study(result, findings.exhibits))):

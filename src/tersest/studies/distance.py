@@ -38,6 +38,7 @@ _GROUPS = {
 def conduct(lab: Lab) -> Findings:
     embedder = Embedder(lab.options.helper, lab.options, lab.meter)
     lab.hold("helper's weights", embedder.weights)
+    lab.hold_identity("helper", embedder.identity)
     space = lab.space
     texts = lab.step("texts", {}, _texts, lab)["texts"]
     rows = search_all(lab, "searches", lambda: lab.subject, [{"text": text} for text in texts])

@@ -18,7 +18,7 @@ from tersest.results.base import Space
 from tersest.results.effort import Effort
 from tersest.results.tasks import DiagnoseResult, FitResult, Grading, ShrinkResult, TaskResult
 from tersest.search.ledger import Ledger
-from tersest.session.identity import settings_of, space_settings
+from tersest.session.identity import settings_of
 from tersest.session.life import Listener, Session, open_session, progress_of, spent
 from tersest.session.loading import Loaded
 from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
@@ -223,5 +223,5 @@ def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
     session.hold(
         "target", {"the check": check and check.model_dump(exclude={"timeout", "server", "identity"})}
     )
-    session.hold("check", {"the check's code (its hash)": setup.check and setup.check.digest})
-    session.hold("space 0", space_settings(setup.record))
+    session.hold_check(check, setup.check and setup.check.digest, setup.grading.embedder)
+    session.hold_space(setup.record)

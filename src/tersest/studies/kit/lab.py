@@ -17,8 +17,9 @@ from tersest.options.models import DEFAULT_MODEL, SpaceOptions
 from tersest.options.study import StudyOptions
 from tersest.page.blocks import Block
 from tersest.prompts.space import PromptSpace
-from tersest.results.base import Spent
+from tersest.results.base import Identity, Spent
 from tersest.results.study import Figure
+from tersest.session import identity
 from tersest.session.loading import Loaded, load_helper
 from tersest.session.spaces import open_space
 from tersest.storage.run import Run
@@ -76,8 +77,16 @@ class Lab:
 
     def load_helper(self) -> Loaded:
         helper = load_helper(self.options.helper, self.options, self.meter)
-        self.hold("helper's weights", helper.model.info.weights)
+        self.hold_model("helper", helper)
         return helper
+
+    def hold_model(self, name: str, loaded: Loaded) -> None:
+        info, rest = loaded.model.info, identity.of_model(loaded.model, loaded.vocabulary)
+        self.hold(f"{name}'s weights", info.weights)
+        self.hold_identity(name, rest | {"stop tokens": str(sorted(info.stop_ids))})
+
+    def hold_identity(self, name: str, parts: Identity) -> None:
+        identity.hold(self._run, name, f"the {name}", parts)
 
     def hold(self, name: str, digest: str) -> None:
         """A resume must have the same."""
