@@ -113,7 +113,7 @@ def forked(work):
 
     def child():
         torch.set_num_threads(1)
-        run.COMMIT_SECONDS = atlas.COMMIT_SECONDS = 0
+        run.COMMIT_SECONDS, atlas.COMMIT_SECONDS = 0, 0.01
         work()
 
     process = multiprocessing.get_context("fork").Process(target=child)
@@ -168,9 +168,7 @@ def test_a_full_disk_stops_the_run_cleanly_and_it_resumes(tmp_path, cache, undis
         import resource
 
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(
-            resource.RLIMIT_FSIZE, (300_000, 300_000)
-        )  # writes past it fail, as on a full disk
+        resource.setrlimit(resource.RLIMIT_FSIZE, (120_000,) * 2)  # writes past it fail, as on a full disk
         try:
             audit(**DEEP, run=tmp_path)
         except tersest.StorageError as error:

@@ -174,9 +174,14 @@ class Page(Excerpt):
         return sound
 
     def flush(self) -> None:
+        if self.outputs or self.nuclei:
+            self._write()
+        self._flushed = time.monotonic()
+
+    def _write(self) -> None:
         outputs = [(self._key, prompt, *output) for prompt, output in self.outputs.items()]
         nuclei = [(self._key, *key, *children) for key, children in self.nuclei.items()]
-        self.outputs, self.nuclei, self._flushed = {}, {}, time.monotonic()
+        self.outputs, self.nuclei = {}, {}
         if self._atlas is None:
             return
         needed = sum(50 + len(row[1]) + 2 * len(row[2]) for row in outputs)
@@ -204,7 +209,7 @@ class Page(Excerpt):
             )
 
     def close(self) -> None:
-        self.flush()
+        self._write()  # even with nothing new, it records that the page was used
         if self._atlas is not None:
             self._atlas.close()
             self._atlas = None
