@@ -113,6 +113,13 @@ def forked(work):
 
     def child():
         torch.set_num_threads(1)
+        connect = sqlite3.connect
+
+        def unsynced(*arguments, **options):  # waiting for the disk guards against a power cut, not a kill
+            (connection := connect(*arguments, **options)).execute("PRAGMA synchronous = OFF")
+            return connection
+
+        sqlite3.connect = unsynced
         run.COMMIT_SECONDS, atlas.COMMIT_SECONDS = 0, 0.01
         work()
 
