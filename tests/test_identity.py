@@ -17,9 +17,11 @@ from searching import search
 
 import tersest
 from tersest.models import fingerprints, known_weights
+from tersest.options.commands import FindOptions
 from tersest.options.models import ModelOptions
 from tersest.session import identity
 from tersest.session.loading import load_model
+from tersest.session.workers import WarmUp
 
 NOWHERE = "b" * 9
 SMALL = {"max_length": 1, "max_output": 5, "budget": 400}
@@ -104,14 +106,15 @@ def test_a_moved_folder_and_idle_settings_change_nothing(model, tmp_path):
 
 
 def test_an_upgrade_is_said_but_refuses_only_what_was_edited(model, tmp_path, monkeypatch):
-    COMMANDS["find"](model=model, run=tmp_path / "run")
+    first = COMMANDS["audit"](model=model, run=tmp_path / "run")
     settings = transformers.LlamaConfig.to_dict
     monkeypatch.setattr(fingerprints, "SOFTWARE", "transformers 99")
     monkeypatch.setattr(transformers.LlamaConfig, "to_dict", lambda self: settings(self) | {"novel": 1})
-    assert "is now transformers 99" in COMMANDS["find"](model=model, run=tmp_path / "run").notices[-1]
+    again = COMMANDS["audit"](model=model, run=tmp_path / "run")
+    assert again.rows[0].spent == first.rows[0].spent and "is now transformers 99" in again.notices[-1]
     rope(model)
     with pytest.raises(tersest.InputError, match="rope_theta"):
-        COMMANDS["find"](model=model, run=tmp_path / "run")
+        COMMANDS["audit"](model=model, run=tmp_path / "run")
 
 
 def test_a_models_own_code_and_what_it_imports_are_held(model, tmp_path, monkeypatch):
@@ -141,6 +144,38 @@ def test_a_loaded_models_buffers_and_hooks_are_held(tmp_path):
     network.model.rotary_emb.inv_freq *= 2
     with pytest.raises(tersest.InputError, match="inv_freq"):
         COMMANDS["find"](**options)
+
+
+def test_the_atlas_notices_a_number_that_was_set_on_a_module():
+    edited = tiny.network()
+    edited.model.norm.variance_epsilon = 50.0
+    spent = [COMMANDS["find"](model=(each, tiny.byte_tokenizer())).spent for each in (tiny.network(), edited)]
+    assert all(each.model_tokens for each in spent)
+
+
+def test_a_worker_with_another_config_is_refused(model):
+    result = COMMANDS["find"](model=model)
+    warm_up = WarmUp(FindOptions.parse(model=model), result.space, result.target)
+    warm_up({})
+    rope(model)
+    with pytest.raises(tersest.ModelError, match="rope_theta"):
+        warm_up({})
+
+
+def test_an_edited_embedder_is_refused(model, tmp_path):
+    from sentence_transformers import SentenceTransformer
+
+    SentenceTransformer(str(model)).save(saved := str(tmp_path / "embedder"))
+    options = brute.world().options | SMALL | {"within": "semantic:0.5", "embedder": saved, "budget": 100}
+    calls = [
+        lambda: tersest.find("ab", **options, run=tmp_path / "find"),
+        lambda: tersest.fit(ROWS, **options | {"budget": 400}, run=tmp_path / "fit"),
+    ]
+    assert [call().to_json() for call in calls] == [call().to_json() for call in calls]
+    edit(tmp_path / "embedder/1_Pooling/config.json", lambda config: config.update(pooling_mode="max"))
+    for call in calls:
+        with pytest.raises(tersest.InputError, match=r"the embedding model's stage \(1.pooling_mode\)"):
+            call()
 
 
 def test_an_edited_judge_is_refused(model, tmp_path):

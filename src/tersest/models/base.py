@@ -105,7 +105,7 @@ class ModelInfo:
     revision: str | None
     weights: str
     configuration: str | None
-    """A hash of its state in memory. None if hooks or a server could change the logits unseen."""
+    """An exact hash of its config and buffers. None if hooks or a server could change the logits unseen."""
     dtype: str
     device: str
     context: int
@@ -114,6 +114,7 @@ class ModelInfo:
     start_id: int | None
     adapter: Adapter | None = None
     identity: Identity | None = None
+    module_settings: str | None = None
 
 
 def every_offer(info: ModelInfo) -> Offers:

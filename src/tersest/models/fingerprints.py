@@ -59,15 +59,21 @@ def _setting(value: Any) -> Any:
 
 
 def configuration(network: Any) -> str | None:
-    """Stricter than `of_network`, for the atlas, where a needless change only costs time."""
     if has_hooks(network):
         return None
+    settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
+    buffers = _digest(network.named_buffers())
+    described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
+
+
+def module_settings(network: Any) -> str:
+    """Many of them are idle, so only the atlas is keyed by this: there a needless change only costs time."""
     numbers = [
         [(name, value) for name, value in vars(module).items() if type(value) in (int, float)]
         for module in network.modules()
     ]
-    kinds = type(network).__name__, network.config._attn_implementation
-    return sources.digest(kinds, numbers, _digest(network.named_buffers()))
+    return sources.digest(numbers, network.config._attn_implementation)
 
 
 def of_network(network: Any) -> Identity:

@@ -18,7 +18,14 @@ from tersest.models import adapters, known_weights
 from tersest.models.base import ModelInfo
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
-from tersest.models.fingerprints import configuration, fingerprint, has_hooks, live_state, of_network
+from tersest.models.fingerprints import (
+    configuration,
+    fingerprint,
+    has_hooks,
+    live_state,
+    module_settings,
+    of_network,
+)
 from tersest.models.local import LocalModel
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
@@ -244,4 +251,5 @@ def _describe(
         start_id=_start_id(tokenizer, config, size),
         adapter=adapter,
         identity=of_network(network),
+        module_settings=module_settings(network),
     )

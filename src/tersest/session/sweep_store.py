@@ -1,9 +1,11 @@
 """Joins one model's sweep to the atlas, to a run's folder and to workers."""
 
 import gc
+import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from tersest.models.base import Tokens
 from tersest.options.commands import SearchOptions
@@ -52,8 +54,8 @@ def open_sweep(
     cached = not (options.no_cache or space.model.server)
     if cached and space.model.info.configuration is None:
         notices.append("The model has forward hooks, so the atlas is not used.")
-    atlas = _page(space, usual_path()) if cached and space.model.info.configuration else None
-    own = _page(space, run.folder / "nuclei.sqlite") if run else None
+    atlas = _atlas_page(space) if cached and space.model.info.configuration else None
+    own = _own_page(space, run, part) if run else None
     pages = [page for page in (own, atlas) if page]
     if atlas:
         problem.outputs = Remembered(atlas, problem.outputs, space.model.tolerance)
@@ -79,16 +81,28 @@ def open_sweep(
             notices += filter(None, [page.notice])
 
 
-def _page(space: PromptSpace, path: Path) -> Page:
+def _atlas_page(space: PromptSpace) -> Page:
+    info = space.prior.info
+    rest = info.module_settings, sorted(info.stop_ids), of_model(space.prior, space.vocabulary)
+    return _page(space, usual_path(), (info.configuration, *rest))
+
+
+def _own_page(space: PromptSpace, run: Run, part: int) -> Page:
+    """The run holds each part to its model, so its nuclei outlive an upgrade. Format 1 keeps its own key."""
+    return _page(
+        space, run.folder / "nuclei.sqlite", space.prior.info.configuration if run.inherited else part
+    )
+
+
+def _page(space: PromptSpace, path: Path, model: Any) -> Page:
+    """`model` tells apart those that have the same weights."""
     info, frame = space.prior.info, space.frame
-    device = info.device.partition(":")[0]
     identity = (
         info.weights,
-        info.configuration,
+        model,
         info.dtype,
-        device,
-        of_model(space.prior, space.vocabulary),
-        sorted(info.stop_ids),
+        info.device.partition(":")[0],
+        hashlib.sha256(space.vocabulary.usable.tobytes()).hexdigest(),
         frame.prefix,
         frame.suffix,
         frame.context(()),

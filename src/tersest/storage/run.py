@@ -91,10 +91,14 @@ class Run:
         self._closing.close()
 
     @property
+    def inherited(self) -> bool:
+        """It began in format 1."""
+        return self._database.inherited
+
+    @property
     def notices(self) -> list[str]:
         """What the run cannot vouch for."""
-        inherited = [_INHERITED] * self._database.inherited
-        return inherited + (self.fact("doubts") or []) + self._notices
+        return [_INHERITED] * self.inherited + (self.fact("doubts") or []) + self._notices
 
     def doubt(self, notices: list[str]) -> None:
         """For good, since the work that is added now stays in the run."""
