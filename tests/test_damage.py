@@ -14,7 +14,11 @@ import pytest
 from searching import as_format_1, assert_exact, search, text_with_psi
 
 import tersest
-from tersest.results.base import Bill
+from tersest.models.account import Account
+from tersest.models.meter import Meter
+from tersest.options.address import address_of
+from tersest.results.base import Bill, Offers, Server
+from tersest.servers.client import Client
 from tersest.storage.grades import GradeStore
 from tersest.storage.replies import StoredReplies
 from tersest.storage.run import stored_result
@@ -111,6 +115,35 @@ def test_what_a_finished_audit_has_lost_is_computed_again(tmp_path, damage):
     again = tersest.audit(texts, **options)
     assert list(map(claims, again.rows)) == list(map(claims, first.rows))
     assert any("damaged" in notice for notice in again.notices)
+
+
+@pytest.mark.parametrize(
+    "damage", ["closed SET note = 'rejekt'", "efforts SET json = '{'", "facts SET json = '{'"]
+)
+def test_damage_to_a_run_of_format_1_is_a_clear_error_where_it_shows(tmp_path, damage):
+    search(brute.world(), "b" * 9, **SWEEP, run=tmp_path, budget=100)
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection, connection:
+        as_format_1(connection)
+        connection.execute(f"UPDATE {damage}")
+    with pytest.raises(tersest.StorageError, match="is damaged"):
+        search(brute.world(), "b" * 9, **SWEEP, run=tmp_path)
+
+
+def test_noise_that_a_server_showed_outlives_the_loss_of_a_record(tmp_path):
+    def recalled(stored):
+        return Client(address_of("openai:sample", "http://127.0.0.1:1/v1"), Meter(Account(stored)))
+
+    offers = dict.fromkeys(Offers.model_fields, False)
+    noisy = Server(**offers, kind="openai", url="", model="sample", plausibility="prior")
+    with closing(StoredReplies(tmp_path)) as stored:
+        recalled(stored).keep(noisy, False)
+        stored.commit(Bill())
+    for end in ("MIN", "MAX"):
+        (copy := tmp_path / end).mkdir()
+        path = shutil.copy(tmp_path / "replies.sqlite", copy)
+        sql(path, f"DELETE FROM replies WHERE key = (SELECT {end}(key) FROM replies)")
+        with closing(StoredReplies(copy)) as stored:
+            assert recalled(stored).recall(Server, False) == noisy
 
 
 def test_lost_settings_are_never_taken_for_a_new_run(tmp_path):

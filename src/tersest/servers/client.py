@@ -10,7 +10,7 @@ from tersest.errors import ServerError
 from tersest.models import scheduler
 from tersest.models.meter import Exhausted, Meter
 from tersest.options.address import Address
-from tersest.results.base import Record
+from tersest.results.base import Record, Server
 from tersest.servers.dialogue import Dialogue, Request, T, Whole, answer
 from tersest.servers.dispatch import Chunk, Dispatch
 from tersest.servers.wire import Wire
@@ -71,11 +71,17 @@ class Client:
         return reply
 
     def recall(self, kind: type[R], *question: Any) -> R | None:
-        found = self.account.replies.recall(self._key(kind, *question))
+        found = next(filter(None, map(self.account.replies.recall, self._keys(kind, *question))), None)
         return None if found is None else kind.model_validate_json(found)
 
     def keep(self, reply: Record, *question: Any) -> None:
-        self.account.replies.keep(self._key(type(reply), *question), reply.model_dump_json())
+        for key in self._keys(type(reply), *question):
+            self.account.replies.keep(key, reply.model_dump_json())
+
+    def _keys(self, kind: type[Record], *question: Any) -> list[bytes]:
+        """A server's record is kept twice: if it were lost, a new probe might miss noise that was seen."""
+        key = self._key(kind, *question)
+        return [key, key[::-1]] if kind is Server else [key]
 
     def _key(self, kind: type[Record], *question: Any) -> bytes:
         return _hash(self._scope, getattr(kind, "stored_as", kind.__name__), *question)

@@ -7,12 +7,13 @@ network file system cannot give, and a folder in which even a reader may write.
 import shutil
 import sqlite3
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 from xxhash import xxh3_64_intdigest
 
@@ -28,6 +29,7 @@ INHERITED = "rows of format 1"
 _NO_LOCKS = (sqlite3.SQLITE_IOERR_LOCK, sqlite3.SQLITE_IOERR_RDLOCK, sqlite3.SQLITE_IOERR_SHMMAP)
 NO_LOCKS = "Its file system may have no locks, like some network ones. Use a local disk."
 Row = tuple[Any, ...]
+_Value = TypeVar("_Value")
 
 
 def seal(*values: Any) -> int:
@@ -137,6 +139,13 @@ class Database:
         with self._explained(), self._connection:
             self._connection.execute(f"BEGIN {kind}")
             yield self._connection
+
+    def parsed(self, parse: Callable[[Any], _Value], stored: Any) -> _Value:
+        """A row may have been damaged while it was of format 1, before it had a checksum."""
+        try:
+            return parse(stored)
+        except (ValueError, TypeError, AttributeError, zlib.error) as error:
+            raise StorageError(f"{self.path} is damaged. Restore it, or choose another --run.") from error
 
     def close(self) -> None:
         self._closing.close()

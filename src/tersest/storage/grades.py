@@ -50,7 +50,8 @@ class GradeStore:
     def grades(self) -> Iterator[tuple[str, int, Any]]:
         texts = {id_: text for id_, text, _ in self._prompts.values()}
         for prompt, row, grade in self._database.read("SELECT prompt, row, json FROM grades"):
-            yield texts[prompt], row, json.loads(grade)
+            if prompt in texts:
+                yield texts[prompt], row, self._database.parsed(json.loads, grade)
 
     def entries(self) -> list[tuple[str, str]]:
         """The prompts that entered the race, in order, each with the strategy that proposed it."""

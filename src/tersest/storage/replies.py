@@ -30,14 +30,14 @@ class StoredReplies:
         if key in self._unwritten:
             return self._unwritten[key]
         found = self._database.value("SELECT json FROM replies WHERE key = ?", key)
-        return zlib.decompress(found).decode() if found else None
+        return self._database.parsed(zlib.decompress, found).decode() if found else None
 
     def keep(self, key: bytes, reply: str) -> None:
         self._unwritten[key] = reply
 
     def bill(self) -> Bill:
         found = self._database.value("SELECT json FROM bill")
-        return Bill.model_validate_json(found) if found else Bill()
+        return self._database.parsed(Bill.model_validate_json, found) if found else Bill()
 
     def commit(self, bill: Bill) -> None:
         rows = ((key, zlib.compress(reply.encode(), 1)) for key, reply in self._unwritten.items())

@@ -37,6 +37,8 @@ _TABLES = (
     "efforts (part INTEGER, target INTEGER, json TEXT, seal INTEGER, PRIMARY KEY (part, target))",
     "lines (number INTEGER PRIMARY KEY, kind TEXT, json TEXT, seal INTEGER)",
 )
+_NOTES = ("reject", "capped", "accept", "undecided", "outside")
+"""An audit's others are JSON."""
 _SHOWN_CHARACTERS = 60
 _INHERITED = (
     "This run began with a version of Tersest that kept no checksums, and recorded of the model only its "
@@ -107,7 +109,7 @@ class Run:
 
     def fact(self, name: str) -> Any:
         found = self._facts.get(name) or self._database.value("SELECT json FROM facts WHERE name = ?", name)
-        return json.loads(found) if found else None
+        return self._database.parsed(json.loads, found) if found else None
 
     def hold_fact(self, name: str, value: Any) -> None:
         """It is saved with the first work that rests on it, so a command that is refused leaves nothing."""
@@ -136,7 +138,7 @@ class Run:
 
     def efforts(self, part: int) -> dict[int, Effort]:
         found = self._database.read("SELECT target, json FROM efforts WHERE part = ?", part)
-        return {target: Effort.model_validate_json(text) for target, text in found}
+        return {target: self._database.parsed(Effort.model_validate_json, text) for target, text in found}
 
     def touch(self, part: int, target: int, effort: Callable[[], Effort]) -> None:
         """The effort is asked for at the next commit, so that it agrees with the prompts closed by then."""
@@ -148,7 +150,10 @@ class Run:
 
     def recall(self, part: int, prompt: Sequence[int]) -> str | None:
         query = "SELECT note FROM closed WHERE part = ? AND length = ? AND prompt = ?"
-        return next((note for (note,) in self._database.read(query, part, len(prompt), packed(prompt))), None)
+        note = self._database.value(query, part, len(prompt), packed(prompt))
+        if note is not None and note not in _NOTES:
+            self._database.parsed(json.loads, note)
+        return None if note is None else str(note)
 
     def count(self, part: int) -> int:
         return int(self._database.value("SELECT COUNT(*) FROM closed WHERE part = ?", part))
@@ -219,10 +224,7 @@ def stored_result(folder: FilePath, notices: list[str] | None = None) -> Stored 
             )
         if database.inherited and notices is not None:
             notices.append(_INHERITED)
-    try:
-        return _result_of([row[1:] for row in found])
-    except (ValueError, TypeError, AttributeError) as error:  # format 1 shows damage in no other way
-        raise StorageError(f"The result in {path} is damaged.") from error
+    return database.parsed(_result_of, [row[1:] for row in found])
 
 
 def _result_of(lines: list[tuple[str, str]]) -> Stored | None:
