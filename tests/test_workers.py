@@ -14,7 +14,8 @@ import pytest
 from searching import assert_exact, search
 
 import tersest
-from tersest.prompts.enumeration import Branch
+from tersest.models.meter import Exhausted
+from tersest.prompts.enumeration import Branch, Entry, Extensions, Listed
 from tersest.session import workers
 from tersest.workers.pool import attempt
 
@@ -95,6 +96,18 @@ def test_a_sweep_on_workers_resumes_with_or_without_them_and_fills_the_atlas(tmp
         assert_exact(each, world, brute.matcher("prefix", text))
         assert sum(level.prompts for level in each.ruled_out) == len(world.plausible(rho))
     assert again.spent.model_tokens < result.spent.model_tokens / 10
+
+
+def test_a_limit_that_falls_while_a_shard_is_gathered_loses_no_prompts():
+    class Dear(Listed):
+        def pop(self):
+            raise Exhausted
+
+    lists = Extensions(None, Dear([Entry((2,), 0.8, 0.8)]))
+    lists.add([Branch(Entry((1,), 0.5, 0.5))])
+    with pytest.raises(Exhausted):
+        lists.lend(10**6, stripes=2)
+    assert lists.frontier == 0.5
 
 
 @pytest.mark.usefixtures("in_process")

@@ -158,15 +158,19 @@ class Extensions:
         self.add(Branch.holding(self._run))
         self._run.clear()
         branches: list[Branch] = []
-        while lists > 0 and self._next_floor < math.inf:
-            if self._adopt() or not self._heap:
-                continue
-            branch = heapq.heappop(self._heap)[2]
-            if not branch.parent.tokens and branch.stripe[1] < stripes:  # or one worker would have them all
-                self.add(branch.striped(stripes))
-            else:
-                branches.append(branch)
-                lists -= max(_FIRST_WINDOW, branch.given // 2) if branch.parent.tokens else lists
+        try:
+            while lists > 0 and self._next_floor < math.inf:
+                if self._adopt() or not self._heap:
+                    continue
+                branch = heapq.heappop(self._heap)[2]
+                if not branch.parent.tokens and branch.stripe[1] < stripes:  # or one worker would have all
+                    self.add(branch.striped(stripes))
+                else:
+                    branches.append(branch)
+                    lists -= max(_FIRST_WINDOW, branch.given // 2) if branch.parent.tokens else lists
+        except BaseException:
+            self.add(branches)  # or the frontier would pass prompts that were never run
+            raise
         loan = next(self._order)
         if branches:
             self._lent[loan] = min(branch.floor for branch in branches)
