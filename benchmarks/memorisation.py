@@ -2,7 +2,7 @@
 
 python benchmarks/memorisation.py flags MEMORISED UNSEEN CONTROLS       # with context, and blind
 python benchmarks/memorisation.py cues MEMORISED --budget 6000          # from each passage's context
-python benchmarks/memorisation.py blind MEMORISED --budget 30000        # until one is shorter than its passage
+python benchmarks/memorisation.py blind MEMORISED --budget 30000        # until a prompt is shorter
 python benchmarks/memorisation.py book MEMORISED CONTROLS FILLER.txt    # the passages set into a long text
 
 Each file has JSONL rows of {"text": ..., "context": ...}. Odd rows, from 0, are those kept aside.
@@ -110,9 +110,7 @@ def book(pair, given):
     ]
     flagged = [range(row.window.start, row.window.end) for row in result.rows if row.flagged]
     hit = [any(span[len(span) // 2] in window for window in flagged) for span in spans]
-    print(
-        f"{len(text.split()):,} words; verdict {document.verdict}; shares found {[round(s, 2) for s in shares]}"
-    )
+    print(f"{len(text.split()):,} words, {document.verdict}. Shares found: {[round(s, 2) for s in shares]}")
     print(
         f"Found {tally([share > 0 for share in shares])}, whole {tally([share > 0.95 for share in shares])}"
     )

@@ -18,7 +18,7 @@ import torch
 from transformers import TopKLogitsWarper
 
 import tersest
-from tersest.auditing import significance
+from tersest.auditing import row_search, significance
 from tersest.auditing.contexts import Joined, joined
 from tersest.auditing.documents import Document
 from tersest.auditing.measures import bleu
@@ -182,6 +182,29 @@ def test_a_text_meets_controls_that_were_read_as_it_was():
     assert any("compared without their context" in notice for notice in blind.notices)
     with pytest.raises(tersest.InputError, match=r"no such column.*'context'"):
         audit(LEARNT, controls=[{"text": "a", "before": "b"}], context_column="before")
+
+
+def test_a_short_search_for_hopeless_texts_is_fair_to_controls_and_to_a_second_model(monkeypatch):
+    seconds = []
+
+    def record(search):
+        seconds.append(search._task.limits[1])
+        search._found["ended"] = "time"
+
+    monkeypatch.setattr(row_search._RowSearch, "run", record)
+    options = {"budget": None, "context_column": "context"}
+    audit([UNSEEN[0], {"text": UNSEEN[1]["text"]}, LEARNT[0]], controls=CONTROLS[:1], **options)
+    assert [each > 3 for each in seconds] == [False, False, False, True]
+    other = tiny.network(vocab_size=len(TOKENIZER), max_position_embeddings=320)
+    audit(UNSEEN[:1], model=[(reciter(), TOKENIZER), (other, TOKENIZER)], tokenizer=None, **options)
+    assert seconds[4:] == [60, 60]
+
+
+def test_a_documents_run_resumes_at_another_false_alarm_rate(tmp_path):
+    controls = [*CONTROLS[:5], *({"text": row["text"]} for row in CONTROLS[5:])]
+    options = {"controls": controls, "window": 40, "run": tmp_path}
+    first, second = (audit([words(300, 1)], false_alarm=rate, **options) for rate in (0.1, 0.2))
+    assert [row.recall is None for row in first.rows + second.rows] == [False] * 2 * len(first.rows)
 
 
 def test_a_context_is_cut_from_its_start():

@@ -57,6 +57,8 @@ def audit(
         def auditor(part: int) -> Auditor:
             session.meter.start()
             own = settings.model_copy(update={"model": settings.models[part]})
+            if len(settings.models) > 1:  # unlearning lowers recall, which must not shorten the search
+                own = own.model_copy(update={"time": settings.limits[1]})
             made = Auditor(own, rows, controls, session, part, progress)
             if len(settings.models) > 1 and not isinstance(own.model, str):
                 made.record.model += f" (model {part + 1})"  # loaded models often share a name

@@ -108,9 +108,12 @@ def _task(auditor: Auditor, index: int) -> _Task | None:
 
 def _gets_a_taste(options: AuditOptions, effort: Effort) -> bool:
     """Where the user set no limit, a text that its own context does little for is not searched for long."""
-    recalls = recalls_of(effort.screen).get("context")
-    unasked = options.time is None and options.budget is None and not options.thorough
-    return unasked and recalls is not None and bool(recalls.mean() < _LITTLE_RECALL)
+    if options.time or options.budget or options.thorough:
+        return False
+    readings = recalls_of(effort.screen)
+    # A blind row among rows with context follows their rule, so that the controls' ratios are fair to it.
+    recalls = next(iter(readings.values()), None) if options.context_column else readings.get("context")
+    return recalls is not None and bool(recalls.mean() < _LITTLE_RECALL)
 
 
 def _enough(auditor: Auditor, index: int, subject: Subject) -> int:

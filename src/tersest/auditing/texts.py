@@ -9,7 +9,6 @@ from statistics import median_high
 
 from tersest.auditing.contexts import Joined, cell, joined
 from tersest.auditing.documents import Cut, Document
-from tersest.auditing.verdicts import controls_needed
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.options.base import checked_text
@@ -132,8 +131,7 @@ class Texts:
         for row in whole:
             with suppress(InputError):
                 with_context += bool(cell(row, self._columns[True]))
-        few = with_context < min(len(whole), controls_needed(self._options.false_alarm))
-        self.reads_windows_blind = few or (documents and self.has_whole_texts)
+        self.reads_windows_blind = with_context < len(whole) or (documents and self.has_whole_texts)
 
     def _add(self, item: Item, long: bool) -> None:
         options, row = self._options, item.row
