@@ -48,7 +48,8 @@ def check(prompt: str, **options: Any) -> CheckResult:
         stopped=replayed.reading.stopped,
         reasoning_tokens=replayed.reading.reasoning_tokens,
         space=describe_space(space, max_output, trace),
-        notices=[] if rendered == prompt else [f"The template renders this prompt as {rendered!r}."],
+        notices=space.frame.notices
+        + [f"The template renders this prompt as {rendered!r}."] * (rendered != prompt),
     )
     return billed(result, account)
 
@@ -58,7 +59,7 @@ def pasted(space: PromptSpace, prompt: str) -> Tokens:
     space.vocabulary.require_no_control(prompt, "prompt")
     space.vocabulary.require_spellable(prompt, "prompt")
     tokens = space.frame.tokens(prompt)
-    if not space.frame.read(prompt):
+    if not space.frame.read_whole(prompt, "the prompt"):
         raise InputError("The empty prompt gives this model nothing to read. Add --start-token.")
     if tokens is None:
         raise InputError(

@@ -159,7 +159,7 @@ def _redo_derived(claim: FindResult, problem: TargetProblem) -> None:
 
 def _space_fault(claim: FindResult, problem: TargetProblem, target: Target) -> str | None:
     actual = describe_space(problem.space, claim.space.max_output, problem.reader.trace)
-    for name in ("weights", "dtype", "prefix_ids", "suffix_ids", "stop_ids", "reasoning"):
+    for name in ("weights", "dtype", "prefix_ids", "suffix_ids", "stop_ids", "reasoning", "merges"):
         if getattr(actual, name) != getattr(claim.space, name):
             return f"the model's {name} and the result's differ"
     if _prior_of(actual) != _prior_of(claim.space):

@@ -18,7 +18,7 @@ from tersest.search.sweep_accounts import leading
 from tersest.session.identity import space_settings
 from tersest.session.life import Session
 from tersest.session.serving import require_proof
-from tersest.session.spaces import describe_space, framed_space, open_space, open_trace, output_cap
+from tersest.session.spaces import describe_space, framed_space, open_space, open_trace, output_cap, to_output
 from tersest.session.workers import Prepared
 from tersest.tables import Row
 
@@ -63,6 +63,7 @@ class Auditor:
         self.options, self.session, self.part = options, session, part
         self._progress = progress or (lambda now: None)
         self.loaded, self.space = open_space(options, None, session.meter, session.framing(part))
+        self.to_output = to_output(open_trace(self.space.frame, options), session.framing(part))
         if options.sweep_only:
             require_proof(self.space, "--sweep-only")
         self.meter, self.notices = self.space.model.meter, self.loaded.notices

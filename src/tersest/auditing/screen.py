@@ -133,7 +133,7 @@ def _measures(
 def _read_all(auditor: Auditor, space: PromptSpace, block: Block) -> dict[int, dict[Reading, _Read]]:
     """Each subject's readings, with most context first."""
     given, start, whole = space.frame.given is not None, plain_start(space), block.own_tokens is None
-    lead = tuple(space.frame.context(())) if given else start
+    lead = space.frame.context(()) + auditor.to_output if given else start
     least: Reading = "given" if given else "plain"
     most: Reading = "given_and_context" if given else "context"
     alone: dict[Reading, Tokens] = {least: lead} if whole else {}

@@ -13,7 +13,7 @@ GROUPS = {
     "Target": "match within regex json_schema function command judge judge_model embedder check_timeout "
     "keep_whitespace",
     "Prompt space": "system given messages start_token rho max_length max_output rho_temperature reasoning "
-    "max_reasoning",
+    "max_reasoning template_option",
     "Gate": "require_lower fail_if_found witnesses trials trial_temperature",
     "Search": "seed hint proposer sweep_only no_sweep no_cache workers ray",
     "Further measures": "canonical curve second_order samples reasoning_cost output_cost",

@@ -13,7 +13,7 @@ from huggingface_hub import errors as hub_errors
 from huggingface_hub import try_to_load_from_cache
 
 from tersest.errors import InputError, ModelError
-from tersest.models import adapters
+from tersest.models import adapters, tokenizers
 from tersest.models.base import ModelInfo
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
@@ -37,6 +37,7 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         gc.collect()  # an earlier call's model may linger in a cycle, which is too small to be collected soon
     if isinstance(options.model, tuple) and len(options.model) == 2:  # one of an audit's several
         options = options.model_copy(update=dict(zip(("model", "tokenizer"), options.model, strict=True)))
+    options = options.model_copy(update={"tokenizer": tokenizers.usable(options.tokenizer)})
     adapter, weights = None, None
     if isinstance(options.model, str):
         name = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
@@ -74,7 +75,7 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
 def load_tokenizer(name: str) -> tuple[Any, int, frozenset[int], int | None]:
     """A model's tokenizer, number of logits, stop token and start token. No weights or code are loaded."""
     with explained_loading(name):
-        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer: Any = tokenizers.from_name(name, None, trust_remote_code=False)
         config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False).get_text_config()
     if tokenizer.eos_token_id is None:
         raise ModelError(f"{name} has no end-of-text token.")
@@ -115,7 +116,8 @@ def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any, Adapter | No
     with explained_loading(saved.base), adapters.base_alone(name, saved) as source:
         network = _network(source, saved.revision, device, options, saved.base)
     has_own = any(
-        adapters.file_of(name, revision, file) for file in ("tokenizer_config.json", "tokenizer.json")
+        adapters.file_of(name, revision, file)
+        for file in ("tokenizer_config.json", "tokenizer.json", "tekken.json")
     )
     tokenizer = _tokenizer(name, revision, options) if has_own else _tokenizer(*saved, options)
     adapter = Adapter(name=name, base=saved.base, base_revision=_commit(*saved, "config.json"))
@@ -124,9 +126,7 @@ def _from_name(name: str, options: ModelOptions) -> tuple[Any, Any, Adapter | No
 
 def _tokenizer(name: str, revision: str | None, options: ModelOptions) -> Any:
     with explained_loading(name):
-        return options.tokenizer or transformers.AutoTokenizer.from_pretrained(
-            name, revision=revision, trust_remote_code=options.trust_remote_code
-        )
+        return options.tokenizer or tokenizers.from_name(name, revision, options.trust_remote_code)
 
 
 def _network(

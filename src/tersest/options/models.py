@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from tersest.options.base import Flag, Options, checked_text
+from tersest.options.template import template_options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -89,6 +90,8 @@ class SpaceOptions(ModelOptions):
     """A conversation in JSON, with {prompt} in one turn; from Python, also a list."""
     given: str | None = None
     """Text that stands on a line before the prompt, free of charge."""
+    template_option: Annotated[Any, Flag("KEY=VALUE", repeats=True)] = ()
+    """An option of the chat template, such as enable_thinking=false. Repeatable; from Python, also a dict."""
     rho: Annotated[float | None, Flag("MASS")] = None
     """The nucleus that prompt tokens must lie in; 1 admits all. Default: 0.9999 (base models: 0.99)."""
     rho_temperature: Annotated[float, Field(ge=1e-3, le=1e3), Flag("T")] = 1.0
@@ -96,9 +99,11 @@ class SpaceOptions(ModelOptions):
     max_output: Annotated[int | None, Field(ge=1), Flag("N")] = None
     """The output cap in tokens. Default: 256, or the target's bytes plus 16 if that is more."""
     reasoning: Annotated[str | None, Flag("OPEN,CLOSE")] = None
-    """The markers around a reasoning trace, or none. Default: <think>,</think> if the model knows them."""
+    """The markers around a reasoning trace, or none. Default: the model's own markers or channels."""
     max_reasoning: Annotated[int, Field(ge=1), Flag("N")] = 1024
     """The cap on a reasoning trace, in tokens."""
+
+    _template_options = field_validator("template_option")(template_options)
 
     @model_validator(mode="after")
     def _coherent_space(self) -> Self:

@@ -1,16 +1,22 @@
 """The tokens around a prompt, and the test that a prompt can be pasted between them."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from itertools import islice, takewhile
+from functools import cached_property, partial
+from itertools import islice
 
 from tersest.errors import InputError, ModelError
 from tersest.models.base import Tokens
+from tersest.prompts import seams
 from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.seams import Ends
 from tersest.prompts.splice import PROBES, Splice
-from tersest.prompts.template import Turns
+from tersest.prompts.template import Renderer, TemplateOptions, Turns
+from tersest.prompts.turns import altered, attempt, require_all, shows
 from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
 from tersest.results.base import Message
+
+_LONG_PROMPT = " ".join(map(str, range(100)))
+_PROBES = 64
 
 
 class Frame:
@@ -22,6 +28,8 @@ class Frame:
     """Whether the empty prompt is one. It is not if the model would have nothing to read."""
     first_context: Tokens = ()
     """What a prompt's first token is rated after: the prefix, or with none the start of a document."""
+    merges = False
+    """A prompt may share a token with the frame's text. It is still counted and rated by its own tokens."""
 
     def __init__(
         self,
@@ -31,9 +39,14 @@ class Frame:
         rendered_at: str | None = None,
         given: str | None = None,
         start_token: bool | None = True,
+        options: TemplateOptions | None = None,
+        merging: bool = False,
     ) -> None:
-        """With `start_token` None, a base model reads what its tokenizer adds to a text."""
-        self.vocabulary, self.given = vocabulary, given
+        """With `start_token` None, a base model reads what its tokenizer adds to a text.
+
+        Without `merging`, a text that shares a token with the frame is no prompt.
+        """
+        self.vocabulary, self.given, self.options = vocabulary, given, options or {}
         if given is not None:
             vocabulary.require_no_control(given, "given text")
             vocabulary.require_spellable(given, "given text")
@@ -57,14 +70,44 @@ class Frame:
             vocabulary.require_spellable(turn.content.replace(PLACEHOLDER, ""), f"{turn.role} turn")
         self.messages = messages
         self.rendered_at = self._template.rendered_at if self._template else None
-        self.prefix, self.suffix, self._absorbs_space = self._measure()
+        self.notices = self.require_turns(self._template) if self._template and not self.as_text else []
+        self._merging = merging
+        self.prefix, self.suffix, self._absorbs_space = self._ends = self._measure()
         self._empty = self.read("")
         self.takes_empty, self.first_context = bool(self._empty), self.prefix or self.first_context
+        apt = islice(seams.apt_to_merge(vocabulary, self._ends), _PROBES)
+        self.merges = merging and any(self.tokens(text) is None for text in apt)
+
+    def require_turns(self, template: Renderer) -> list[str]:
+        """Refuse a template that would not show every turn, beside a long prompt or an empty one."""
+        render = partial(template.render, options=self.options)
+        own = next(index for index, turn in enumerate(self.messages or []) if PLACEHOLDER in turn.content)
+        notices = require_all(render, self.turns(_LONG_PROMPT), own)
+        if attempt(render, self.turns("")) is not None:
+            require_all(render, self.turns(""), own)
+        return notices
+
+    def idle_options(self, template: Renderer | None = None) -> list[str]:
+        """Those without which the template, if not another one, renders the same."""
+        template, turns = template or self._template, self.turns("a")
+        assert template is not None
+
+        def without(name: str | None) -> str | None:
+            others = {key: value for key, value in self.options.items() if key != name}
+            return attempt(partial(template.render, options=others), turns)
+
+        return [name for name in self.options if without(name) == without(None)]
 
     def context(self, prompt: Tokens) -> Tokens:
-        return self._around(prompt)
+        """All that the model reads when the prompt's text is pasted in."""
+        if self.merges:
+            for read in map(self.read, self._spellings(prompt)):
+                if self._prompt_in(read, self._ends) == prompt:
+                    return read
+        return self.around(prompt)
 
-    def _around(self, prompt: Tokens) -> Tokens:
+    def around(self, prompt: Tokens) -> Tokens:
+        """The same, but with none of the prompt's tokens merged."""
         # With nothing between them, the template's own pieces may merge.
         return self.prefix + prompt + self.suffix if prompt else self._empty
 
@@ -73,12 +116,14 @@ class Frame:
         read = self.read(text)
         if read == self._empty:
             return () if self.takes_empty else None
-        return self._between(read, self.prefix, self.suffix)
+        return self._prompt_in(read, self._ends)
 
-    def _between(self, read: Tokens, prefix: Tokens, suffix: Tokens) -> Tokens | None:
+    def _prompt_in(self, read: Tokens, ends: Ends) -> Tokens | None:
+        prefix, suffix, _ = ends
         prompt = read[len(prefix) : len(read) - len(suffix)]
-        whole = prompt and prefix + prompt + suffix == read
-        return prompt if whole and self.vocabulary.usable_ids.issuperset(prompt) else None
+        if prompt and prefix + prompt + suffix == read:
+            return prompt if self.vocabulary.usable_ids.issuperset(prompt) else None
+        return seams.merged_prompt(self.vocabulary, read, ends) if self.merges else None
 
     def text(self, prompt: Tokens) -> str | None:
         """The text whose pasting gives `prompt`, or None if there is none."""
@@ -97,12 +142,10 @@ class Frame:
             return list(map(self.tokens, texts))
         return self._spliced(texts, *self._splice)
 
-    def _spliced(
-        self, texts: Sequence[str], splice: Splice, prefix: Tokens, suffix: Tokens
-    ) -> list[Tokens | None]:
+    def _spliced(self, texts: Sequence[str], splice: Splice, ends: Ends) -> list[Tokens | None]:
         empty, *reads = splice.read(["", *texts])
         return [
-            self._between(read, prefix, suffix) if read != empty and text.strip() else self.tokens(text)
+            self._prompt_in(read, ends) if read != empty and text.strip() else self.tokens(text)
             for text, read in zip(texts, reads, strict=True)
         ]
 
@@ -120,7 +163,7 @@ class Frame:
         return [prompt in found for prompt in prompts]
 
     @cached_property
-    def _splice(self) -> tuple[Splice, Tokens, Tokens] | None:
+    def _splice(self) -> tuple[Splice, Ends] | None:
         """With its stretch's tokens before and after a prompt. None unless it pastes as the template does."""
         if not isinstance(self.vocabulary, LocalVocabulary):
             return None
@@ -130,8 +173,8 @@ class Frame:
             return None
         if splice is None:
             return None
-        found = splice, *_ends(splice.read(self._letters))
-        return found if self._spliced(PROBES, *found) == true else None
+        ends = seams.measured(self.vocabulary, self._letters, splice.read(self._letters), self._merging)
+        return (splice, ends) if ends and self._spliced(PROBES, splice, ends) == true else None
 
     def loose_text(self, prompt: Tokens) -> str:
         """Text to edit, for any token list."""
@@ -141,6 +184,24 @@ class Frame:
     def read(self, text: str) -> Tokens:
         """All that the model reads when `text` is pasted in."""
         return self._start + self.vocabulary.encode(self._render(text)) + self._end
+
+    def read_whole(self, text: str, what: str) -> Tokens:
+        """The same for a text of the user's, which the template must neither refuse nor cut."""
+        if self._template is None or self.as_text:
+            return self.read(text)
+        try:
+            rendered = self._render(text)
+        except InputError as error:
+            raise InputError(f"{error} (It was given {what}.)") from None
+        if not shows(rendered, text):
+            raise InputError(altered(what))
+        return self.vocabulary.encode(rendered)
+
+    @property
+    def prefill(self) -> str:
+        """What a last turn of the assistant's has begun the reply with."""
+        last = self.messages[-1] if self.messages else None
+        return last.content.rpartition(PLACEHOLDER)[2] if last and last.role == "assistant" else ""
 
     def turns(self, text: str) -> Turns:
         text = self._after_given(text)
@@ -152,29 +213,17 @@ class Frame:
         return text if self.given is None else f"{self.given}\n{text}"
 
     def _render(self, text: str) -> str:
-        return self._template.render(self.turns(text)) if self._template else self._after_given(text)
+        if self._template is None:
+            return self._after_given(text)
+        return self._template.render(self.turns(text), self.options)
 
-    def _measure(self) -> tuple[Tokens, Tokens, bool]:
-        """The frame is what stays the same when different letters are pasted in."""
+    def _measure(self) -> Ends:
         letters = (piece.strip().decode() for piece in self.vocabulary.pieces if piece.strip().isalpha())
-        probes = self._letters = list(dict.fromkeys(islice(letters, 64)))
-        reads = [self.read(probe) for probe in probes]
-        prefix, suffix = _ends(reads)
-        middles = [self.vocabulary.show(read[len(prefix) : len(read) - len(suffix)]) for read in reads]
-        for space in ("", " "):
-            if (prefix or self.first_context) and len(probes) > 1 and middles == [space + p for p in probes]:
-                return prefix, suffix, bool(space)
-        raise InputError(
-            f"The prompt's tokens cannot be told from those around it. {PLACEHOLDER} must be rendered once, "
-            "unchanged, with a space or line break between it and the words beside it."
-        )
-
-
-def _ends(reads: list[Tokens]) -> tuple[Tokens, Tokens]:
-    prefix = shared_start(reads)
-    return prefix, shared_start([read[len(prefix) :][::-1] for read in reads])[::-1]
-
-
-def shared_start(sequences: list[Tokens]) -> Tokens:
-    columns = takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))
-    return tuple(column[0] for column in columns)
+        probes = self._letters = list(dict.fromkeys(islice(letters, _PROBES)))
+        ends = seams.measured(self.vocabulary, probes, list(map(self.read, probes)), self._merging)
+        if ends is None or not (ends.prefix or self.first_context):
+            raise InputError(
+                f"The prompt's tokens cannot be told from those around it. {PLACEHOLDER} must be rendered "
+                "once, and unchanged."
+            )
+        return ends

@@ -133,8 +133,12 @@ class PromptSpace:
 
     def replay(self, prompt: Tokens, watcher: Watcher, hint: Sequence[int] = ()) -> Replay:
         """The output and every token's rating, on the plain path."""
-        first, rest = self._rated_apart(prompt), self.span(prompt)[self._apart :]
-        replay = self.model.replay(self.frame.context(prompt), watcher, rest, self.temperature, hint)
+        context = self.frame.context(prompt)
+        if context == self.frame.around(prompt):
+            first, rest = self._rated_apart(prompt), self.span(prompt)[self._apart :]
+        else:  # it has merged with the frame, so its own tokens are not all there to be rated
+            first, rest = list(self.rate_plainly(prompt).ratings), range(0)
+        replay = self.model.replay(context, watcher, rest, self.temperature, hint)
         return Replay(replay.tokens, first + replay.ratings)
 
     def _rated_apart(self, prompt: Tokens) -> list[Rating]:
@@ -147,7 +151,7 @@ class PromptSpace:
         return next(self.prior.along([self.frame.first_context * 2], [1], keep, True))[0]
 
     def span(self, prompt: Tokens) -> range:
-        """Where `prompt` lies in its context."""
+        """Where `prompt` lies in `frame.around(prompt)`."""
         return range(len(self.frame.prefix), len(self.frame.prefix) + len(prompt))
 
     def on(self, model: Model, max_length: int) -> "PromptSpace":

@@ -18,12 +18,14 @@ _DATE_FORMAT = re.compile(r"""(?=(["'])([^"'{}\n]*%[^"'{}\n]*)\1)""")
 
 
 Turns = list[dict[str, str]]
+TemplateOptions = dict[str, Any]
+"""Variables that a template may read, such as enable_thinking."""
 
 
 class Renderer(Protocol):
     rendered_at: str | None
 
-    def render(self, turns: Turns) -> str: ...
+    def render(self, turns: Turns, options: TemplateOptions) -> str: ...
 
 
 class Template:
@@ -38,7 +40,7 @@ class Template:
             self._clock = {form: moment.strftime(form) for _, form in _DATE_FORMAT.findall(self._source)}
             self._source = _STOPPED_CLOCK + self._source
 
-    def render(self, turns: Turns) -> str:
+    def render(self, turns: Turns, options: TemplateOptions) -> str:
         """The conversation, ready for the assistant to answer, or to go on if it spoke last."""
         prefilled = turns[-1]["role"] == "assistant"
         try:
@@ -49,7 +51,8 @@ class Template:
                 add_generation_prompt=not prefilled,
                 continue_final_message=prefilled,
                 stopped_clock=self._clock,
+                **options,
             )
-        except (TemplateError, ValueError) as error:
+        except (TemplateError, TypeError, ValueError) as error:
             raise InputError(f"The model's chat template refuses this conversation: {error}") from None
         return rendered

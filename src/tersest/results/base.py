@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
 
 Count = Annotated[int, Field(ge=0)]
 NumberFormat = Literal["float32", "bfloat16", "float16", "float64", "unknown"]
@@ -137,6 +137,9 @@ class Space(Record):
     server: Server | None = omitted_if_none()
     prior: Prior | None = omitted_if_none()
     adapter: Adapter | None = omitted_if_none()
+    template_options: dict[str, JsonValue] | None = omitted_if_none()
+    merges: Literal[True] | None = omitted_if_none()
+    """The tokenizer merges some prompts with the frame's text, and the claims cover those too."""
 
 
 TargetKind = Literal[

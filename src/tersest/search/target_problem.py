@@ -107,7 +107,7 @@ class TargetProblem:
         return self._scorer.score(prompts, bars)
 
     def swap_gains(self, prompt: Tokens, agreed: int) -> "Tensor | None":
-        context = self._frame.context(prompt)
+        context = self._frame.around(prompt)
         # A prior's gradients are only worth having if it judges prompts as the server does.
         model = self.space.prior if isinstance(self._scorer, Screen) and self._scorer.helps else self._model
         if not self._margin_scorer or not model.has_gradients or len(context) >= self._model.info.context:

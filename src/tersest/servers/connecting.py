@@ -16,6 +16,7 @@ from tersest.servers.client import Client
 from tersest.servers.llamacpp import LlamaCpp, LlamaVocabulary
 from tersest.servers.probe import depth_offered, probe_text, probe_tokens, reads_alike
 from tersest.servers.served import Parts, Served
+from tersest.servers.served_template import ServedTemplate
 from tersest.servers.text_frame import Words
 from tersest.servers.text_model import TextModel
 from tersest.servers.token_api import TokenApi
@@ -99,6 +100,7 @@ def _with_prior(
     else:
         server = server or probe_text(client, chat, reasoning)
         served = TextModel(chat, Parts(client, server, info, vocabulary, prior))
+        served.template = ServedTemplate(api) if api else None
     served.record.plausibility = "prior" if source.chosen else "none"
     return served
 

@@ -13,10 +13,11 @@ from tersest.errors import InputError, ModelError, ServerError
 from tersest.models.account import Usage
 from tersest.models.base import Tokens
 from tersest.options.address import address_of
-from tersest.prompts.template import Renderer, Template, Turns
+from tersest.prompts.template import Renderer, Template, TemplateOptions, Turns
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Refused, Request, Whole
+from tersest.servers.served_template import as_sent
 from tersest.servers.token_api import Decoded, Logprobs
 
 _REMEMBERED_TEXTS = 8192
@@ -45,14 +46,14 @@ class LlamaCpp:
         added, plain = (self.tokenize("a", True, special) for special in (True, False))
         return () if added[:1] == plain[:1] else added[:1]
 
-    def render(self, turns: Turns) -> str:
-        return self._rendered(json.dumps({"messages": turns}))
+    def render(self, turns: Turns, **settings: Any) -> str:
+        return self._rendered(json.dumps({"messages": turns, **settings}))
 
     def _render(self, body: str) -> str:
         return self._client.ask("/apply-template", json.loads(body), lambda reply: str(reply["prompt"]))
 
-    def read(self, turns: Turns) -> Tokens:
-        return self.started(self.encode(self.render(turns)))
+    def read(self, turns: Turns, **settings: Any) -> Tokens:
+        return self.started(self.encode(self.render(turns, **settings)))
 
     def started(self, tokens: Tokens) -> Tokens:
         """Once, even where the template writes the start token too."""
@@ -177,9 +178,9 @@ class _Applied:
     def __init__(self, api: LlamaCpp) -> None:
         self._api = api
 
-    def render(self, turns: Turns) -> str:
+    def render(self, turns: Turns, options: TemplateOptions) -> str:
         try:
-            return self._api.render(turns)
+            return self._api.render(turns, **as_sent(options))
         except Refused as error:
             raise InputError(f"The model's chat template refuses this conversation: {error.cause}") from None
 

@@ -25,6 +25,7 @@ from tersest.models.base import (
 )
 from tersest.models.meter import Meter
 from tersest.models.reductions import Rating, Reduction, ratings
+from tersest.prompts.template import Renderer
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Offers, Server
 from tersest.servers.client import Client
@@ -58,6 +59,8 @@ class Parts(NamedTuple):
 class Served(ABC):
     has_gradients = False
     screening_bound = None
+    template: Renderer | None = None
+    """The server's own, if it is sent conversations and will show what it makes of one."""
 
     def __init__(self, parts: Parts) -> None:
         client, server, info, vocabulary, prior = parts

@@ -9,7 +9,7 @@ import numpy as np
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.frame import Frame
-from tersest.prompts.template import Turns
+from tersest.prompts.template import TemplateOptions, Turns
 from tersest.prompts.vocabulary import Vocabulary
 
 _WORD = re.compile(r" ?\w{1,8}| ?\S|\s")
@@ -19,11 +19,12 @@ class Conversation(tuple[int, ...]):
     """A context that still knows the turns it was made from, since tokens cannot be parsed back safely."""
 
     turns: Turns
+    options: TemplateOptions
 
     @classmethod
-    def of(cls, tokens: Tokens, turns: Turns) -> Self:
+    def of(cls, tokens: Tokens, turns: Turns, options: TemplateOptions) -> Self:
         context = cls(tokens)
-        context.turns = turns
+        context.turns, context.options = turns, options
         return context
 
 
@@ -32,7 +33,7 @@ class TextFrame(Frame):
 
     def context(self, prompt: Tokens) -> Tokens:
         return Conversation.of(
-            super().context(prompt), self.turns(self.text(prompt) or self.loose_text(prompt))
+            super().context(prompt), self.turns(self.text(prompt) or self.loose_text(prompt)), self.options
         )
 
     def read(self, text: str) -> Tokens:
@@ -41,7 +42,7 @@ class TextFrame(Frame):
             raise InputError(
                 "A server that takes only text cannot be made to go on with an assistant's turn."
             )
-        return Conversation.of(super().read(text), turns)
+        return Conversation.of(super().read(text), turns, self.options)
 
 
 class Words(Vocabulary):

@@ -14,6 +14,7 @@ from tersest.results.base import Reasoning, Server
 from tersest.servers.chat import Chat, Reply
 from tersest.servers.dialogue import Dialogue, Refused
 from tersest.servers.served import Draw, Parts, Served
+from tersest.servers.served_template import options_of
 from tersest.servers.text_frame import Conversation
 
 # Each word is spelled by itself, so the tokens do not depend on how a stream was cut into events.
@@ -144,7 +145,7 @@ class TextModel(Served):
         turns = _turns(context)
         reply = self.client.recall(Reply, turns, "first", draw)
         if reply is None:
-            request = self._chat.request(turns, 1, top_logprobs=self.offers.logprobs)
+            request = self._chat.request(turns, 1, top_logprobs=self.offers.logprobs, **options_of(context))
             try:
                 reply = yield dataclasses.replace(request, positions=(read := self._unshared(context)))
             except Refused as refusal:
@@ -205,7 +206,9 @@ class TextModel(Served):
             if heard.done or not heard.spellable or limit is None:
                 return self._concluded(heard, reply), reply
             read = self._unshared(context) if draw == Draw() else len(context)
-            request = self._chat.request(turns, limit, lambda: transcript().wants_more, **settings)
+            request = self._chat.request(
+                turns, limit, lambda: transcript().wants_more, **settings, **options_of(context)
+            )
             begun = reply
             try:
                 reply = yield dataclasses.replace(request, positions=read + min(limit, watcher.longest))

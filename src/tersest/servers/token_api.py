@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class TokenApi(Protocol):
     chat_settings: dict[str, float]
     """What its chat route must be sent too, for decoding to be greedy."""
 
-    def read(self, turns: Turns) -> Tokens:
+    def read(self, turns: Turns, **settings: Any) -> Tokens:
         """The tokens that the server makes of a conversation."""
 
     def encode(self, text: str) -> Tokens: ...

@@ -23,8 +23,8 @@ class Vllm:
         card, scrub = reply["data"][0], self._client.keys.scrub
         return scrub(card["id"]), scrub(card.get("root") or card["id"]), int(card["max_model_len"])
 
-    def read(self, turns: Turns) -> Tokens:
-        return self._tokenize(messages=turns)
+    def read(self, turns: Turns, **settings: Any) -> Tokens:
+        return self._tokenize(messages=turns, **settings)
 
     def encode(self, text: str) -> Tokens:
         return self._tokenize(prompt=text, add_special_tokens=False)

@@ -15,6 +15,7 @@ _SPACE_SETTINGS = {
     "temperature": "--rho-temperature",
     "messages": "--system or --messages",
     "given": "--given",
+    "template_options": "--template-option",
     "max_length": "--max-length",
     "max_output": "--max-output",
     "reasoning": "--reasoning or --max-reasoning",
@@ -33,11 +34,14 @@ class Framing(NamedTuple):
     prefix_ids: list[int]
     suffix_ids: list[int]
     stop_ids: list[int]
+    early: bool
+    """It was begun before templates took options, and before prompts could merge with the frame."""
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> "Framing":
         """From what `space_settings` gave."""
-        return cls(*(settings[_SPACE_SETTINGS[name]] for name in cls._fields))
+        moment, prefix, suffix, stops = (settings[_SPACE_SETTINGS[name]] for name in cls._fields[:4])
+        return cls(moment, prefix, suffix, stops, early=_SPACE_SETTINGS["template_options"] not in settings)
 
 
 def settings_of(options: Options, names: Iterable[str]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from tersest.options.commands import AuditOptions, TargetSearchOptions
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.tasks import PromptSearchOptions
 from tersest.prompts.frame import Frame
+from tersest.prompts.template import Renderer, TemplateOptions
 from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
 from tersest.results import base as results
 from tersest.search.strategies.base import Proposer
@@ -23,6 +24,10 @@ _CLOSES = (
     "This model's tokenizer puts an end token after every text, so the model reads one after the prompt. "
     "--start-token or --no-start-token leaves it out."
 )
+_BARE = (
+    "This model has no chat template, so it is run as a base model. If it is an instruct model in Mistral's "
+    "format, run pip install 'tersest[mistral]', or put a chat_template.jinja beside its tekken.json."
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,11 @@ class Loaded:
     address: Address | None = None
     start_token: bool | None = True
     """As the option: None leaves it to the tokenizer."""
+    template_options: TemplateOptions | None = None
+    merging: bool = False
+    served_template: Renderer | None = None
+    """A text-only server's own, if it will render a conversation when asked."""
+    frame_notices: tuple[str, ...] = ()
 
     def frame(
         self,
@@ -40,7 +50,11 @@ class Loaded:
         given: str | None = None,
     ) -> Frame:
         kind = Frame if self.model.offers.token_ids else TextFrame
-        return kind(self.vocabulary, self.model.info.start_id, messages, rendered_at, given, self.start_token)
+        settings = given, self.start_token, self.template_options, self.merging
+        frame = kind(self.vocabulary, self.model.info.start_id, messages, rendered_at, *settings)
+        if self.served_template and (messages or given):
+            frame.notices = frame.require_turns(self.served_template)
+        return frame
 
     @property
     def is_base(self) -> bool:
@@ -52,7 +66,10 @@ class Loaded:
     @property
     def notices(self) -> list[str]:
         closes = self.is_base and self.start_token is None and self.vocabulary.closing
-        return list(filter(None, [self.model.notice, _CLOSES if closes else None]))
+        bare = self.is_base and "[INST]" in self.vocabulary.added
+        return list(
+            filter(None, [self.model.notice, _CLOSES if closes else None, _BARE * bare, *self.frame_notices])
+        )
 
     @property
     def engine(self) -> results.Engine:
@@ -108,7 +125,7 @@ def _connect(address: Address, options: ModelOptions, meter: Meter, generates: b
     meter.account.open(ServerOptions.parse(**options.model_dump(include=set(ServerOptions.model_fields))))
     prior = PriorSource(load_prior, chosen=options.prior is not None) if generates else None
     model = connect(address, meter, prior, reasoning)
-    return Loaded(model, model.vocabulary, address)
+    return Loaded(model, model.vocabulary, address, served_template=model.template)
 
 
 def load_helper(model: Any, options: ModelOptions, meter: Meter, dtype: str | None = None) -> Loaded:

@@ -1,10 +1,12 @@
 """From options to a prompt space, and from a prompt space to its record in a result."""
 
+import re
 from dataclasses import replace
 
 from tersest.errors import InputError
+from tersest.models.base import Tokens
 from tersest.models.meter import Meter
-from tersest.options.base import flag_name
+from tersest.options.base import flag_name, warn_idle
 from tersest.options.models import SpaceOptions
 from tersest.prompts.conversation import PLACEHOLDER, conversation
 from tersest.prompts.frame import Frame
@@ -27,6 +29,10 @@ def open_space(
     """The space of every prompt that leaves room for one token of output."""
     messages = conversation(options.system, options.messages)
     loaded, given = loaded or load_model(options, meter), options.given or None
+    if resumed and resumed.early and options.template_option:
+        raise InputError("The run began with no --template-option. Leave it out, or choose another --run.")
+    merging = not (resumed and resumed.early)
+    loaded = replace(loaded, template_options=options.template_option or None, merging=merging)
     if options.start_token is not None:
         loaded = replace(loaded, start_token=options.start_token)
     if resumed and loaded.is_base:
@@ -37,6 +43,9 @@ def open_space(
                 "Leave the flag out to resume it, or choose another --run."
             )
     frame = loaded.frame(messages, resumed.rendered_at if resumed else None, given)
+    if frame.options:
+        _require_options_read(loaded, frame)
+    loaded = replace(loaded, frame_notices=tuple(frame.notices))
     if ranks_only(loaded.model) and options.rho not in (None, 1):
         raise InputError(
             f"{loaded.model.info.name} does not give its whole distribution, so --rho needs a --prior."
@@ -45,11 +54,25 @@ def open_space(
     return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
 
 
+def _require_options_read(loaded: Loaded, frame: Frame) -> None:
+    if loaded.is_base:
+        raise InputError("This model has no chat template, so --template-option does not apply.")
+    if frame.as_text and loaded.served_template is None:
+        raise InputError(
+            "This server does not show its template, so --template-option might do nothing. "
+            "If it is llama.cpp or vLLM, give it as llamacpp:URL or vllm:URL."
+        )
+    for name in frame.idle_options(loaded.served_template):
+        if not frame.as_text and not re.search(rf"\b{name}\b", frame.vocabulary.chat_template or ""):
+            raise InputError(f"The model's chat template has no option {name}. Check --template-option.")
+        warn_idle("template_option", name, f"for {name}, since the template renders the same without it")
+
+
 def _as_recorded(loaded: Loaded, recorded: Framing, given: str | None) -> Loaded:
     """A base model with the start token that gives the recorded frame. If none does, it is left as it is."""
     for choice in dict.fromkeys([loaded.start_token, None, True, False]):
         frame = (tried := replace(loaded, start_token=choice)).frame(given=given)
-        if (list(frame.prefix), list(frame.suffix), sorted(loaded.model.info.stop_ids)) == recorded[1:]:
+        if (list(frame.prefix), list(frame.suffix), sorted(loaded.model.info.stop_ids)) == recorded[1:4]:
             return tried
     return loaded
 
@@ -72,11 +95,16 @@ def restore_space(loaded: Loaded, recorded: results.Space) -> tuple[PromptSpace,
     messages = recorded.messages
     if messages == [results.Message(role="user", content=PLACEHOLDER)]:
         messages = None  # any model's own frame
+    other = loaded.model.info.weights != recorded.weights  # a witness is being tried on it
+    merging = other or bool(recorded.merges)
+    loaded = replace(loaded, template_options=recorded.template_options, merging=merging)
     if loaded.is_base and loaded.start_token is None:
         loaded = _as_recorded(loaded, Framing.of(space_settings(recorded)), recorded.given)
     frame = loaded.frame(conversation(None, messages), recorded.rendered_at, recorded.given)
-    reasoning = recorded.reasoning
-    trace = trace_of(frame, reasoning.markers, reasoning.max_tokens) if reasoning else None
+    trace = None
+    if reasoning := recorded.reasoning:
+        markers = (usual_markers(frame) if other else None) or reasoning.markers
+        trace = trace_of(frame, markers, reasoning.max_tokens)
     return framed_space(loaded, frame, recorded.rho, recorded.temperature), trace
 
 
@@ -104,6 +132,11 @@ def open_trace(frame: Frame, options: SpaceOptions) -> Trace | None:
     return trace_of(frame, options.markers(usual_markers(frame)), options.max_reasoning)
 
 
+def to_output(trace: Trace | None, resumed: Framing | None) -> Tokens:
+    """What stands between the frame and a text whose probability is read. An early run had nothing there."""
+    return trace.to_output if trace and not (resumed and resumed.early) else ()
+
+
 def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> results.Space:
     """It holds the server's own record, not a copy, so it shows any noise that is seen later."""
     info, frame, own = space.model.info, space.frame, space.prior.info
@@ -128,5 +161,7 @@ def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> 
             "server": space.model.server,
             "prior": None if space.prior is space.model else prior,
             "adapter": info.adapter,
+            "template_options": frame.options or None,
+            "merges": frame.merges or None,
         }
     )

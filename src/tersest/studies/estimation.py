@@ -75,9 +75,7 @@ def _known_texts(lab: Lab) -> Row:
     planted: dict[str, str] = {}
     for prompt in prompts:
         # On the plain path, since the planted prompt is the upper bound.
-        replay = loaded.model.replay(
-            space.frame.context(prompt), reader_for(loaded, _TEXT_TOKENS), space.span(prompt)
-        )
+        replay = space.replay(prompt, reader_for(loaded, _TEXT_TOKENS))
         if all(space.admits(rating.need) for rating in replay.ratings):
             planted |= dict.fromkeys(
                 as_targets([loaded.vocabulary.show(replay.tokens)]), space.frame.text(prompt) or ""

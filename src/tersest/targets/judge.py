@@ -10,7 +10,7 @@ from tersest.prompts.frame import Frame
 from tersest.targets.base import Target, Verdict
 from tersest.targets.checked import Checked, Outcome, Undecided, fields_in, filled
 from tersest.targets.reader import Reader
-from tersest.targets.trace import DEFAULT_CAP, USUAL_MARKERS, trace_of
+from tersest.targets.trace import DEFAULT_CAP, USUAL_MARKERS, trace_of, usual_markers
 
 QUESTION = 'Text: "{output}"\n\nStatement: {rubric}\n\nIs the statement true of the text? Answer Yes or No.'
 _REPLY_TOKENS = 12
@@ -40,7 +40,8 @@ class Judge(Checked):
         super().__init__(keep_whitespace)
         self._rubric, self._model, self._frame = rubric, model, frame
         spell = frame.vocabulary.spell
-        trace = trace_of(frame, USUAL_MARKERS, DEFAULT_CAP)
+        trace = trace_of(frame, usual_markers(frame) or USUAL_MARKERS, DEFAULT_CAP)
+        self._to_output = trace.to_output if trace else ()
         self._reader = Reader(YesOrNo(), frame.vocabulary, model.info, _REPLY_TOKENS, trace)
         self._reader.typical_steps = 2
         self._yes, self._no = ([spell(form)[0] for form in (word, " " + word)] for word in ("Yes", "No"))
@@ -55,7 +56,8 @@ class Judge(Checked):
         question = self._question(text)
         miss = None
         if self._model.offers.token_ids:
-            ((logs,),) = self._model.read([question], [1], log_masses([self._yes + self._no]), "top")
+            opening = (question + self._to_output)[: self._model.info.context]
+            ((logs,),) = self._model.read([opening], [1], log_masses([self._yes + self._no]), "top")
             lead = max(logs[token] for token in self._yes) - max(logs[token] for token in self._no)
             miss = round(0.5 - math.tanh(lead / 4) / 2, 3)
         (job,) = [job for done in self._model.rollouts([Rollout(0, question)], self._reader) for job in done]

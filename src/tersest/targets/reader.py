@@ -55,7 +55,8 @@ class Reader:
     ) -> None:
         """With `to_the_end`, an output that is accepted early is still read until it ends."""
         self.target, self.max_output, self.trace = target, max_output, trace
-        self._vocabulary, self._info, self._stops = vocabulary, info, info.stop_ids
+        self._vocabulary, self._info = vocabulary, info
+        self._stops = info.stop_ids | trace.stops if trace else info.stop_ids
         self.to_the_end = to_the_end
         thinking = trace.cap if trace else 0
         self.longest = min(max_output + thinking, info.context)
@@ -91,7 +92,7 @@ class Reader:
         if isinstance(after.target, Verdict) and not (self.to_the_end and after.target is Verdict.ACCEPT):
             return None
         if self.trace and after.place.phase == "inside":
-            capped = after.steps >= self.trace.cap
+            capped = after.place.tokens >= self.trace.cap
         else:
             capped = after.steps - after.place.tokens >= self.max_output
         return None if capped or after.steps >= after.room else after
@@ -102,7 +103,8 @@ class Reader:
         if state.target not in self._survivors:
             at, step = state.target, self.target.step
             tokens = self._vocabulary.pieces_that(lambda data: step(at, data) is not Verdict.REJECT)
-            self._survivors[at] = np.array(sorted({*tokens, *self._stops}), dtype=np.int64)
+            ends = self._stops | self.trace.exits if self.trace else self._stops
+            self._survivors[at] = np.array(sorted({*tokens, *ends}), dtype=np.int64)
         return self._survivors[state.target]
 
     def needs(self, context: Tokens, tokens: Sequence[int]) -> int | None:
@@ -161,7 +163,7 @@ class Reader:
 
     def _advance(self, state: _State, token: int) -> tuple[_State, bytes]:
         place, data = state.place, self._vocabulary.pieces[token]
-        if self.trace and place.phase != "after":
+        if self.trace and (place.phase != "after" or token in self.trace.exits):
             place, data = self.trace.step(place, token, state.steps + 1)
         settled = isinstance(state.target, Verdict) or not data
         target = state.target if settled else self.target.step(state.target, data)

@@ -1,12 +1,20 @@
-"""A reasoning trace: what a model writes between two markers before its output begins."""
+"""A reasoning trace: what a model writes that is computation, and not yet its output."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
+from tersest.models.base import Tokens
 from tersest.prompts.frame import Frame
+from tersest.prompts.markers import CHANNELS, PAIRS, THINK
 
-USUAL_MARKERS = ("<think>", "</think>")
+USUAL_MARKERS = THINK
 DEFAULT_CAP = 1024
+_CHANNEL, _MESSAGE, _CONSTRAIN = "<|channel|>", "<|message|>", "<|constrain|>"
+_EXITS = ("<|end|>", "<|start|>", _CHANNEL)
+_STOPS = ("<|return|>", "<|call|>")
+_FINAL = re.compile(rb"\|\s*final\b")
+_HEADER_BYTES = 32
 
 
 class Place(NamedTuple):
@@ -22,11 +30,19 @@ SHOWING = Place("after")
 
 @dataclass(frozen=True)
 class Trace:
+    """It stands between two markers, at the start of a reply."""
+
     markers: tuple[str, str]
     cap: int
     start: Place
     pieces: list[bytes]
     """As in the vocabulary, but a marker that is a control token shows its text."""
+    to_output: Tokens = ()
+    """If a reply starts inside the trace, the tokens that end it at once."""
+    exits: frozenset[int] = frozenset()
+    """Tokens that lead from the output back into the trace."""
+    stops: frozenset[int] = frozenset()
+    """Tokens that end a reply in this format, whether or not the model lists them."""
 
     def step(self, place: Place, token: int, steps: int) -> tuple[Place, bytes]:
         """The place after `token`, which is number `steps`, and the output that it shows."""
@@ -42,22 +58,76 @@ class Trace:
         return Place("inside", held[-len(closing) :], steps), b""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Channels(Trace):
+    """A reply is a series of messages, each with a header. Only those in the final channel are output."""
+
+    marks: dict[int, str]
+
+    def step(self, place: Place, token: int, steps: int) -> tuple[Place, bytes]:
+        """A place holds a bar and the header since its channel token, or nothing outside a header."""
+        mark, held = self.marks.get(token), b""
+        if mark == _MESSAGE and _FINAL.match(place.held):
+            return Place("after", b"", place.tokens + 1), b""
+        if mark == _CHANNEL:
+            held = b"|"
+        elif place.held and mark in (None, _CONSTRAIN):
+            held = (place.held + (b" " if mark else self.pieces[token]))[:_HEADER_BYTES]
+        return Place("inside", held, place.tokens + 1), b""
+
+
 def usual_markers(frame: Frame) -> tuple[str, str] | None:
-    """The usual markers, if the model's tokenizer or template knows them."""
-    closing, vocabulary = USUAL_MARKERS[1], frame.vocabulary
-    known = closing in vocabulary.added or closing in (vocabulary.chat_template or "")
-    return USUAL_MARKERS if known and frame.messages is not None else None
+    """Those that a chat model's template names, or else those that its tokenizer has."""
+    added, template = frame.vocabulary.added, frame.vocabulary.chat_template or ""
+    if frame.messages is None:
+        return None
+    if _CHANNEL in template and {_CHANNEL, _MESSAGE} <= added.keys():
+        return CHANNELS
+    return next((pair for known in (template, added) for pair in PAIRS if pair[1] in known), None)
+
+
+def usual_trace(frame: Frame) -> Trace | None:
+    return trace_of(frame, usual_markers(frame), DEFAULT_CAP)
 
 
 def trace_of(frame: Frame, markers: tuple[str, str] | None, cap: int) -> Trace | None:
     """None if there are no markers, the template has already closed the trace, or it is cut from the text."""
     if markers is None or frame.as_text:
         return None
-    pieces = list(frame.vocabulary.pieces)
-    for text, token in frame.vocabulary.added.items():
-        if text in markers and token < len(pieces):
-            pieces[token] = text.encode()
-    lead = b"".join(pieces[token] for token in frame.suffix).rstrip()
-    if lead.endswith(markers[1].encode()):
+    vocabulary = frame.vocabulary
+    if markers == CHANNELS and {_CHANNEL, _MESSAGE} <= vocabulary.added.keys():
+        return _channels(frame, cap)
+    pieces, (opening, closing) = list(vocabulary.pieces), markers
+    for text in markers:
+        if vocabulary.added.get(text, len(pieces)) < len(pieces):
+            pieces[vocabulary.added[text]] = text.encode()
+    silent = {token for text, token in vocabulary.added.items() if text not in markers}
+    lead = b"".join(pieces[token] for token in frame.suffix if token not in silent)
+    before, prefill = lead.decode(errors="replace").rstrip(), frame.prefill.strip()
+    if before.endswith(closing):
         return None
-    return Trace(markers, cap, Place("inside" if lead.endswith(markers[0].encode()) else "before"), pieces)
+    opened = prefill.startswith(opening) or before.removesuffix(prefill).rstrip().endswith(opening)
+    if not opened or closing in prefill:
+        return Trace(markers, cap, Place("before"), pieces)
+    close = (vocabulary.added[closing],) if closing in vocabulary.added else vocabulary.spell(closing)
+    return Trace(markers, cap, Place("inside"), pieces, close + vocabulary.spell("\n\n" * (markers == THINK)))
+
+
+def _channels(frame: Frame, cap: int) -> Trace:
+    vocabulary, added = frame.vocabulary, frame.vocabulary.added
+    trace = Channels(
+        CHANNELS,
+        cap,
+        Place("inside"),
+        vocabulary.pieces,
+        (added[_CHANNEL], *vocabulary.spell("final"), added[_MESSAGE]),
+        frozenset(added[text] for text in _EXITS if text in added),
+        frozenset(added[text] for text in _STOPS if text in added),
+        marks={added[text]: text for text in (*_EXITS, _MESSAGE, _CONSTRAIN) if text in added},
+    )
+    place = trace.start
+    for token in frame.suffix:  # a last turn of the assistant's may have begun the final message
+        if place.phase == "inside" or token in trace.exits:
+            place, _ = trace.step(place, token, 0)
+    to_output = trace.to_output if place.phase == "inside" else ()
+    return replace(trace, start=place._replace(tokens=0), to_output=to_output)

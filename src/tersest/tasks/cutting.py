@@ -160,7 +160,7 @@ def _rewrites(cutter: Cutter, text: str, proposer: Proposer | None) -> Iterator[
     if (proposer is None or writer.frame.messages is None) and not writer.frame.as_text:
         context = spell(_SHORTENED.format(sentence))
     else:
-        context = writer.frame.context(spell(_SHORTEN.format(sentence)))
+        context = writer.asking(_SHORTEN.format(sentence))
     longest = min(_LONGEST_REWRITE, len(spell(sentence)))
     if len(context) + longest <= writer.model.info.context:
         for line in sample_lines(cutter.lexicon, writer, context, longest):

@@ -100,7 +100,7 @@ class Probe:
         """`rows` are whole couples. `against` is the prompt to measure this one's effect from, if any."""
         task, pairs = self._task, self._task.pairs
         task.grade([prompt], rows)
-        contexts = {row: task.context(prompt, pairs[row]) for row in rows}
+        contexts = {row: task.context(prompt, pairs[row], forced=True) for row in rows}
         swaps = [(row ^ 1, row) for row in rows if pairs[row ^ 1].answer != pairs[row].answer]
         asked = [(row, row) for row in rows] + swaps  # whose query, and whose answer
         graded = self._scorer.grade([Question(contexts[query], pairs[answer]) for query, answer in asked])
@@ -112,7 +112,7 @@ class Probe:
                 passed=bool(task.grades[prompt][row].passed),
                 nll=nll,
                 nnll=nll / (len(answer) if self._scorer is self._likelihood else 1),
-                pass_at_k=self._pass_at_k(Question(contexts[row], pairs[row]), nll, row),
+                pass_at_k=self._pass_at_k(Question(task.context(prompt, pairs[row]), pairs[row]), nll, row),
                 query_gap=None if swapped is None else abs(swapped - nll),
                 effects=[] if against is None else self._effects(prompt, against, pairs[row]),
             )
@@ -129,7 +129,7 @@ class Probe:
         task, answer = self._task, self._likelihood.answer(pair)[:_FADE_TOKENS]
         if not task.space.model.offers.distribution:
             return []
-        sequences = [task.context(text, pair) + answer[:-1] for text in (prompt, against)]
+        sequences = [task.context(text, pair, forced=True) + answer[:-1] for text in (prompt, against)]
         first, second = task.space.model.read(sequences, [len(answer)] * 2, keep)
         return [
             float((a.softmax(0) - b.softmax(0)).abs().sum() / 2) for a, b in zip(first, second, strict=True)

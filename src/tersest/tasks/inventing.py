@@ -122,9 +122,9 @@ def _guesses(racer: Racer, pairs: Sequence[Pair], proposer: Proposer | None) -> 
     if bare and not writer.frame.as_text:
         context = spell(f"{_SOLVED}{examples}Instruction:")
     elif best and best[0].text and racer.random.random() < 0.5:
-        context = writer.frame.context(spell(_REVISE.format(best=best[0].text, examples=examples)))
+        context = writer.asking(_REVISE.format(best=best[0].text, examples=examples))
     else:
-        context = writer.frame.context(spell(_ASK.format(examples=examples)))
+        context = writer.asking(_ASK.format(examples=examples))
     if len(context) + _LONGEST_GUESS > writer.model.info.context:
         return []
     lines = sample_lines(racer.lexicon, writer, context, _LONGEST_GUESS)

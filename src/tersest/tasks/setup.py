@@ -21,7 +21,7 @@ from tersest.search.ledger import Ledger
 from tersest.session.identity import settings_of, space_settings
 from tersest.session.life import Listener, Session, open_session, progress_of, spent
 from tersest.session.loading import Loaded
-from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
+from tersest.session.spaces import describe_space, open_space, open_trace, output_cap, to_output
 from tersest.session.targets import TargetSpec
 from tersest.session.workers import WarmUp
 from tersest.targets.base import Anything, Target
@@ -125,6 +125,7 @@ def open_task(
         grader, grading = open_grader(space, options, check)
         grading.check = spec.record if spec else None
         task = Task(space, grader, rows, query_names, check)
+        task.to_output = to_output(trace, session.framing())
         _fit_in_context(task, prompt, max_length)
         notices = [*rows.notices, *loaded.notices]
         if trace and (not isinstance(grader, Greedy) or isinstance(options, DiagnoseOptions)):
@@ -146,7 +147,7 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
         return sum(len(space.vocabulary.require_spellable(text, role)) for role, text in texts.items())
 
     for pair in heapq.nlargest(_RENDERED_ROWS, task.pairs, key=size):  # a long prompt is slow to render
-        needed = len(task.context(prompt, pair)) + task.grader.room(pair)
+        needed = len(task.context(prompt, pair, forced=True)) + task.grader.room(pair)
         if needed > context:
             raise InputError(
                 f"At {pair.place}, the row needs {needed:,} tokens with its answer"

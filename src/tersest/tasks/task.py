@@ -11,7 +11,7 @@ from tersest.prompts.space import PromptSpace
 from tersest.results.tasks import Regime, Tally
 from tersest.targets.base import Target
 from tersest.tasks.dataset import Rows
-from tersest.tasks.graders.base import Grade, Grader, Question
+from tersest.tasks.graders.base import Grade, Grader, Question, Scoring
 from tersest.tasks.pairs import PLACEHOLDER, Pair, placeholders, turn
 
 _QUESTIONS_AT_ONCE = 512
@@ -29,6 +29,9 @@ class Task:
     ) -> None:
         self.space, self.grader, self.meter = space, grader, space.model.meter
         self.pairs, self._query_names, self.check = rows.all, query_names, check
+        self.to_output: Tokens = ()
+        """Ends a reasoning trace that the frame leaves open, so that no answer is scored inside it."""
+        self._forces = isinstance(grader, Scoring)
         self.searched = range(len(rows.searched))
         self.must_pass = range(self.searched.stop, self.searched.stop + len(rows.must_pass))
         self.held_out = range(self.must_pass.stop, len(self.pairs))
@@ -47,8 +50,11 @@ class Task:
     def provable(self) -> bool:
         return self.space.provable and self.check_repeats
 
-    def context(self, prompt: str, pair: Pair) -> Tokens:
-        return self.space.frame.read(turn(prompt, pair, self._query_names))
+    def context(self, prompt: str, pair: Pair, forced: bool = False) -> Tokens:
+        """With `forced`, as an answer's probability is read after it, whatever the grader."""
+        what = f"the turn that holds the prompt and the query at {pair.place}"
+        context = self.space.frame.read_whole(turn(prompt, pair, self._query_names), what)
+        return context + self.to_output if self.to_output and (forced or self._forces) else context
 
     def grade(self, prompts: Iterable[str], rows: Iterable[int], plainly: bool = False) -> None:
         self.grade_each(product(prompts, rows), plainly)

@@ -22,6 +22,7 @@ from tersest.models.base import (
 from tersest.models.meter import Meter
 from tersest.models.reductions import Reduction, T, ratings
 from tersest.prompts.frame import Frame
+from tersest.prompts.seams import Ends
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Server
 from tersest.session.loading import Loadable, Loaded
@@ -58,7 +59,8 @@ class QueryFrame(Frame):
     def __init__(self, alphabet: Alphabet, query: Tokens) -> None:
         self.vocabulary, self._characters = alphabet, alphabet.characters
         self.given = self.messages = self.rendered_at = None
-        self.prefix, self.suffix, self._empty, self._absorbs_space = (), query, query, False
+        self.prefix, self.suffix, self._absorbs_space = self._ends = Ends((), query, False)
+        self._empty, self.options = query, {}
 
     def read(self, text: str) -> Tokens:
         return self.vocabulary.encode(text) + self.suffix

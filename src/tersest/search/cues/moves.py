@@ -142,7 +142,7 @@ class Moves:
             gains[places] = self._gains[earlier]
             return gains
         end = (parent.misses[:_MISSES_IN_A_GRADIENT] or [int(np.argmin(parent.margins))])[-1] + 1
-        gains = space.model.swap_gains(space.frame.context(prompt), space.span(prompt), parent.wanted[:end])
+        gains = space.model.swap_gains(space.frame.around(prompt), space.span(prompt), parent.wanted[:end])
         gains = gains / gains.std().clamp_min(1e-12)
         if self._gains is not None:
             gains[places] += _MOMENTUM * (self._gains[earlier] - gains[places])

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from tersest.models.base import Model, Tokens
 from tersest.models.meter import Meter
 from tersest.prompts.frame import Frame
+from tersest.targets.trace import usual_trace
 
 FIRST = math.inf
 """The share of a strategy that runs before the others, and ends."""
@@ -39,6 +40,11 @@ Proposals = Iterator[Proposal]
 class Proposer:
     model: Model
     frame: Frame
+
+    def asking(self, request: str) -> Tokens:
+        """The context in which its next token begins an answer, with no reasoning before it."""
+        context, trace = self.frame.context(self.frame.vocabulary.spell(request)), usual_trace(self.frame)
+        return context + trace.to_output if trace else context
 
 
 @dataclass(eq=False)

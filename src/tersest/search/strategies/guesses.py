@@ -57,7 +57,7 @@ def guesses(workspace: Workspace) -> Proposals:
             request = form.format(
                 hint=hint, best=workspace.space.frame.loose_text(best[0].prompt) if best else ""
             )
-            context = writer.frame.context(writer.frame.vocabulary.spell(request))
+            context = writer.asking(request)
         if len(context) + _LONGEST > writer.model.info.context:
             return
         lines = sample_lines(workspace, writer, context, min(_LONGEST, workspace.ledger.goal + 3), favoured)

@@ -11,7 +11,7 @@ from tersest.search.sampling import sampled_outputs
 from tersest.session.loading import Loaded
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader, Reading
-from tersest.targets.trace import Trace
+from tersest.targets.trace import Trace, usual_trace
 
 if TYPE_CHECKING:  # it loads torch
     from tersest.models.local import LocalModel
@@ -23,7 +23,8 @@ def reader_for(loaded: Loaded, longest: int, trace: Trace | None = None) -> Read
 
 def greedy(loaded: Loaded, contexts: Sequence[Tokens], longest: int) -> list[Reading]:
     require_room(loaded, contexts, longest)
-    jobs, reader = [Rollout(None, context) for context in contexts], reader_for(loaded, longest)
+    jobs = [Rollout(None, context) for context in contexts]
+    reader = reader_for(loaded, longest, usual_trace(loaded.frame()))
     list(Computed(loaded.model).run(jobs, reader))
     return [reader.read(job.tokens) for job in jobs]
 

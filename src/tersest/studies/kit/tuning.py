@@ -12,7 +12,8 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.models.plain import caches_in
 from tersest.options.models import ModelOptions
-from tersest.prompts.frame import Frame, shared_start
+from tersest.prompts.frame import Frame
+from tersest.prompts.seams import shared_start
 from tersest.session.loading import Loaded, load_backend
 from tersest.studies.kit.lab import Lab
 from tersest.studies.kit.models import network_of, tokenizer_of

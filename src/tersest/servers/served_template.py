@@ -1,0 +1,31 @@
+"""A server's own chat template, seen through its tokenizer's routes."""
+
+from typing import Any
+
+from tersest.errors import InputError
+from tersest.models.base import Tokens
+from tersest.prompts.template import TemplateOptions, Turns
+from tersest.servers.dialogue import Refused
+from tersest.servers.text_frame import Conversation
+from tersest.servers.token_api import TokenApi
+
+
+class ServedTemplate:
+    rendered_at: str | None = None
+
+    def __init__(self, api: TokenApi) -> None:
+        self._api = api
+
+    def render(self, turns: Turns, options: TemplateOptions) -> str:
+        try:
+            return self._api.decode(self._api.read(turns, **as_sent(options)))
+        except Refused as error:
+            raise InputError(f"The model's chat template refuses this conversation: {error.cause}") from None
+
+
+def as_sent(options: TemplateOptions) -> dict[str, Any]:
+    return {"chat_template_kwargs": options} if options else {}
+
+
+def options_of(context: Tokens) -> dict[str, Any]:
+    return as_sent(context.options) if isinstance(context, Conversation) else {}

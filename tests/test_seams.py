@@ -1,0 +1,105 @@
+"""A prompt that shares a token with its frame, as a full stop does with OLMo 2's line break."""
+
+from functools import cache
+
+import brute
+import pytest
+import tiny
+import torch
+from searching import assert_exact, search
+from tokenizers import Regex, pre_tokenizers
+
+import tersest
+from tersest.api import find
+from tersest.session import identity
+
+TEMPLATES = {
+    "after": "<s>c\n{{ messages[0].content }}\nc\n",
+    "before": "<s>c.{{ messages[0].content }}</s><s>c\n",
+    "both": "<s>c.{{ messages[0].content | trim }}\nc\n",
+}
+RHO = 0.95
+
+
+class Merging(brute.World):
+    """A prompt is its text's own tokens, and the model reads whatever the template and tokenizer make."""
+
+    def __init__(self, kind, merging=True):
+        merges = [(".", "Ċ"), (".", "a"), ("a", "b")]
+        tokenizer = tiny.byte_tokenizer(TEMPLATES[kind], others="Ċ.", merges=merges)
+        words = pre_tokenizers.Split(Regex(r"\.?[a-c]+|\.+\n*|\s"), "isolated")
+        as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+        tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence([words, as_bytes])
+        self.merging = merging
+        super().__init__(tiny.network(seed=2, vocab_size=12), tokenizer)
+
+    def context(self, ids):
+        text = self.tokenizer.decode(ids)
+        own = text == text.strip() and tuple(self.tokenizer.encode(text)) == tuple(ids)
+        return self.read(text) if own and self.merging else super().context(ids)
+
+    def _last_logits(self, sequences):
+        rows = {}
+        for length in set(map(len, sequences)):
+            alike = [sequence for sequence in sequences if len(sequence) == length]
+            rows |= zip(alike, super()._last_logits(alike), strict=True)
+        return torch.stack([rows[sequence] for sequence in sequences])
+
+
+world_of = cache(Merging)
+
+
+def only_merged(kind):
+    """Texts whose shortest prompts all merge."""
+    merging, apart = world_of(kind), world_of(kind, False)
+    matchers = {text: brute.matcher("prefix", text) for text in merging.texts()}
+    return [text for text, accepts in matchers.items() if merging.psi(accepts, RHO) < apart.psi(accepts, RHO)]
+
+
+@pytest.mark.parametrize("kind", TEMPLATES)
+def test_bounds_equal_brute_force_and_the_witness_pastes(kind):
+    world, texts = world_of(kind), only_merged(kind)
+    for text, options in zip(texts, [{"sweep_only": True, "no_cache": False}] * 2 + [{}], strict=False):
+        result = search(world, text, match="prefix", rho=RHO, **options)
+        assert_exact(result, world, brute.matcher("prefix", text))
+    assert result.space.merges
+    assert tersest.verify(result, model=(world.model, world.tokenizer), full=True).passed
+    turns = [{"role": "user", "content": result.witness.prompt}]
+    inputs = world.tokenizer.apply_chat_template(turns, return_tensors="pt")["input_ids"]
+    output = world.model.generate(inputs, max_new_tokens=brute.MAX_OUTPUT)[0, inputs.shape[1] :]
+    assert world.tokenizer.decode(output, skip_special_tokens=True).strip().startswith(text)
+    if kind == "after":
+        result.space.merges = None
+        assert not tersest.verify(result, model=(world.model, world.tokenizer)).passed
+
+
+def test_a_usual_frame_is_recorded_as_before():
+    assert "merges" not in tersest.check("a", **brute.world().options).space.model_dump()
+
+
+def test_an_early_run_and_its_result_keep_the_prompts_that_they_had(tmp_path, monkeypatch):
+    apart, (text, *_) = world_of("after", False), only_merged("after")
+    options = {"match": "prefix", "rho": RHO, "sweep_only": True, "run": tmp_path}
+
+    def as_released(space):
+        return {k: v for k, v in identity.space_settings(space).items() if k != "--template-option"}
+
+    with monkeypatch.context() as early:
+        early.setattr(find, "space_settings", as_released)
+        search(apart, text, **options, budget=1)
+    result = search(apart, text, **options)
+    assert result.space.merges is None
+    assert_exact(result, apart, brute.matcher("prefix", text))
+    assert tersest.verify(result, model=(apart.model, apart.tokenizer), full=True).passed
+    with pytest.raises(tersest.InputError, match="began with no --template-option"):
+        search(apart, text, **options, template_option="a=1")
+
+
+def test_a_prompt_that_ends_in_a_full_stop_is_counted_and_rated_by_its_own_tokens():
+    world = world_of("after")
+    (true,) = [run for run in world.runs if run.text == "b."]
+    checked = tersest.check("b.", **world.options)
+    assert (len(checked.token_ids), checked.output) == (2, true.output.decode())
+    assert checked.bits == pytest.approx(true.bits, abs=1e-3)
+    with pytest.raises(tersest.InputError, match="outer whitespace"):
+        tersest.check("b.\n", **world.options)
