@@ -9,6 +9,7 @@ import pytest
 import tiny
 import torch
 from searching import assert_exact, search
+from servers.vllm import VllmServer
 from test_reasoning import reading
 
 import tersest
@@ -154,6 +155,15 @@ def test_bounds_equal_brute_force(kind, text, options):
         result = search(world, text, match=kind, rho=1, **options)
         assert bool(assert_exact(result, world, accepts)) or text == "bb"
     assert tersest.verify(result, model=(world.model, world.tokenizer), full=text == "bb").passed
+
+
+def test_a_server_that_takes_ids_is_read_alike():
+    world = harmonious()
+    with VllmServer(world.model, world.tokenizer) as server:
+        served = {"model": f"vllm:{server.url}", "prior": (world.model, world.tokenizer), "tokenizer": None}
+        result = search(world, "ab", **served, rho=1, sweep_only=True)
+    assert result.space.server.token_ids
+    assert_exact(result, world, brute.matcher("exact", "ab"))
 
 
 def test_every_other_command_reads_the_final_channel():

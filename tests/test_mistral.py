@@ -68,7 +68,12 @@ def test_the_model_reads_what_mistral_common_gives_it(folder, loaded):
 
     for prompt in ("ab a.", " café\n", "1"):
         assert read(tersest.check(prompt, **options)) == pasted(prompt)[0].tolist()
-    found = tersest.find(regex="^[a-c]", **options, rho=1, max_length=1, sweep_only=True)
+    outputs = (tersest.check(prompt, **options).output.strip() for prompt in "abcdefgh")
+    text = next(
+        output[0] for output in outputs if output[:1].isascii() and output[:1].isprintable() and output
+    )
+    found = tersest.find(text, **options, match="prefix", rho=1, max_length=1, sweep_only=True)
     ids = pasted(found.witness.prompt)
-    assert own.decode(network.generate(ids, max_new_tokens=3)[0, ids.shape[1] :]).strip()[0] in "abc"
+    output = network.generate(ids, max_new_tokens=3)[0, ids.shape[1] :]
+    assert own.decode(output, skip_special_tokens=True).strip().startswith(text)
     assert tersest.verify(found, model=options["model"], full=True).passed

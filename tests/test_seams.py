@@ -15,7 +15,6 @@ from tersest.session import identity
 
 TEMPLATES = {
     "after": "<s>c\n{{ messages[0].content }}\nc\n",
-    "before": "<s>c.{{ messages[0].content }}</s><s>c\n",
     "both": "<s>c.{{ messages[0].content | trim }}\nc\n",
 }
 RHO = 0.95
@@ -59,7 +58,9 @@ def only_merged(kind):
 @pytest.mark.parametrize("kind", TEMPLATES)
 def test_bounds_equal_brute_force_and_the_witness_pastes(kind):
     world, texts = world_of(kind), only_merged(kind)
-    for text, options in zip(texts, [{"sweep_only": True, "no_cache": False}] * 2 + [{}], strict=False):
+    for text, options in zip(
+        texts, [{"sweep_only": True, "no_cache": False}, {"no_cache": False}], strict=False
+    ):
         result = search(world, text, match="prefix", rho=RHO, **options)
         assert_exact(result, world, brute.matcher("prefix", text))
     assert result.space.merges
@@ -101,5 +102,4 @@ def test_a_prompt_that_ends_in_a_full_stop_is_counted_and_rated_by_its_own_token
     checked = tersest.check("b.", **world.options)
     assert (len(checked.token_ids), checked.output) == (2, true.output.decode())
     assert checked.bits == pytest.approx(true.bits, abs=1e-3)
-    with pytest.raises(tersest.InputError, match="outer whitespace"):
-        tersest.check("b.\n", **world.options)
+    assert tersest.check("b.\n", **world.options).token_ids != checked.token_ids

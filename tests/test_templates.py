@@ -81,6 +81,8 @@ def test_an_earlier_turns_reasoning_may_be_left_out_with_a_notice():
     options = chat(user="a", assistant="<think>fig</think>\nplum") | {"max_output": 1, "reasoning": "none"}
     found = tersest.find("a", **model_with(AFTER_THINKING), **options, budget=1)
     assert any("reasoning out of the assistant turn (turn 2 of 3)" in notice for notice in found.notices)
+    with pytest.raises(tersest.InputError, match="A gate needs every turn whole"):
+        tersest.find("a", **model_with(AFTER_THINKING), **options, fail_if_found=True)
 
 
 ROWS = [("a", "b"), ("c", "b")]

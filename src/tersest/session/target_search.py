@@ -6,7 +6,7 @@ from typing import Any
 
 from tersest.errors import InputError
 from tersest.models.meter import Exhausted
-from tersest.options.commands import TargetSearchOptions
+from tersest.options.commands import FindOptions, TargetSearchOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.effort import Effort
 from tersest.results.find import Ending, FindResult, Given, Near
@@ -39,6 +39,14 @@ class TargetSearch:
         loaded: Loaded | None,
     ) -> None:
         loaded, space = open_space(options, loaded, session.meter, session.framing())
+        if (
+            space.frame.notices
+            and isinstance(options, FindOptions)
+            and (options.fail_if_found or options.require_lower)
+        ):
+            raise InputError(
+                f"{space.frame.notices[0]} A gate needs every turn whole: remove that reasoning."
+            )
         self.session = session
         self.spec, self.options, self.loaded, self.space = spec, options, loaded, space
         self.meter, self.notices = loaded.model.meter, loaded.notices
