@@ -10,6 +10,8 @@ Count = Annotated[int, Field(ge=0)]
 NumberFormat = Literal["float32", "bfloat16", "float16", "float64", "unknown"]
 """No server says what it computes in."""
 ServerKind = Literal["llamacpp", "vllm", "openai"]
+Identity = dict[str, str | int | float | bool | None]
+"""What decides a claim beside the weights, by part: a setting's value, or a hash."""
 
 
 def omitted_if_none() -> Any:
@@ -140,6 +142,8 @@ class Space(Record):
     template_options: dict[str, JsonValue] | None = omitted_if_none()
     merges: Literal[True] | None = omitted_if_none()
     """The tokenizer merges some prompts with the frame's text, and the claims cover those too."""
+    identity: Identity | None = omitted_if_none()
+    """The config, own code, tokenizer and template, and those of any prior."""
 
 
 TargetKind = Literal[
@@ -161,6 +165,8 @@ class Target(Record):
     dtype: NumberFormat | None = None
     timeout: float | None = Field(default=None, gt=0)
     server: Server | None = omitted_if_none()
+    identity: Identity | None = omitted_if_none()
+    """The function's code, the command's files, or the rest of the judge or the embedding model."""
 
 
 class Replays(Record):
