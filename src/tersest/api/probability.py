@@ -27,7 +27,7 @@ def probability(
         open_session("probability", settings) as session,
         open_search(session, text, settings, Objective(every=True)) as prepared,
     ):
-        space, ledger, kind = prepared.space, prepared.ledger, prepared.wanted.record.kind
+        space, ledger, kind = prepared.space, prepared.ledger, prepared.spec.record.kind
         weighing = None
         if text is not None and kind in ("exact", "prefix") and not prepared.problem.reader.trace:
             if space.model.offers.scores:

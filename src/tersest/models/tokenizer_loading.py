@@ -41,8 +41,8 @@ def usable(tokenizer: Any) -> Any:
 
 def _from_tekken(path: str, template: str | None = None) -> Any:
     """With no `template` it has the one beside the file, or else mistral-common's, if that is installed."""
-    from transformers.integrations.mistral import convert_tekken_tokenizer
+    from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
-    tokenizer = convert_tekken_tokenizer(path, template)
+    tokenizer: Any = convert_tekken_tokenizer(path, template)
     tokenizer.add_bos_token = True  # as mistral-common does for plain text
     return tokenizer
