@@ -10,8 +10,7 @@ from searching import assert_exact, search
 from tokenizers import Regex, pre_tokenizers
 
 import tersest
-from tersest.api import find
-from tersest.session import identity
+from tersest.storage.run import Run
 
 TEMPLATES = {
     "after": "<s>c\n{{ messages[0].content }}\nc\n",
@@ -82,11 +81,13 @@ def test_an_early_run_and_its_result_keep_the_prompts_that_they_had(tmp_path, mo
     apart, (text, *_) = world_of("after", False), only_merged("after")
     options = {"match": "prefix", "rho": RHO, "sweep_only": True, "run": tmp_path}
 
-    def as_released(space):
-        return {k: v for k, v in identity.space_settings(space).items() if k != "--template-option"}
+    hold_to = Run.hold_to
+
+    def as_released(run, name, settings):
+        hold_to(run, name, {key: value for key, value in settings.items() if key != "--template-option"})
 
     with monkeypatch.context() as early:
-        early.setattr(find, "space_settings", as_released)
+        early.setattr(Run, "hold_to", as_released)
         search(apart, text, **options, budget=1)
     result = search(apart, text, **options)
     assert result.space.merges is None
