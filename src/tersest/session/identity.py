@@ -158,7 +158,7 @@ def differences(
 ) -> Differences:
     """How the model of `now` and the check of `opened` differ from those that a result recorded."""
     info = now.model.info
-    found = {"weights": info.weights, "dtype": info.dtype}
+    found: Identity = {"weights": info.weights, "dtype": info.dtype}
     if space.identity is None:
         changed, _ = compare("the model", with_weights(space), found)
         unvouched = [f"{_MODEL_PARTS}, which were not recorded"]

@@ -42,7 +42,8 @@ class Atlas(Database):
 
     @property
     def limit(self) -> int:
-        return int(dict(self.intact("SELECT * FROM settings")).get("limit", DEFAULT_LIMIT))
+        settings: dict[str, int] = dict(self.intact("SELECT * FROM settings"))
+        return int(settings.get("limit", DEFAULT_LIMIT))
 
     @property
     def size(self) -> int:

@@ -224,5 +224,5 @@ def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
     session.hold(
         "target", {"the check": check and check.model_dump(exclude={"timeout", "server", "identity"})}
     )
-    session.hold_check(check, setup.check and setup.check.digest, setup.grading.embedder)
+    session.hold_check(check, setup.check.digest if setup.check else None, setup.grading.embedder)
     session.hold_space(setup.record)
