@@ -77,11 +77,13 @@ def test_a_model_may_be_a_pair_as_a_helper_is(small):
 
 
 def test_verify_says_what_to_give_it_instead(run, small, tmp_path):
-    lines = "\n".join(tersest.audit(["ab", "ba"], **small | {"budget": 50}).json_lines())
-    fitted = tersest.fit(PAIRS, choices="a,b", **small).to_json()
+    audit = tersest.audit(["ab", "ba"], **small | {"budget": 50})
+    lines = "\n".join(audit.json_lines())
+    checked = tersest.check("a", model=small["model"], tokenizer=small["tokenizer"]).to_json()
     for source, stdin, advice in (
         ("-", lines, "2 results"),
-        ("-", fitted, "certify"),
+        ("-", checked, "a result of `find`, `fit`"),
+        ("-", audit.summary_json(), "Give one row"),
         (tmp_path, "", "--json"),
     ):
         outcome = run("verify", source, stdin=stdin)

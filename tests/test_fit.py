@@ -80,19 +80,30 @@ def test_a_goal_gets_the_bounds_that_brute_force_gives(objective, measure):
             assert ruled.prompts == sum(len(run.ids) == ruled.length for run in values)
 
 
-@pytest.mark.parametrize("budget", [300, 900, 2500])
 @pytest.mark.parametrize("mode", [{}, {"no_sweep": True}, {"sweep_only": True}])
-def test_a_search_cut_short_claims_nothing_false(budget, mode):
+def test_a_search_cut_short_claims_nothing_false_and_more_budget_proves_more(mode):
     pairs = truth.pairs_for("choices")
     accuracy = {run.text: truth.score("choices", run.text, pairs)[0] for run in truth.prompts()}
     goal = max(accuracy.values())
     psi = min(len(run.ids) for run in truth.prompts() if accuracy[run.text] == goal)
-    result = fit(pairs, "choices", goal=f"accuracy:{goal}", budget=budget, **mode)
-    assert result.lower <= psi <= (result.upper or psi)
-    assert result.witness is None or accuracy[result.witness.prompt] == goal
-    assert (result.witness is None) == (result.status == "unknown")
-    assert result.prompt in accuracy
-    assert result.spent.model_tokens <= 1.05 * budget
+    bounds = []
+    for budget in (300, 900, 2500):
+        result = fit(pairs, "choices", goal=f"accuracy:{goal}", budget=budget, **mode)
+        bounds.append((result.lower, result.upper))
+        assert result.lower == sum(level.complete for level in result.ruled_out) <= psi
+        for level in result.ruled_out:
+            runs = [run for run in truth.prompts() if len(run.ids) == level.length]
+            covered = [run for run in runs if level.complete or run.need < level.below_rho]
+            assert goal not in [accuracy[run.text] for run in covered]
+            assert len(covered) <= level.prompts <= sum(accuracy[run.text] < goal for run in runs)
+        if result.witness:
+            assert (accuracy[result.witness.prompt], result.upper) == (goal, len(result.witness.token_ids))
+        assert (result.witness is None) == (result.status == "unknown")
+        if result.searched.rows == len(pairs):
+            assert result.searched.accuracy == accuracy[result.prompt]
+        assert result.spent.model_tokens <= 1.05 * budget
+    assert bounds[0][1] is None, "so the smallest budget does cut it short"
+    assert bounds[-1] == (0 if "no_sweep" in mode else psi, psi), bounds
 
 
 def test_the_heuristics_alone_reach_a_goal():

@@ -161,17 +161,32 @@ def test_a_bfloat16_checkpoint_loads_as_float32(smol):
     assert run_find("Hi", FindOptions(budget=1), smol).space.dtype == "float32"
 
 
-def test_sixteen_bits_are_recorded_and_their_thin_margins_rechecked():
-    network, tokenizer = tiny.network().bfloat16(), tiny.byte_tokenizer()
-    loaded = load_model(ModelOptions(model=network, tokenizer=tokenizer))
-    replays, replay = [], loaded.model.replay
-    loaded.model.replay = lambda *arguments: replays.append(arguments) or replay(*arguments)
-    result = run_find(
-        "bbbb", FindOptions(match="contains", rho=1, max_length=1, max_output=3, sweep_only=True), loaded
-    )
-    assert (result.space.dtype, result.status) == ("bfloat16", "unreachable")
-    assert result.engine.tolerance > 0.01
-    assert replays
+def test_a_claim_in_sixteen_bits_is_about_sixteen_bits_and_its_thin_margins_are_replayed():
+    network, tokenizer, world = tiny.network().bfloat16(), tiny.byte_tokenizer(), brute.world()
+    head = network.lm_head.weight.data
+    head[3] = head[4] = 2 * head[world.runs[0].steps[0]]
+    head[3, 0], head[4, 0] = 0, -(2**-14)  # b differs from a by less than a 16-bit logit can show
+    prompts = {world.context(run.ids): run for run in world.runs if len(run.ids) <= 1}
+    statuses = {}
+    for dtype in ("bfloat16", "float32"):
+        with torch.no_grad():
+            network.to(getattr(torch, dtype))
+            logits = {context: network(torch.tensor([context])).logits[0, -1] for context in prompts}
+        works = [prompts[context].text for context, row in logits.items() if row.argmax() == 4]
+        loaded, replayed = load_model(ModelOptions(model=network, tokenizer=tokenizer)), set()
+        replay = loaded.model.replay
+        loaded.model.replay = lambda context, *rest, own=replay, seen=replayed: (
+            seen.add(context) or own(context, *rest)
+        )
+        options = FindOptions(
+            match="prefix", rho=1, max_length=1, max_output=1, sweep_only=True, witnesses=99
+        )
+        result = run_find("b", options, loaded)
+        assert (result.space.dtype, sorted(w.prompt for w in result.witnesses)) == (dtype, sorted(works))
+        tied = {context for context, row in logits.items() if row.argmax() in (3, 4)}
+        assert tied and tied <= replayed
+        statuses[dtype] = result.status, result.engine.tolerance > 0.01
+    assert statuses == {"bfloat16": ("unreachable", True), "float32": ("optimal", False)}
 
 
 @pytest.mark.parametrize("architecture", ["gemma2", "lfm2", "jamba"])

@@ -97,5 +97,5 @@ def test_many_rows_take_no_larger_pool_and_only_so_many_are_in_flight(passes, mo
         TreeEngine, "serve", lambda engine, requests: widths.append(len(requests)) or serve(engine, requests)
     )
     audit([format(number, "b").replace("0", "a ").replace("1", "b") + "c" for number in range(100)], 40)
-    assert all(passes)
+    assert passes and all(passes)
     assert 16 < max(widths) <= 32

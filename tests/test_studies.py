@@ -143,7 +143,7 @@ def test_instruction_following(study, monkeypatch):
     assert [figure(result, f"After {n} steps: instructions followed").value for n in (0, 150)] == [0, 1]
     before, after = (figure(result, f"After {n} steps, answers: stored length") for n in (0, 150))
     assert after.value < before.value
-    assert all(row["given"].count("Greet") == 4 for row in result.tables["with examples"])
+    assert {row["given"].count("Greet") for row in result.tables["with examples"]} == {4}
 
 
 @pytest.mark.real
@@ -197,8 +197,8 @@ def test_judge_wording(study, monkeypatch):
 
 def test_a_judge_that_gives_no_verdict_proves_nothing(study):
     result = study("judge-wording", size=2, helper=pupil())
-    for row in result.tables["bounds"]:
-        assert (row["lower"], row["upper"], row["verdicts"][""]) == (0, None, Verdict.UNDECIDED.value)
+    found = {(row["lower"], row["upper"], row["verdicts"][""]) for row in result.tables["bounds"]}
+    assert found == {(0, None, Verdict.UNDECIDED.value)}
 
 
 def test_hardening(study, monkeypatch):

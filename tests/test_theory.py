@@ -196,7 +196,7 @@ def test_a_prompt_reaches_at_most_exp_alpha_answers():
 @pytest.mark.parametrize(("scale", "power", "loss"), [(2, 0.5, 1), (0.5, 1, 2)])
 def test_past_the_counting_bound_the_answers_outnumber_what_prompts_reach(scale, power, loss):
     first = math.floor(unreachable_length(3, scale, power, loss)) + 1
-    for length in range(first, 200):
+    for length in range(first, first + 200):
         assert length * math.log(3) > loss + log_count(length_budget(length, scale, power), 3)
 
 

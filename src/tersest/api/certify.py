@@ -122,6 +122,9 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
             )
             task.grade([prompt], task.searched)
         counted, fields = tally(list(task.grades[prompt].values())), setup.fields()
+    if counted.undecided == counted.rows:
+        advice = " ".join(fields["notices"]) if counted.rows else "Raise --budget or --time."
+        raise InputError(f"No row could be graded, so nothing is certified. {advice}")
     result = _bounds(counted.correct, len(task.searched), charges, options)
     if ungraded := len(task.searched) - counted.rows:
         result.notices.append(f"The limit left {ungraded:,} rows ungraded. They count as wrong.")

@@ -11,7 +11,7 @@ from tersest.options.commands import FindOptions, ProbabilityOptions, ScaleOptio
 from tersest.results.find import Ending, Estimate, FindResult, SuccessRate
 from tersest.search import pricing, sampling
 from tersest.search.objective import Objective
-from tersest.session.gate import advice, judge_gate
+from tersest.session.gate import advice, judge_gate, judged
 from tersest.session.identity import SEARCH_SETTINGS, settings_of, space_settings
 from tersest.session.life import Listener, open_session
 from tersest.session.loading import Loaded
@@ -50,6 +50,8 @@ def run_find(
     with open_session("find", options, meter) as session:
         with open_search(session, text, options, objective, loaded) as search:
             if stored := _resume(search, options):
+                if stored.gate and stored.gate.tried is None:  # it was stored before gates counted their work
+                    stored.gate = judged(stored, stored.gate, search.tried())
                 return stored
             result = _answer(search, options, progress)
         if options.second_order and result.ended != "interrupted":
@@ -107,7 +109,7 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
             near = None if required else search.nearest()
     ended = "interrupted" if session.stop else ended
     result = search.result(ended, estimates=estimates, success_rate=rate, near=near)
-    result.gate = judge_gate(result, options, quote)
+    result.gate = judge_gate(result, options, quote, search.tried(), search.ledger.unconfirmed)
     return result
 
 

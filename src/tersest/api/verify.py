@@ -7,7 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tersest.api.claims import best_replay, findings, witnesses_of
+from tersest.api.claims import best_replay, check_claims, check_space
+from tersest.api.coverage import Coverage
+from tersest.api.task_claims import NO_ROWS, TaskClaim, check_figures, check_prompts
 from tersest.errors import InputError
 from tersest.files import FilePath, first_fault, parse_json, read_text
 from tersest.models.meter import Meter
@@ -16,8 +18,9 @@ from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
 from tersest.options.models import ModelOptions
 from tersest.results.audit import AuditRow
+from tersest.results.base import Record, Space
 from tersest.results.find import FindResult
-from tersest.results.tasks import FitResult, ShrinkResult
+from tersest.results.tasks import CertifyResult, FitResult, ShrinkResult
 from tersest.results.tools import Finding, VerifyResult
 from tersest.search.target_problem import TargetProblem
 from tersest.session.life import open_session
@@ -28,25 +31,63 @@ from tersest.session.targets import CODE_KINDS, TEXT_KINDS, TargetSpec
 from tersest.targets.base import Target, Verdict
 from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers
 
+_Claim = FindResult | TaskClaim
+_Source = _Claim | dict[str, Any] | FilePath
+_KINDS: list[tuple[set[str], type[_Claim]]] = [
+    ({"verdict", "ratio"}, AuditRow),
+    ({"original", "diff"}, ShrinkResult),
+    ({"by_length", "by_loss"}, FitResult),
+    ({"bounds", "rows_needed"}, CertifyResult),
+    ({"target", "ruled_out"}, FindResult),
+]
+"""Each is known by keys that those after it lack."""
+_REFUSALS = {
+    "summaries": "This is a whole audit or its summary. Give one row: a line of `tersest audit --json`.",
+    "searches": "This is a result of `distance`. Give one of its `searches`.",
+    "error": "This is a row that the audit skipped, so it claims nothing.",
+}
+_TAKEN = "a result of `find`, `fit`, `shrink` or `certify`, or a row of `audit`, as --json prints it"
 
-def verify(result: FindResult | dict[str, Any] | FilePath, **options: Any) -> VerifyResult:
+
+def verify(result: _Source, **options: Any) -> VerifyResult:
     """Replay the witnesses on the plain path and spot-check the proof, or redo it with `full=True`.
 
-    With a `model` whose weights are not the result's, say whether the witness transfers to it.
+    The fields that were not checked are in `unchecked`. With a `model` whose weights are not the result's,
+    say whether the witness transfers to it.
     """
-    settings = VerifyOptions.parse(**options)
+    settings, cover = VerifyOptions.parse(**options), Coverage()
     with open_session("verify", settings) as session:
-        return _verify(_read(result), settings, session.meter)
+        stored = _stored(result) if isinstance(result, str | os.PathLike) else result
+        claim, meter = _parsed(stored), session.meter
+        if isinstance(claim, FindResult):
+            loaded, transfer = _verify_search(claim, settings, meter, cover)
+        else:
+            loaded, transfer = _verify_task(claim, settings, meter, cover), False
+        cover.vouch(claim, "schema_version", "command")
+        passed = all(check.passed for check in cover.findings)
+        verified = VerifyResult(
+            passed=passed,
+            model=loaded.model.info.name if loaded else "",
+            transfers=passed if transfer else None,
+            checks=cover.findings,
+            prompts_run=cover.prompts,
+            unchecked=cover.unchecked(claim, stored),
+            notices=(loaded.notices if loaded else []) + [NO_ROWS] * (not isinstance(claim, FindResult)),
+        )
+        return billed(verified, meter.account)
 
 
-def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyResult:
+def _verify_search(
+    claim: FindResult, settings: VerifyOptions, meter: Meter, cover: Coverage
+) -> tuple[Loaded, bool]:
+    """Returns the model, and whether it is another than the result's."""
     if claim.target.kind in CODE_KINDS and not (settings.allow_code or settings.function):
         raise InputError(
             f"This result's check is the {claim.target.kind} {claim.target.text!r}. "
             "If you trust it, add --allow-code to run it."
         )
     with closing(TargetSpec(claim.target.model_copy(), meter, settings.helper, settings.function)) as spec:
-        model_options = _model_options(settings, claim)
+        model_options = _model_options(settings, claim.space)
         loaded = load_model(model_options, meter)
         info = loaded.model.info
         chosen = any(
@@ -57,45 +98,45 @@ def _verify(claim: FindResult, settings: VerifyOptions, meter: Meter) -> VerifyR
         if transfer and settings.full:
             raise InputError("A proof holds for its own model only, so --full cannot be used with another.")
         problem = _problem(claim, loaded, spec.open(loaded, model_options), transfer)
-        checks = list(
-            _transfer(claim, problem) if transfer else findings(claim, problem, spec.record, settings)
-        )
+        if transfer:
+            cover.findings, cover.prompts = list(_transfer(claim, problem)), 1
+        else:
+            check_claims(claim, problem, spec, settings, cover)
     if (second := claim.second_order) and not transfer:
         if second.second_order or second.target.kind not in TEXT_KINDS:
-            raise InputError(
-                "This is not a result of `tersest find --json` (second_order is no plain search)."
-            )
-        spec = TargetSpec(second.target.model_copy(), meter, settings.helper)
-        problem = _problem(second, loaded, spec.open(loaded, model_options), transfer)
-        checks += [
-            finding.model_copy(update={"name": f"second-order {finding.name}"})
-            for finding in findings(second, problem, spec.record, settings)
-        ]
-    passed = all(check.passed for check in checks)
-    verified = VerifyResult(
-        passed=passed,
-        model=info.name,
-        transfers=passed if transfer else None,
-        checks=checks,
-        notices=loaded.notices,
-    )
-    return billed(verified, meter.account)
+            raise InputError(f"This is not {_TAKEN} (second_order is no plain search).")
+        spec, first = TargetSpec(second.target.model_copy(), meter, settings.helper), len(cover.findings)
+        check_claims(
+            second, _problem(second, loaded, spec.open(loaded, model_options)), spec, settings, cover
+        )
+        for finding in cover.findings[first:]:
+            finding.name = f"second-order {finding.name}"
+    return loaded, transfer
 
 
-def _read(result: FindResult | dict[str, Any] | FilePath) -> FindResult:
-    value = _stored(result) if isinstance(result, str | os.PathLike) else result
-    if isinstance(value, FitResult | ShrinkResult) or (isinstance(value, dict) and "certificate" in value):
-        raise InputError("This is a prompt for a data set. Test it on new rows with `tersest certify`.")
-    if isinstance(value, dict) and isinstance(value.get("schema"), int) and value["schema"] > 1:
-        raise InputError(f"This result has schema {value['schema']}, which needs a newer Tersest.")
+def _verify_task(claim: TaskClaim, settings: VerifyOptions, meter: Meter, cover: Coverage) -> Loaded | None:
+    cover.test("figures", lambda: check_figures(claim, cover))
+    if (recorded := claim.space) is None:
+        return None
+    loaded = load_model(_model_options(settings, recorded), meter)
+    space, trace = restore_space(loaded, recorded)
+    if cover.test("space", lambda: check_space(recorded, space, trace, cover)):
+        cover.test("prompts", lambda: check_prompts(claim, space, cover))
+    return loaded
+
+
+def _parsed(stored: Any) -> _Claim:
+    fields = stored if isinstance(stored, dict) else vars(stored) if isinstance(stored, Record) else {}
+    if isinstance(fields.get("schema"), int) and fields["schema"] > 1:
+        raise InputError(f"This result has schema {fields['schema']}, which needs a newer Tersest.")
+    if (kind := next((kind for keys, kind in _KINDS if keys & fields.keys()), None)) is None:
+        raise InputError(
+            next((why for key, why in _REFUSALS.items() if key in fields), f"This is not {_TAKEN}.")
+        )
     try:
-        audited = isinstance(value, dict) and "verdict" in value
-        claim = (AuditRow if audited else FindResult).model_validate(value)
+        return kind.model_validate(stored)
     except ValidationError as error:
-        raise InputError(f"This is not a result of `tersest find --json` ({first_fault(error)}).") from None
-    for witness in witnesses_of(claim):
-        checked_text(witness.prompt, "result's prompt")
-    return claim
+        raise InputError(f"This is not {_TAKEN} ({first_fault(error)}).") from None
 
 
 def _stored(source: FilePath) -> Any:
@@ -111,11 +152,10 @@ def _stored(source: FilePath) -> Any:
     return parse_json(text, source)
 
 
-def _model_options(settings: VerifyOptions, claim: FindResult) -> ModelOptions:
+def _model_options(settings: VerifyOptions, space: Space) -> ModelOptions:
     given = {name: getattr(settings, name) for name in ModelOptions.model_fields}
     given["precision"] = "full"  # a proof that leaned on 16 bits is checked without them
     own: dict[str, Any] = {}
-    space = claim.space
     if settings.model is None or isinstance(settings.model, str):
         if (dtype := (space.prior or space).dtype) != "unknown":
             own["dtype"] = dtype
@@ -129,7 +169,7 @@ def _model_options(settings: VerifyOptions, claim: FindResult) -> ModelOptions:
     return ModelOptions.parse(**own | {name: value for name, value in given.items() if value is not None})
 
 
-def _problem(claim: FindResult, loaded: Loaded, target: Target, transfer: bool) -> TargetProblem:
+def _problem(claim: FindResult, loaded: Loaded, target: Target, transfer: bool = False) -> TargetProblem:
     space, trace = restore_space(loaded, claim.space)
     if (server := loaded.model.server) and (recorded := claim.space.server) and not transfer:
         server.reasoning = recorded.reasoning
@@ -141,7 +181,8 @@ def _problem(claim: FindResult, loaded: Loaded, target: Target, transfer: bool) 
 def _transfer(claim: FindResult, problem: TargetProblem) -> Iterator[Finding]:
     if claim.witness is None:
         raise InputError("This result has no witness to try on another model.")
-    replayed = best_replay(problem, claim.witness)
+    prompt = checked_text(claim.witness.prompt, "result's prompt")
+    replayed = best_replay(problem, prompt, claim.witness.replays is not None)
     if replayed is None:
         yield Finding(name="prompt", passed=False, detail="it cannot be pasted into this model's frame")
         return

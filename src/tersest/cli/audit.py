@@ -7,10 +7,10 @@ from tersest.api.audit import audit
 from tersest.cli.audit_lines import summary_lines, table_lines
 from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, row, running_total, time_left, warn, whole_bill
-from tersest.errors import Interrupted, ServerError
+from tersest.errors import InputError, Interrupted, ServerError
 from tersest.options.commands import AuditOptions
 from tersest.page.entries import panels_of
-from tersest.results.audit import AuditProgress, AuditResult, BadRow
+from tersest.results.audit import AuditProgress, AuditResult, AuditRow, BadRow
 from tersest.shown import visible
 
 
@@ -43,6 +43,15 @@ def command(file: str, as_json: bool, **options: Any) -> None:
             _show(stop.result, as_json)
         raise
     _show(result, as_json)
+    if not any(_examined(line) for line in result.rows if isinstance(line, AuditRow)):
+        raise InputError(
+            "No text was read and no prompt was tried, so this audit shows nothing. Raise the limits."
+        )
+
+
+def _examined(line: AuditRow) -> bool:
+    found = line.measures or line.baselines or line.witness or line.cue or line.near
+    return bool(found) or any(level.prompts for level in line.ruled_out)
 
 
 def _show(result: AuditResult, as_json: bool) -> None:

@@ -1,7 +1,9 @@
 """`find`, `check` and `verify`: one text or behaviour."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
+from textwrap import wrap
 from typing import Any
 
 import click
@@ -17,6 +19,8 @@ from tersest.options.commands import CheckOptions, FindOptions, VerifyOptions
 from tersest.page.words import plural
 from tersest.results.tools import CheckResult, VerifyResult
 from tersest.shown import visible
+
+_WIDTH = 100
 
 
 @click.command("find")
@@ -67,7 +71,7 @@ def _check_lines(result: CheckResult) -> Iterator[str]:
 @click.argument("result")
 @flags(VerifyOptions)
 def verify_command(result: str, as_json: bool, **options: Any) -> None:
-    """Test the claims in RESULT, a file from `find --json`. Exits 1 if one is false."""
+    """Test the claims in RESULT, a file from --json. Exits 1 if one is false, and lists what is unchecked."""
     with live_line("Verifying"):
         verified = verify(result, **options)
     show(verified, as_json, _verify_lines)
@@ -78,8 +82,20 @@ def verify_command(result: str, as_json: bool, **options: Any) -> None:
 def _verify_lines(result: VerifyResult) -> Iterator[str]:
     for finding in result.checks:
         yield f"{'ok' if finding.passed else 'FAILED':<8}{finding.name}: {finding.detail}"
-    if result.transfers is None:
-        yield "The result passed." if result.passed else "The result does not hold."
-    else:
+    if result.transfers is not None:
         verb = "transfers" if result.transfers else "does not transfer"
         yield f"The witness {verb} to {result.model}. A lower bound holds for its own model only."
+        yield "Nothing else in the result was checked."
+    elif result.passed:
+        yield from wrap(f"Not checked, or taken as stated: {_briefly(result.unchecked)}.", _WIDTH)
+        yield f"The rest of the result passed, with {plural(result.prompts_run, 'prompt')} run."
+    else:
+        yield "The result does not hold."
+
+
+def _briefly(paths: list[str]) -> str:
+    """Each outer field once, with the innermost names if only a part of it is meant."""
+    parts: dict[str, dict[str, None]] = {}
+    for outer, *inner in (re.sub(r"\[\d*\]", "", path).split(".") for path in paths):
+        parts.setdefault(outer, {}).update(dict.fromkeys(inner[-1:]))
+    return ", ".join(f"{outer} ({', '.join(inner)})" if inner else outer for outer, inner in parts.items())

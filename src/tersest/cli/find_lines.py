@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from tersest.cli.terminal import duration, mass, need, quoted, row, rows, server_lines
-from tersest.page.words import ENDINGS, OUT_OF_REACH, length_span, plural, spending
+from tersest.page.words import ENDINGS, OUT_OF_REACH, gate_work, length_span, plural, spending
 from tersest.results.base import Witness
 from tersest.results.find import Bracket, Chance, FindResult
 from tersest.session.gate import advice
@@ -153,6 +153,12 @@ def _gate(result: FindResult) -> Iterator[str]:
         "budget": f"FAILED: no prompt {under} was found, but the search ran out of budget before the proof",
         "undecided": "FAILED: no prompt was found, but the check left some undecided",
         "unprovable": "FAILED: a server's repeats were seen to differ, so no budget can give a proof",
+        "untried": "FAILED: there is no plausible prompt that short, so nothing was tested"
+        if result.lower
+        else "FAILED: the search ended before one prompt was tried",
+        "unconfirmed": "FAILED: a prompt seemed to work, but was not confirmed by a replay. Raise the limit",
+        "interrupted": "FAILED: the search was cut short",
     }[gate.reason]
+    yield gate_work(result)
     if gate.reason == "budget" and gate.price and not gate.affordable:
         yield advice(gate.price, gate.max_output_that_fits, gate.rho_that_fits)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tersest.page.entries import Panel
 from tersest.page.finding import description_length, finding
-from tersest.page.words import plural, server_facts, spending
+from tersest.page.words import gate_work, plural, server_facts, spending
 from tersest.results.audit import AuditResult, Summary
 from tersest.results.find import FindResult
 
@@ -83,7 +83,7 @@ def _search_figures(result: FindResult) -> Iterator[Fact]:
         yield "Result", f"the shortest prompt has {result.lower} to {result.upper} tokens"
     if result.gate:
         unproved = ": no prompt was found, which is not a proof" * (result.gate.reason == "none-found")
-        yield "Gate", f"passed{unproved}" if result.gate.passed else "failed"
+        yield "Gate", (f"passed{unproved}" if result.gate.passed else "failed") + f"; {gate_work(result)}"
     yield "Spent", spending(result.spent)
 
 

@@ -3,6 +3,7 @@
 import math
 
 from tersest.results.base import Space, Spent
+from tersest.results.find import FindResult
 
 STUDIES_ARE_EXPERIMENTAL = "Studies are experimental: their methods and figures may change."
 OUT_OF_REACH = "out of reach"
@@ -49,6 +50,14 @@ def length_span(lower: int, upper: int | None) -> str:
     if lower == 0:
         return f"at most {plural(upper, 'token')}"
     return f"{lower} {'or' if upper == lower + 1 else 'to'} {upper} tokens"
+
+
+def gate_work(result: FindResult) -> str:
+    tried, lower = result.gate and result.gate.tried, result.lower
+    count = "an unrecorded number of prompts" if tried is None else plural(tried, "plausible prompt")
+    return f"tried {count}, and proved " + (
+        f"that none under {plural(lower, 'token')} works" if lower else "no lower bound"
+    )
 
 
 def server_facts(space: Space) -> list[tuple[str, str]]:

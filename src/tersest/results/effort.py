@@ -38,3 +38,5 @@ class Effort(Record):
     cue: Witness | None = None
     """The shortest witness at rho 1."""
     cue_leaders: list[tuple[int, ...]] = []
+    tried: dict[int, int] | None = None
+    """For a gate: by length, how many plausible prompts the heuristics have run."""

@@ -91,9 +91,25 @@ class Near(Record):
 
 class Gate(Record):
     passed: bool
-    reason: Literal["proved", "none-found", "found", "budget", "undecided", "unprovable"]
+    reason: Literal[
+        "proved",
+        "none-found",
+        "found",
+        "budget",
+        "undecided",
+        "unprovable",
+        "untried",
+        "unconfirmed",
+        "interrupted",
+    ]
     require_lower: int | None
     fail_if_found: bool
+    tried: Count | None = None
+    """At least so many different plausible prompts were run, in any sitting. None in an older result."""
+    unconfirmed: Count = 0
+    """Prompts that seemed to work, but that the limit left no room to replay."""
+    proved_lower: Count | None = None
+    """No plausible prompt under so many tokens works."""
     price: float | None = None
     """The model tokens that the proof was estimated to need."""
     affordable: bool | None = None

@@ -36,6 +36,9 @@ class VerifyResult(Document):
     transfers: bool | None
     """Whether the witness works on another model; None on the result's own."""
     checks: list[Finding]
+    prompts_run: int = 0
+    unchecked: list[str] = []
+    """The result's fields that could have been changed unnoticed, each with all that lies under it."""
 
 
 class Rate(Record):

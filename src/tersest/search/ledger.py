@@ -1,6 +1,7 @@
 """The one place where a witness is verified and a bound tightens."""
 
 import math
+from collections import Counter
 from contextlib import suppress
 
 from tersest.errors import ModelError
@@ -31,6 +32,10 @@ class Ledger(SweepAccounts):
         self.witnesses = Witnesses(self.objective)
         self.levels, self.lower = [Level(frontier=math.inf) for _ in range(proved)], proved
         self.history: list[Step] = []
+        self.tried: Counter[int] = Counter()
+        """By length, the plausible prompts that the heuristics have run."""
+        self.unconfirmed: set[Tokens] = set()
+        """Prompts that were offered, and whose replay a limit cut short."""
 
     def resume(self, effort: Effort) -> None:
         self.history = list(effort.history)
@@ -90,8 +95,10 @@ class Ledger(SweepAccounts):
         text = self._space.frame.text(prompt)
         if text is None or len(prompt) > self._space.max_length:
             return None
+        self.unconfirmed.add(prompt)
         with self._meter.overtime():
             replayed = self._problem.replay(text, expected)
+        self.unconfirmed.remove(prompt)
         if replayed is None or not self._space.admits(replayed.plausibility.rho_needed):
             return None
         replays = None

@@ -117,6 +117,7 @@ class Population:
             candidate.score = score
             if (loss := min(score.loss, score.estimate)) < math.inf:
                 self._surrogate.learn(candidate.prompt, loss + _PER_FLAW * len(candidate.flaws))
+                self._ledger.tried[len(candidate.prompt)] += not candidate.flaws
             if score.accepted and self._ledger.objective.weighs_cost:
                 candidate.surcharge = self._ledger.objective.surcharge(self._problem.read(score.output))
                 self._least_surcharge = min(self._least_surcharge, candidate.surcharge)

@@ -24,7 +24,7 @@ _COUNT_SLACK = 0.002
 
 
 class Refuted(Exception):
-    """The proof is false, for the reason in the message."""
+    """A claim is false, for the reason in the message."""
 
 
 def spot_check(problem: Problem, levels: Sequence[RuledOut], seed: int) -> int:
@@ -40,17 +40,17 @@ def spot_check(problem: Problem, levels: Sequence[RuledOut], seed: int) -> int:
     return checked
 
 
-def redo(problem: Problem, levels: Sequence[RuledOut]) -> int:
-    """Run every prompt that the proof covers. Returns how many."""
-    enumeration, total = Enumeration(problem.space.children), 0
+def redo(problem: Problem, levels: Sequence[RuledOut]) -> list[tuple[int, int]]:
+    """Run every prompt that the proof covers. For each length: how many, and how many the cap cut off."""
+    enumeration, counts = Enumeration(problem.space.children), []
     for level in levels:
-        total += _redo_level(problem, enumeration, level)
+        counts.append(_redo_level(problem, enumeration, level))
         enumeration.advance()
-    return total
+    return counts
 
 
-def _redo_level(problem: Problem, enumeration: Enumeration, level: RuledOut) -> int:
-    space, count = problem.space, 0
+def _redo_level(problem: Problem, enumeration: Enumeration, level: RuledOut) -> tuple[int, int]:
+    space, count, capped = problem.space, 0, 0
 
     def prompts() -> Iterator[Tokens]:
         nonlocal count
@@ -66,11 +66,12 @@ def _redo_level(problem: Problem, enumeration: Enumeration, level: RuledOut) -> 
 
     for decisions in problem.decide(prompts()):
         for decision in decisions:
+            capped += decision.capped
             if decision.verdict is not Verdict.REJECT:
                 _require_failure(problem, level, decision.prompt)
     if level.complete and count < level.prompts * (1 - _COUNT_SLACK):
         raise Refuted(f"length {level.length} has {count:,} prompts, not {level.prompts:,}")
-    return count
+    return count, capped
 
 
 def _covers(space: PromptSpace, level: RuledOut, need: float) -> bool:

@@ -65,7 +65,7 @@ def give_back_proof(result: FindResult) -> None:
     for part in filter(None, bounded):
         part.lower = 0
     if asked := result.gate:
-        result.gate = asked.model_copy(update=gate.outcome(result, asked.require_lower, asked.fail_if_found))
+        result.gate = asked.model_copy(update=gate.outcome(result, asked))
     result.notices.append("No lower bound is claimed, because the server's repeats later differed.")
 
 

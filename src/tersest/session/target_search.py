@@ -1,5 +1,6 @@
 """One target in one prompt space, made ready for the search and then written up as a result."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Any
@@ -155,8 +156,16 @@ class TargetSearch:
         )
         return billed(result, self.meter.account)
 
+    def tried(self) -> Counter[int]:
+        """By the heuristics. Two sittings may have tried one prompt, so the larger count stands for both."""
+        earlier = self._earlier
+        before = Counter(map(len, earlier.leaders) if earlier.tried is None else earlier.tried)
+        # A resume forgets which outputs were undecided, so it must not inherit them as work.
+        return before if self.problem.reader.target.doubts else before | self.ledger.tried
+
     def _effort(self) -> Effort:
         return Effort(
+            tried=self.tried(),
             spent=spent(self.meter),
             witnesses=self.ledger.witnesses.ranked,
             history=self.ledger.history,

@@ -204,6 +204,7 @@ class CueSearch:
             score(self._space, self._problem.spellings, drafts, bar)
         finally:
             for draft in sorted(drafts, key=lambda draft: -len(draft.prompt)):
+                self._ledger.tried[len(draft.prompt)] += bool(draft.misses)
                 if draft.margins:
                     self._surrogate.learn(draft.prompt, draft.expected_loss)
                 if draft.whole:

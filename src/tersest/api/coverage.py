@@ -1,0 +1,84 @@
+"""Which fields of a result a verification has checked. Every other one is listed, whenever it was added."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from tersest.results.base import Record
+from tersest.results.tools import Finding
+from tersest.search.recheck import Refuted
+
+_WHOLE = [""]
+
+
+class Coverage:
+    """A field counts as checked only if no change to it alone could pass."""
+
+    def __init__(self) -> None:
+        self.findings: list[Finding] = []
+        self.prompts = 0
+        """How many were run."""
+        self._checked: set[tuple[int, str]] = set()
+
+    def test(self, name: str, check: Callable[[], str]) -> bool:
+        """`check` says what it showed, or raises `Refuted`."""
+        try:
+            finding = Finding(name=name, passed=True, detail=check())
+        except Refuted as refutation:
+            finding = Finding(name=name, passed=False, detail=str(refutation))
+        self.findings.append(finding)
+        return finding.passed
+
+    def vouch(self, record: Record, *names: str) -> None:
+        """Of a record this covers only that it is there, and of a list of them only how many there are."""
+        self._checked.update((id(record), name) for name in names)
+
+    def require(self, record: Record, fault: str, slack: float = 1e-9, /, **due: Any) -> None:
+        """`fault` may hold {name}, {due} and {stated}. A field that the file leaves out claims nothing."""
+        for name, value in due.items():
+            if _same(stated := getattr(record, name), value, slack):
+                self.vouch(record, name)
+                if isinstance(stated, Record):
+                    self.vouch(stated, *type(stated).model_fields)
+            elif name in record.model_fields_set:
+                raise Refuted(fault.format(name=name, due=value, stated=stated))
+
+    def unchecked(self, result: Record, stored: Any) -> list[str]:
+        """Paths in the JSON, each with all that lies under it. `stored` may have keys that `result` lacks."""
+        return [path.removeprefix(".") for path in self._fields(result, stored)]
+
+    def _fields(self, record: Record, stored: Any) -> list[str]:
+        stored = stored if isinstance(stored, dict) else {}
+        keys = {field.alias or name: name for name, field in type(record).model_fields.items()}
+        return [
+            f".{key}{path}"
+            for key, name in keys.items()
+            for path in self._under(
+                getattr(record, name), stored.get(key), (id(record), name) in self._checked
+            )
+        ] + [f".{key}" for key in stored if key not in keys]
+
+    def _under(self, value: Any, stored: Any, checked: bool) -> list[str]:
+        if isinstance(value, Record):
+            touched = any((id(value), name) in self._checked for name in type(value).model_fields)
+            return self._fields(value, stored) if touched else _WHOLE
+        if not (isinstance(value, list) and value and isinstance(value[0], Record)):
+            return [] if checked else _WHOLE
+        stored = stored if isinstance(stored, list) else value
+        items = [self._under(item, own, False) for item, own in zip(value, stored, strict=True)]
+        shared = [path for path in items[0] if all(path in item for item in items)]
+        if shared == _WHOLE:
+            return _WHOLE
+        rest = [f"[{index}]{path}" for index, item in enumerate(items) for path in item if path not in shared]
+        return [".length"] * (not checked) + [f"[]{path}" for path in shared] + rest
+
+
+def _same(stated: Any, due: Any, slack: float) -> bool:
+    if isinstance(stated, float) and isinstance(due, int | float):
+        return math.isclose(stated, due, rel_tol=1e-9, abs_tol=slack)
+    return bool(stated == due)
+
+
+def demand(truth: object, fault: str) -> None:
+    if not truth:
+        raise Refuted(fault)

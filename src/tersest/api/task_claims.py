@@ -1,0 +1,142 @@
+"""The claims of `fit`, `shrink` and `certify` that can be tested without their rows."""
+
+from typing import cast
+
+from tersest.api.claims import check_rating
+from tersest.api.coverage import Coverage, demand
+from tersest.api.implied import SHOULD_BE, check_bounds
+from tersest.bounds import MAX_ROWS, METHODS, Method, Price, length_cost, lower_bound, paired_interval
+from tersest.errors import InputError
+from tersest.options.base import checked_text
+from tersest.prompts.space import PromptSpace
+from tersest.results.tasks import Certificate, CertifyResult, Change, FitResult, ShrinkResult, Tally
+
+TaskClaim = FitResult | ShrinkResult | CertifyResult
+NO_ROWS = (
+    "A result does not hold its rows, so none was graded again, and the counts of right rows are unchecked. "
+    "To grade the prompt, use `tersest certify`."
+)
+
+
+def check_figures(claim: TaskClaim, cover: Coverage) -> str:
+    if isinstance(claim, CertifyResult):
+        _certified(claim, cover)
+        return "the bounds follow from the counts"
+    if claim.certificate:
+        demand(claim.certificate.method == "binomial", "the certificate's method should be binomial")
+        _certificate(claim.certificate, claim.certificate.delta, cover)
+    if claim.change:
+        _change(claim.change, cover)
+    for tally in filter(None, [claim.searched, *claim.by_length]):
+        _tally(tally, claim.data.searched, cover)
+    chosen = [claim.prompt, claim.tokens, claim.searched]
+    demand(len({each is None for each in chosen}) == 1, "prompt, tokens and searched do not go together")
+    demand(claim.prompt is not None or not claim.must_pass_met, "there is no prompt to pass --must-pass")
+    for tried in claim.by_length:
+        if tried.tokens == claim.tokens and claim.searched:
+            cover.require(claim, "the prompt is not that of its length in by_length", prompt=tried.prompt)
+            due = tried.model_dump(include=set(Tally.model_fields))
+            cover.require(claim.searched, "by by_length, searched." + SHOULD_BE, **due)
+    if (goal := claim.goal) and goal.measure == "accuracy":
+        whole = claim.searched if claim.searched and claim.searched.rows == claim.data.searched else None
+        cover.require(
+            goal, "goal." + SHOULD_BE, met=whole is not None and whole.accuracy >= goal.level - 1e-9
+        )
+    if isinstance(claim, ShrinkResult):
+        _shrunk(claim, cover)
+    elif claim.goal:
+        check_bounds(claim, cover)
+    else:
+        cover.require(
+            claim,
+            "with no goal, " + SHOULD_BE,
+            status=None,
+            lower=None,
+            upper=None,
+            witness=None,
+            ruled_out=[],
+        )
+    return "the accuracies and bounds follow from the counts"
+
+
+def _tally(tally: Tally, most: int, cover: Coverage) -> None:
+    demand(tally.correct + tally.undecided <= tally.rows <= most, "a prompt's counts of rows do not add up")
+    cover.require(tally, SHOULD_BE, accuracy=tally.correct / max(1, tally.rows))
+
+
+def _bound(method: str, stated: Certificate, delta: float, cost: float) -> float:
+    demand(
+        stated.correct <= stated.total <= MAX_ROWS and 0 < delta < 1 and cost >= 0 and method in METHODS[1:],
+        "the certificate's counts, delta, cost or method are impossible",
+    )
+    return lower_bound(cast(Method, method), stated.correct, stated.total, delta, Price(cost))
+
+
+def _certificate(stated: Certificate, delta: float, cover: Coverage) -> None:
+    due = _bound(stated.method, stated, delta, stated.cost)
+    cover.require(stated, "the certificate's " + SHOULD_BE, 1e-6, lower=due)
+
+
+def _certified(claim: CertifyResult, cover: Coverage) -> None:
+    if (stated := claim.certificate) is None:
+        raise InputError("This result of `certify` has no certificate, so there is nothing to verify.")
+    # Only the conditions say how delta was shared: between two costs, and among the methods.
+    said = " ".join(stated.conditions)
+    delta = stated.delta / (2 if "two costs" in said else 1)
+    methods = next((count for count in (3, 4) if f"best of {count} methods" in said), 1)
+    if stated.method != "paper":  # that one needs a length and a vocabulary, which are not recorded
+        _certificate(stated, delta / methods, cover)
+    for method in METHODS[1:]:
+        due = _bound(method, stated, delta, stated.cost)
+        demand(abs((claim.bounds.get(method) or 0) - due) < 1e-6, f"bounds.{method} should be {due}")
+    if claim.held_out is not None:
+        cover.require(claim, SHOULD_BE, 1e-6, held_out=_bound("binomial", stated, stated.delta, 0))
+
+
+def _change(change: Change, cover: Coverage) -> None:
+    demand(0 < change.rows >= change.gained + change.lost, "the change's counts do not add up")
+    gain = (change.gained - change.lost) / change.rows
+    low, high = paired_interval(change.gained, change.lost, change.rows)
+    cover.require(
+        change, "change." + SHOULD_BE, 1e-6, change=gain, after=change.before + gain, low=low, high=high
+    )
+
+
+def _shrunk(claim: ShrinkResult, cover: Coverage) -> None:
+    cover.require(claim, SHOULD_BE, tokens_saved=claim.original_tokens - claim.tokens)
+    for name, absent in (("original", "added"), ("prompt", "removed")):
+        text = "".join(edit.text for edit in claim.diff if edit.kind != absent)
+        cover.require(claim, "the diff does not give the {name}", **{name: text})
+    for edit in claim.diff:
+        cover.vouch(edit, "kind", "text")
+
+
+def check_prompts(claim: TaskClaim, space: PromptSpace, cover: Coverage) -> str:
+    space.frame.takes_empty = True  # a query follows it
+    original = claim.original if isinstance(claim, ShrinkResult) else None
+
+    def tokens(prompt: str) -> tuple[int, ...]:
+        """A user's own prompt need not be pasteable, so it is counted as it is spelled alone."""
+        checked_text(prompt, "result's prompt")
+        own = isinstance(claim, CertifyResult) or prompt == original
+        pasted = None if own else space.frame.tokens(prompt)
+        return space.vocabulary.spell(prompt) if pasted is None else pasted
+
+    cover.require(claim, SHOULD_BE, tokens=None if claim.prompt is None else len(tokens(claim.prompt)))
+    if isinstance(claim, CertifyResult):
+        return "its length is as recorded"
+    if original is not None:
+        cover.require(claim, SHOULD_BE, original_tokens=len(tokens(original)))
+    for tried in claim.by_length:
+        cover.require(tried, "in by_length, " + SHOULD_BE, tokens=len(tokens(tried.prompt)))
+        if tried.rho_needed is not None:
+            check_rating(tried, rated := space.rate_plainly(tokens(tried.prompt)), space, cover)
+            demand(space.admits(rated.rho_needed), f"{tried.prompt!r} is not plausible")
+    if isinstance(claim, FitResult) and (witness := claim.witness):
+        pasted = tokens(witness.prompt)
+        cover.require(witness, "the witness's " + SHOULD_BE, prompt=claim.prompt, token_ids=list(pasted))
+        check_rating(witness, space.rate_plainly(pasted), space, cover)
+    if claim.certificate:
+        cost = 0 if claim.data.held_out else length_cost(claim.tokens or 0, space.model.info.vocabulary_size)
+        cover.require(claim.certificate, "the certificate's " + SHOULD_BE, cost=cost)
+    return "their lengths and plausibility are as recorded"
