@@ -130,15 +130,8 @@ def test_the_heuristics_work_counts_and_a_run_keeps_it(tmp_path, chat):
 
 def test_a_resume_does_not_inherit_undecided_prompts_as_work(tmp_path):
     options = {"command": "sh -c 'exit 7'", "fail_if_found": True, "no_sweep": True, "run": tmp_path}
-
-    def stop(now):
-        if now.spent.model_tokens > 150:
-            raise KeyboardInterrupt
-
-    with pytest.raises(tersest.Interrupted) as stopped:
-        search(brute.world(), **options, budget=600, progress=stop)
-    assert stopped.value.result.undecided
-    assert search(brute.world(), **options, budget=1).gate.reason == "untried"
+    assert search(brute.world(), **options, budget=600).gate.reason == "undecided"
+    assert search(brute.world(), **options, budget=601, time=1e-9).gate.reason == "untried"
 
 
 def test_the_atlas_counts_as_work():
@@ -184,7 +177,7 @@ def test_no_other_command_exits_0_on_no_work(run, folder, tmp_path):
         (["certify", "c", "--data", rows, "--budget", 1], "No row could be graded"),
         (["certify", "c", "--data", rows, "--command", "sh -c 'exit 7'"], "Undecided"),
         (["fit", rows, "--must-pass", rows, "--budget", 1], "before one row is graded"),
-        (["fit", rows, "--must-pass", none, "--budget", 100], "no rows"),
+        (["fit", rows, "--must-pass", none, "--budget", 100], "no usable rows"),
     ):
         outcome = run(*command, "-m", folder, "--max-output", 5)
         assert (outcome.exit_code, cause in outcome.stderr) == (2, True), outcome.output

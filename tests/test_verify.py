@@ -2,12 +2,14 @@
 
 import copy
 import json
+import re
 from pathlib import Path
 
 import brute
 import pytest
 import tiny
 from searching import text_with_psi
+from test_formats import RESULTS, restored
 
 import tersest
 
@@ -126,3 +128,37 @@ def test_a_stored_result_of_schema_1_opens_whole_and_passes():
     stored = json.loads(path.read_text())
     assert tersest.FindResult.model_validate(stored).model_dump(mode="json", exclude_unset=True) == stored
     assert tersest.verify(path, full=True).passed
+
+
+def test_counting_replays_does_not_excuse_a_false_output(verified):
+    def forge(result):
+        result["witness"].update(output="other", replays={"trials": 8, "successes": 8})
+
+    assert verified("--full", change=forge).exit_code == 1
+
+
+def test_what_was_not_checked_is_said(verified):
+    outcome = verified(change=lambda result: result["witness"].update(added_later=1))
+    said = " ".join(outcome.stdout.split())
+    assert "Not checked, or taken as stated: notices, bill, witness (strategy, added_later), target" in said
+    assert re.search(r"passed, with \d+ prompts run", said)
+
+
+@pytest.mark.parametrize(
+    "sample", ["results-1.jsonl", "run-1.sql", "run-1-find.sql", "run-1-fit.sql", "run-1-shrink.sql"]
+)
+def test_the_releases_samples_pass_or_are_refused_by_kind(sample, tmp_path):
+    if sample.endswith("sql"):
+        results = [json.loads(line) for (line,) in restored(sample, tmp_path / "run.sqlite")]
+    else:
+        results = [each["result"] for each in RESULTS]
+    passed = 0
+    for result in results:
+        try:
+            verified = tersest.verify(result, model=(brute.world().model, brute.world().tokenizer), full=True)
+        except tersest.InputError as refusal:
+            assert re.match("This is .*(Give one|as --json prints it.$|claims nothing)", str(refusal))
+        else:
+            assert [check for check in verified.checks if not check.passed] == []
+            passed += 1
+    assert passed

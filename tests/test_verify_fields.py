@@ -50,6 +50,13 @@ def find(text=None, **options):
     return search(brute.world(), text, **{"rho": 0.9, "max_length": 2, "sweep_only": True} | options)
 
 
+def near_an_output():
+    return (
+        next(run.shown for run in brute.world().plausible(0.99) if run.ids and run.stopped and run.shown)
+        + "c"
+    )
+
+
 def audit_row():
     controls = ["bcbc", "cbbc", "acac"]
     options = {"controls": controls, "false_alarm": 0.3, "rho": 0.9, "max_length": 2, "budget": 300}
@@ -70,8 +77,8 @@ KINDS = {
         "abccc", given="a", sweep_only=False, budget=400, fail_if_found=True, samples=3, max_length=3
     ),
     "contains": lambda: find(text_with_psi(1), match="contains", second_order=True, rho=0.99, max_length=1),
-    "edit": lambda: find(brute.world().whole_texts()[4], within="edit:2", curve=True, output_cost=0.5),
-    "semantic": lambda: find(brute.world().whole_texts()[4], within="semantic:0.9", embedder=Spelling()),
+    "edit": lambda: find(near_an_output(), within="edit:2", rho=0.99, curve=True, output_cost=0.5),
+    "semantic": lambda: find(near_an_output(), within="semantic:0.6", rho=0.99, embedder=Spelling()),
     "regex": lambda: find(regex="b", witnesses=2),
     "json-schema": lambda: find(json_schema={"type": "array"}, max_length=1),
     "function": lambda: find(function=HAS_B),
@@ -95,6 +102,7 @@ _BOUNDS = [
 CHECKED = {
     "prefix": [*_WITNESS, *_BOUNDS, "ruled_out[1].prompts", "gate.passed", "gate.reason", "success_rate.low"],
     "exact": ["near.output", "near.distance", "given.plausible", "gate.passed"],
+    **{kind: ["witness.output"] for kind in ("semantic", "regex", "function", "command", "judge")},
     "contains": ["second_order.lower", "second_order.target.text"],
     "edit": [*_WITNESS, "curve[0].lower", "curve[0].distance", "cheapest.lower", "cheapest.upper"],
     "audit": [*_BOUNDS, "verdict", "ratio.lower", "cue.output", "cue.bits", "cue_ratio", "baselines.min_k"],
@@ -105,9 +113,14 @@ CHECKED = {
 """Listing these would not do."""
 
 
-_IN_A_PROCESS = {"regex", "json-schema", "function", "command"}
-"""Each verification of these starts one, so only what such a check bears on is changed."""
-_OF_THE_CHECK = r"target\.|witness\.(output|stopped|capped)$|ruled_out\[0\]\.complete"
+_OF_A_CHECK = r"target\.|witness\.(output|stopped|capped|distance)$"
+CHANGED = {
+    **dict.fromkeys(["semantic", "regex", "json-schema", "function", "command", "judge"], _OF_A_CHECK),
+    "contains": r"target\.|second_order\.(\w+$|target|witness\.output$)",
+    "edit": r"target\.|witness\.|(curve|cheapest)(?!.*witness\.)",
+    "audit": r"(?!frontier|witnesses|canonical|space\.(suffix|stop))",
+}
+"""Where only some fields are changed. The rest are as in a result for a prefix."""
 
 
 class Ready(Loadable):
@@ -126,7 +139,8 @@ def model():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_changed_field_fails_or_is_listed(kind, model):
+def test_a_changed_field_fails_or_is_listed(kind, model, monkeypatch):
+    monkeypatch.setattr("tersest.search.recheck._MOST_SPOTS", 1)
     helper = {"judge": agreeable_judge(), "semantic": Spelling()}.get(kind)
     function = HAS_B if kind == "function" else None
     verify = partial(
@@ -138,7 +152,7 @@ def test_a_changed_field_fails_or_is_listed(kind, model):
     assert needed - {path for path, _ in changes if not listed(path, honest.unchecked)} == set()
     unnoticed = []
     for path, edited in changes:
-        if listed(path, honest.unchecked) or (kind in _IN_A_PROCESS and not re.match(_OF_THE_CHECK, path)):
+        if listed(path, honest.unchecked) or not re.match(CHANGED.get(kind, ""), path):
             continue
         with suppress(tersest.InputError):
             if (verified := verify(edited)).passed and (

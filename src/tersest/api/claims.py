@@ -32,7 +32,7 @@ _OUTPUT = {"output", "stopped", "capped", "output_tokens", "reasoning_tokens", "
 def check_claims(
     claim: FindResult, problem: TargetProblem, spec: TargetSpec, settings: VerifyOptions, cover: Coverage
 ) -> None:
-    sound = cover.test("bounds", lambda: check_implied(claim, cover))
+    cover.test("bounds", lambda: check_implied(claim, cover))
     if not cover.test("space", lambda: _setting(claim, problem, spec, cover)):
         return
     replay, local = cache(partial(best_replay, problem)), claim.space.server is None
@@ -46,7 +46,7 @@ def check_claims(
     # A window was read as its document spells it.
     if local and isinstance(claim, AuditRow) and not claim.window and (stated := claim.baselines):
         cover.test("baselines", lambda: _baselines(stated, spec.text or "", problem.space, cover))
-    if claim.ruled_out and sound:
+    if claim.ruled_out and cover.passed:
         cover.test("proof", lambda: _proof(claim, problem, settings, cover))
 
 

@@ -20,6 +20,10 @@ class Coverage:
         """How many were run."""
         self._checked: set[tuple[int, str]] = set()
 
+    @property
+    def passed(self) -> bool:
+        return all(finding.passed for finding in self.findings)
+
     def test(self, name: str, check: Callable[[], str]) -> bool:
         """`check` says what it showed, or raises `Refuted`."""
         try:

@@ -89,7 +89,7 @@ def _certified(claim: CertifyResult, cover: Coverage) -> None:
     for method in METHODS[1:]:
         due = _bound(method, stated, delta, stated.cost)
         demand(abs((claim.bounds.get(method) or 0) - due) < 1e-6, f"bounds.{method} should be {due}")
-    if claim.held_out is not None:
+    if claim.held_out is not None or not (claim.data and claim.data.overlap):
         cover.require(claim, SHOULD_BE, 1e-6, held_out=_bound("binomial", stated, stated.delta, 0))
 
 

@@ -64,11 +64,10 @@ def verify(result: _Source, **options: Any) -> VerifyResult:
         else:
             loaded, transfer = _verify_task(claim, settings, meter, cover), False
         cover.vouch(claim, "schema_version", "command")
-        passed = all(check.passed for check in cover.findings)
         verified = VerifyResult(
-            passed=passed,
+            passed=cover.passed,
             model=loaded.model.info.name if loaded else "",
-            transfers=passed if transfer else None,
+            transfers=cover.passed if transfer else None,
             checks=cover.findings,
             prompts_run=cover.prompts,
             unchecked=cover.unchecked(claim, stored),
