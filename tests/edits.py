@@ -49,8 +49,9 @@ def _changes(value, kind, keys):
             yield from _changes(item, inner, (*keys, index))
     elif isinstance(value, dict):
         yield (*keys, "added_later"), 1
-        for key, item in value.items():
-            yield from _changes(item, _parts(kind)[1], (*keys, key))
+        for key in list(value)[:: max(1, len(value) // 4)]:  # an identity has dozens, all treated alike
+            yield keys, {name: item for name, item in value.items() if name != key}
+            yield from _changes(value[key], _parts(kind)[1], (*keys, key))
     elif typing.get_origin(kind) is typing.Literal:
         yield keys, next((each for each in _parts(kind) if each != value), "other")
     elif isinstance(value, bool):

@@ -138,9 +138,15 @@ def test_counting_replays_does_not_excuse_a_false_output(verified):
 
 
 def test_what_was_not_checked_is_said(verified):
-    outcome = verified(change=lambda result: result["witness"].update(added_later=1))
-    said = " ".join(outcome.stdout.split())
-    assert "Not checked, or taken as stated: notices, bill, witness (strategy, added_later), target" in said
+    unchecked = verified("--json", change=lambda result: result["witness"].update(later=1)).data["unchecked"]
+    assert [path for path in unchecked if path.startswith("witness.")] == [
+        "witness.strategy",
+        "witness.later",
+    ]
+    said = " ".join(verified().stdout.split())
+    assert re.search(
+        "Not checked, or taken as stated: .*spent, .*; and parts of witness, target, space", said
+    )
     assert re.search(r"passed, with \d+ prompts run", said)
 
 

@@ -26,6 +26,7 @@ class Spelling(Embedder):
     """Its distance is that of the letters, so that it needs no weights."""
 
     name = weights = "spelling"
+    identity = {"config": "letters"}
 
     def __init__(self):
         pass

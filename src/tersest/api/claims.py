@@ -20,6 +20,7 @@ from tersest.search.nearest import nearest
 from tersest.search.problem import Replayed
 from tersest.search.sweep_accounts import leading
 from tersest.search.target_problem import TargetProblem
+from tersest.session.identity import Differences, differences
 from tersest.session.spaces import describe_space
 from tersest.session.targets import TargetSpec
 from tersest.targets.base import Verdict
@@ -51,18 +52,32 @@ def check_claims(
 
 
 def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover: Coverage) -> str:
-    check_space(claim.space, problem.space, problem.reader.trace, cover)
-    actual, helped = spec.record, spec.record.kind in ("judge", "semantic")
+    stated, actual = claim.target, spec.record
+    _identity(differences(claim.space, problem.space, stated, actual), cover)
+    _space(claim.space, problem.space, problem.reader.trace, cover)
     tokens = None if spec.text is None else actual.tokens
-    cover.require(claim.target, "the target has {due} tokens, not {stated}", tokens=tokens)
-    fault = "the weights of the target's model and the result's differ"
-    demand(actual.weights == claim.target.weights, fault)
-    cover.require(claim.target, fault, weights=actual.weights if helped else None)
+    cover.require(stated, "the target has {due} tokens, not {stated}", tokens=tokens)
+    helped = actual.kind in ("judge", "semantic")
+    cover.require(
+        stated, "the target's weights are not its model's", weights=actual.weights if helped else None
+    )
+    cover.vouch(stated, *["identity"] * (stated.identity == actual.identity))
     weights = "server's description of its model" if claim.space.server else "weights"
     return f"the {weights}, frame, stop tokens and target are as recorded"
 
 
-def check_space(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> str:
+def _identity(found: Differences, cover: Coverage) -> None:
+    cover.notices += found.notices("This result")
+    demand(not found.fault, found.fault or "")
+
+
+def check_model(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> str:
+    _identity(differences(stated, space), cover)
+    _space(stated, space, trace, cover)
+    return "the weights, frame and stop tokens are as recorded"
+
+
+def _space(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> None:
     actual, fault = (
         describe_space(space, stated.max_output, trace),
         "the model's {name} and the result's differ",
@@ -76,7 +91,7 @@ def check_space(stated: Space, space: PromptSpace, trace: Trace | None, cover: C
         cover.vouch(stated, name)
         if part:
             cover.vouch(part, field)
-    return "the weights, frame and stop tokens are as recorded"
+    cover.vouch(stated, *["identity"] * (stated.identity == actual.identity))
 
 
 def _prior_of(space: Space) -> tuple[object, object]:

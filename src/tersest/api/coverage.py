@@ -16,8 +16,9 @@ class Coverage:
 
     def __init__(self) -> None:
         self.findings: list[Finding] = []
+        self.notices: list[str] = []
         self.prompts = 0
-        """How many were run."""
+        """How many prompts were run."""
         self._checked: set[tuple[int, str]] = set()
 
     @property

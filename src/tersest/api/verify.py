@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tersest.api.claims import best_replay, check_claims, check_space
+from tersest.api.claims import best_replay, check_claims, check_model
 from tersest.api.coverage import Coverage
 from tersest.api.task_claims import NO_ROWS, TaskClaim, check_figures, check_prompts
 from tersest.errors import InputError
@@ -71,7 +71,7 @@ def verify(result: _Source, **options: Any) -> VerifyResult:
             checks=cover.findings,
             prompts_run=cover.prompts,
             unchecked=cover.unchecked(claim, stored),
-            notices=(loaded.notices if loaded else []) + [NO_ROWS] * (not isinstance(claim, FindResult)),
+            notices=(loaded.notices if loaded else []) + cover.notices,
         )
         return billed(verified, meter.account)
 
@@ -114,12 +114,13 @@ def _verify_search(
 
 
 def _verify_task(claim: TaskClaim, settings: VerifyOptions, meter: Meter, cover: Coverage) -> Loaded | None:
+    cover.notices.append(NO_ROWS)
     cover.test("figures", lambda: check_figures(claim, cover))
     if (recorded := claim.space) is None:
         return None
     loaded = load_model(_model_options(settings, recorded), meter)
     space, trace = restore_space(loaded, recorded)
-    if cover.test("space", lambda: check_space(recorded, space, trace, cover)):
+    if cover.test("space", lambda: check_model(recorded, space, trace, cover)):
         cover.test("prompts", lambda: check_prompts(claim, space, cover))
     return loaded
 

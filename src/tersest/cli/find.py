@@ -94,8 +94,6 @@ def _verify_lines(result: VerifyResult) -> Iterator[str]:
 
 
 def _briefly(paths: list[str]) -> str:
-    """Each outer field once, with the innermost names if only a part of it is meant."""
-    parts: dict[str, dict[str, None]] = {}
-    for outer, *inner in (re.sub(r"\[\d*\]", "", path).split(".") for path in paths):
-        parts.setdefault(outer, {}).update(dict.fromkeys(inner[-1:]))
-    return ", ".join(f"{outer} ({', '.join(inner)})" if inner else outer for outer, inner in parts.items())
+    whole = [path for path in paths if not re.search(r"[.\[]", path)]
+    partly = dict.fromkeys(re.split(r"[.\[]", path)[0] for path in paths if path not in whole)
+    return ", ".join(whole) + f"; and parts of {', '.join(partly)}, which --json names" * bool(partly)
