@@ -84,7 +84,8 @@ def _space(stated: Space, space: PromptSpace, trace: Trace | None, cover: Covera
     )
     for name in ("weights", "dtype", "prefix_ids", "suffix_ids", "stop_ids"):
         cover.require(stated, fault, **{name: getattr(actual, name)})
-    demand(actual.reasoning == stated.reasoning, fault.format(name="reasoning"))
+    for name in ("reasoning", "merges"):  # part of the question, as far as the model allows them
+        demand(getattr(actual, name) == getattr(stated, name), fault.format(name=name))
     demand(_prior_of(actual) == _prior_of(stated), "the prior and the result's differ")
     demand(stated.max_length <= actual.max_length, "max_length is past the model's context")
     for name, part, field in (("server", stated.server, "plausibility"), ("prior", stated.prior, "weights")):

@@ -59,6 +59,7 @@ def verify(result: _Source, **options: Any) -> VerifyResult:
     with open_session("verify", settings) as session:
         stored = _stored(result) if isinstance(result, str | os.PathLike) else result
         claim, meter = _parsed(stored), session.meter
+        loaded: Loaded | None
         if isinstance(claim, FindResult):
             loaded, transfer = _verify_search(claim, settings, meter, cover)
         else:

@@ -53,7 +53,7 @@ def length_span(lower: int, upper: int | None) -> str:
 
 
 def gate_work(result: FindResult) -> str:
-    tried, lower = result.gate and result.gate.tried, result.lower
+    tried, lower = result.gate.tried if result.gate else None, result.lower
     count = "an unrecorded number of prompts" if tried is None else plural(tried, "plausible prompt")
     return f"tried {count}, and proved " + (
         f"that none under {plural(lower, 'token')} works" if lower else "no lower bound"
