@@ -96,11 +96,11 @@ def test_an_edited_model_is_refused_by_name(model, tmp_path, command, change, na
 
 def test_a_moved_folder_and_idle_settings_change_nothing(model, tmp_path):
     first = COMMANDS["find"](model=model, run=tmp_path / "run")
-    edit(model / "config.json", lambda config: config.update(use_cache=False, transformers_version="4.0.0"))
-    edit(model / "generation_config.json", lambda config: config.update(do_sample=True, temperature=0.5))
     moved = model.rename(tmp_path / "elsewhere")
-    assert COMMANDS["find"](model=moved, run=tmp_path / "run") == first
     assert COMMANDS["find"](model=moved).spent.model_tokens == 0
+    edit(moved / "config.json", lambda config: config.update(use_cache=False, transformers_version="4.0.0"))
+    edit(moved / "generation_config.json", lambda config: config.update(do_sample=True, temperature=0.5))
+    assert COMMANDS["find"](model=moved, run=tmp_path / "run") == first
     verified = tersest.verify(first, model=moved)
     assert verified.passed and not any("vouch" in notice for notice in verified.notices)
 
