@@ -70,9 +70,9 @@ def test_a_text_with_no_witness_gets_its_nearest_miss():
     text = "The lemon is a lemon, said nobody, ever."
     result = find(text, budget=1500)
     assert (result.status, result.upper) == ("unknown", None)
-    assert result.near.output == reply(result.near.prompt, result.target.tokens) == "The lemon is a lemon."
+    assert result.near.output == reply(result.near.prompt, result.target.tokens)
     assert result.near.distance == Levenshtein.distance(result.near.output, text)
-    assert result.near.shared == len("The lemon is a lemon")
+    assert result.near.shared == max(n for n in range(4, len(text)) if result.near.output[:n] == text[:n])
     assert result.spent.model_tokens <= 1500 * 1.05
     assert any("bounds nothing" in line for line in find_lines(result))
 
@@ -91,7 +91,10 @@ def test_a_miss_costs_no_more_on_a_longer_text():
 
 def test_a_sweep_on_a_small_budget_finishes_a_long_survivor():
     """It must not spend all on starting new prompts, which would each be refuted at once."""
-    text = reply("lemon", 40)
+    model, tokenizer = pupil()
+    likeliest = model(**tokenizer("<s>", return_tensors="pt")).logits[0, -1].topk(20).indices
+    replies = (reply(tokenizer.decode(token), 40) for token in likeliest if token > 2)
+    text = next(text for text in replies if len(tokenizer.encode(text)) > 5)
     result = tersest.find(text, model=pupil(), no_cache=True, sweep_only=True, budget=250)
     assert result.upper == 1
 

@@ -116,7 +116,7 @@ class _RowSearch:
             return "finished"  # proved not compressible
         proposer = kept and replace(kept, model=kept.model.for_job(self._meter))
         cue, seed = self._cue_ledger.witness, self._prepared.options.seed
-        starts = list(filter(None, [cue and cue.prompt, task.subject.context]))
+        starts = list(filter(None, [cue.prompt if cue else None, task.subject.context]))
         self._heuristics = Heuristics(self._problem, self._ledger, seed, proposer, task.effort, starts)
         return self._rounds(self._heuristics, self._ledger, until, lambda: self._closes(self._ledger.upper))
 

@@ -133,7 +133,7 @@ class CueSearch:
 
     def _bar(self) -> float:
         goal = self.goal
-        return min((self._promise(d) for d in self._drafts if len(d.prompt) <= goal), default=math.inf)
+        return min((self._promise(d) for d in self._drafts if 0 < len(d.prompt) <= goal), default=math.inf)
 
     def _promise(self, draft: Draft) -> float:
         """A length that has had many visits gives way to others."""
@@ -190,7 +190,8 @@ class CueSearch:
 
     def _fresh(self, drafts: list[Draft], spare: int = 0) -> list[Draft]:
         """Each read back from its text, so that what is scored can be pasted."""
-        frame, goal, fresh = self._space.frame, min(self._room, self.goal + spare), {}
+        frame, goal = self._space.frame, min(self._room, self.goal + spare)
+        fresh: dict[Tokens, Draft] = {}
         pasted = frame.tokens_of_each([frame.loose_text(draft.prompt) for draft in drafts])
         for draft, prompt in zip(drafts, pasted, strict=True):
             if prompt is not None and len(prompt) <= goal and prompt not in self._tried:
