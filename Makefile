@@ -19,10 +19,11 @@ lint: $(INSTALLED)
 gpu-check: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu_check.py
 
-# The command reference, and additions to the pin of the public surface.
+# The command reference, the table of architectures, and additions to the pin of the public surface.
 reference: $(INSTALLED)
 	$(BIN)/python tests/command_reference.py
 	$(BIN)/python tests/surface.py
+	$(BIN)/python tests/architectures.py
 
 install-test: $(INSTALLED)
 	.ci/install-test

@@ -3,6 +3,7 @@
 python benchmarks/against_release.py COMMIT audit QUOTES.jsonl    # the first 24 quotes, 2,000 tokens each
 python benchmarks/against_release.py COMMIT driver                 # a sweep on a model that costs little
 python benchmarks/against_release.py COMMIT calls                  # twelve calls on one loaded model
+python benchmarks/against_release.py COMMIT hybrid                 # a sweep on Qwen3.5, in a long frame
 """
 
 import argparse
@@ -57,6 +58,47 @@ def driver(quotes, seed):
             print(f"vocabulary {len(tokenizer):,}, {'with' if atlas else 'no'} atlas: {rate:,.0f} prompts/s")
 
 
+def hybrid(quotes, seed):
+    """Every one-token prompt, on a seeded network with Qwen3.5's pattern of layers and sizes of heads."""
+    import torch
+    import transformers
+
+    import tersest
+
+    prose = (ROOT / "benchmarks" / "invented.txt").read_text()
+    whole = transformers.AutoTokenizer.from_pretrained(MODEL)
+    tokenizer = whole.train_new_from_iterator(prose.splitlines(), 384, show_progress=False)
+    tokenizer.chat_template = whole.chat_template
+    config = transformers.Qwen3_5TextConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=256,
+        intermediate_size=896,
+        num_hidden_layers=4,
+        num_attention_heads=2,
+        num_key_value_heads=1,
+        linear_num_key_heads=2,
+        linear_num_value_heads=2,
+        initializer_range=0.1,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    torch.manual_seed(seed)
+    options = {
+        "model": (transformers.Qwen3_5ForCausalLM(config).eval(), tokenizer),
+        "rho": 1,
+        "no_cache": True,
+    }
+    options["system"] = tokenizer.decode(tokenizer.encode(prose)[:170])
+    tersest.find(TEXT, **options, sweep_only=True, max_length=0)  # sets the model up, which is not timed
+    started = time.process_time()
+    result = tersest.find(TEXT, **options, sweep_only=True, max_length=1, budget=10**7)
+    seconds, prompts = time.process_time() - started, sum(level.prompts for level in result.ruled_out)
+    print(
+        f"{result.engine.kind} engine, a frame of {len(result.space.prefix_ids)} + "
+        f"{len(result.space.suffix_ids)} tokens, {prompts} prompts ({result.status}), "
+        f"{result.spent.model_tokens:,} model tokens, {seconds:.2f} CPU s: {prompts / seconds:.1f} prompts/s"
+    )
+
+
 def calls(quotes, seed):
     import psutil
     import torch
@@ -82,7 +124,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("commit", help="or - for this code alone")
-    parser.add_argument("workload", choices=["audit", "driver", "calls"])
+    parser.add_argument("workload", choices=["audit", "driver", "calls", "hybrid"])
     parser.add_argument("quotes", nargs="?")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()

@@ -1,8 +1,9 @@
 """Every way of running a tiny model. To put a new back end under the contract, add it to `BACKENDS`."""
 
 import contextlib
+import tempfile
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import brute
 import brute_theory
@@ -33,6 +34,25 @@ def theory_world():
     network = brute_theory.Network(brute_theory.random_weights(THEORY_SEED, size=10))
     network.weights.offset[1:3] = -50  # control tokens other than the stop
     return brute.World(network, tiny.byte_tokenizer(None, True, others="Ċde", merges=()))
+
+
+@cache
+def architecture_world(name):
+    """The first seed at which the contract has something to find."""
+    for seed in range(100):
+        model = tiny.network(name, seed, vocab_size=10)
+        model.get_output_embeddings().weight.data[:2] = 0
+        found = brute.World(model, world().tokenizer)
+        graded = [run for run in found.plausible(RHO) if run.stopped and run.shown and run.text.isalpha()]
+        if any(len(run.ids) <= 2 for run in graded) and len(_reached(found)) == 2:
+            return found
+    raise AssertionError(f"No seed suits {name}.")
+
+
+def _reached(world):
+    shortest = {text: world.psi(brute.matcher("prefix", text), RHO) for text in [*world.texts(), "cccc"]}
+    texts = [text for text, length in shortest.items() if length == 1 and text[1:] and text[:2] != "ee"]
+    return texts[:2] if shortest["cccc"] > 1 else []
 
 
 def saved(world, folder):
@@ -67,6 +87,22 @@ def _local(engine):
     return Backend(lambda folder, llama_url: contextlib.nullcontext({"model": folder, "engine": engine}))
 
 
+class Architecture(Backend):
+    """A tiny network of that kind, loaded from its folder, on the fastest path that it can take."""
+
+    def __init__(self, name):
+        vars(self).update(options=self._saved, world=partial(architecture_world, name))
+
+    @property
+    def reached(self):
+        return _reached(self.world())
+
+    @contextlib.contextmanager
+    def _saved(self, folder, llama_url):
+        with tempfile.TemporaryDirectory() as own:
+            yield {"model": saved(self.world(), own)}
+
+
 def _llama(options, **offers):
     return Backend(
         lambda folder, llama_url: contextlib.nullcontext(options(folder, llama_url())),
@@ -96,6 +132,7 @@ def _as_openai(folder, url):
 
 BACKENDS = {
     "tree": _local("tree"),
+    "state": _local("state"),
     "padded": _local("padded"),
     "plain": _local("plain"),
     "llamacpp": _llama(lambda folder, url: {"model": f"llamacpp:{url}"}),
@@ -119,3 +156,5 @@ BACKENDS = {
     ),
     "theory": Backend(_theory, world=theory_world, reached=("ddb", "baeda")),
 }
+ARCHITECTURES = {name: Architecture(name) for name in [*tiny.ARCHITECTURES, *tiny.WRAPPERS]}
+"""They meet the whole contract under --architectures, and its core in test_architectures.py."""

@@ -24,6 +24,10 @@ torch.set_num_threads(_threads)
 os.environ["OMP_NUM_THREADS"] = str(_threads)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--architectures", action="store_true", help="run the contract on each architecture")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _spare_the_users_atlas(tmp_path_factory):
     os.environ["TERSEST_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))

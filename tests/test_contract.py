@@ -35,9 +35,15 @@ def shared(tmp_path_factory):
         yield backends.saved(backends.world(), folder), start
 
 
-@pytest.fixture(scope="module", params=BACKENDS)
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        chosen = backends.ARCHITECTURES if metafunc.config.getoption("architectures") else BACKENDS
+        metafunc.parametrize("backend", chosen.values(), ids=chosen, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def backend(request, shared):
-    declared = BACKENDS[request.param]
+    declared = request.param
     with declared.options(*shared) as options:
         loaded, space = open_space(SpaceOptions.parse(**options, **SPACE))
         yield SimpleNamespace(declared=declared, options=options | SPACE, loaded=loaded, space=space)
@@ -150,7 +156,7 @@ def test_bounds_are_those_of_brute_force(backend, world, kind, text):
 
 def test_a_result_is_verified_and_a_false_one_is_not(backend):
     options = FindOptions.parse(**backend.options, match="prefix", max_length=1, sweep_only=True)
-    result = run_find("dd", options, backend.loaded).model_dump(mode="json")
+    result = run_find(backend.declared.reached[0], options, backend.loaded).model_dump(mode="json")
     # A result names its model, but a model that has no name to load it by must be given again.
     again = {} if isinstance(backend.options["model"], str) else {"model": backend.options["model"]}
     assert tersest.verify(result, full=True, **again).passed

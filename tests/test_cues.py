@@ -7,7 +7,6 @@ import pytest
 import tiny
 import torch
 from searching import search
-from test_engine import local
 
 import tersest
 from tersest.search.cues.moves import Edit, applied
@@ -90,20 +89,3 @@ def test_a_chat_models_cue_may_be_shorter_than_its_plausible_witness():
         cues = world.witnesses(brute.matcher("prefix", row.target.text), 1)
         assert row.cue is None or row.cue.prompt in [run.text for run in cues]
     assert any(row.cue and (row.upper is None or len(row.cue.token_ids) < row.upper) for row in rows)
-
-
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
-def test_the_gain_of_a_swap_is_the_slope_of_the_loss(architecture, monkeypatch):
-    monkeypatch.setattr("tersest.models.engine.linear._SMALLEST_WEIGHT", 1)
-    network, context, wanted = tiny.network(architecture), (1, 4, 5, 6, 3), (5, 4, 4)
-    gains = local(network).swap_gains(context, range(1, 4), wanted)
-    table = network.double().get_input_embeddings().weight.detach()
-
-    def loss(share):
-        embedded = table[[*context, *wanted[:-1]]]
-        embedded[2] += share * (table[9] - embedded[2])
-        logits = network(inputs_embeds=embedded[None]).logits[0, -3:].detach()
-        rivals = logits.scatter(1, torch.tensor(wanted)[:, None], -torch.inf).amax(-1)
-        return torch.nn.functional.softplus(rivals - logits[range(3), wanted], beta=2).sum().item()
-
-    assert gains[1, 9].item() == pytest.approx((loss(-1e-3) - loss(1e-3)) / 2e-3, rel=1e-2)

@@ -51,15 +51,6 @@ def test_the_tree_agrees_with_the_plain_path(architecture, device):
         assert_agrees(model, network, branching(80, seed))
 
 
-@pytest.mark.parametrize("architecture", ["lfm2", "jamba", "bloom"])
-def test_other_architectures_fall_back_with_a_notice(architecture):
-    network = tiny.network(architecture)
-    model = local(network)
-    assert model.engine == "padded"
-    assert "padded batches" in model.notice
-    assert_agrees(model, network, branching(30))
-
-
 @pytest.mark.parametrize("capacity", [8, 48, 200])
 def test_evicted_prefixes_are_recomputed(capacity):
     network = tiny.network("gemma2")
@@ -164,7 +155,7 @@ def test_a_slot_always_holds_the_prefix_that_leads_to_it(batches):
             assert [written[slot] for slot in path] == [sequence[: end + 1] for end in range(len(sequence))]
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+@pytest.mark.parametrize("architecture", ["llama", "gemma2", "gpt_oss", "llama4_text"])
 @pytest.mark.parametrize("stem", [(), (1, 3, 4, 5, 6)])
 def test_a_block_agrees_with_the_plain_path_and_its_survivors_are_not_run_again(architecture, stem):
     network = tiny.network(architecture)

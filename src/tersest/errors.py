@@ -40,5 +40,9 @@ class ServerError(ModelError):
     """A server failed in a way that trying again did not mend."""
 
 
+class OutOfMemory(ModelError):
+    """Work that cannot be made any smaller does not fit."""
+
+
 class LimitReached(InputError):
     """The limit on requests or money ended work that has no partial result."""

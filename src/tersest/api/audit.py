@@ -106,7 +106,9 @@ def _audit_one(result: AuditResult, auditor: Auditor) -> None:
     }
     with (
         session.stoppable(),
-        session.workers(WarmUp(options, auditor.record, any_text), auditor.notices) as pool,
+        session.workers(
+            WarmUp(options, auditor.record, any_text, auditor.loaded.engine.device), auditor.notices
+        ) as pool,
     ):
         try:
             if auditor.screens:

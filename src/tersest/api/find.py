@@ -89,7 +89,10 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
     quote, rate, near = None, None, None
     estimates: list[Estimate] = []
     ended: Ending = "interrupted"
-    session, warm_up = search.session, WarmUp(options, search.record, search.spec.record)
+    session, warm_up = (
+        search.session,
+        WarmUp(options, search.record, search.spec.record, search.loaded.engine.device),
+    )
     workers = nullcontext() if options.no_sweep else session.workers(warm_up, search.notices)
     with workers as pool, search.running(progress), session.stoppable():
         if required:

@@ -17,6 +17,9 @@ from transformers.utils.hub import cached_file
 from tersest.errors import ModelError
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.fingerprints import fingerprint
+from tersest.models.memory import ran_out
+from tersest.models.placement import is_spread
+from tersest.models.precision import full_precision
 
 _OWN_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 _NOT_IN_THE_WEIGHTS = ("ADAPTION_PROMPT", "POLY", "XLORA")
@@ -97,6 +100,8 @@ def attach(network: Any, tokens: int, name: str, revision: str | None) -> Any:
     except ModelError:
         raise
     except Exception as error:  # each kind of adapter fails in its own way
+        if ran_out(error):
+            raise
         raise ModelError(f"Cannot put the adapter {name} on its base: {str(error).strip():.300}") from error
 
 
@@ -181,9 +186,9 @@ def _unloaded(layer: Any, merge: bool) -> Any:
 @torch.no_grad()
 def _merged(network: Any) -> Any:
     """None unless it gives the same logits. In 16 bits much of an adapter would be rounded away."""
-    if network.dtype.itemsize < 4:
+    if network.dtype.itemsize < 4 or is_spread(network):
         return None
-    with suppress(Exception):  # not every kind can be merged
+    with suppress(Exception), full_precision(network.device):  # not every kind can be merged
         merged = copy_sharing_weights(network)
         for name, layer in _layers(merged):
             merged.set_submodule(name, _unloaded(layer, merge=True))

@@ -9,6 +9,7 @@ import numpy as np
 
 from tersest.errors import InputError
 from tersest.models.base import Floats
+from tersest.models.memory import naming_a_lack
 from tersest.models.meter import Meter
 from tersest.options.models import RuntimeOptions
 
@@ -57,6 +58,9 @@ class Embedder:
         return len(self._network.tokenizer.encode(text, verbose=False))
 
     def _embedding(self, text: str) -> Floats:
+        from tersest.models.precision import full_precision
+
         self._meter.charge(min(self._length(text), self._network.max_seq_length))
-        vector = np.asarray(self._network.encode(text, show_progress_bar=False), dtype=np.float64)
+        with naming_a_lack("embedding one text"), full_precision(self._network.device):
+            vector = np.asarray(self._network.encode(text, show_progress_bar=False), dtype=np.float64)
         return vector / np.linalg.norm(vector)

@@ -9,6 +9,8 @@ import torch
 import transformers
 import xxhash
 
+from tersest.models.placement import fetched
+
 
 def has_hooks(network: Any) -> bool:
     return any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
@@ -42,7 +44,7 @@ def configuration(network: Any) -> str | None:
     if has_hooks(network):
         return None
     settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
-    buffers = _digest(network.named_buffers())
+    buffers = _digest(network, network.named_buffers())
     described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
     return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
@@ -51,13 +53,15 @@ def fingerprint(network: Any, settings: Sequence[Any] = ()) -> str:
     """Names and folders change, so a model is known by its saved tensors and any adapter's `settings`."""
     saved = network.state_dict().keys()
     buffers = (pair for pair in network.named_buffers() if pair[0] in saved)
-    return _digest([*network.named_parameters(), *buffers], repr(settings).encode() if settings else b"")
+    return _digest(
+        network, [*network.named_parameters(), *buffers], repr(settings).encode() if settings else b""
+    )
 
 
-def _digest(tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
+def _digest(network: Any, tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
-    for _, tensor in sorted(tensors):
-        digest.update(_bytes(tensor))
+    for name, tensor in sorted(tensors):
+        digest.update(_bytes(fetched(network, name, tensor)))
     return digest.hexdigest()[:32]
 
 

@@ -1,15 +1,20 @@
 """Guesses from the input embeddings at which token would serve better. They only ever rank candidates."""
 
-from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 from tersest.models.base import Tokens
+from tersest.models.memory import Halving
+from tersest.models.placement import is_offloaded
 from tersest.models.plain import Plain
+from tersest.models.precision import full_precision
 
 PASSES = 3  # one forward, and a backward that counts as two
 
@@ -20,31 +25,67 @@ class SwapRequest(NamedTuple):
     continuation: Tokens
 
 
+def has_gradients(network: Any) -> bool:
+    """A backward pass would hold every offloaded weight at once."""
+    looks_up = any(isinstance(part, nn.Embedding) for part in network.get_input_embeddings().modules())
+    return looks_up and not is_offloaded(network) and not any(w.is_inference() for w in network.parameters())
+
+
+class _Lookups(TorchFunctionMode):
+    """Notes each lookup of the tokens. A network may scale what it finds, or have a table for each layer."""
+
+    def __init__(self, size: int, shape: torch.Size) -> None:
+        super().__init__()
+        self._wanted = size, shape
+        self.tables: list[Tensor] = []  # each [vocabulary, width]
+        self.found: list[Tensor] = []  # each [batch, positions, width]
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function is not functional.embedding or (len(args[1]), args[0].shape) != self._wanted:
+            return result
+        self.tables.append(args[1].detach())
+        self.found.append(result.detach().requires_grad_())
+        return self.found[-1].clone()  # the network may change it in place
+
+
 class Gradients:
     """A `Batcher` of the first-order fall in a continuation's loss for each swap: [span, vocabulary]."""
 
     def __init__(self, plain: Plain) -> None:
-        self._plain, self._embedding = plain, plain.network.get_input_embeddings()
+        self._plain, self._halving = plain, Halving()
 
     def serve(self, requests: Sequence[SwapRequest]) -> list[Tensor]:
-        plain, table = self._plain, self._embedding.weight.detach()
         sequences = [request.context + request.continuation[:-1] for request in requests]
         counts, gains = [len(request.continuation) for request in requests], []
-        for batch, width, kept in plain.batches(sequences, counts, plain.batch_positions):
-            with torch.inference_mode(False), torch.enable_grad():
-                ids = plain.padded(sequences[batch.start : batch.stop], width)
-                embedded = self._embedding(ids).detach().requires_grad_()
-                logits = plain.call(kept, inputs_embeds=embedded, use_cache=False)[0]
-                losses = (
-                    _loss(rows[: kept - width + len(sequences[index])], requests[index].continuation)
-                    for index, rows in zip(batch, logits, strict=True)
-                )
-                (slopes,) = torch.autograd.grad(torch.stack(list(losses)).sum(), embedded)
-            for index, slope, own in zip(batch, slopes, ids, strict=True):
-                span = slice(requests[index].span.start, requests[index].span.stop)
-                change = (table @ slope[span].T).T.contiguous()  # [span, vocabulary], quicker this way round
-                gains.append((change.gather(1, own[span, None]) - change).float())
+        with full_precision(self._plain.device):
+            for batch, width, kept in self._plain.batches(sequences, counts, self._plain.batch_positions):
+                work = partial(self._gains, requests[batch.start : batch.stop], width, kept)
+                gains += self._halving.run(work, len(batch), width)
         return gains
+
+    def _gains(self, requests: Sequence[SwapRequest], width: int, kept: int, part: slice) -> Iterator[Tensor]:
+        plain, requests = self._plain, requests[part]
+        sequences = [request.context + request.continuation[:-1] for request in requests]
+        with torch.inference_mode(False), torch.enable_grad():
+            ids = plain.padded(sequences, width)
+            with _Lookups(len(plain.network.get_input_embeddings().weight), ids.shape) as lookups:
+                logits = plain.call(kept, input_ids=ids, use_cache=False)[0]
+            losses = [
+                _loss(rows[: kept - width + len(sequence)], request.continuation)
+                for request, sequence, rows in zip(requests, sequences, logits, strict=True)
+            ]
+            slopes = torch.autograd.grad(torch.stack(losses).sum(), lookups.found, materialize_grads=True)
+        for row, request in enumerate(requests):
+            span = slice(request.span.start, request.span.stop)
+            first, *others = (  # each [vocabulary, span], which is quicker this way round
+                (table @ slope[row, span].T).to(ids.device)
+                for table, slope in zip(lookups.tables, slopes, strict=True)
+            )
+            change = sum(others, first).T.contiguous()
+            yield (change.gather(1, ids[row, span, None]) - change).float()
 
 
 def _loss(logits: Tensor, continuation: Tokens) -> Tensor:
@@ -57,15 +98,22 @@ class Neighbours:
     """A `Batcher` of how like the mean of each group of tokens each token is: [groups, vocabulary]."""
 
     def __init__(self, table: Tensor) -> None:
-        self._table = table.detach()
+        self._table, self._halving = table.detach(), Halving()
 
     def serve(self, requests: Sequence[Sequence[Tokens]]) -> Sequence[Tensor]:
-        table, (centre, lengths) = self._table, self._geometry
-        directions = torch.stack(
-            [functional.normalize(table[list(group)] - centre).mean(0) for each in requests for group in each]
-        )
-        likeness = (table @ directions.T - centre @ directions.T).T / lengths
-        return list(likeness.float().split([len(groups) for groups in requests]))
+        def likeness(part: slice) -> Sequence[Tensor]:
+            table, (centre, lengths) = self._table, self._geometry
+            directions = torch.stack(
+                [
+                    functional.normalize(table[list(group)] - centre).mean(0)
+                    for group in chain(*requests[part])
+                ]
+            )
+            found = (table @ directions.T - centre @ directions.T).T / lengths
+            return list(found.float().split([len(groups) for groups in requests[part]]))
+
+        with full_precision(self._table.device):
+            return self._halving.run(likeness, len(requests))
 
     @cached_property
     def _geometry(self) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,9 @@ from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
 from tersest.models.fingerprints import configuration, fingerprint, has_hooks, live_state
 from tersest.models.local import LocalModel
+from tersest.models.memory import naming_a_lack, out_of_memory, ran_out
 from tersest.models.meter import Meter
+from tersest.models.placement import input_device, is_spread
 from tersest.models.plain import Plain
 from tersest.options.models import ModelOptions
 from tersest.results.base import Adapter
@@ -32,6 +34,7 @@ _prepared: "WeakKeyDictionary[Any, tuple[Any, ModelInfo, Engines]]" = WeakKeyDic
 _large: "WeakSet[Engines]" = WeakSet()
 
 
+@naming_a_lack("loading the model")
 def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
     if _large - {engines for _, _, engines in _prepared.values()}:
         gc.collect()  # an earlier call's model may linger in a cycle, which is too small to be collected soon
@@ -51,10 +54,9 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         if active and not adapter:
             adapter = Adapter(name=", ".join(active), base=name, base_revision=None)
             name = f"{name} with the adapter {adapter.name}"
-    training = any(module.training for module in network.modules())  # dropout would make the output random
-    plain = Plain(copy_sharing_weights(network) if training else network, batched=options.engine != "plain")
+    plain = Plain(_at_rest(network), batched=options.engine != "plain")
     state = None
-    if network is options.model and not has_hooks(network):
+    if network is options.model and not has_hooks(network) and not is_spread(network):
         ends = tokenizer.bos_token_id, _stop_ids(network, tokenizer)
         state = options.engine, name, revision, ends, live_state(network)
     if state and _prepared.get(network, (None,))[0] == state:
@@ -69,6 +71,16 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
             _large.add(engines)
     engines.reset()
     return LocalModel(plain, info, engines, meter, options.precision == "mixed"), tokenizer
+
+
+def _at_rest(network: Any) -> Any:
+    """Without dropout, or the shift in positions that Qwen's wrappers remember from their last image."""
+    if not any(part.training or getattr(part, "rope_deltas", None) is not None for part in network.modules()):
+        return network
+    for part in (network := copy_sharing_weights(network)).modules():
+        if hasattr(part, "rope_deltas"):
+            part.rope_deltas = None
+    return network
 
 
 def load_tokenizer(name: str) -> tuple[Any, int, frozenset[int], int | None]:
@@ -101,8 +113,8 @@ def _already_loaded(options: ModelOptions) -> tuple[Any, Any]:
         raise InputError(
             f"The loaded model is in {_dtype_name(network)}, not {options.dtype}. Convert it first."
         )
-    if options.device is not None and _device(options.device).type != network.device.type:
-        raise InputError(f"The loaded model is on {network.device}, not {options.device}. Move it first.")
+    if options.device is not None and _device(options.device).type != (device := input_device(network)).type:
+        raise InputError(f"The loaded model is on {device}, not {options.device}. Move it first.")
     return options.model, options.tokenizer
 
 
@@ -133,9 +145,11 @@ def _network(
     source: str, revision: str | None, device: torch.device, options: ModelOptions, name: str = ""
 ) -> Any:
     """`name` is what errors call it, if not `source`."""
-    causal: Any = transformers.AutoModelForCausalLM
     with explained_loading(name := name or source):
-        network, report = causal.from_pretrained(
+        config = transformers.AutoConfig.from_pretrained(
+            source, revision=revision, trust_remote_code=options.trust_remote_code
+        )
+        network, report = _maker(config).from_pretrained(
             source,
             dtype=getattr(torch, options.dtype or "float32"),
             output_loading_info=True,
@@ -148,6 +162,15 @@ def _network(
             f"{name} has no weights for {min(report['missing_keys'])}. Use a complete causal language model."
         )
     return network
+
+
+def _maker(config: Any) -> Any:
+    """Some text models, such as Mistral 3's, load only inside their vision wrapper."""
+    causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING or config.is_encoder_decoder
+    if causal or "AutoModelForCausalLM" in getattr(config, "auto_map", ()):
+        return transformers.AutoModelForCausalLM
+    wrapped = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+    return transformers.AutoModelForImageTextToText if wrapped else transformers.AutoModelForCausalLM
 
 
 def _commit(name: str, revision: str | None, file: str) -> str | None:
@@ -164,13 +187,16 @@ def explained_loading(name: str) -> Iterator[None]:
     except ModelError:
         raise
     except Exception as error:
-        raise ModelError(_advice(name, error)) from error
+        causes: list[BaseException] = [error]
+        while cause := causes[-1].__cause__ or causes[-1].__context__:
+            causes.append(cause)
+        if lack := next(filter(ran_out, causes), None):
+            raise out_of_memory(f"loading {name}", lack) from error
+        raise ModelError(_advice(name, causes)) from error
 
 
-def _advice(name: str, error: BaseException) -> str:
-    causes = [error]
-    while cause := causes[-1].__cause__ or causes[-1].__context__:
-        causes.append(cause)
+def _advice(name: str, causes: list[BaseException]) -> str:
+    error = causes[0]
 
     def caused_by(*kinds: type[BaseException]) -> bool:
         return any(isinstance(cause, kinds) for cause in causes)
@@ -198,7 +224,9 @@ def _device(name: str | None) -> torch.device:
         return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
     try:
         torch.ones(1, device=name).item()
-    except Exception:  # each back end reports its absence with its own exception
+    except Exception as error:  # each back end reports its absence with its own exception
+        if ran_out(error):
+            raise
         raise InputError(f"The device {name!r} is not available. Use cpu, cuda, cuda:N or mps.") from None
     return torch.device(name)
 
@@ -223,7 +251,7 @@ def _describe(
         weights=weights,
         configuration=configuration(network),
         dtype=_dtype_name(network),
-        device=str(network.device),
+        device=str(input_device(network)),
         context=getattr(config, "max_position_embeddings", None) or _UNSTATED_CONTEXT,
         vocabulary_size=size,
         stop_ids=frozenset(token for token in _stop_ids(network, tokenizer) if token < size),

@@ -13,7 +13,8 @@ from tersest.models.base import Detail, ModelInfo, Replay, Rollout, Tokens, Watc
 from tersest.models.engine.rollouts import Rollouts
 from tersest.models.engine.runners import PaddedRunner, TreeRunner
 from tersest.models.engine.selection import Engines
-from tersest.models.gradients import PASSES, Gradients, SwapRequest
+from tersest.models.engine.state_runner import StateRunner
+from tersest.models.gradients import PASSES, Gradients, SwapRequest, has_gradients
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
 from tersest.models.reductions import Reduction, T
@@ -29,8 +30,8 @@ class LocalModel:
         """If `mixed`, 16-bit products may be used where the machine has them."""
         self.plain, self.info, self.engines, self.meter, self._mixed = plain, info, engines, meter, mixed
         self.engine, self.tolerance, self.notice = engines.name, engines.tolerance, engines.notice
-        self.has_gradients = not any(weight.is_inference() for weight in plain.network.parameters())
-        self.jobs_at_once = 32 if plain.network.device.type == "cpu" else 128
+        self.has_gradients = has_gradients(plain.network)
+        self.jobs_at_once = 32 if plain.device.type == "cpu" else 128
         self.offers, self._gradients = every_offer(info), engines.gradients or Gradients(plain)
 
     @property
@@ -45,8 +46,10 @@ class LocalModel:
         return model
 
     @cached_property
-    def runner(self) -> PaddedRunner | TreeRunner:
+    def runner(self) -> PaddedRunner | StateRunner | TreeRunner:
         padded = PaddedRunner(self.plain, self.meter)
+        if self.engines.states:
+            return StateRunner(self.engines.states, self.meter, padded)
         return TreeRunner(self.engines.exact, self.meter, padded) if self.engines.exact else padded
 
     @cached_property

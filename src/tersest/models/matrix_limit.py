@@ -10,6 +10,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from transformers.pytorch_utils import Conv1D
 
+from tersest.models.engine.families import body_of
 from tersest.models.engine.linear import OneDnn, Product
 
 PRODUCTS, ATTENTION, OTHER = "matrix products", "attention", "other tensor work"
@@ -37,7 +38,7 @@ def matrix_rate(device: torch.device, dtype: torch.dtype) -> float:
 
 def operations_per_position(network: Any) -> int:
     """In the linear layers, without the head."""
-    layers = (layer for layer in network.base_model.modules() if isinstance(layer, nn.Linear | Conv1D))
+    layers = (layer for layer in body_of(network).modules() if isinstance(layer, nn.Linear | Conv1D))
     return 2 * sum(layer.weight.numel() for layer in layers)
 
 

@@ -1,7 +1,9 @@
 """The reference path: stock transformers on whole sequences, with nothing kept from one to the next."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any
 
@@ -11,8 +13,13 @@ from transformers import Cache
 
 from tersest.models import scheduler
 from tersest.models.base import Pass, Replay, Tokens, Watcher
+from tersest.models.memory import Halving, naming_a_lack
 from tersest.models.meter import Meter
+from tersest.models.placement import input_device
+from tersest.models.precision import full_precision
 from tersest.models.reductions import LOGIT_FLOATS, Choice, Reduction, T, ratings, winners
+
+Caches = dict[str, Any]
 
 
 def batch_positions(device: torch.device) -> int:
@@ -24,16 +31,17 @@ class Plain:
     """A `Batcher`. A causal model never looks right, so sequences that share a batch are padded unmasked."""
 
     def __init__(self, network: Any, batched: bool) -> None:
-        self.network = network
-        self.batch_positions = batch_positions(network.device) if batched else 1
-        self._logit_rows = LOGIT_FLOATS // len(network.get_output_embeddings().weight)
+        self.network, self.device, self._halving = network, input_device(network), Halving()
+        self.batch_positions = batch_positions(self.device) if batched else 1
+        self.logit_rows = LOGIT_FLOATS // len(network.get_output_embeddings().weight)
         self._trims_logits = "logits_to_keep" in inspect.signature(network.forward).parameters
 
     def call(self, count: int, **inputs: Any) -> tuple[Tensor, Any]:
         """The network's logits at the last `count` positions, [batch, count, vocabulary], and its output."""
         if self._trims_logits:
             inputs["logits_to_keep"] = count
-        output = self.network(**inputs)
+        with full_precision(self.device):
+            output = self.network(**inputs)
         return output.logits[:, -count:].float(), output
 
     def batches(
@@ -44,7 +52,7 @@ class Plain:
         for end, (sequence, count) in enumerate(zip(sequences, counts, strict=True)):
             rows, wider = end + 1 - start, max(width, len(sequence))
             earlier = min(first, len(sequence) - count)
-            if end and (rows * wider > limit or rows * (wider - earlier) > self._logit_rows):
+            if end and (rows * wider > limit or rows * (wider - earlier) > self.logit_rows):
                 yield range(start, end), width, width - first
                 start = end
             width, first = (len(sequence), len(sequence) - count) if start == end else (wider, earlier)
@@ -53,10 +61,20 @@ class Plain:
 
     def padded(self, sequences: Sequence[Tokens], width: int) -> Tensor:
         rows = [sequence + sequence[-1:] * (width - len(sequence)) for sequence in sequences]
-        return torch.tensor(rows, device=self.network.device)
+        return torch.tensor(rows, device=self.device)
+
+    def serve(self, requests: Sequence[Pass]) -> list[list[Any]]:
+        return self.after(lambda rows: {}, requests, self._halving)
 
     @torch.no_grad()
-    def serve(self, requests: Sequence[Pass]) -> list[list[Any]]:
+    def after(
+        self,
+        start: Callable[[int], Caches],
+        requests: Sequence[Pass],
+        halving: Halving,
+        most: int = sys.maxsize,
+    ) -> list[list[Any]]:
+        """`start` gives the states that so many rows go on from, and is asked for at `most` so many."""
         asked = [
             (sequence, count, number, first)
             for number, request in enumerate(requests)
@@ -67,12 +85,18 @@ class Plain:
         asked.sort(key=lambda each: len(each[0]))  # so that little is padding
         sequences, counts = [each[0] for each in asked], [each[1] for each in asked]
         answers: list[list[Any]] = [[None] * sum(request.counts) for request in requests]
-        for batch, width, kept in self.batches(sequences, counts, self.batch_positions):
-            ids = self.padded(sequences[batch.start : batch.stop], width)
-            for index, logits in zip(batch, self.call(kept, input_ids=ids, use_cache=False)[0], strict=True):
+
+        def run(batch: range, width: int, kept: int, part: slice) -> range:
+            ids, caches = self.padded([sequences[i] for i in batch[part]], width), start(len(batch[part]))
+            found = self.call(kept, input_ids=ids, use_cache=bool(caches), **caches)[0]
+            for index, logits in zip(batch[part], found, strict=True):
                 sequence, count, number, first = asked[index]
                 own, request = logits[: kept - width + len(sequence)][-count:], requests[number]
                 answers[number][first : first + count] = request.reduce(own, request.first + first)
+            return batch[part]
+
+        for batch, width, kept in self.batches(sequences, counts, self.batch_positions):
+            halving.run(partial(run, batch, width, kept), len(batch), width, most)
         return answers
 
     def read(
@@ -117,15 +141,14 @@ class Plain:
         return Replay(tokens, rows[: len(rate)])
 
     @torch.no_grad()
-    def _feed(
-        self, meter: Meter, tokens: Tokens, count: int, cache: dict[str, Any]
-    ) -> tuple[Tensor, dict[str, Any]]:
+    def _feed(self, meter: Meter, tokens: Tokens, count: int, cache: Caches) -> tuple[Tensor, Caches]:
         meter.charge(len(tokens))
-        logits, output = self.call(count, input_ids=self.padded([tokens], 0), use_cache=True, **cache)
+        with naming_a_lack("replaying one prompt"):
+            logits, output = self.call(count, input_ids=self.padded([tokens], 0), use_cache=True, **cache)
         return logits[0], caches_in(output)
 
 
-def caches_in(output: Any) -> dict[str, Any]:
+def caches_in(output: Any) -> Caches:
     """Architectures name their cache differently, but take it back under the name they gave it."""
     return {name: value for name, value in output.items() if isinstance(value, Cache)}
 

@@ -48,8 +48,8 @@ class RuntimeOptions(ServerOptions):
     """The tokenizer of a loaded model."""
     device: Annotated[str | None, Flag("NAME")] = None
     """cpu, cuda, cuda:N or mps. Default: the GPU if there is one."""
-    engine: Literal["tree", "padded", "plain"] = "tree"
-    """The prefix-tree engine, padded batches, or one sequence at a time."""
+    engine: Literal["tree", "state", "padded", "plain"] = "tree"
+    """The fastest path to try: the prefix tree, the frame's shared state, padded batches, or no batches."""
     precision: Literal["mixed", "full"] = "mixed"
     """mixed ranks prompts, and refutes those that fail widely, in 16 bits where the machine has them."""
     trust_remote_code: bool = False

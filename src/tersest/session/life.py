@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from tersest.errors import Interrupted, ServerError, StorageError
 from tersest.files import require_writable
 from tersest.models.account import Account
+from tersest.models.memory import naming_a_lack
 from tersest.models.meter import Meter
 from tersest.options.base import Options
 from tersest.options.commands import LimitOptions, WorkerOptions
@@ -181,7 +182,8 @@ def open_session(
             require_writable(path, kept)
         session.hold("command", {"the command": command, **(facts or {})})
         try:
-            yield session
+            with naming_a_lack(f"running {command}"):
+                yield session
         except BaseException as error:
             if not isinstance(error, StorageError):
                 session.commit()

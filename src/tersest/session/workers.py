@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from tersest.errors import InputError, ModelError
+from tersest.models.memory import give_back
 from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.prompts.space import PromptSpace
@@ -52,15 +53,17 @@ class WarmUp:
     options: Any
     space: base.Space
     target: base.Target | Target | None
+    device: str
+    """The driver's."""
 
     def __call__(self, memory: dict[str, Any]) -> None:
-        import torch
-
         options, target = self.options, self.target
-        if "place" in memory and options.device in (None, "cuda") and torch.cuda.device_count() > 1:
-            options = options.model_copy(
-                update={"device": f"cuda:{memory['place'] % torch.cuda.device_count()}"}
-            )
+        if "place" in memory and (card := self._card(memory["place"])):
+            options = options.model_copy(update={"device": card})
+            network = options.model[0] if isinstance(options.model, tuple) else options.model
+            if not isinstance(network, str):
+                network.to(card)  # the worker's own copy
+                give_back()
         loaded = load_model(options)
         if (loaded.model.info.weights, loaded.model.info.dtype) != (self.space.weights, self.space.dtype):
             raise ModelError(f"A worker's copy of {self.space.model} has other weights than the driver's.")
@@ -70,6 +73,15 @@ class WarmUp:
         memory["prepared"] = Prepared(
             options, *restore_space(loaded, self.space), self.space.max_output, target, loaded=loaded
         )
+
+    def _card(self, place: int) -> str | None:
+        """The GPUs that the driver is not on, in turn. None if there is no other, or the user chose one."""
+        import torch
+
+        if not self.device.startswith("cuda") or self.options.device not in (None, "cuda"):
+            return None
+        others = [card for n in range(torch.cuda.device_count()) if (card := f"cuda:{n}") != self.device]
+        return others[place % len(others)] if others else None
 
 
 Shard = Callable[[Prepared], tuple[int, Any]]
@@ -144,7 +156,7 @@ def open_workers(warm_up: WarmUp) -> Iterator[WorkerPool | None]:
         new_worker: Callable[[int], Worker] = partial(ProcessWorker, size=size)
         if options.ray is not None:
             new_worker, size = stack.enter_context(
-                connected(options.ray, options.workers, options.device != "cpu")
+                connected(options.ray, options.workers, options.device != "cpu", warm_up.device)
             )
         changes: dict[str, Any] = dict.fromkeys(type(options).model_fields.keys() & _UNSENT)
         changes["start_token"] = None  # the space's record has the frame

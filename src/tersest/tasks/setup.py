@@ -68,7 +68,9 @@ class TaskSetup:
         task, own = self.task, self.task.grader
         semantic = isinstance(options, TaskOptions) and (options.nearness or ("",))[0] == "semantic"
         check = Anything() if semantic else self.grading.check
-        with self.session.workers(WarmUp(options, self.record, check), self.notices) as pool:
+        with self.session.workers(
+            WarmUp(options, self.record, check, self.loaded.engine.device), self.notices
+        ) as pool:
             if pool:
                 task.grader = Delegated(own, pool, task.meter, task.cost("", 1), checks=check is not None)
             try:

@@ -6,6 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any, Protocol
 
 from tersest.errors import ModelError, TersestError
+from tersest.models.memory import naming_a_lack
 
 Task = Callable[[dict[str, Any]], Any]
 """Runs in a worker, with a dict that lasts as long as the worker does."""
@@ -24,7 +25,8 @@ class Worker(Protocol):
 
 def attempt(task: Task, memory: dict[str, Any]) -> tuple[Any, Exception | None]:
     try:
-        return task(memory), None
+        with naming_a_lack("a worker was running"):
+            return task(memory), None
     except TersestError as error:
         return None, error
     except Exception as error:

@@ -1,14 +1,16 @@
 """Attention over a pool of keys and values, plugged into transformers' attention interface."""
 
 import warnings
-from typing import Any
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from transformers import AttentionInterface
 
-from tersest.models.engine.tiles import Paths, Tiles
+from tersest.models.engine.tiles import Paths, Reach, Tiles
 
 IMPLEMENTATION = "tersest_tree"
 
@@ -19,7 +21,7 @@ class Pool:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.layers: list[tuple[Tensor, Tensor]] = []  # each [capacity, key heads, head size]
-        self.saw_window = False
+        self.reaches: set[Reach] = set()
 
     def layer(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         if index == len(self.layers):
@@ -31,11 +33,20 @@ class Pool:
         return sum(tensor[0].nbytes for pair in self.layers for tensor in pair)
 
 
-class TreePass:
-    """One forward pass. It travels as a keyword argument, so the attention function holds no state."""
+class Scoring(NamedTuple):
+    scaling: float
+    reach: Reach
+    softcap: float | None
+    sinks: Tensor | None
+    """[heads]: a score that takes its share of the softmax and has no value."""
 
-    def __init__(self, pool: Pool, slots: Tensor, plans: list[Tiles | Paths]) -> None:
+
+class TreePass:
+    """One forward pass."""
+
+    def __init__(self, pool: Pool, slots: Tensor, positions: Tensor, plans: list[Tiles | Paths]) -> None:
         self._pool, self._slots, self._sizes = pool, slots, [len(plan.nodes) for plan in plans]
+        self.positions = positions
         self._parts: list[_Tiled | _Sparse] = [
             _Tiled(plan, slots.device) if isinstance(plan, Tiles) else _Sparse(plan) for plan in plans
         ]
@@ -46,18 +57,15 @@ class TreePass:
         query: Tensor,  # [nodes, heads, head size]
         key: Tensor,  # [nodes, key heads, head size]
         value: Tensor,
-        scaling: float | None,
-        window: int | None,
-        softcap: float | None,
+        how: Scoring,
     ) -> Tensor:
-        self._pool.saw_window |= window is not None
+        self._pool.reaches.add(how.reach)
         stored = self._pool.layer(self._layers_run, key, value)
         self._layers_run += 1
         for pool, new in zip(stored, (key, value), strict=True):
             pool.index_copy_(0, self._slots, new)
-        how = scaling or query.shape[-1] ** -0.5, window, softcap
         mixed = [
-            part.attend(own, *stored, *how)
+            part.attend(own, *stored, how)
             for part, own in zip(self._parts, query.split(self._sizes), strict=True)
         ]
         return torch.cat(mixed) if len(mixed) > 1 else mixed[0]
@@ -66,17 +74,10 @@ class TreePass:
 class _Tiled:
     def __init__(self, tiles: Tiles, device: torch.device) -> None:
         self._tiles, self._keys = tiles, torch.from_numpy(tiles.keys).flatten().to(device)
-        self._masks: dict[tuple[int | None, int], Tensor] = {}
+        self._masks: dict[tuple[Reach, int], Tensor] = {}
 
-    def attend(
-        self,
-        query: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        scaling: float,
-        window: int | None,
-        softcap: float | None,
-    ) -> Tensor:
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, how: Scoring) -> Tensor:
+        scaling, reach, softcap, sinks = how
         (tiles, width), size = self._tiles.keys.shape, self._tiles.visible.shape[1]
         (nodes, heads, head_size), key_heads = query.shape, keys.shape[1]
         group = heads // key_heads
@@ -87,25 +88,27 @@ class _Tiled:
         # Heads that share a key head become extra queries, so keys are never repeated.
         queries = functional.pad(query, (0, 0, 0, 0, 0, tiles * size - nodes))
         queries = queries.reshape(tiles, size, key_heads, group, head_size).transpose(1, 2).flatten(2, 3)
-        mask = self._mask(window, group, query)
+        mask = self._mask(reach, group, query)
         mixed: Tensor
-        if softcap is None:
+        if softcap is None and sinks is None:
             mixed = functional.scaled_dot_product_attention(queries, keys, values, mask, scale=scaling)
         else:
-            scores = torch.tanh(queries @ keys.mT * scaling / softcap) * softcap + mask
-            mixed = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+            scores = queries @ keys.mT * scaling
+            scores = (scores if softcap is None else torch.tanh(scores / softcap) * softcap) + mask
+            if sinks is not None:
+                column = sinks.view(key_heads, group).repeat(1, size).expand(tiles, -1, -1)[..., None]
+                scores = torch.cat([scores, column], -1)
+            mixed = scores.softmax(-1, dtype=torch.float32)[..., :width].to(values.dtype) @ values
         mixed = mixed.unflatten(2, (size, group)).transpose(1, 2)
         return mixed.reshape(tiles * size, heads, -1)[:nodes]
 
-    def _mask(self, window: int | None, group: int, like: Tensor) -> Tensor:
+    def _mask(self, reach: Reach, group: int, like: Tensor) -> Tensor:
         """Additive, [tiles or 1, 1, size * group, width]."""
-        if (window, group) not in self._masks:
-            visible = self._tiles.visible
-            if window is not None:
-                visible = visible & (self._tiles.distance < window)
+        if (reach, group) not in self._masks:
+            visible = reach.limit(self._tiles.visible, self._tiles.distance)
             hidden = torch.from_numpy(~visible).to(like.device).repeat_interleave(group, dim=1)[:, None]
-            self._masks[window, group] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
-        return self._masks[window, group]
+            self._masks[reach, group] = like.new_zeros(hidden.shape).masked_fill_(hidden, -torch.inf)
+        return self._masks[reach, group]
 
 
 class _Sparse:
@@ -113,39 +116,34 @@ class _Sparse:
 
     def __init__(self, paths: Paths) -> None:
         self._paths = paths
-        self._patterns: dict[tuple[int | None, int, int], tuple[Tensor, Tensor]] = {}
+        self._patterns: dict[tuple[Reach, int, int], tuple[Tensor, Tensor]] = {}
 
-    def attend(
-        self,
-        query: Tensor,
-        keys: Tensor,
-        values: Tensor,
-        scaling: float,
-        window: int | None,
-        softcap: float | None,
-    ) -> Tensor:
+    def attend(self, query: Tensor, keys: Tensor, values: Tensor, how: Scoring) -> Tensor:
+        scaling, reach, softcap, sinks = how
         nodes, heads, _ = query.shape
-        pattern, owners = self._pattern(window, heads, keys)
+        pattern, owners = self._pattern(reach, heads, keys)
         starts, queries = pattern.crow_indices(), query.transpose(0, 1).flatten(0, 1)
         scores = torch.sparse.sampled_addmm(
             pattern, queries, keys.flatten(0, 1).T, beta=0, alpha=scaling
         ).values()
         if softcap is not None:
             scores = torch.tanh(scores / softcap) * softcap
-        weights = (
-            scores - torch.segment_reduce(scores, "max", offsets=starts, unsafe=True).index_select(0, owners)
-        ).exp_()
+        peaks = torch.segment_reduce(scores, "max", offsets=starts, unsafe=True)
+        weights = (scores - peaks.index_select(0, owners)).exp_()
+        sums = torch.segment_reduce(weights, "sum", offsets=starts, unsafe=True)
+        if sinks is not None:
+            sums += (sinks.repeat_interleave(nodes) - peaks).exp_()
         mixed = functional.embedding_bag(
             pattern.col_indices(), values.flatten(0, 1), starts[:-1], mode="sum", per_sample_weights=weights
         )
-        mixed /= torch.segment_reduce(weights, "sum", offsets=starts, unsafe=True)[:, None]
+        mixed /= sums[:, None]
         return mixed.view(heads, nodes, -1).transpose(0, 1)
 
-    def _pattern(self, window: int | None, heads: int, keys: Tensor) -> tuple[Tensor, Tensor]:
+    def _pattern(self, reach: Reach, heads: int, keys: Tensor) -> tuple[Tensor, Tensor]:
         """Which key each query reads, [heads * nodes, slots * key heads], and the query of each entry."""
         capacity, key_heads, _ = keys.shape
-        if (window, heads, key_heads) not in self._patterns:
-            slots, counts = map(torch.from_numpy, self._paths.keys(window))
+        if (reach, heads, key_heads) not in self._patterns:
+            slots, counts = map(torch.from_numpy, self._paths.keys(reach))
             columns = (slots * key_heads + torch.arange(heads)[:, None] // (heads // key_heads)).flatten()
             counts = counts.repeat(heads)
             starts, shape = functional.pad(counts.cumsum(0), (1, 0)), (len(counts), capacity * key_heads)
@@ -153,27 +151,37 @@ class _Sparse:
                 pattern = torch.sparse_csr_tensor(
                     starts, columns, keys.new_zeros(len(columns)), shape, check_invariants=False
                 )
-            self._patterns[window, heads, key_heads] = pattern, torch.repeat_interleave(counts)
-        return self._patterns[window, heads, key_heads]
+            self._patterns[reach, heads, key_heads] = pattern, torch.repeat_interleave(counts)
+        return self._patterns[reach, heads, key_heads]
 
 
-def _tree_attention(
+CURRENT_PASS: ContextVar[TreePass] = ContextVar("tree_pass")
+"""Not every network hands a keyword argument down to its attention."""
+
+
+def tree_attention(
     module: torch.nn.Module,
     query: Tensor,  # [1, heads, nodes, head size]
     key: Tensor,
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    tree_pass: TreePass,
     scaling: float | None = None,
     sliding_window: int | None = None,
     softcap: float | None = None,
+    s_aux: Tensor | None = None,
+    chunk: int | None = None,
+    query_scale: Callable[[Tensor], Tensor] | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     if attention_mask is not None:
         raise NotImplementedError("the model builds a mask of its own")
     query, key, value = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
-    return tree_pass.attend(query, key, value, scaling, sliding_window, softcap)[None], None
+    tree_pass = CURRENT_PASS.get()
+    if query_scale:
+        query = (query * query_scale(tree_pass.positions)[:, None, None]).to(query.dtype)
+    how = Scoring(scaling or query.shape[-1] ** -0.5, Reach(sliding_window, chunk), softcap, s_aux)
+    return tree_pass.attend(query, key, value, how)[None], None
 
 
-AttentionInterface.register(IMPLEMENTATION, _tree_attention)
+AttentionInterface.register(IMPLEMENTATION, tree_attention)

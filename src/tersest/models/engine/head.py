@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from tersest.models.base import Ids
+from tersest.models.memory import Halving
 from tersest.models.reductions import LOGIT_FLOATS, Choice, winners
 
 _USUAL_WINNERS = 192
@@ -25,6 +27,7 @@ class Head:
         size, width = self._linear.weight.shape
         # With more rows than the head is wide, reading its weights is no longer the cost, and logits spill.
         self.rows_at_once = max(1, min(LOGIT_FLOATS // size, max(width, _CACHED_FLOATS // size)))
+        self.halving = Halving()
 
     def logits(self, hidden: Tensor) -> Tensor:
         """[rows, width] -> [rows, vocabulary]"""
@@ -43,28 +46,33 @@ class Head:
         choices: dict[int, Choice] = {}
         for rows in groups.values():
             if (allowed := survivors[rows[0]]) is not None:
-                rivals = self._best_rivals(hidden[rows], allowed, wins)
+                rivals = self.halving.run(partial(self._best_rivals, hidden, rows, allowed, wins), len(rows))
                 choices |= {
                     row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= bound
                 }
         undecided = [row for row in range(len(hidden)) if row not in choices]
-        for start in range(0, len(undecided), self.rows_at_once):
-            rows = undecided[start : start + self.rows_at_once]
-            logits = self.logits(hidden[rows])
-            found = winners(logits)
-            wins.update(choice.token for choice in found)
-            for row, own, winner in zip(rows, logits, found, strict=True):
+
+        def decide(part: slice) -> list[Choice]:
+            logits = self.logits(hidden[rows := undecided[part]])
+            for row, own, winner in zip(rows, logits, found := winners(logits), strict=True):
                 allowed = survivors[row] if screen else None
                 choices[row] = winner if allowed is None else _last_hope(own, winner.token, allowed, bound)
+            return found
+
+        wins.update(
+            choice.token for choice in self.halving.run(decide, len(undecided), most=self.rows_at_once)
+        )
         return [choices[row] for row in range(len(hidden))]
 
-    def _best_rivals(self, hidden: Tensor, survivors: Ids, wins: Counter[int]) -> list[Choice]:
+    def _best_rivals(
+        self, hidden: Tensor, rows: list[int], survivors: Ids, wins: Counter[int], part: slice
+    ) -> list[Choice]:
         rivals = np.setdiff1d([token for token, _ in wins.most_common(_USUAL_WINNERS)], survivors)
         if not len(rivals) or not len(survivors):
             return []
         tokens = torch.from_numpy(np.concatenate([rivals, survivors])).to(hidden.device)
         bias = None if self._linear.bias is None else self._linear.bias[tokens]
-        logits = self._finish(functional.linear(hidden, self._linear.weight[tokens], bias))
+        logits = self._finish(functional.linear(hidden[rows[part]], self._linear.weight[tokens], bias))
         best, index = logits[:, : len(rivals)].max(-1)
         margins = best - logits[:, len(rivals) :].amax(-1)
         return list(map(Choice, tokens[index].tolist(), margins.tolist()))

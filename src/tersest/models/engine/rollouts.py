@@ -9,6 +9,7 @@ from rapidfuzz.distance import Prefix
 
 from tersest.models.base import Rollout, Tokens, Watcher
 from tersest.models.engine.runners import PaddedRunner, TreeRunner
+from tersest.models.engine.state_runner import StateRunner
 from tersest.models.meter import Exhausted
 
 # With no cache every step pays for the whole sequence again, so survivors soon move to the plain path.
@@ -28,7 +29,7 @@ class _Row:
 
 @dataclass
 class Rollouts:
-    runner: PaddedRunner | TreeRunner
+    runner: PaddedRunner | StateRunner | TreeRunner
     watcher: Watcher
     tolerance: float
     finish_plainly: Callable[[Tokens], list[int]]
@@ -99,6 +100,10 @@ class Rollouts:
     def _refill(self, live: list[_Row], waiting: Iterator[_Row]) -> None:
         """Admit rows while one pass holds them, and the pool and the budget can see them to the end."""
         runner, watcher = self.runner, self.watcher
+        # States of different lengths cannot share a pass, so there rows start together, as many as fit.
+        most_rows = runner.most_rows if isinstance(runner, StateRunner) else None
+        if most_rows and live:
+            return
         steps, cached, positions = watcher.typical_steps, runner.room, len(live)
         held = sum(row.own + max(steps, len(row.job.tokens)) for row in live)
         # A row that has outlived the usual is likely to go on, and its end is worth more than a new start.
@@ -117,6 +122,8 @@ class Rollouts:
             live.append(row)
             cost = (row.own if cached else len(row.job.context)) + len(row.job.tokens)
             positions, held, owed = positions + cost, held + cost + steps, owed + cost + steps
+            if most_rows and len(live) >= most_rows(len(row.job.context) + len(row.job.tokens) + steps):
+                return
 
 
 def _restarted(job: Rollout) -> Rollout:

@@ -22,12 +22,12 @@ _BATCHES_IN_THE_PAST = 16
 
 
 class PaddedRunner:
-    """The fallback for any architecture: whole sequences through stock transformers, with nothing cached."""
+    """The last resort: whole sequences through stock transformers, with nothing cached."""
 
     room = 0
 
     def __init__(self, plain: Plain, meter: Meter) -> None:
-        self._plain, self.meter, self.batch_positions = plain, meter, plain.batch_positions
+        self.plain, self.meter, self.batch_positions = plain, meter, plain.batch_positions
 
     def read(self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T]) -> Iterator[T]:
         """Every row of every sequence, in order."""
@@ -35,11 +35,11 @@ class PaddedRunner:
         while start < len(sequences):
             ahead = slice(start, start + self.batch_positions)
             limit = min(self.batch_positions, self.meter.left)
-            batch, width, _ = next(self._plain.batches(sequences[ahead], counts[ahead], limit))
+            batch, width, _ = next(self.plain.batches(sequences[ahead], counts[ahead], limit))
             self.meter.charge(len(batch) * width)
             taken = slice(start, start + len(batch))
             rows = scheduler.ask(
-                self._plain, Pass(sequences[taken], counts[taken], reduce, first), len(batch) * width
+                self.plain, Pass(sequences[taken], counts[taken], reduce, first), len(batch) * width
             )
             start, first = taken.stop, first + len(rows)
             yield from rows

@@ -5,6 +5,7 @@ so a shared prefix is read once a tile, and a mask hides from each node what is 
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,20 @@ _TILE_SIZES = (32, 8, 2, 1)
 # Copying one key out of the pool costs about as much as this many queries attending to it.
 _GATHER_COST = 6
 _LONGEST_SPARSE, _LONGEST_STEADY = 128, 1024
+
+
+class Reach(NamedTuple):
+    """How far back a layer looks: over a sliding window, or to the start of the query's own chunk."""
+
+    window: int | None = None
+    chunk: int | None = None
+
+    def limit(self, visible: NDArray[np.bool_], distance: Ids) -> NDArray[np.bool_]:
+        """`visible` says which keys, along its last axis, are on each query's path."""
+        if self.chunk:
+            positions = (distance * visible).max(-1, keepdims=True)
+            visible = visible & (distance <= positions % self.chunk)
+        return visible & (distance < self.window) if self.window else visible
 
 
 @dataclass(frozen=True)
@@ -47,10 +62,10 @@ class Paths:
     def nodes(self) -> Ids:
         return self.table[self.rows, self.positions]
 
-    def keys(self, window: int | None) -> tuple[Ids, Ids]:
+    def keys(self, reach: Reach) -> tuple[Ids, Ids]:
         """The slots that each node sees, one node after another, and how many those are."""
         distance = self.positions[:, None] - np.arange(self.table.shape[1])
-        visible = (distance >= 0) & (distance < (window or np.inf))
+        visible = reach.limit(distance >= 0, distance)
         return self.table[self.rows][visible], visible.sum(1)
 
 
