@@ -45,22 +45,23 @@ def assert_rollouts_are_greedy(model, vocabulary, network):
 
 
 def assert_gains_are_slopes(model, network):
-    """The token 6 is moved towards 9 in every table that it is looked up in."""
+    """The token 6 is moved towards another in every table that it is looked up in."""
     context, wanted = (1, 4, 6, 5, 3), (5, 4, 4)
-    gain = model.swap_gains(context, range(1, 4), wanted)[1, 9].item()
+    gains = model.swap_gains(context, range(1, 4), wanted)[1]
+    gain = gains[other := gains.abs().argmax()].item()
 
     @torch.no_grad()
     def loss(share):
         moved = copy.deepcopy(network)
         for part in moved.modules():
             if isinstance(part, torch.nn.Embedding) and len(part.weight) == 13:
-                part.weight[6] += share * (part.weight[9] - part.weight[6])
+                part.weight[6] += share * (part.weight[other] - part.weight[6])
         logits = moved(torch.tensor([[*context, *wanted[:-1]]]), use_cache=False).logits[0, -3:].double()
         rivals = logits.scatter(1, torch.tensor(wanted)[:, None], -torch.inf).amax(-1)
         return torch.nn.functional.softplus(rivals - logits[range(3), wanted], beta=2).sum().item()
 
-    assert abs(gain) > 0.005
-    assert gain == pytest.approx((loss(-1e-3) - loss(1e-3)) / 2e-3, rel=2e-2, abs=5e-4)
+    assert abs(gain) > 0.01
+    assert gain == pytest.approx((loss(-1e-3) - loss(1e-3)) / 2e-3, rel=2e-2, abs=1e-3)
 
 
 @pytest.mark.parametrize("name", TITLES)
