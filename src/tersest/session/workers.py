@@ -14,6 +14,7 @@ from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.prompts.space import PromptSpace
 from tersest.results import base
+from tersest.session.identity import differences
 from tersest.session.loading import Loaded, load_model
 from tersest.session.spaces import restore_space
 from tersest.session.targets import TargetSpec
@@ -59,20 +60,15 @@ class WarmUp:
     def __call__(self, memory: dict[str, Any]) -> None:
         options, target = self.options, self.target
         if "place" in memory and (card := self._card(memory["place"])):
-            options = options.model_copy(update={"device": card})
-            network = options.model[0] if isinstance(options.model, tuple) else options.model
-            if not isinstance(network, str):
-                network.to(card)  # the worker's own copy
-                give_back()
+            options = _moved(options, card)
         loaded = load_model(options)
-        if (loaded.model.info.weights, loaded.model.info.dtype) != (self.space.weights, self.space.dtype):
-            raise ModelError(f"A worker's copy of {self.space.model} has other weights than the driver's.")
+        space, trace = restore_space(loaded, self.space)
+        if fault := differences(self.space, space).fault:
+            raise ModelError(f"A worker's copy of {self.space.model} is not the driver's: {fault}.")
         if isinstance(target, base.Target):
             here = target.kind not in _CHECKED_BY_THE_DRIVER
             target = TargetSpec(target, loaded.model.meter).open(loaded, options) if here else Anything()
-        memory["prepared"] = Prepared(
-            options, *restore_space(loaded, self.space), self.space.max_output, target, loaded=loaded
-        )
+        memory["prepared"] = Prepared(options, space, trace, self.space.max_output, target, loaded=loaded)
 
     def _card(self, place: int) -> str | None:
         """The GPUs that the driver is not on, in turn. None if there is no other, or the user chose one."""
@@ -82,6 +78,19 @@ class WarmUp:
             return None
         others = [card for n in range(torch.cuda.device_count()) if (card := f"cuda:{n}") != self.device]
         return others[place % len(others)] if others else None
+
+
+def _moved(options: Any, card: str) -> Any:
+    """A loaded model arrives as the worker's own copy, on the driver's devices."""
+    from tersest.models.placement import is_spread
+
+    network = options.model[0] if isinstance(options.model, tuple) else options.model
+    if not isinstance(network, str):
+        if is_spread(network):
+            return options
+        network.to(card)
+        give_back()
+    return options.model_copy(update={"device": card})
 
 
 Shard = Callable[[Prepared], tuple[int, Any]]
