@@ -87,7 +87,7 @@ def hybrid(quotes, seed):
         "rho": 1,
         "no_cache": True,
     }
-    options["system"] = tokenizer.decode(tokenizer.encode(prose)[:170])
+    options["system"] = tokenizer.decode(tokenizer.encode(prose)[:178])
     tersest.find(TEXT, **options, sweep_only=True, max_length=0)  # sets the model up, which is not timed
     started = time.process_time()
     result = tersest.find(TEXT, **options, sweep_only=True, max_length=1, budget=10**7)
