@@ -119,7 +119,7 @@ class StateEngine:
             found = work.reduce(logits[places[0] : places[-1] + 1], work.first + rows[places[0]])
             yield from zip((rows[place] for place in places), found, strict=True)
         self._cohorts.append(_Cohort(len(sequences[0]), {s: row for row, s in enumerate(sequences)}, caches))
-        while sum(len(c.rows) * self._row_bytes(c.length) for c in self._cohorts[1:]) > 2 * self._room:
+        while sum(len(c.rows) * self._row_bytes(c.length) for c in self._cohorts[:-1]) > self._room:
             del self._cohorts[0]
 
     def _cohort_of(self, sequences: Sequence[Tokens]) -> _Cohort | None:
