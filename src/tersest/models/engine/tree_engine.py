@@ -161,7 +161,7 @@ class TreeEngine:
             return None
         self._block, others = block, len(held) - len(block.parents)
         tails = self._tree.capacity + np.arange(block.tails.size).reshape(block.tails.shape)
-        self._token[tails], self._depth[tails] = block.tails, block.cut + np.arange(tails.shape[1])
+        self._token[tails], self._depth[tails] = block.tails, block.cut + np.arange(block.tails.shape[1])
         tiles = plan_block(np.array(batch.paths[others:], np.int64), block.parent_of, tails)
         self._forward([tiles, self._planned(batch, steady=False)] if batch.new else [tiles])
         ends = np.array([path[-1] for path in batch.paths[:others]], np.int64)
@@ -169,7 +169,9 @@ class TreeEngine:
 
     def _keep_from_block(self, sequences: list[Tokens]) -> None:
         """Copy into the tree those of the last block's sequences that go on."""
-        new, places = self._block.put_into(self._tree, sequences) if self._block else ([], np.empty(0))
+        if not self._block:
+            return
+        new, places = self._block.put_into(self._tree, sequences)
         if not new:
             return
         old = self._tree.capacity + places
