@@ -1,12 +1,13 @@
 """One target in one prompt space, made ready for the search and then written up as a result."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from tersest.errors import InputError
 from tersest.models.meter import Exhausted
-from tersest.options.commands import TargetSearchOptions
+from tersest.options.commands import FindOptions, TargetSearchOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.effort import Effort
 from tersest.results.find import Ending, FindResult, Given, Near
@@ -39,6 +40,14 @@ class TargetSearch:
         loaded: Loaded | None,
     ) -> None:
         loaded, space = open_space(options, loaded, session.meter, session.framing())
+        if (
+            space.frame.notices
+            and isinstance(options, FindOptions)
+            and (options.fail_if_found or options.require_lower)
+        ):
+            raise InputError(
+                f"{space.frame.notices[0]} A gate needs every turn whole: remove that reasoning."
+            )
         self.session = session
         self.spec, self.options, self.loaded, self.space = spec, options, loaded, space
         self.meter, self.notices = loaded.model.meter, loaded.notices
@@ -155,8 +164,16 @@ class TargetSearch:
         )
         return billed(result, self.meter.account)
 
+    def tried(self) -> Counter[int]:
+        """By the heuristics. Two sittings may have tried one prompt, so the larger count stands for both."""
+        earlier = self._earlier
+        before = Counter(map(len, earlier.leaders) if earlier.tried is None else earlier.tried)
+        # A resume forgets which outputs were undecided, so it must not inherit them as work.
+        return before if self.problem.reader.target.doubts else before | self.ledger.tried
+
     def _effort(self) -> Effort:
         return Effort(
+            tried=self.tried(),
             spent=spent(self.meter),
             witnesses=self.ledger.witnesses.ranked,
             history=self.ledger.history,
