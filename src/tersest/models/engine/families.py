@@ -1,4 +1,4 @@
-"""What the tree must be told of architectures that keep something from transformers' attention interface."""
+"""What the engines must know of particular architectures."""
 
 from functools import partial
 from typing import Any
@@ -7,6 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from tersest.models.engine.attention import tree_attention
+
+_DELTA_LAYERS = ("Qwen3NextGatedDeltaNet", "Qwen3_5GatedDeltaNet", "Qwen3_5MoeGatedDeltaNet")
+_DELTA_CHUNK = 64
 
 
 def body_of(network: Any) -> Any:
@@ -30,8 +33,25 @@ def is_mixture(network: nn.Module) -> bool:
     return any("expert" in name or "moe" in name for name, _ in network.named_parameters())
 
 
+def fit_chunks(network: Any) -> None:
+    """A scan pads to whole chunks, which is most of the work on a tail. `network` is a copy, on a CPU."""
+    for module in network.modules():
+        name = type(module).__name__
+        if name in _DELTA_LAYERS or (name.endswith(("Mixer", "MambaLayer")) and "chunk_size" in vars(module)):
+            module.forward = partial(_in_short_chunks, module, module.forward, vars(module).get("chunk_size"))
+
+
+def _in_short_chunks(
+    module: Any, forward: Any, usual: int | None, hidden_states: Tensor, *others: Any, **named: Any
+) -> Any:
+    """Mamba 2's layers hold the size of their chunks, and Qwen's are told it."""
+    size = min(usual or _DELTA_CHUNK, hidden_states.shape[1])
+    (vars(module) if usual else named)["chunk_size"] = size
+    return forward(hidden_states, *others, **named)
+
+
 def adapt(network: Any) -> None:
-    """`network` must be a copy. By name, since importing each architecture takes time."""
+    """For the tree. `network` must be a copy. By name, since importing each architecture takes time."""
     for module in network.modules():
         if type(module).__name__ == "Llama4TextAttention":
             _adapt_llama4(module)

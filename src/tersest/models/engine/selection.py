@@ -92,6 +92,8 @@ class Engines:
         if not is_spread(network := plain.network):
             self.gradients = Gradients(Plain(linear.for_gradients(network), batched=True))
             linear.accelerate(network := linear.copy_sharing_weights(network))
+            if plain.device.type == "cpu":
+                families.fit_chunks(network)
         room = _CPU_STATE_BYTES if plain.device.type == "cpu" else _memory(plain.device) // 8
         for way in (Plain, Stepwise):
             engine = StateEngine(way(network, batched=True), room)
