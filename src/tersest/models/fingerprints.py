@@ -15,6 +15,7 @@ import transformers
 import xxhash
 
 from tersest.models import known_weights, sources
+from tersest.models.placement import fetched
 from tersest.results.base import Identity
 
 SOFTWARE = f"transformers {transformers.__version__}, tokenizers {tokenizers.__version__}"
@@ -62,7 +63,7 @@ def configuration(network: Any) -> str | None:
     if has_hooks(network):
         return None
     settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
-    buffers = _digest(network.named_buffers())
+    buffers = _digest(network, network.named_buffers())
     described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
     return hashlib.sha256(repr(described).encode()).hexdigest()[:32]
 
@@ -151,19 +152,19 @@ def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any
     tensors = [*network.named_parameters(), *(pair for pair in network.named_buffers() if pair[0] in saved)]
 
     def whole() -> str:
-        return _digest(tensors, repr(settings).encode() if settings else b"")
+        return _digest(network, tensors, repr(settings).encode() if settings else b"")
 
     if not stamps or sum(tensor.nbytes for _, tensor in tensors) < _LARGE_BYTES:
         return whole()
     layout = [(name, tensor.shape, tensor.dtype) for name, tensor in tensors]
-    sample = _digest((name, tensor.flatten()[:_SAMPLED_VALUES]) for name, tensor in tensors)
+    sample = _digest(network, ((name, tensor.flatten()[:_SAMPLED_VALUES]) for name, tensor in tensors))
     return known_weights.remembered(sources.digest(stamps, settings, SOFTWARE, layout, sample), whole)
 
 
-def _digest(tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
+def _digest(network: Any, tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
-    for _, tensor in sorted(tensors):
-        digest.update(_bytes(tensor))
+    for name, tensor in sorted(tensors):
+        digest.update(_bytes(fetched(network, name, tensor)))
     return digest.hexdigest()[:32]
 
 

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from tersest.errors import InputError, ModelError
+from tersest.models.memory import give_back
 from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.prompts.space import PromptSpace
@@ -53,15 +54,13 @@ class WarmUp:
     options: Any
     space: base.Space
     target: base.Target | Target | None
+    device: str
+    """The driver's."""
 
     def __call__(self, memory: dict[str, Any]) -> None:
-        import torch
-
         options, target = self.options, self.target
-        if "place" in memory and options.device in (None, "cuda") and torch.cuda.device_count() > 1:
-            options = options.model_copy(
-                update={"device": f"cuda:{memory['place'] % torch.cuda.device_count()}"}
-            )
+        if "place" in memory and (card := self._card(memory["place"])):
+            options = _moved(options, card)
         loaded = load_model(options)
         space, trace = restore_space(loaded, self.space)
         if fault := differences(self.space, space).fault:
@@ -70,6 +69,28 @@ class WarmUp:
             here = target.kind not in _CHECKED_BY_THE_DRIVER
             target = TargetSpec(target, loaded.model.meter).open(loaded, options) if here else Anything()
         memory["prepared"] = Prepared(options, space, trace, self.space.max_output, target, loaded=loaded)
+
+    def _card(self, place: int) -> str | None:
+        """The GPUs that the driver is not on, in turn. None if there is no other, or the user chose one."""
+        import torch
+
+        if not self.device.startswith("cuda") or self.options.device not in (None, "cuda"):
+            return None
+        others = [card for n in range(torch.cuda.device_count()) if (card := f"cuda:{n}") != self.device]
+        return others[place % len(others)] if others else None
+
+
+def _moved(options: Any, card: str) -> Any:
+    """A loaded model arrives as the worker's own copy, on the driver's devices."""
+    from tersest.models.placement import is_spread
+
+    network = options.model[0] if isinstance(options.model, tuple) else options.model
+    if not isinstance(network, str):
+        if is_spread(network):
+            return options
+        network.to(card)
+        give_back()
+    return options.model_copy(update={"device": card})
 
 
 Shard = Callable[[Prepared], tuple[int, Any]]
@@ -144,7 +165,7 @@ def open_workers(warm_up: WarmUp) -> Iterator[WorkerPool | None]:
         new_worker: Callable[[int], Worker] = partial(ProcessWorker, size=size)
         if options.ray is not None:
             new_worker, size = stack.enter_context(
-                connected(options.ray, options.workers, options.device != "cpu")
+                connected(options.ray, options.workers, options.device != "cpu", warm_up.device)
             )
         changes: dict[str, Any] = dict.fromkeys(type(options).model_fields.keys() & _UNSENT)
         changes["start_token"] = None  # the space's record has the frame
