@@ -1,14 +1,16 @@
 """Every way of running a tiny model. To put a new back end under the contract, add it to `BACKENDS`."""
 
 import contextlib
+import tempfile
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import brute
 import brute_theory
 import pytest
 import tiny
-from servers import gguf_file, llama
+from servers import gguf_file, llama, ollama
 from servers.chat import ChatServer
 from servers.vllm import VllmServer
 
@@ -50,6 +52,17 @@ def llama_server(world, folder):
         yield url
 
 
+@contextlib.contextmanager
+def ollama_server(world):
+    """Its model asks for a strong repeat penalty, which would change the greedy outputs."""
+    if not ollama.program():
+        pytest.skip(ollama.ABSENT)
+    with tempfile.TemporaryDirectory() as folder:
+        path = gguf_file.write(Path(folder, "tiny.gguf"), world.model, world.tokenizer)
+        with ollama.serve(path, repeat_penalty=5) as url:
+            yield url
+
+
 @dataclass(frozen=True)
 class Backend:
     options: object
@@ -84,6 +97,12 @@ def _stand_in(server, options, **offers):
     return Backend(serving, **offers)
 
 
+@contextlib.contextmanager
+def _ollama(folder, llama_url):
+    with ollama_server(world()) as url:
+        yield {"model": f"ollama:{ollama.NAME}", "base_url": url, "prior": folder}
+
+
 def _theory(folder, llama_url):
     transformer = brute_theory.transformer(theory_world().model.weights)
     source = TheorySource(transformer, Alphabet(["", "", "", *"abc \nde"]), start_id=1, context=96)
@@ -101,6 +120,7 @@ BACKENDS = {
     "llamacpp": _llama(lambda folder, url: {"model": f"llamacpp:{url}"}),
     "llamacpp-prior": _llama(lambda folder, url: {"model": f"llamacpp:{url}", "prior": folder}),
     "llamacpp-openai": _llama(_as_openai, token_ids=False, distribution=False),
+    "ollama": Backend(_ollama, token_ids=False, distribution=False, prompt_logprobs=False),
     "vllm": _stand_in(
         lambda folder: VllmServer(world().model, world().tokenizer, root=folder, max_logprobs=-1),
         lambda folder, url: {"model": f"vllm:{url}"},

@@ -29,18 +29,21 @@ class ChatServer(Server):
         self.context = self.decoder.context if self.decoder else math.inf
         self.random = random.Random(0)
         self.routes = {
-            "/v1/models": lambda *_: {"object": "list", "data": [self.card()]},
+            "/v1/models": lambda *_: {"object": "list", "data": self.cards()},
             "/v1/chat/completions": self._chat,
             "/v1/completions": self._complete,
         }
 
     # What another kind of server changes.
 
-    def card(self):
-        return {"id": self.name, "object": "model", "created": 0, "owned_by": "system"}
+    def cards(self):
+        return [{"id": self.name, "object": "model", "created": 0, "owned_by": "system"}]
+
+    def decoder_for(self, body):
+        return self.decoder
 
     def check(self, body):
-        if body.get("model") != self.name:
+        if body.get("model") not in [card["id"] for card in self.cards()]:
             message = f"The model `{body.get('model')}` does not exist."
             raise self.error(404, message, "model", "model_not_found")
         if "stream_options" in body and not body.get("stream"):
@@ -53,7 +56,11 @@ class ChatServer(Server):
 
     def check_logprobs(self, count):
         if not 0 <= count <= self.max_logprobs:
-            raise self.error(400, f"Invalid 'top_logprobs': at most {self.max_logprobs}.", "top_logprobs")
+            raise self.error(
+                400,
+                f"Invalid value for 'top_logprobs': must be less than or equal to {self.max_logprobs}.",
+                "top_logprobs",
+            )
 
     def prompts(self, body):
         texts = body["prompt"] if isinstance(body["prompt"], list) else [body["prompt"]]
@@ -151,7 +158,9 @@ class ChatServer(Server):
             raise self.error(400, message, "input_tokens", "context_length_exceeded")
         settings = self.sampling(body)
         if self.decoder:
-            steps = self.decoder.steps(prompt, settings, self.shaker(request), self.random.getrandbits(32))
+            steps = self.decoder_for(body).steps(
+                prompt, settings, self.shaker(request), self.random.getrandbits(32)
+            )
         else:
             text = self.function(messages or [{"role": "user", "content": "".join(prompt)}])
             text = f"Hmm, {text[::-1]}" if self.random.random() < self.noise else text
@@ -162,7 +171,7 @@ class ChatServer(Server):
     def _echo(self, request, body, prompt):
         if not self.decoder:
             return list(map(Step, prompt))
-        rows = self.decoder.prompt_logprobs(prompt, self.shaker(request))
+        rows = self.decoder_for(body).prompt_logprobs(prompt, self.shaker(request))
         text = "" if body.get("return_token_ids") else self.decoder.text(prompt)
         return [Step(text, prompt[0]), *(Step("", *pair) for pair in zip(prompt[1:], rows, strict=True))]
 
@@ -198,7 +207,7 @@ class ChatServer(Server):
         }
 
     def _whole(self, request, kind, choices):
-        head = {"id": "cmpl-0", "object": kind, "created": 0, "model": self.name}
+        head = {"id": "cmpl-0", "object": kind, "created": 0, "model": request.body.get("model", self.name)}
         return head | {"choices": choices, "usage": request.usage}
 
     def _events(self, request, body, kind, choices):

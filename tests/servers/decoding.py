@@ -11,8 +11,10 @@ _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 
 
 class Decoder:
-    def __init__(self, model, tokenizer):
+    def __init__(self, model, tokenizer, logits=False):
+        """With `logits`, what it gives as logprobs is not normalised."""
         self.model, self.tokenizer = model, tokenizer
+        self._reported = (lambda rows: rows) if logits else (lambda rows: rows.log_softmax(-1))
         self.context = getattr(model.config, "max_position_embeddings", 2048)
         shipped = model.generation_config.eos_token_id
         self.stops = {tokenizer.eos_token_id, *(shipped if isinstance(shipped, list) else [shipped])}
@@ -39,7 +41,7 @@ class Decoder:
 
     def prompt_logprobs(self, ids, shake):
         """One row for each token but the first."""
-        return shake(self._forward(ids).logits[0, :-1].float()).log_softmax(-1)
+        return self._reported(shake(self._forward(ids).logits[0, :-1].float()))
 
     def steps(self, prompt, settings, shake, seed):
         """Generate until a stop token. The logprobs are raw: no setting but `shake` changes them."""
@@ -56,7 +58,7 @@ class Decoder:
             new = self.text(ids, skip)[shown:]
             text, held = ("", new) if new.endswith("\ufffd") else (new, "")
             shown += len(text)
-            yield Step(text, token, logits.log_softmax(-1), "stop" if token in stops else None, held=held)
+            yield Step(text, token, self._reported(logits), "stop" if token in stops else None, held=held)
 
     def _forward(self, ids, cache=None):
         with self._lock, torch.no_grad():

@@ -25,7 +25,7 @@ def serve(gguf, *, slots=1, threads=1, context=1024, api_key=None, exact=True, f
     """Yield the server's URL, without `/v1`. `context` is for each slot, and `patience` is in seconds."""
     if not program():
         raise FileNotFoundError(ABSENT)
-    port = _free_port()
+    port = free_port()
     command = [
         *(program(), "--model", gguf, "--host", "127.0.0.1", "--port", port, "--offline"),
         *("--parallel", slots, "--threads", threads, "--ctx-size", context * slots),
@@ -41,26 +41,30 @@ def serve(gguf, *, slots=1, threads=1, context=1024, api_key=None, exact=True, f
             list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
         )
         try:
-            deadline = time.monotonic() + patience
-            while not _healthy(port):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise RuntimeError(f"llama-server did not start:\n{log.read_text(errors='replace')}")
-                time.sleep(0.05)
+            await_start(process, port, "/health", log, patience)
             yield f"http://127.0.0.1:{port}"
         finally:
             process.kill()
             process.wait()
 
 
-def _free_port():
+def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
-def _healthy(port):
+def await_start(process, port, path, log, patience):
+    deadline = time.monotonic() + patience
+    while not _healthy(port, path):
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise RuntimeError(f"{process.args[0]} did not start:\n{log.read_text(errors='replace')}")
+        time.sleep(0.05)
+
+
+def _healthy(port, path):
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
         try:
-            connection.request("GET", "/health")
+            connection.request("GET", path)
             return connection.getresponse().status == 200
         except OSError:
             return False

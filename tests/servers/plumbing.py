@@ -20,7 +20,7 @@ FAULTS = {
     "bad_key": {},  # a 401 that quotes the key
     "hang": {"seconds": 60},  # silence, then a closed connection
     "cut": {"after": 2, "clean": False},  # events sent first; a clean cut is valid HTTP
-    "stream_error": {"after": 2},  # an error event under a 200
+    "stream_error": {"after": 2, "code": None},  # an error event under a 200
     "empty_choices": {},
     "refusal": {"text": "I can't help with that."},
     "content_filter": {"after": 0},  # tokens sent first
@@ -31,6 +31,10 @@ FAULTS = {
     "no_stream": {},
     "no_echo": {},
     "reasoning_model": {},  # refuses max_tokens, temperature, top_p and logprobs, one at a time
+    "small_cap": {"least": 100},  # OpenAI's 400 for a reasoning model that the cap would cut off
+    "no_credit": {"retry_after": None},  # OpenRouter's 402
+    "flagged": {},  # OpenRouter's 403 from a model's moderation
+    "no_blank": {},  # Anthropic's 400 for a message with no text
 }
 
 
@@ -161,6 +165,7 @@ class Server:
             raise self.error(faults["error"]["status"], "The server had an error.")
         if "reasoning_model" in faults:
             self._refuse_parameters(request.body)
+        self._refuse_as_providers_do(request.body, faults)
         ignored = {name for name in ("stream", "echo") if f"no_{name}" in faults}
         if "stream" in ignored:
             ignored.add("stream_options")
@@ -173,7 +178,9 @@ class Server:
         return (event | {"choices": []} for event in reply)
 
     def _refuse_parameters(self, body):
-        for name in ("max_tokens", "top_p", "logprobs", "top_logprobs"):
+        if body.get("logprobs"):
+            raise self.error(403, "You are not allowed to request logprobs from this model")
+        for name in ("max_tokens", "top_p"):
             if body.get(name):
                 advice = " Use 'max_completion_tokens' instead." if name == "max_tokens" else ""
                 message = f"Unsupported parameter: '{name}' is not supported with this model.{advice}"
@@ -181,6 +188,27 @@ class Server:
         if (value := body.get("temperature")) not in (None, 1):
             message = f"Unsupported value: 'temperature' does not support {value} with this model."
             raise self.error(400, message, "temperature", "unsupported_value")
+
+    def _refuse_as_providers_do(self, body, faults):
+        cap = body.get("max_completion_tokens", body.get("max_tokens"))
+        if "small_cap" in faults and cap < faults["small_cap"]["least"]:
+            raise self.error(
+                400, "Could not finish the message because max_tokens or model output limit was reached."
+            )
+        if "no_credit" in faults:
+            wait = faults["no_credit"]["retry_after"]
+            error = {"code": 402, "message": "Insufficient credits."}
+            raise HttpError(402, {"error": error}, {} if wait is None else {"Retry-After": wait})
+        if "flagged" in faults:
+            more = {"reasons": ["a planted word"], "flagged_input": body["messages"][-1]["content"]}
+            raise HttpError(
+                403, {"error": {"code": 403, "message": "Your input was declined.", "metadata": more}}
+            )
+        for turn in body["messages"] if "no_blank" in faults else []:
+            if not turn["content"]:
+                raise self.error(400, "messages.0: all messages must have non-empty content")
+            if turn["content"].isspace():
+                raise self.error(400, "messages: text content blocks must contain non-whitespace text")
 
 
 def shaped(steps, cap, faults):
@@ -277,7 +305,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             unfinished = itertools.takewhile(_is_unfinished, events)
             events = itertools.islice(unfinished, (cut or broken)["after"])
         if broken:
-            events = itertools.chain(events, [owner.error(500, "The server had an error.").body])
+            events = itertools.chain(
+                events, [owner.error(500, "The server had an error.", code=broken["code"]).body]
+            )
         for event in events:
             self._wait(owner.pace)
             if not _is_unfinished(event):

@@ -3,14 +3,15 @@
 import http
 
 from .chat import ChatServer
-from .decoding import best, shaker
+from .decoding import Decoder, best, shaker
 from .plumbing import HttpError
 
 SHIPPED = ("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "max_new_tokens")
 
 
 class VllmServer(ChatServer):
-    """`max_logprobs` (-1 for all), `max_model_len` and `tokenizer_info` stand for the server's flags.
+    """`max_logprobs` (-1 for all), `max_model_len`, `tokenizer_info` and `logprobs_mode` stand for the
+    server's flags. `loras` maps a name to a network, which stands for the base with that LoRA.
 
     `root` is where the model is said to come from. `noise` is the deviation added to the logits. It depends
     on the batch, so a request that is repeated alone gets the same reply, and one in company does not.
@@ -29,10 +30,14 @@ class VllmServer(ChatServer):
         max_logprobs=20,
         max_model_len=None,
         tokenizer_info=False,
+        logprobs_mode="raw_logprobs",
+        loras=None,
         **options,
     ):
         self.size = model.config.vocab_size
         super().__init__(model, tokenizer, max_logprobs=self._expanded(max_logprobs), **options)
+        self.decoder = Decoder(model, tokenizer, logits=logprobs_mode.endswith("logits"))
+        self.loras = {name: Decoder(network, tokenizer) for name, network in (loras or {}).items()}
         self.root = str(root or model.name_or_path or self.name)
         self.context = max_model_len or self.context
         self.routes |= {
@@ -57,8 +62,16 @@ class VllmServer(ChatServer):
         if self.api_key and request.path.startswith("/v1") and request.key != self.api_key:
             raise HttpError(401, {"error": "Unauthorized"})
 
-    def card(self):
-        return super().card() | {"owned_by": "vllm", "root": self.root, "max_model_len": self.context}
+    def cards(self):
+        base = super().cards()[0] | {"owned_by": "vllm", "root": self.root, "parent": None}
+        loras = ({"id": name, "root": f"loras/{name}", "parent": self.name} for name in self.loras)
+        return [
+            base | {"max_model_len": self.context},
+            *(base | lora | {"max_model_len": None} for lora in loras),
+        ]
+
+    def decoder_for(self, body):
+        return self.loras.get(body.get("model"), self.decoder)
 
     def check(self, body):
         super().check({"model": self.name} | body)
@@ -121,7 +134,8 @@ class VllmServer(ChatServer):
             rank = int((row >= row[token]).sum())
             return {"logprob": float(row[token]), "rank": rank, "decoded_token": self.decoder.text([token])}
 
-        rows = zip(prompt[1:], self.decoder.prompt_logprobs(prompt, self.shaker(request)), strict=True)
+        logprobs = self.decoder_for(request.body).prompt_logprobs(prompt, self.shaker(request))
+        rows = zip(prompt[1:], logprobs, strict=True)
         return [None, *({t: entry(row, t) for t in [actual, *best(row, count)]} for actual, row in rows)]
 
     def _tokenize(self, request, body):

@@ -26,7 +26,8 @@ def check(prompt: str, **options: Any) -> CheckResult:
     assert replayed is not None
     account = space.model.meter.account
     if replayed.reading.lost:
-        raise ServerError(f"There is no whole output to show: {next(iter(account.unusable))}.")
+        cause = next(iter(account.unusable), "the server takes no blank message")
+        raise ServerError(f"There is no whole output to show: {cause}.")
     rated, rendered = replayed.plausibility, space.frame.text(tokens) or ""
     result = CheckResult(
         prompt=rendered,

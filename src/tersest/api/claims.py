@@ -186,7 +186,8 @@ def best_replay(problem: TargetProblem, witness: Witness) -> Replayed | None:
         if replayed is None or replayed.reading.verdict is Verdict.ACCEPT or steady:
             break
     if replayed and replayed.reading.lost:
-        raise ServerError(f"The witness cannot be replayed: {next(iter(account.unusable))}.")
+        cause = next(iter(account.unusable), "the server takes no blank message")
+        raise ServerError(f"The witness cannot be replayed: {cause}.")
     return replayed
 
 

@@ -120,7 +120,7 @@ def _model_options(settings: VerifyOptions, claim: FindResult) -> ModelOptions:
         if (dtype := (space.prior or space).dtype) != "unknown":
             own["dtype"] = dtype
         if settings.model in (None, space.model):
-            renamed = settings.base_url is not None and space.model.startswith("openai:")
+            renamed = settings.base_url is not None and space.model.startswith(("openai:", "ollama:"))
             own["model"] = space.model if renamed else stored_model(space.model, space.server)
             own["revision"] = space.revision
     rated_by_prior = space.server and space.server.plausibility == "prior"

@@ -67,6 +67,8 @@ class Account:
         self.limit_reached: str | None = None
         self.retried: Counter[str] = Counter()
         self.unusable: Counter[str] = Counter()
+        self.remarks: dict[str, None] = {}
+        """What a user should know of the servers, each thing once."""
         self.held_back = 0.0
         """The share of both limits that is kept for later work."""
         self._bill = Bill()
@@ -129,6 +131,7 @@ class Account:
     def notices(self) -> list[str]:
         limit = self.limit_reached
         return [
+            *self.remarks,
             *[f"{limit} leaves no room for another request. Raise it to go on."] * bool(limit),
             *(
                 f"Requests that failed and were tried again, {n:,} in all: {why}."

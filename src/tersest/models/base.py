@@ -25,6 +25,8 @@ Detail = Literal["whole", "top", "ranking"]
 
 LOST = -1
 """Ends an output whose rest a server withheld or garbled. Such an output refutes nothing."""
+NO_OUTPUT = -2
+"""The whole output for a prompt of a form that a server never takes. No target accepts it."""
 
 
 class Watcher(Protocol):
@@ -203,8 +205,10 @@ class Remote(Protocol):
     def saw_noise(self) -> None:
         """Two greedy outputs for one prompt differed."""
 
-    def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]:
-        """The likeliest first tokens of each reply, as text, with their logprobs."""
+    def openings(
+        self, contexts: Iterable[Tokens], plainly: bool = False
+    ) -> Iterator[dict[str, float] | None]:
+        """The likeliest first tokens of each reply, as text, with their logprobs. None if it was withheld."""
 
     def samples(
         self, jobs: Iterable[tuple[Tokens, int]], watcher: Watcher, temperature: float

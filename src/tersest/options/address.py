@@ -1,4 +1,4 @@
-"""The three ways to name a served model. An address is shown and stored without its credentials."""
+"""The ways to name a served model. An address is shown and stored without its credentials."""
 
 import os
 from dataclasses import dataclass, field
@@ -9,7 +9,8 @@ from tersest.errors import InputError
 from tersest.results.base import ServerKind
 
 _OPENAI_URL = "https://api.openai.com/v1"
-_FORMS = "llamacpp:URL, vllm:URL, or openai:NAME with --base-url URL"
+_OLLAMA_PORT = 11434
+_FORMS = "llamacpp:URL, vllm:URL, ollama:NAME, or openai:NAME with --base-url URL"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Address:
 
     @property
     def name(self) -> str:
+        if self.kind == "vllm" and self.model:
+            return f"vllm:{self.url}#{self.model}"
         return f"{self.kind}:{self.model or self.url}"
 
 
@@ -45,12 +48,27 @@ def address_of(model: Any, base_url: str | None = None) -> Address | None:
             raise InputError(f"A model is named by a URL with no known kind of server. Write {_FORMS}.")
         return None
     kind, _, rest = model.partition(":")
-    if kind != "openai":
-        parts = _split(rest, f"{kind}:")
-        return Address(cast(ServerKind, kind), "", parts._replace(path=parts.path.removesuffix("/v1")))
+    if kind in ("llamacpp", "vllm"):
+        parts, name = _root(_split(rest, f"{kind}:")), rest.partition("#")[2]
+        if name and kind == "llamacpp":
+            raise InputError("llamacpp: takes a server that holds one model, so its URL has no #NAME.")
+        return Address(cast(ServerKind, kind), name, parts)
     if not rest.strip() or "://" in rest:
-        raise InputError("openai: is followed by the model's name. Give the server's URL with --base-url.")
+        raise InputError(f"{kind}: is followed by the model's name. Give the server's URL with --base-url.")
+    if kind == "ollama":
+        return Address("ollama", rest, _root(_split(base_url) if base_url else _ollama_host()))
     return Address("openai", rest, _split(base_url or os.environ.get("OPENAI_BASE_URL") or _OPENAI_URL))
+
+
+def _root(parts: SplitResult) -> SplitResult:
+    return parts._replace(path=parts.path.removesuffix("/v1"))
+
+
+def _ollama_host() -> SplitResult:
+    """As Ollama reads it: with neither a scheme nor a port, the port is its own."""
+    host = os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1"
+    parts = _split("127.0.0.1" * host.startswith(":") + host, "OLLAMA_HOST=")
+    return parts if "://" in host or parts.port else parts._replace(netloc=f"{parts.netloc}:{_OLLAMA_PORT}")
 
 
 def _split(url: str, after: str = "--base-url") -> SplitResult:

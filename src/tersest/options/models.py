@@ -15,7 +15,8 @@ class ServerOptions(Options):
     """How servers are used. The limits cover all of a command's servers together, across resumes."""
 
     base_url: Annotated[str | None, Field(repr=False), Flag("URL")] = None
-    """Where openai:NAME is served. Default: OPENAI_BASE_URL, or else OpenAI itself."""
+    """Where openai:NAME or ollama:NAME is served. Default: OPENAI_BASE_URL, or else OpenAI itself;
+    OLLAMA_HOST, or else this machine."""
     concurrency: Annotated[int, Field(ge=1, le=1024), Flag("N")] = 8
     """The most requests under way at once."""
     max_requests: Annotated[int | None, Field(ge=1), Flag("N")] = None
@@ -58,8 +59,8 @@ class RuntimeOptions(ServerOptions):
 
 class ModelOptions(RuntimeOptions):
     model: Annotated[Any, Flag("NAME", short="-m")] = DEFAULT_MODEL
-    """A model or adapter by Hub id or folder, or llamacpp:URL, vllm:URL or openai:NAME; from Python, also a
-    loaded model."""
+    """A model or adapter by Hub id or folder, or llamacpp:URL, vllm:URL, ollama:NAME or openai:NAME; from
+    Python, also a loaded model."""
     revision: Annotated[str | None, Flag("COMMIT")] = None
     """The Hub branch, tag or commit."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None

@@ -53,8 +53,9 @@ def length_span(lower: int, upper: int | None) -> str:
 
 def server_facts(space: Space) -> list[tuple[str, str]]:
     """What a served model offers and what rates its prompts, or an adapter's base. Each has a label."""
+    adapter = [("Adapter", f"{space.adapter.name} on {space.adapter.base}")] if space.adapter else []
     if (server := space.server) is None:
-        return [("Adapter", f"{space.adapter.name} on {space.adapter.base}")] if space.adapter else []
+        return adapter
     logprobs = "its whole distribution" if server.distribution else plural(server.logprobs, "logprob")
     offers = [
         "token ids" if server.token_ids else "text only",
@@ -63,7 +64,7 @@ def server_facts(space: Space) -> list[tuple[str, str]]:
         *["reasons first"] * server.reasons,
         "repeats agree" if server.repeatable else "repeats differ",
     ]
-    facts = [("Server", f"{server.model} at {server.url}: {', '.join(offers)}")]
+    facts = [("Server", f"{server.model} at {server.url}: {', '.join(offers)}"), *adapter]
     if prior := space.prior:
         role = "defines the plausible prompts" if server.plausibility == "prior" else "only ranks prompts"
         facts.append(("Prior", f"{prior.model} counts the tokens and {role}"))

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 Count = Annotated[int, Field(ge=0)]
 NumberFormat = Literal["float32", "bfloat16", "float16", "float64", "unknown"]
 """No server says what it computes in."""
-ServerKind = Literal["llamacpp", "vllm", "openai"]
+ServerKind = Literal["llamacpp", "vllm", "openai", "ollama"]
 
 
 def omitted_if_none() -> Any:

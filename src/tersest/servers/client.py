@@ -62,13 +62,19 @@ class Client:
     def one(self, dialogue: Dialogue[T]) -> T:
         return self.gather([dialogue], alone=True)[0]
 
-    def ask(self, path: str, body: dict[str, Any] | None, parse: Callable[[Any], T]) -> T:
+    def ask(
+        self, path: str, body: dict[str, Any] | None, parse: Callable[[Any], T], needed: bool = True
+    ) -> T:
         """A request that runs no model. It is free and quick, so it does not wait for a batch."""
-        (chunk,) = self.serve([Chunk([answer(Request(path, body, lambda: Whole(parse)))], self.meter)])
+        request = Request(path, body, lambda: Whole(parse), needed=needed)
+        (chunk,) = self.serve([Chunk([answer(request)], self.meter)])
         if chunk.failure:
             raise chunk.failure
         reply: T = chunk.results[0]
         return reply
+
+    def remark(self, notice: str) -> None:
+        self.account.remarks[notice] = None
 
     def recall(self, kind: type[R], *question: Any) -> R | None:
         found = self.account.replies.recall(self._key(kind, *question))

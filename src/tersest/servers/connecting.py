@@ -2,27 +2,32 @@
 
 import dataclasses
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from tersest.errors import ModelError
+from tersest.errors import ModelError, ServerError
 from tersest.models.base import Model, ModelInfo
 from tersest.models.meter import Meter
 from tersest.options.address import Address
 from tersest.prompts.frame import Frame
 from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
-from tersest.results.base import Reasoning
+from tersest.results.base import Adapter, Reasoning, Record
 from tersest.servers.chat import Chat
 from tersest.servers.client import Client
+from tersest.servers.dialogue import Refused
+from tersest.servers.listener import IsOllama
 from tersest.servers.llamacpp import LlamaCpp, LlamaVocabulary
-from tersest.servers.probe import depth_offered, probe_text, probe_tokens, reads_alike
+from tersest.servers.ollama import OllamaChat
+from tersest.servers.probe import LEAST_TOLERANCE, depth_offered, probe_text, probe_tokens, reads_alike
 from tersest.servers.served import Parts, Served
 from tersest.servers.text_frame import Words
 from tersest.servers.text_model import TextModel
 from tersest.servers.token_api import TokenApi
 from tersest.servers.token_model import TokenModel
-from tersest.servers.vllm import Vllm
+from tersest.servers.vllm import Vllm, adapter_of, cards
 
 _UNSTATED_CONTEXT = 2**17
+_MORE_LOGPROBS = " (start vLLM with --max-logprobs -1)"
 _TOKEN_APIS: dict[str, type[LlamaCpp | Vllm]] = {"llamacpp": LlamaCpp, "vllm": Vllm}
 
 
@@ -33,23 +38,69 @@ class PriorSource:
     """The user named it, so it defines the prompt space."""
 
 
+class FoundOllama(Record):
+    """Kept under an OpenAI-style address, so that a resume need not ask again."""
+
+
 def connect(address: Address, meter: Meter, prior: PriorSource | None, reasoning: Reasoning | None) -> Served:
     """A judge or a proposer has no `prior`. `reasoning` is the trace to cut from a reply's text."""
     client = Client(address, meter)
-    api = _TOKEN_APIS[address.kind](client) if address.kind in _TOKEN_APIS else None
-    if api is None:
-        client.identify(address.url, address.model)
-    # vLLM gives no tokenizer, and none is worth loading for a judge or a proposer.
-    self_sufficient = not prior.chosen if prior else address.kind == "llamacpp"
-    model = _by_itself(client, api) if api and self_sufficient else None
-    model = model or _with_prior(client, api, prior, reasoning)
+    if address.kind == "openai":
+        model = _openai_style(client, prior, reasoning)
+    elif address.kind == "ollama":
+        model = _with_prior(client, OllamaChat(client, reasoning), None, prior, reasoning)
+    else:
+        api = _TOKEN_APIS[address.kind](client)
+        chat = Chat(client, api.model, api.chat_settings, reasoning)
+        # vLLM gives no tokenizer, and none is worth loading for a judge or a proposer.
+        self_sufficient = not prior.chosen if prior else address.kind == "llamacpp"
+        alone = _by_itself(client, api) if self_sufficient else None
+        model = alone or _with_prior(client, chat, api, prior, reasoning)
+        model.info = dataclasses.replace(model.info, adapter=api.adapter)
     model.record.url = address.url  # a resumed run's server may have moved
+    if not model.record.repeatable or (model.record.token_ids and model.tolerance > LEAST_TOLERANCE):
+        model.advise_invariance()
     meter.account.commit()
     return model
 
 
+def _openai_style(client: Client, prior: PriorSource | None, reasoning: Reasoning | None) -> Served:
+    address = client.address
+    client.identify(address.url, address.model)
+    if not client.recall(FoundOllama):
+        try:
+            model = _with_prior(client, Chat(client, address.model, {}, reasoning), None, prior, reasoning)
+        except IsOllama:
+            client.keep(FoundOllama())
+        else:
+            model.info = dataclasses.replace(model.info, adapter=_listed_adapter(client))
+            return model
+    root = address.parts._replace(path=address.parts.path.removesuffix("/v1"))
+    client = Client(dataclasses.replace(address, parts=root), client.meter)
+    try:
+        chat = OllamaChat(client, reasoning)
+    except ServerError as error:
+        raise ServerError(
+            f"The server is Ollama, whose OpenAI-style route applies a repeat penalty and cuts long prompts, "
+            f"so its own routes under /api are needed. {error}"
+        ) from None
+    return _with_prior(client, chat, None, prior, reasoning)
+
+
+def _listed_adapter(client: Client) -> Adapter | None:
+    """vLLM says whose LoRA a model is."""
+    with suppress(Refused):
+        listed = cards(client, "/models", needed=False)
+        return next((adapter_of(card, listed) for card in listed if card.name == client.address.model), None)
+    return None
+
+
 def _by_itself(client: Client, api: LlamaCpp | Vllm) -> Served | None:
     """None unless the server rates every token: nothing less is sure to cover every nucleus."""
+
+    def cannot(cause: str) -> None:
+        client.remark(f"{client.address.name} cannot rate its own prompts, because {cause}.")
+
     vocabulary: Vocabulary
     if isinstance(api, LlamaCpp):
         vocabulary = LlamaVocabulary(api)
@@ -60,12 +111,15 @@ def _by_itself(client: Client, api: LlamaCpp | Vllm) -> Served | None:
         try:
             tokenizer, size, stops, start = load_tokenizer(api.root)
         except ModelError:
+            cannot(f"its tokenizer, {client.keys.shown(api.root)}, cannot be loaded here")
             return None
         vocabulary = LocalVocabulary(tokenizer, size)
     frame, size = Frame(vocabulary, start), len(vocabulary.pieces)
     if isinstance(api, Vllm) and not reads_alike(api, frame):
+        cannot(f"it does not read text as the tokenizer and template of {client.keys.shown(api.root)} do")
         return None
     if depth_offered(client, api, frame.context(()), size) < size:
+        cannot("it does not give every token's logprob" + _MORE_LOGPROBS * isinstance(api, Vllm))
         return None
     server = probe_tokens(client, api, frame, size)
     server.plausibility = "server"
@@ -74,9 +128,8 @@ def _by_itself(client: Client, api: LlamaCpp | Vllm) -> Served | None:
 
 
 def _with_prior(
-    client: Client, api: TokenApi | None, source: PriorSource | None, reasoning: Reasoning | None
+    client: Client, chat: Chat, api: TokenApi | None, source: PriorSource | None, reasoning: Reasoning | None
 ) -> Served:
-    chat = Chat(client, api.model if api else client.address.model, api.chat_settings if api else {})
     # Asked first where it is sure to be needed, so that a bad server fails before a model is loaded.
     server = probe_text(client, chat, reasoning) if api is None or source is None else None
     if source is None:
@@ -97,6 +150,14 @@ def _with_prior(
         server = probe_tokens(client, api, frame, depth)
         served = TokenModel(api, Parts(client, server, info, vocabulary, prior))
     else:
+        if api:
+            cause = f"its tokenizer or template is not that of {own.name}"
+            if shares_ids:
+                cause = "it gives fewer than 2 logprobs" + _MORE_LOGPROBS * isinstance(api, Vllm)
+            client.remark(
+                f"{client.address.name} is sent text and not token ids, because {cause}. "
+                "So it gives no losses, and lengths are counted in the prior's tokens."
+            )
         server = server or probe_text(client, chat, reasoning)
         served = TextModel(chat, Parts(client, server, info, vocabulary, prior))
     served.record.plausibility = "prior" if source.chosen else "none"

@@ -6,6 +6,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from tersest.errors import ServerError
 from tersest.models.account import Usage
+from tersest.servers.values import count
 
 T = TypeVar("T")
 
@@ -62,6 +63,8 @@ class Request:
     """The most that it can be billed for. None if it runs no model."""
     positions: int = 0
     """The most that its dialogue will charge the meter for it."""
+    needed: bool = True
+    """If not, its first failure is a refusal."""
 
 
 Dialogue = Generator[Request, Any, T]
@@ -78,4 +81,4 @@ def usage_of(document: dict[str, Any]) -> Usage | None:
     if not read or written is None:
         return None
     # Some count reasoning only in the total.
-    return Usage(int(read), max(int(written), int(usage.get("total_tokens") or 0) - int(read)))
+    return Usage(count(read), max(count(written), count(usage.get("total_tokens") or 0) - read))

@@ -16,18 +16,13 @@ from tersest.models.account import Account, Usage
 from tersest.models.meter import Exhausted, Meter
 from tersest.options.address import Address
 from tersest.servers.dialogue import Dialogue, Garbled, Receiver, Refused, Request
-from tersest.servers.wire import KEY_VARIABLES, Event, Fault, Wire
+from tersest.servers.faults import Fault
+from tersest.servers.wire import KEY_VARIABLES, Event, Wire
 
 _TICK_SECONDS = 0.2
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 30.0
 _LONGEST_WAIT = 300.0
-_PASSING = (408, 409, 425, 429)
-_REFUSING = (400, 413, 422)
-_UNBILLED = (401, 403, 404, 429)
-"""Any other failure, such as a filter's 400, may come after work that is paid for."""
-_NOT_TEXT = "Failed to parse input"
-"""llama-server's 500 for an output that is not UTF-8. It would say the same again."""
 
 
 class NoRoute(ServerError):
@@ -192,17 +187,15 @@ class Dispatch:
                 reply = call.receiver.reply()
             except Garbled as error:
                 event = Fault(str(error))
-            except (LookupError, TypeError, ValueError, AttributeError):
+            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError):
                 event = Fault("the reply was not in the form that this route should give")
             else:
                 self._land(call, call.receiver.usage)
                 self._resume(call.chunk, call.index, reply)
                 return
-        unserved = not event.sent or event.status in _UNBILLED
-        self._land(call, Usage(0, 0) if unserved else None)
-        if event.status in _REFUSING or _NOT_TEXT in event.cause:
-            refusal = Refused(event.cause, not_text=event.status in (None, 500))
-            self._resume(call.chunk, call.index, refusal)
+        self._land(call, None if event.billed else Usage(0, 0))
+        if event.refuses or not call.request.needed:
+            self._resume(call.chunk, call.index, Refused(event.cause, event.not_text))
             return
         try:
             self._retry(call, event)
@@ -217,12 +210,15 @@ class Dispatch:
             self._account.settle(most, usage or most)
 
     def _retry(self, call: _Call, fault: Fault) -> None:
-        address, status = self._address, fault.status or 500
+        address, status = self._address, fault.status
         failed = f"The server at {address.url} failed on {call.request.path}: {fault.cause}."
         if status in (401, 403):
             named = "" if address.keyed else ", and name the server again: a stored URL is sent no key"
-            raise ServerError(f"{failed} Put its key in {KEY_VARIABLES[address.kind]}{named}.")
-        if status < 500 and status not in _PASSING:
+            key = "its key" if status == 401 else "a key that is allowed this"
+            raise ServerError(f"{failed} Put {key} in {KEY_VARIABLES[address.kind]}{named}.")
+        if status == 402 and not fault.may_pass:
+            raise ServerError(f"{failed} The account or key is out of credit. Add some, and run this again.")
+        if not fault.may_pass:
             raise NoRoute(f"{failed} Check the URL, and that the server is of the kind {address.kind}.")
         if not (fault.sent or self._reached_before):
             raise ServerError(f"{failed} Check that it is running.")

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -15,6 +16,8 @@ from tersest.models.base import Tokens
 from tersest.options.address import address_of
 from tersest.prompts.template import Renderer, Template, Turns
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.results.base import Adapter
+from tersest.servers import values
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Refused, Request, Whole
 from tersest.servers.token_api import Decoded, Logprobs
@@ -23,6 +26,8 @@ _REMEMBERED_TEXTS = 8192
 _FIELDS = ["tokens", "stop_type", "completion_probabilities", "tokens_evaluated", "tokens_predicted"]
 _MARKER = re.compile(rb"[<\[].*[>\]]", re.DOTALL)
 _BASELINE_TIMEOUT = 600
+_LARGEST_VOCABULARY = 2**21
+_TEMPLATE_PROPS = ("bos_token", "eos_token", "chat_template")
 
 
 class LlamaCpp:
@@ -33,11 +38,22 @@ class LlamaCpp:
         self.chat_settings = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
         self.tokenize = lru_cache(_REMEMBERED_TEXTS)(self._tokenize)
         self._rendered = lru_cache(_REMEMBERED_TEXTS)(self._render)
-        client.identify(self.model, facts, self.context)
+        loras: list[tuple[str, float]] = []
+        with suppress(Refused):
+            loras = client.ask("/lora-adapters", None, self._applied, needed=False)
+        names = " + ".join(name for name, _ in loras)
+        self.adapter = Adapter(name=names, base=self.model, base_revision=None) if loras else None
+        client.identify(self.model, facts, self.context, *loras)
 
-    def _described(self, props: Any) -> tuple[dict[str, Any], int, str]:
+    def _described(self, props: Any) -> tuple[dict[str, str], int, str]:
         name = os.path.basename(props.get("model_path") or props["model_alias"])
-        return props, int(props["default_generation_settings"]["n_ctx"]), self._client.keys.scrub(name)
+        named = {key: values.text(props[key]) for key in _TEMPLATE_PROPS if props.get(key) is not None}
+        context = values.count(props["default_generation_settings"]["n_ctx"])
+        return named, context, self._client.keys.scrub(name)
+
+    def _applied(self, reply: Any) -> list[tuple[str, float]]:
+        scrub = self._client.keys.scrub
+        return [(scrub(lora["path"]), float(lora["scale"])) for lora in reply["list"] if lora["scale"]]
 
     @cached_property
     def start(self) -> Tokens:
@@ -49,7 +65,9 @@ class LlamaCpp:
         return self._rendered(json.dumps({"messages": turns}))
 
     def _render(self, body: str) -> str:
-        return self._client.ask("/apply-template", json.loads(body), lambda reply: str(reply["prompt"]))
+        return self._client.ask(
+            "/apply-template", json.loads(body), lambda reply: values.text(reply["prompt"])
+        )
 
     def read(self, turns: Turns) -> Tokens:
         return self.started(self.encode(self.render(turns)))
@@ -63,20 +81,28 @@ class LlamaCpp:
 
     def decode(self, tokens: Tokens) -> str:
         known = [token for token in tokens if token < self.size]
-        return self._client.ask("/detokenize", {"tokens": known}, lambda reply: str(reply["content"]))
+        return self._client.ask("/detokenize", {"tokens": known}, lambda reply: values.text(reply["content"]))
 
     def pieces(self) -> list[bytes]:
         """Every token's bytes, with control tokens as their text."""
 
         def parse(reply: Any) -> list[bytes]:
             pieces = (token["piece"] for token in reply["tokens"])
-            return [piece.encode() if isinstance(piece, str) else bytes(piece) for piece in pieces]
+            found = [
+                each.encode() if isinstance(each, str) else bytes(values.held(each, list)) for each in pieces
+            ]
+            if len(found) != self.size:
+                raise Garbled("the reply did not spell every token")
+            return found
 
         return self._client.ask("/tokenize", {"content": list(range(self.size)), "with_pieces": True}, parse)
 
     def _tokenize(self, text: str, parse_special: bool, add_special: bool) -> Tokens:
         body = {"content": text, "parse_special": parse_special, "add_special": add_special}
-        return self._client.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
+        return self._client.ask("/tokenize", body, lambda reply: self._known(reply["tokens"]))
+
+    def _known(self, tokens: Any) -> Tokens:
+        return tuple(values.count(token, self.size - 1) for token in values.held(tokens, list))
 
     def generate(
         self, sequence: Tokens, count: int, fresh: bool, sampling: tuple[int, float] | None
@@ -86,7 +112,7 @@ class LlamaCpp:
 
     def rate(self, sequence: Tokens, depth: int, fresh: bool) -> Request:
         # The server gives no probabilities for half a character, so it is made to choose a whole one.
-        forced = [[self.tokenize("a", False, False)[-1], 1000]]
+        forced = [[token, 1000] for token in self.tokenize("a", False, False)[-1:]]
 
         def parse(reply: Any) -> Logprobs:
             return _row(reply["completion_probabilities"][0])
@@ -112,11 +138,12 @@ class LlamaCpp:
 
 def _sized(reply: Any) -> tuple[int, list[Any]]:
     meta = reply["data"][0]["meta"]
-    return int(meta["n_vocab"]), [meta.get(name) for name in ("n_vocab", "n_params", "size")]
+    size = values.count(meta["n_vocab"], _LARGEST_VOCABULARY)
+    return size, [size, *(meta.get(name) and values.held(meta[name], int) for name in ("n_params", "size"))]
 
 
 def _usage(reply: Any) -> Usage:
-    return Usage(int(reply["tokens_evaluated"]), int(reply["tokens_predicted"]))
+    return Usage(values.count(reply["tokens_evaluated"]), values.count(reply["tokens_predicted"]))
 
 
 def _row(step: Any) -> Logprobs:
@@ -124,13 +151,13 @@ def _row(step: Any) -> Logprobs:
 
 
 def _decoded(reply: Any) -> Decoded:
-    tokens, steps = reply["tokens"], reply.get("completion_probabilities") or []
+    tokens, steps = list(values.token_ids(reply["tokens"])), reply.get("completion_probabilities") or []
     if not tokens:
         raise Garbled("the reply held no tokens")
     margins = [0.0] * len(tokens)
     if [step["id"] for step in steps] == tokens:  # the steps leave out tokens that end inside a character
         margins = [_row(step).lead(step["id"]) for step in steps]
-    return Decoded(tokens=tokens, margins=margins, stopped=reply["stop_type"] == "eos")
+    return Decoded(tokens=tokens, margins=margins, stopped=values.text(reply["stop_type"]) == "eos")
 
 
 class LlamaVocabulary(Vocabulary):
@@ -150,7 +177,7 @@ class LlamaVocabulary(Vocabulary):
             [text for text, token in markers.items() if token in control],
             markers,
         )
-        self.chat_template, self.opening = str(api.props.get("chat_template") or "unnamed"), api.start
+        self.chat_template, self.opening = api.props.get("chat_template") or "unnamed", api.start
         self.stop_ids = frozenset(self._named("eos_token"))
         if not self.stop_ids:
             raise ServerError("The server names no end-of-text token for its model.")
@@ -189,7 +216,7 @@ def _bare_tokenizer(props: dict[str, Any]) -> Any:
     from tokenizers import Tokenizer, models
     from transformers import PreTrainedTokenizerFast
 
-    named = {name: props[name] for name in ("bos_token", "eos_token", "chat_template") if props.get(name)}
+    named = {name: props[name] for name in _TEMPLATE_PROPS if props.get(name)}
     return PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.BPE()), **named)
 
 

@@ -12,23 +12,26 @@ from tersest.errors import InputError, ServerError
 from tersest.models.base import Tokens
 from tersest.prompts.frame import Frame
 from tersest.results.base import Message, Reasoning, Record, Server
-from tersest.servers.chat import Chat, Reply
+from tersest.servers.chat import Chat
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused, Request, answer
 from tersest.servers.dispatch import NoRoute
+from tersest.servers.listener import Reply
 from tersest.servers.text_model import differ, without_trace
 from tersest.servers.token_api import Decoded, Logprobs, TokenApi
+from tersest.servers.vllm import cards
 
 # Open requests, whose replies have many near ties.
 _PROMPTS = ("Invent a name for a ship.", "Begin a strange story.")
 _REPEATS = 4
 _TOKENS = 16
-_MOST_LOGPROBS = 20
+_LOGPROBS = (20, 5)
+"""The most that OpenAI-style servers give."""
 _THIN = 0.02
 _DISPENSABLE = ("logprobs", "stream_options", "stream", "temperature", "max_tokens")
 """In the order in which they are given up when the server does not say which it minds."""
 _LISTED_MODELS = 8
-_LEAST_TOLERANCE = 0.01
+LEAST_TOLERANCE = 0.01
 _DRIFT_FACTOR = 10
 _ROUNDING = 1e-5
 _RATED_PROMPTS = 3
@@ -53,7 +56,7 @@ def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Serve
     silent = first.ending == "length" and not first.text
     reasons = first.reasoned or silent or without_trace(first.text, reasoning, True) != first.text
     server = Server(
-        kind=client.address.kind,
+        kind=chat.kind,
         url=client.address.url,
         model=first.model or client.address.model,
         token_ids=False,
@@ -76,9 +79,10 @@ def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Serve
 
 def _negotiate(client: Client, chat: Chat) -> Reply:
     """Give up one parameter after another until the server answers."""
+    depth, *fewer = _LOGPROBS
     while True:
         try:
-            return client.one(_reply(chat, _PROMPTS[0], _TOKENS, top_logprobs=_MOST_LOGPROBS))
+            return client.one(_reply(chat, _PROMPTS[0], _TOKENS, top_logprobs=depth))
         except NoRoute as error:
             raise ServerError(f"{error}{_models_listed(client)}") from None
         except Refused as refusal:
@@ -86,7 +90,10 @@ def _negotiate(client: Client, chat: Chat) -> Reply:
             if not left:
                 raise
             named = [name for name in left if re.search(rf"\b(top_)?{name}\b", refusal.cause)]
-            chat.refused.append((named or left)[0])
+            if named[:1] == ["logprobs"] and fewer:
+                depth = fewer.pop(0)
+            else:
+                chat.refused.append((named or left)[0])
 
 
 def _repeats(client: Client, chat: Chat, server: Server) -> bool:
@@ -101,13 +108,13 @@ def _repeats(client: Client, chat: Chat, server: Server) -> bool:
 
 def _reply(chat: Chat, prompt: str, limit: int, **settings: Any) -> Dialogue[Reply]:
     turns = [{"role": "user", "content": prompt}]
-    return answer(chat.request(turns, limit, **settings))
+    return chat.ask(turns, limit, **settings)
 
 
 def _models_listed(client: Client) -> str:
     with suppress(ServerError):
-        names = client.ask("/models", None, lambda reply: [str(card["id"]) for card in reply["data"]])
-        return client.keys.scrub(f" Its models include: {', '.join(names[:_LISTED_MODELS])}.")
+        names = [card.name for card in cards(client, "/models", needed=False)[:_LISTED_MODELS]]
+        return f" Its models include: {client.keys.shown(', '.join(names))}."
     return " The URL usually ends in /v1."
 
 
@@ -163,6 +170,8 @@ def probe_tokens(client: Client, api: TokenApi, frame: Frame, logprobs: int) -> 
         return client.gather((answer(api.rate(context, depth, fresh)) for context in contexts), alone=fresh)
 
     first, again, cached = rows(True), rows(True), rows(False)
+    for row in first:
+        row.require_normalised(len(frame.vocabulary.pieces))
     output: Decoded | None = client.one(_tried(api.generate(contexts[0], 1, False, None)))
     scoring = api.score(contexts[0], 2, depth)
     scored = scoring and client.one(_tried(scoring))
@@ -178,7 +187,7 @@ def probe_tokens(client: Client, api: TokenApi, frame: Frame, logprobs: int) -> 
         prompt_logprobs=bool(scored and scored.rows),
         repeatable=greedy and _drift(first, again) <= _ROUNDING,
         plausibility="server",
-        tolerance=round(max(_LEAST_TOLERANCE, _DRIFT_FACTOR * _drift(first, cached)), 6),
+        tolerance=round(max(LEAST_TOLERANCE, _DRIFT_FACTOR * _drift(first, cached)), 6),
     )
     client.keep(server, True)
     return server

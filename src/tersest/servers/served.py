@@ -139,6 +139,14 @@ class Served(ABC):
         self.record.repeatable = False
         self.client.keep(self.record, self.record.token_ids)
         self.client.account.commit()
+        self.advise_invariance()
+
+    def advise_invariance(self) -> None:
+        if self.record.kind == "vllm":
+            self.client.remark(
+                f"The numbers of {self.info.name} change from one request to the next. "
+                "Start vLLM with VLLM_BATCH_INVARIANT=1, so that they do not depend on the batch."
+            )
 
     @abstractmethod
     def _logits(self, sequences: Sequence[Tokens], counts: Sequence[int], rough: bool) -> Iterator[Floats]:
@@ -150,7 +158,9 @@ class Served(ABC):
     ) -> Iterator[Floats]: ...
 
     @abstractmethod
-    def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]: ...
+    def openings(
+        self, contexts: Iterable[Tokens], plainly: bool = False
+    ) -> Iterator[dict[str, float] | None]: ...
 
     @abstractmethod
     def _rollout(self, job: Rollout, watcher: Watcher) -> Dialogue[Rollout]: ...

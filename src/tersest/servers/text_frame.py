@@ -19,11 +19,13 @@ class Conversation(tuple[int, ...]):
     """A context that still knows the turns it was made from, since tokens cannot be parsed back safely."""
 
     turns: Turns
+    blank: bool
+    """The prompt is empty, or only whitespace."""
 
     @classmethod
-    def of(cls, tokens: Tokens, turns: Turns) -> Self:
+    def of(cls, tokens: Tokens, turns: Turns, prompt: str) -> Self:
         context = cls(tokens)
-        context.turns = turns
+        context.turns, context.blank = turns, not prompt.strip()
         return context
 
 
@@ -31,9 +33,8 @@ class TextFrame(Frame):
     as_text = True
 
     def context(self, prompt: Tokens) -> Tokens:
-        return Conversation.of(
-            super().context(prompt), self.turns(self.text(prompt) or self.loose_text(prompt))
-        )
+        text = self.text(prompt) or self.loose_text(prompt)
+        return Conversation.of(super().context(prompt), self.turns(text), text)
 
     def read(self, text: str) -> Tokens:
         turns = self.turns(text)
@@ -41,7 +42,7 @@ class TextFrame(Frame):
             raise InputError(
                 "A server that takes only text cannot be made to go on with an assistant's turn."
             )
-        return Conversation.of(super().read(text), turns)
+        return Conversation.of(super().read(text), turns, text)
 
 
 class Words(Vocabulary):

@@ -1,18 +1,18 @@
 """A `Model` on a server that takes and gives only text. Caps and counts are in the prior's tokens."""
 
-import dataclasses
 import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from tersest.errors import InputError
-from tersest.models.base import Floats, Rollout, Tokens, Watcher
+from tersest.models.base import NO_OUTPUT, Floats, Rollout, Tokens, Watcher
 from tersest.prompts.template import Turns
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Reasoning, Server
-from tersest.servers.chat import Chat, Reply
+from tersest.servers.chat import Chat
 from tersest.servers.dialogue import Dialogue, Refused
+from tersest.servers.listener import Reply
 from tersest.servers.served import Draw, Parts, Served
 from tersest.servers.text_frame import Conversation
 
@@ -22,6 +22,8 @@ _REMEMBERED_WORDS = 20_000
 _LONGEST_PIECE = 32
 _FIRST_LIMIT = 16
 _REPEAT_EVERY = 16
+_BLANK = re.compile(r"non-empty|non-whitespace")
+"""Anthropic's 400 for a message that is empty, or only whitespace."""
 _WHY_LOST = {
     "length": "the server cut the reply short",
     "refusal": "the server refused or filtered the reply",
@@ -124,29 +126,30 @@ class TextModel(Served):
     ) -> Iterator[Floats]:
         raise InputError(f"{self.info.name} takes only text, so it cannot score a continuation.")
 
-    def openings(self, contexts: Iterable[Tokens], plainly: bool = False) -> Iterator[dict[str, float]]:
+    def openings(
+        self, contexts: Iterable[Tokens], plainly: bool = False
+    ) -> Iterator[dict[str, float] | None]:
         for found in self._run((self._opening(context, plainly) for context in contexts), alone=plainly):
             yield from found
 
-    def _opening(self, context: Tokens, plainly: bool) -> Dialogue[dict[str, float]]:
+    def _opening(self, context: Tokens, plainly: bool) -> Dialogue[dict[str, float] | None]:
         reply = yield from self._first(context, self._next_replay(context) if plainly else Draw())
         if not plainly and self._repeats(context):
             yield from self._first(context, self._next_replay(context))
         if reply.ending in ("refusal", "key"):
             self._lost([], _WHY_LOST[reply.ending])
-        elif reply.reasoned or without_trace(reply.text, self.record.reasoning, whole=True) is None:
-            self._lost([], "the reply began with a reasoning trace")
-        else:
-            return reply.first
-        return {}
+            return None
+        if reply.reasoned or without_trace(reply.text, self.record.reasoning, whole=True) is None:
+            return {}  # they would be about the trace
+        return reply.first if reply.limit else None
 
     def _first(self, context: Tokens, draw: Draw) -> Dialogue[Reply]:
         turns = _turns(context)
         reply = self.client.recall(Reply, turns, "first", draw)
         if reply is None:
-            request = self._chat.request(turns, 1, top_logprobs=self.offers.logprobs)
+            read = self._unshared(context)
             try:
-                reply = yield dataclasses.replace(request, positions=(read := self._unshared(context)))
+                reply = yield from self._chat.ask(turns, 1, None, read, top_logprobs=self.offers.logprobs)
             except Refused as refusal:
                 self._refused([], refusal)
                 return Reply()
@@ -168,6 +171,11 @@ class TextModel(Served):
         if self._repeats(job.context):
             yield from self._replay(job.context, watcher, self._next_replay(job.context), 0)
         job.thin = self.offers.repeatable and reply.margin is not None and reply.margin < self.tolerance
+        if job.thin and (reply.margin or 0) < -self.tolerance:
+            self.client.remark(
+                f"{self.info.name} did not always choose its likeliest token, so it may apply a penalty. "
+                "The result is about the server with that setting. vllm: and llamacpp: turn penalties off."
+            )
         return job
 
     def _replay(self, context: Tokens, watcher: Watcher, draw: Draw, expected: int) -> Dialogue[list[int]]:
@@ -205,11 +213,17 @@ class TextModel(Served):
             if heard.done or not heard.spellable or limit is None:
                 return self._concluded(heard, reply), reply
             read = self._unshared(context) if draw == Draw() else len(context)
-            request = self._chat.request(turns, limit, lambda: transcript().wants_more, **settings)
-            begun = reply
+            begun, most = reply, read + min(limit, watcher.longest)
             try:
-                reply = yield dataclasses.replace(request, positions=read + min(limit, watcher.longest))
+                reply = yield from self._chat.ask(
+                    turns, limit, lambda: transcript().wants_more, most, **settings
+                )
             except Refused as refusal:
+                if getattr(context, "blank", False) and _BLANK.search(refusal.cause):
+                    self.client.remark(
+                        f"{self.info.name} takes no blank message, so a blank prompt has no output."
+                    )
+                    return [NO_OUTPUT], Reply()
                 return self._refused([], refusal), Reply()
             self._answered(read + min(limit, watcher.longest, len(self.vocabulary.spell(reply.text))))
             stored = self.client.recall(Reply, turns, draw) or begun  # another job may have asked meanwhile

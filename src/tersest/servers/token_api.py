@@ -6,19 +6,27 @@ from typing import ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
+from tersest.errors import ServerError
 from tersest.models.base import Floats, Tokens
 from tersest.prompts.template import Turns
-from tersest.results.base import Record
+from tersest.results.base import Adapter, Record
 from tersest.servers.dialogue import Garbled, Request
+from tersest.servers.values import count, logprob
 
 _FLOOR = -200.0
-"""Stands for the logarithm of 0, which servers write as null or -9999."""
+"""Stands for the logarithm of 0."""
+_SLACK = 0.02
+"""How far rounding may move the logarithm of a total probability."""
+_NOT_LOGPROBS = (
+    "The server's logprobs are not those of a distribution, and may be raw logits. "
+    "If it is vLLM, start it with --logprobs-mode raw_logprobs, which is its default."
+)
 _Token = TypeVar("_Token", int, str)
 
 
 def ranked(pairs: Iterable[tuple[_Token, float | None]]) -> list[tuple[_Token, float]]:
     """Tokens with finite logprobs, the likeliest first."""
-    found = ((token, _FLOOR if value is None else max(_FLOOR, round(value, 7))) for token, value in pairs)
+    found = ((token, max(_FLOOR, round(logprob(value), 7))) for token, value in pairs)
     return sorted(found, key=lambda pair: (-pair[1], pair[0]))
 
 
@@ -33,7 +41,19 @@ class Logprobs(Record):
     def of(cls, pairs: Iterable[tuple[int, float | None]]) -> Self:
         if not (found := ranked(pairs)):
             raise Garbled("the reply held no logprobs")
-        return cls(ids=[token for token, _ in found], logprobs=[value for _, value in found])
+        row = cls(ids=[count(token) for token, _ in found], logprobs=[value for _, value in found])
+        if len(set(row.ids)) < len(row.ids):
+            raise Garbled("the reply rated one token twice")
+        return row
+
+    def require_normalised(self, size: int) -> None:
+        """These are the likeliest of `size` tokens, which bounds their total on both sides."""
+        total, left_out = np.logaddexp.reduce(self.logprobs), max(0, size - len(self.ids))
+        # A row may list the prompt's own token last, however unlikely, so the one before is the bound.
+        least = self.logprobs[-2:][0]
+        most = np.logaddexp(total, least + math.log(left_out)) if left_out else total
+        if total > _SLACK or most < -_SLACK:
+            raise ServerError(_NOT_LOGPROBS)
 
     @property
     def margin(self) -> float:
@@ -73,6 +93,7 @@ class Decoded(Record):
 class TokenApi(Protocol):
     model: str
     context: int
+    adapter: Adapter | None
     chat_settings: dict[str, float]
     """What its chat route must be sent too, for decoding to be greedy."""
 

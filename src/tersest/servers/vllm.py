@@ -1,27 +1,77 @@
 """vLLM's completions and tokenizer routes."""
 
 import uuid
-from typing import Any
+from typing import Any, NamedTuple
 
+from tersest.errors import InputError
 from tersest.models.account import Usage
 from tersest.models.base import Tokens
 from tersest.prompts.template import Turns
+from tersest.results.base import Adapter
+from tersest.servers import values
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, Whole, usage_of
+from tersest.servers.dispatch import NoRoute
 from tersest.servers.token_api import Decoded, Logprobs, Scored
+
+_LISTED_MODELS = 8
+
+
+class Card(NamedTuple):
+    """One entry of /v1/models. A LoRA's names its parent, and gives no context."""
+
+    name: str
+    root: str
+    parent: str
+    context: int
+
+
+def cards(client: Client, path: str, needed: bool = True) -> list[Card]:
+    def card(entry: Any) -> Card:
+        name, root, parent = (
+            client.keys.scrub(values.text(value))
+            for value in (entry["id"], entry.get("root") or entry["id"], entry.get("parent") or "")
+        )
+        return Card(name, root, parent, values.count(entry.get("max_model_len") or 0))
+
+    return client.ask(path, None, lambda reply: list(map(card, reply["data"])), needed)
+
+
+def _base_of(card: Card, listed: list[Card]) -> Card:
+    """A LoRA names its base by its name or by its path. Any other model is its own."""
+    unlisted = Card(card.parent, card.parent, "", 0) if card.parent else card
+    return next((other for other in listed if card.parent in (other.name, other.root)), unlisted)
+
+
+def adapter_of(card: Card, listed: list[Card]) -> Adapter | None:
+    base = _base_of(card, listed).root
+    return Adapter(name=card.root, base=base, base_revision=None) if card.parent else None
 
 
 class Vllm:
     def __init__(self, client: Client) -> None:
-        self._client = client
-        self.model, self.root, self.context = client.ask("/v1/models", None, self._described)
+        self._client, listed = client, cards(client, "/v1/models")
+        base = _base_of(card := self._chosen(listed), listed)
+        if not base.context:
+            raise NoRoute(f"The server at {client.address.url} does not describe its model as vLLM does.")
+        self.model, self.root, self.context = card.name, base.root, base.context
+        self.adapter = adapter_of(card, listed)
         # Whatever is left out comes from the model's generation config.
         self.chat_settings = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
-        client.identify(self.model, self.root, self.context)
+        client.identify(self.model, self.root, self.context, *[card.root] * bool(card.parent))
 
-    def _described(self, reply: Any) -> tuple[str, str, int]:
-        card, scrub = reply["data"][0], self._client.keys.scrub
-        return scrub(card["id"]), scrub(card.get("root") or card["id"]), int(card["max_model_len"])
+    def _chosen(self, listed: list[Card]) -> Card:
+        address = self._client.address
+        found = [card for card in listed if address.model in ("", card.name)]
+        if len({(card.root, card.parent) for card in found}) == 1:  # one model may have several names
+            return found[0]
+        if not listed:
+            raise NoRoute(f"The server at {address.url} lists no model.")
+        names = self._client.keys.shown(", ".join(card.name for card in listed[:_LISTED_MODELS]))
+        raise InputError(
+            f"The server at {address.url} has {'several models' if found else 'no model of that name'}. "
+            f"Name one as vllm:{address.url}#NAME. Its models include: {names}."
+        )
 
     def read(self, turns: Turns) -> Tokens:
         return self._tokenize(messages=turns)
@@ -31,11 +81,11 @@ class Vllm:
 
     def decode(self, tokens: Tokens) -> str:
         body = {"model": self.model, "tokens": tokens}
-        return self._client.ask("/detokenize", body, lambda reply: str(reply["prompt"]))
+        return self._client.ask("/detokenize", body, lambda reply: values.text(reply["prompt"]))
 
     def _tokenize(self, **body: Any) -> Tokens:
         body["model"] = self.model
-        return self._client.ask("/tokenize", body, lambda reply: tuple(map(int, reply["tokens"])))
+        return self._client.ask("/tokenize", body, lambda reply: values.token_ids(reply["tokens"]))
 
     def generate(
         self, sequence: Tokens, count: int, fresh: bool, sampling: tuple[int, float] | None
@@ -53,10 +103,11 @@ class Vllm:
             given = choice.get("prompt_logprobs") or []
             if len(given) != len(sequence):
                 return Scored(rows=[])
-            pairs = (
-                ((int(t), e["logprob"]) for t, e in step.items()) for step in given[len(given) - count :]
-            )
-            return Scored(rows=[*map(Logprobs.of, pairs), _rows(choice)[0]])
+            steps = given[len(given) - count :]
+            rows = [Logprobs.of((int(t), e["logprob"]) for t, e in step.items()) for step in steps]
+            if any(token not in row.ids for token, row in zip(sequence[::-1], rows[::-1], strict=False)):
+                raise Garbled("the reply did not rate the prompt's own tokens")
+            return Scored(rows=[*rows, _rows(choice)[0]])
 
         return self._completion(sequence, 1, False, parse, logprobs=depth, prompt_logprobs=depth)
 
@@ -80,7 +131,7 @@ class Vllm:
 
 
 def _id(label: str) -> int:
-    return int(label.partition("token_id:")[2])
+    return values.count(int(label.partition("token_id:")[2]))
 
 
 def _rows(choice: Any) -> list[Logprobs]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import codecs
 import ipaddress
 import json
 import logging
@@ -9,10 +10,9 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, cast
 from urllib.parse import parse_qsl, unquote
@@ -21,15 +21,23 @@ import httpx2
 
 from tersest.errors import InputError
 from tersest.options.address import Address
-from tersest.servers.dialogue import Request
+from tersest.servers.dialogue import Garbled, Request
+from tersest.servers.faults import Fault, complaint, status_within
 
-KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "llamacpp": "LLAMA_API_KEY", "vllm": "VLLM_API_KEY"}
+KEY_VARIABLES = {
+    "openai": "OPENAI_API_KEY",
+    "llamacpp": "LLAMA_API_KEY",
+    "vllm": "VLLM_API_KEY",
+    "ollama": "OLLAMA_API_KEY",
+}
 _MASK = "[key]"
 _SHORTEST = 4
 _SHORTEST_IN_A_REPLY = 8
 """A shorter key is a placeholder such as "ollama", which a model may well write by itself."""
 _LOGGERS = ("httpx2", "httpcore2.http11", "httpcore2.proxy")
 _SHOWN_CHARACTERS = 240
+_LARGEST_MIB = 64
+"""About twice a whole distribution over 262,144 tokens, as llama-server writes it."""
 
 
 class Keys(logging.Filter):
@@ -58,6 +66,12 @@ class Keys(logging.Filter):
             text = text.replace(secret, _MASK)
         return text.encode(errors="replace").decode()  # JSON can hold half a character, which nothing stores
 
+    def shown(self, words: object) -> str:
+        """A server's words, short enough for a message."""
+        return " ".join(self.scrub(str(words)).split(maxsplit=_SHOWN_CHARACTERS))[:_SHOWN_CHARACTERS].rstrip(
+            "."
+        )
+
     def before_any(self, reply: str, whole: bool) -> str:
         """`reply` up to the first key in it, or up to what may be the start of one if it is not `whole`."""
         for secret in self._secrets:
@@ -72,19 +86,8 @@ class Keys(logging.Filter):
         return True
 
 
-@dataclass(frozen=True)
-class Fault:
-    """It holds no key, and no reference to an exception that might."""
-
-    cause: str
-    status: int | None = None
-    wait: float | None = None
-    """The seconds that the server asked for."""
-    sent: bool = True
-
-
 Event = dict[str, Any] | Fault | None
-"""A JSON object of the reply, and then a fault, or None at a clean end."""
+"""A JSON object of the reply (an array comes under "list"), and then a fault, or None at a clean end."""
 
 
 class Wire:
@@ -119,50 +122,64 @@ class Wire:
         except TimeoutError:
             fault = Fault(f"no whole reply came within --request-timeout {self._timeout:g}")
         except httpx2.ConnectError as error:
-            fault = Fault(f"no connection could be made ({self._said(error)})", sent=False)
-        except ValueError:
+            fault = Fault(f"no connection could be made ({self.keys.shown(error)})", sent=False)
+        except Garbled as error:
+            fault = Fault(str(error))
+        except UnicodeDecodeError:
+            fault = Fault("the reply was not UTF-8")
+        except (ValueError, RecursionError):
             fault = Fault("the reply was not JSON")
         except Exception as error:  # whatever it is, the caller must hear of it or it would wait for ever
-            fault = Fault(f"the reply was cut off ({self._said(error) or type(error).__name__})")
+            fault = Fault(f"the reply was cut off ({self.keys.shown(error) or type(error).__name__})")
         emit(fault)
 
     async def _read(self, request: Request, emit: Callable[[Event], None]) -> Fault | None:
         url, body = f"{self._url}{request.path}?{self._query}".removesuffix("?"), request.body
         async with self._client.stream("GET" if body is None else "POST", url, json=body) as response:
             if not response.is_success:
-                await response.aread()
-                cause = f"HTTP {response.status_code}: {self._said(_complaint(response.text))}"
+                said = b"".join([part async for part in _limited(response)]).decode(errors="replace")
+                cause = f"HTTP {response.status_code}: {self.keys.shown(complaint(said))}"
                 return Fault(cause.removesuffix(": "), response.status_code, _retry_after(response.headers))
-            if "text/event-stream" not in response.headers.get("content-type", ""):
-                return self._pass_on(json.loads(await response.aread()), emit)
-            async for event in httpx2.EventSource(response):
-                if event.data not in ("", "[DONE]") and (
-                    fault := self._pass_on(json.loads(event.data), emit)
-                ):
-                    return fault
+            async for text in _documents(response):
+                document = json.loads(text)
+                document = {"list": document} if isinstance(document, list) else document
+                if not isinstance(document, dict):
+                    return Fault("the reply was not a JSON object")
+                if error := document.get("error"):
+                    cause = f"the reply held an error: {self.keys.shown(complaint(text))}"
+                    return Fault(cause, status_within(error), begun=True)
+                emit(document)
         return None
 
-    def _pass_on(self, document: Any, emit: Callable[[Event], None]) -> Fault | None:
-        if not isinstance(document, dict):
-            return Fault("the reply was not a JSON object")
-        if document.get("error"):
-            return Fault(f"the reply held an error: {self._said(_complaint(json.dumps(document)))}")
-        emit(document)
-        return None
 
-    def _said(self, words: object) -> str:
-        return " ".join(self.keys.scrub(str(words)).split())[:_SHOWN_CHARACTERS].rstrip(".")
+async def _limited(response: httpx2.Response) -> AsyncIterator[bytes]:
+    size = 0
+    async for part in response.aiter_bytes():
+        if (size := size + len(part)) > _LARGEST_MIB * 2**20:
+            raise Garbled(f"the reply was larger than {_LARGEST_MIB} MiB")
+        yield part
 
 
-def _complaint(text: str) -> Any:
-    """Each server puts its message in a place of its own."""
-    try:
-        found = json.loads(text)
-    except ValueError:
-        return text
-    for name in ("error", "message", "detail"):
-        found = found.get(name, found) if isinstance(found, dict) else found
-    return found
+async def _documents(response: httpx2.Response) -> AsyncIterator[str]:
+    """The whole body, its events or its lines. A bad byte is an error, or it would pass for output."""
+    kind, decoder = response.headers.get("content-type", ""), codecs.getincrementaldecoder("utf-8-sig")()
+    texts = (decoder.decode(part) async for part in _limited(response))
+    if "text/event-stream" in kind:
+        body, headers = (text.encode() async for text in texts), {"content-type": "text/event-stream"}
+        checked = httpx2.Response(200, headers=headers, content=body, request=response.request)
+        async for event in httpx2.EventSource(checked):
+            if event.data not in ("", "[DONE]"):
+                yield event.data
+    elif "ndjson" in kind:
+        rest = ""
+        async for text in texts:  # `aiter_lines` would also split at U+0085, which JSON does not escape
+            *lines, rest = (rest + text).split("\n") if "\n" in text else [rest + text]
+            for line in filter(str.strip, lines):
+                yield line
+        if rest.strip():
+            yield rest
+    else:
+        yield "".join([text async for text in texts])
 
 
 def _retry_after(headers: httpx2.Headers) -> float | None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tersest.models.base import LOST, Ids, ModelInfo, Tokens
+from tersest.models.base import LOST, NO_OUTPUT, Ids, ModelInfo, Tokens
 from tersest.models.scheduler import side_by_side
 from tersest.prompts.vocabulary import Vocabulary, readable
 from tersest.targets.base import Target, Verdict
@@ -85,7 +85,7 @@ class Reader:
         return self._first_steps[key]
 
     def _step(self, state: _State, token: int) -> _State | None:
-        if token in self._stops or token == LOST:
+        if token in self._stops or token in (LOST, NO_OUTPUT):
             return None
         after, _ = self._advance(state, token)
         if isinstance(after.target, Verdict) and not (self.to_the_end and after.target is Verdict.ACCEPT):
@@ -131,6 +131,8 @@ class Reader:
         """The verdict on a finished rollout."""
         state, shown, stopped = self._follow(tokens)
         last = state.target
+        if NO_OUTPUT in tokens[:1]:
+            return Reading(Verdict.REJECT, shown, stopped=False, capped=False, lost=True)
         if LOST in tokens[-1:] and (self.to_the_end or not isinstance(last, Verdict)):
             return Reading(Verdict.UNDECIDED, shown, stopped=False, capped=False, lost=True)
         if state.place.phase == "before":  # what was held back was no marker after all
@@ -171,8 +173,8 @@ class Reader:
         state = self.start(())
         shown: list[bytes] = []
         for token in tokens:
-            if token in self._stops or token == LOST:
-                return state, b"".join(shown), token != LOST
+            if token in self._stops or token in (LOST, NO_OUTPUT):
+                return state, b"".join(shown), token in self._stops
             state, data = self._advance(state, token)
             shown.append(data)
             if isinstance(state.target, Verdict) and not self.to_the_end:

@@ -65,17 +65,18 @@ def _unscored_choices(space: PromptSpace, options: TaskOptions) -> tuple[Grader,
     model, labels, trace = space.model, options.choices, open_trace(space.frame, options)
     if isinstance(options, PromptSearchOptions) and options.level and options.level[0] == "loss":
         require_scores(space, "--goal loss")
-    grader: Grader
+    cap = min(_NAMING_TOKENS, output_cap(options))
+    readers = {
+        label: Reader(Names(label, labels), space.vocabulary, model.info, cap, trace) for label in labels
+    }
+    grader: Grader = Greedy(space, lambda pair: readers[pair.answer])
+    rule = f"the answer is the first label that the reply's text names, within {cap} tokens"
     if isinstance(model, Remote) and model.offers.logprobs > 1 and not trace and told_apart_at_once(labels):
-        grader = Openings(model, labels)
-        rule = f"the answer is the likeliest label among the reply's top {model.offers.logprobs} first tokens"
-    else:
-        cap = min(_NAMING_TOKENS, output_cap(options))
-        readers = {
-            label: Reader(Names(label, labels), space.vocabulary, model.info, cap, trace) for label in labels
-        }
-        grader = Greedy(space, lambda pair: readers[pair.answer])
-        rule = f"the answer is the first label that the reply's text names, within {cap} tokens"
+        grader = Openings(model, labels, grader)
+        rule = (
+            f"the answer is the likeliest label among the reply's top {model.offers.logprobs} first tokens; "
+            f"if they are only one, or hold no label, {rule}"
+        )
     return grader, Grading(objective="choices", rule=rule, choices=labels)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tersest.models.base import Remote
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
-from tersest.tasks.graders.base import Grade, Question, Scoring
+from tersest.tasks.graders.base import Grade, Grader, Grades, Question
 from tersest.tasks.pairs import Pair
 
 _UNRIVALLED = 10.0
@@ -21,11 +21,12 @@ def told_apart_at_once(labels: Sequence[str]) -> bool:
     return not any(a[:2].casefold().startswith(b[:2].casefold()) for a, b in permutations(labels, 2))
 
 
-class Openings(Scoring):
+class Openings:
     """A label's mass is that of the listed tokens which begin it, and no other, as written or capitalised."""
 
-    def __init__(self, model: Remote, labels: Sequence[str]) -> None:
-        self._model = model
+    def __init__(self, model: Remote, labels: Sequence[str], by_text: Grader) -> None:
+        """`by_text` grades a row whose reply lists no label, or only one token."""
+        self._model, self._by_text = model, by_text
         self._forms = {label: (label, label[0].upper() + label[1:]) for label in labels}
 
     def room(self, pair: Pair) -> int:
@@ -34,15 +35,31 @@ class Openings(Scoring):
     def steps(self, pair: Pair) -> int:
         return 0
 
-    def scored(self, questions: Sequence[Question], plainly: bool) -> Iterator[tuple[Grade, bool]]:
-        for index, tokens in enumerate(self._model.openings((q.context for q in questions), plainly)):
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        thin: list[int] = []
+        unlisted: list[int] = []
+        for index, (grade, near) in enumerate(self._scored(questions, plainly)):
+            if grade is None or (near and not plainly):
+                (thin if near else unlisted).append(index)
+            else:
+                yield index, grade
+        for indices, grader, alone in ((thin, self, True), (unlisted, self._by_text, plainly)):
+            if indices:
+                again = grader.grade([questions[index] for index in indices], alone)
+                yield from ((indices[place], grade) for place, grade in again)
+
+    def _scored(self, questions: Sequence[Question], plainly: bool) -> Iterator[tuple[Grade | None, bool]]:
+        listed = self._model.openings((question.context for question in questions), plainly)
+        for question, tokens in zip(questions, listed, strict=True):
             masses = dict.fromkeys(self._forms, -np.inf)
-            for token, logprob in tokens.items():
+            for token, logprob in (tokens or {}).items():
                 if len(owners := self._owners(token.strip())) == 1:
                     masses[owners[0]] = float(np.logaddexp(masses[owners[0]], logprob))
-            right, rival = masses.pop(questions[index].pair.answer or ""), max(masses.values())
-            if max(right, rival) == -np.inf:
+            right, rival = masses.pop(question.pair.answer or ""), max(masses.values())
+            if tokens is None:
                 yield Grade(None, -_UNRIVALLED), False
+            elif len(tokens) < 2 or max(right, rival) == -np.inf:
+                yield None, False
             else:
                 lead = min(max(right - rival, -_UNRIVALLED), _UNRIVALLED)
                 yield Grade(right > rival, round(lead, 3)), abs(right - rival) < self._model.tolerance
