@@ -142,14 +142,13 @@ def event(**delta):
     [
         (200, "application/json", lambda: endless(b" " * 2**20), "larger than 64 MiB"),
         (500, "text/html", lambda: endless(b" " * 2**20), "larger than 64 MiB"),
-        (200, "application/x-ndjson", lambda: endless(b" " * 2**22), "larger than 64 MiB"),
         (200, "text/event-stream", lambda: endless(b"a" * 2**16), "byte limit"),
         (200, "text/event-stream", lambda: event(content="de dab").replace(b"dab", b"d\xffb"), "not UTF-8"),
         (200, "text/event-stream", lambda: event(content=0), "not in the form"),
         (500, "application/json", lambda: b"[" * 10**5, "HTTP 500"),
         (200, "text/event-stream", lambda: event(content="<think>") + event(content="a") * 30_000, None),
     ],
-    ids=["body", "error", "line", "event", "byte", "type", "nested error", "trace"],
+    ids=["body", "error", "event", "byte", "type", "nested error", "trace"],
 )
 def test_a_reply_past_all_reason_ends_within_the_caps(status, kind, body, cause, monkeypatch):
     class Hostile(Tape):

@@ -74,6 +74,7 @@ def test_ollamas_repeat_penalty_is_turned_off(on_ollama, ollama_url):
     checked = tersest.check("d", **on_ollama)
     assert (checked.output, checked.space.model) == ("dd  a", on_ollama["model"])
     assert (checked.space.server.kind, checked.space.server.logprobs > 1) == ("ollama", True)
+    assert not checked.space.server.streams  # dropping one can stall Ollama for good
 
 
 def test_a_prompt_that_ollama_would_cut_is_undecided(on_ollama, ollama_url):
@@ -88,15 +89,16 @@ def test_a_prompt_that_ollama_would_cut_is_undecided(on_ollama, ollama_url):
 
 
 def test_a_resume_notices_another_model_behind_ollamas_name(ollama_url, tmp_path):
-    def attempt(seed):
-        network = tiny.network(seed=seed, vocab_size=10)
-        ollama.create(ollama_url, gguf_file.write(tmp_path / "m.gguf", network, pair()[1]), "changing")
+    def attempt(world):
+        ollama.create(
+            ollama_url, gguf_file.write(tmp_path / "m.gguf", world.model, world.tokenizer), "changing"
+        )
         options = {"base_url": f"{ollama_url}/v1", "prior": pair(), "max_length": 0, "run": tmp_path / "run"}
         return tersest.find("bcd", model="openai:changing", sweep_only=True, **options)
 
-    assert attempt(1).bill == attempt(1).bill
+    assert attempt(backends.world()).bill == attempt(backends.world()).bill
     with pytest.raises(tersest.InputError, match="--model"):
-        attempt(2)
+        attempt(tuned())
     with pytest.raises(ServerError, match=r"no model absent.*tiny:latest"):
         tersest.check("d", model="ollama:absent", base_url=ollama_url)
 
@@ -268,7 +270,7 @@ def test_a_prompt_that_moderation_stops_is_undecided(fault, how):
     with scripted().fail(fault, asks("b"), **how) as server:
         result = sweep(server)
     assert (result.lower, undecided(result), noticed(result, "would not take the prompt")) == (1, 1, True)
-    assert sum(map(asks("b"), server.requests)) == 1
+    assert not noticed(result, "tried again")
 
 
 def test_any_other_403_is_about_the_key():

@@ -13,6 +13,8 @@ _ABOUT_THE_REQUEST = re.compile(r"logprobs|moderation|flagged|guardrail|request 
 """OpenAI's 403 for logprobs, and OpenRouter's for one prompt. Any other is about the key."""
 _NOT_TEXT = "Failed to parse input"
 """llama-server's 500 for an output that is not UTF-8. It would say the same again."""
+_STUCK = "token repeat limit reached"
+"""Later versions of Ollama give up on a repeating output with this 500."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Fault:
     def refuses(self) -> bool:
         """This request will never be served, though others may be."""
         forbidden = self.status == 403 and bool(_ABOUT_THE_REQUEST.search(self.cause))
-        return self.status in _REFUSING or self.not_text or forbidden
+        return self.status in _REFUSING or self.not_text or forbidden or _STUCK in self.cause
 
     @property
     def may_pass(self) -> bool:

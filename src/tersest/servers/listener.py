@@ -46,15 +46,13 @@ class Listener:
         self._keys, self._wants_more = keys, wants_more
         self._reply, self._heard = Reply(limit=limit), ""
         self._answered = self._satisfied = self._refused = self._capped = self._rated = False
-        self._pieces = 0
+        self._pieces, self._ollama = 0, False
         self.usage: Usage | None = None
 
     def feed(self, document: dict[str, Any]) -> bool:
-        if document.get("system_fingerprint") == "fp_ollama":
-            raise IsOllama(
-                "The server is Ollama, and this run began on its OpenAI-style route, which applies a repeat "
-                "penalty and cuts long prompts. Choose another --run."
-            )
+        self._ollama |= document.get("system_fingerprint") == "fp_ollama"
+        if self._ollama:
+            return False  # it must not be hung up on
         reply, self.usage = self._reply, usage_of(document) or self.usage
         reply.model = self._keys.scrub(optional(document.get("model"), str))[:_LONGEST_NAME] or reply.model
         counts = optional(document.get("usage"), dict)
@@ -124,6 +122,11 @@ class Listener:
         return self._keys.before_any(text, whole)
 
     def reply(self) -> Reply:
+        if self._ollama:
+            raise IsOllama(
+                "The server is Ollama, and this run began on its OpenAI-style route, which applies a repeat "
+                "penalty and cuts long prompts. Choose another --run."
+            )
         if not self._answered:
             raise Garbled("the reply held no choices")
         if not (self._reply.ending or self._satisfied):

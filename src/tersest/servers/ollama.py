@@ -7,7 +7,7 @@ from tersest.errors import ServerError
 from tersest.results.base import Reasoning
 from tersest.servers.chat import Chat
 from tersest.servers.client import Client
-from tersest.servers.listener import Listener, Reply
+from tersest.servers.listener import Listener
 from tersest.servers.values import held, optional, text
 
 _OLDEST = (0, 12, 11)
@@ -22,35 +22,26 @@ _PLAIN = {
     "min_p": 0.0,
     "typical_p": 1.0,
 }
-_REPEATS = 30
-"""After more tokens than this that are alike but for whitespace, Ollama drops the stream with no ending."""
 _LISTED_MODELS = 8
 
 
 class _Listener(Listener):
-    """Puts each of Ollama's lines in OpenAI's form."""
-
-    _last, _repeats = "", 0
+    """Puts Ollama's reply in OpenAI's form."""
 
     def feed(self, document: dict[str, Any]) -> bool:
         message = document["message"]
-        piece = (held(message["content"], str) or optional(message.get("thinking"), str)).strip()
-        self._last, self._repeats = piece, self._repeats + 1 if piece == self._last else 1
         choice = {
-            "delta": message | {"reasoning": message.get("thinking")},
+            "message": message
+            | {"content": held(message["content"], str), "reasoning": message.get("thinking")},
             "logprobs": {"content": document.get("logprobs")},
-            "finish_reason": document.get("done_reason"),
+            # It gives up on an output that says one token over 30 times.
+            "finish_reason": document["done_reason"] if held(document["done"], bool) else "length",
         }
         usage = {
             "prompt_tokens": document.get("prompt_eval_count"),
             "completion_tokens": document.get("eval_count"),
         }
         return super().feed({"model": document.get("model"), "choices": [choice], "usage": usage})
-
-    def reply(self) -> Reply:
-        if self._repeats >= _REPEATS and not self._satisfied:
-            self._reply.ending = self._reply.ending or "length"
-        return super().reply()
 
 
 class OllamaChat(Chat):
@@ -64,7 +55,8 @@ class OllamaChat(Chat):
 
     def _body(self, asked: dict[str, Any], limit: int) -> dict[str, Any]:
         options = _PLAIN | {"temperature": asked.pop("temperature"), "num_predict": limit}
-        return asked | {"options": options, "truncate": False, "shift": False}
+        # A stream that is dropped can leave Ollama's slot held, and it then answers nobody until restarted.
+        return asked | {"options": options, "stream": False, "truncate": False, "shift": False}
 
 
 def _require_recent(client: Client) -> None:

@@ -161,7 +161,7 @@ async def _limited(response: httpx2.Response) -> AsyncIterator[bytes]:
 
 
 async def _documents(response: httpx2.Response) -> AsyncIterator[str]:
-    """The whole body, its events or its lines. A bad byte is an error, or it would pass for output."""
+    """The whole body, or its events. A bad byte is an error, or it would pass for output."""
     kind, decoder = response.headers.get("content-type", ""), codecs.getincrementaldecoder("utf-8-sig")()
     texts = (decoder.decode(part) async for part in _limited(response))
     if "text/event-stream" in kind:
@@ -170,14 +170,6 @@ async def _documents(response: httpx2.Response) -> AsyncIterator[str]:
         async for event in httpx2.EventSource(checked):
             if event.data not in ("", "[DONE]"):
                 yield event.data
-    elif "ndjson" in kind:
-        rest = ""
-        async for text in texts:  # `aiter_lines` would also split at U+0085, which JSON does not escape
-            *lines, rest = (rest + text).split("\n") if "\n" in text else [rest + text]
-            for line in filter(str.strip, lines):
-                yield line
-        if rest.strip():
-            yield rest
     else:
         yield "".join([text async for text in texts])
 
