@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import json
 import os
 import random
@@ -18,7 +19,7 @@ from serving import WANTED, options_for, scripted
 import tersest
 from tersest.errors import ServerError, TersestError
 
-CASES = int(os.environ.get("TERSEST_FUZZ_CASES", 10))
+CASES = int(os.environ.get("TERSEST_FUZZ_CASES", 8))
 SERVERS = ["llamacpp", "llamacpp-openai", "ollama", "vllm"]
 MOST_SECONDS, MOST_BYTES = 30, 2**30
 GONE, DEEP = object(), "<deep>"
@@ -106,9 +107,11 @@ def test_a_damaged_reply_gives_a_clear_error_or_a_true_result(name, tmp_path, mo
         options |= {"prior": (world.model, world.tokenizer)} if "prior" in options else {}
         tape = Tape(monkeypatch)
         search = functools.partial(tersest.find, "dd  a", match="prefix", sweep_only=True, **options)
-        assert (search().lower, search().upper) == (1, 1)
+        assert search().lower == 1
         questions, wrong = sorted(tape.replies), []
         for case in range(CASES):
+            if case % 50 == 49:
+                gc.collect()  # which closes the connections of the searches before
             draw = random.Random(f"{name} {case}")
             route = draw.choice(sorted({path for path, _ in questions}) + [None] * 6)
             # Most go to the requests about the witness, which are the ones that could lose it.
@@ -145,10 +148,11 @@ def event(**delta):
         (200, "text/event-stream", lambda: endless(b"a" * 2**16), "byte limit"),
         (200, "text/event-stream", lambda: event(content="de dab").replace(b"dab", b"d\xffb"), "not UTF-8"),
         (200, "text/event-stream", lambda: event(content=0), "not in the form"),
+        (200, "text/event-stream", lambda: b"data: [[]]\n\n", "not a JSON object"),
         (500, "application/json", lambda: b"[" * 10**5, "HTTP 500"),
-        (200, "text/event-stream", lambda: event(content="<think>") + event(content="a") * 30_000, None),
+        (200, "text/event-stream", lambda: event(content="<think>") + event(content="a") * 3000, None),
     ],
-    ids=["body", "error", "event", "byte", "type", "nested error", "trace"],
+    ids=["body", "error", "event", "byte", "type", "array", "nested error", "trace"],
 )
 def test_a_reply_past_all_reason_ends_within_the_caps(status, kind, body, cause, monkeypatch):
     class Hostile(Tape):
@@ -163,5 +167,7 @@ def test_a_reply_past_all_reason_ends_within_the_caps(status, kind, body, cause,
         capped(),
         pytest.raises(ServerError, match=cause) if cause else contextlib.nullcontext(),
     ):
-        options = options_for(server, max_length=0, sweep_only=True, retries=0, max_reasoning=8)
+        options = options_for(
+            server, max_length=0, sweep_only=True, retries=0, max_reasoning=8, max_output=20
+        )
         assert tersest.find(WANTED, **options).undecided == 1

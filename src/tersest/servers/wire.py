@@ -87,7 +87,7 @@ class Keys(logging.Filter):
 
 
 Event = dict[str, Any] | Fault | None
-"""A JSON object of the reply (an array comes under "list"), and then a fault, or None at a clean end."""
+"""A JSON object of the reply (a GET's array comes under "list"), and then a fault, or None at a clean end."""
 
 
 class Wire:
@@ -142,7 +142,8 @@ class Wire:
                 return Fault(cause.removesuffix(": "), response.status_code, _retry_after(response.headers))
             async for text in _documents(response):
                 document = json.loads(text)
-                document = {"list": document} if isinstance(document, list) else document
+                if isinstance(document, list) and body is None:
+                    document = {"list": document}
                 if not isinstance(document, dict):
                     return Fault("the reply was not a JSON object")
                 if error := document.get("error"):
