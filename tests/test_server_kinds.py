@@ -115,6 +115,19 @@ def test_an_output_that_ollama_drops_for_repeating_is_undecided(ollama_url, tmp_
     assert (result.lower, undecided(result), noticed(result, "cut the reply short")) == (0, 1, True)
 
 
+def test_ollamas_template_must_show_every_turn_and_takes_the_option_to_think(ollama_url, tmp_path):
+    template = '{{ range .Messages }}{{ if eq .Role "user" }}<s>b\n{{ .Content }}</s>{{ end }}{{ end }}<s>a\n'
+    template += "{{ if and .IsThinkSet (not .Think) }}cab{{ end }}"
+    ollama.create(ollama_url, gguf_file.write(tmp_path / "m.gguf", *pair()), "deaf", template)
+    options = {"model": "ollama:deaf", "base_url": ollama_url, "prior": pair(), "max_output": 5}
+    with pytest.raises(tersest.InputError, match="drops the system turn"):
+        tersest.check("d", system="cab", **options)
+    assert tersest.check("d", **options).output == "dd  a"
+    assert tersest.check("d", template_option={"enable_thinking": False}, **options).output != "dd  a"
+    with pytest.raises(tersest.InputError, match="enable_thinking or reasoning_effort"):
+        tersest.check("d", template_option={"date": 1}, **options)
+
+
 def test_an_ollama_that_cannot_be_made_plain_is_refused():
     class Proxied(ChatServer):
         def _whole(self, *arguments):

@@ -24,10 +24,10 @@ def program():
     return shutil.which(os.environ.get("TERSEST_OLLAMA") or "ollama")
 
 
-def create(url, gguf, name=NAME, **parameters):
+def create(url, gguf, name=NAME, template=TEMPLATE, **parameters):
     modelfile = Path(gguf).with_name("Modelfile")
     lines = [f"PARAMETER {key} {value}" for key, value in ({"num_thread": 1} | parameters).items()]
-    modelfile.write_text("\n".join([f"FROM {gguf}", f'TEMPLATE """{TEMPLATE}"""', *lines]))
+    modelfile.write_text("\n".join([f"FROM {gguf}", f'TEMPLATE """{template}"""', *lines]))
     command = [program(), "create", name, "--file", modelfile]
     subprocess.run(
         command, env=_environment(url, modelfile.parent), check=True, capture_output=True, timeout=120

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tersest.models.account import Usage
-from tersest.prompts.template import Turns
+from tersest.prompts.template import Renderer, Turns
 from tersest.results.base import Reasoning, ServerKind
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Dialogue, Refused, Request
@@ -22,6 +22,8 @@ _CAP_TOO_LOW = re.compile(r"output limit was reached|max_\w*tokens.*below minimu
 
 class Chat:
     listener = Listener
+    template: Renderer | None = None
+    """The server's own, if this route will show it."""
 
     def __init__(
         self, client: Client, model: str, settings: dict[str, float], reasoning: Reasoning | None

@@ -20,6 +20,7 @@ from tersest.servers.llamacpp import LlamaCpp, LlamaVocabulary
 from tersest.servers.ollama import OllamaChat
 from tersest.servers.probe import LEAST_TOLERANCE, depth_offered, probe_text, probe_tokens, reads_alike
 from tersest.servers.served import Parts, Served
+from tersest.servers.served_template import ServedTemplate
 from tersest.servers.text_frame import Words
 from tersest.servers.text_model import TextModel
 from tersest.servers.token_api import TokenApi
@@ -160,6 +161,7 @@ def _with_prior(
             )
         server = server or probe_text(client, chat, reasoning)
         served = TextModel(chat, Parts(client, server, info, vocabulary, prior))
+        served.template = ServedTemplate(api) if api else chat.template
     served.record.plausibility = "prior" if source.chosen else "none"
     return served
 

@@ -3,10 +3,12 @@
 import re
 from typing import Any
 
-from tersest.errors import ServerError
+from tersest.errors import InputError, ServerError
+from tersest.prompts.template import TemplateOptions, Turns
 from tersest.results.base import Reasoning
 from tersest.servers.chat import Chat
 from tersest.servers.client import Client
+from tersest.servers.dialogue import Refused
 from tersest.servers.listener import Listener
 from tersest.servers.values import held, optional, text
 
@@ -22,6 +24,9 @@ _PLAIN = {
     "min_p": 0.0,
     "typical_p": 1.0,
 }
+# A stream that is dropped can leave Ollama's slot held, and it then answers nobody until it is restarted.
+_WHOLE = {"stream": False, "truncate": False, "shift": False}
+_PATH = "/api/chat"
 _LISTED_MODELS = 8
 
 
@@ -49,14 +54,41 @@ class OllamaChat(Chat):
 
     def __init__(self, client: Client, reasoning: Reasoning | None) -> None:
         super().__init__(client, client.address.model, {}, reasoning)
-        self.kind, self.path = "ollama", "/api/chat"
+        self.kind, self.path = "ollama", _PATH
         _require_recent(client)
-        client.identify(_digest(client))
+        digest, relayed = _listed(client)
+        client.identify(digest)
+        self.template = None if relayed else _Template(client)
 
     def _body(self, asked: dict[str, Any], limit: int) -> dict[str, Any]:
+        think = _think(asked.pop("chat_template_kwargs", {}))
         options = _PLAIN | {"temperature": asked.pop("temperature"), "num_predict": limit}
-        # A stream that is dropped can leave Ollama's slot held, and it then answers nobody until restarted.
-        return asked | {"options": options, "stream": False, "truncate": False, "shift": False}
+        return asked | think | _WHOLE | {"options": options}
+
+
+class _Template:
+    """Ollama has no public route that renders a conversation, and its templates can drop a turn."""
+
+    rendered_at: str | None = None
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    def render(self, turns: Turns, options: TemplateOptions) -> str:
+        body = {"model": self._client.address.model, "messages": turns, "_debug_render_only": True}
+        body |= _think(options) | _WHOLE | {"options": {"num_predict": 1}}
+        try:
+            return self._client.ask(
+                _PATH, body, lambda reply: text(reply["_debug_info"].get("rendered_template", ""))
+            )
+        except Refused as error:
+            raise InputError(f"The model's chat template refuses this conversation: {error.cause}") from None
+
+
+def _think(options: TemplateOptions) -> dict[str, Any]:
+    if len(options) > 1 or options.keys() - {"enable_thinking", "reasoning_effort"}:
+        raise InputError("Ollama takes one --template-option: enable_thinking or reasoning_effort.")
+    return {"think": value for value in options.values()}
 
 
 def _require_recent(client: Client) -> None:
@@ -72,18 +104,19 @@ def _require_recent(client: Client) -> None:
         )
 
 
-def _digest(client: Client) -> str:
-    """It covers the weights, adapters, template, system prompt and parameters."""
+def _listed(client: Client) -> tuple[str, bool]:
+    """A digest of the model's weights, template and parameters, and whether another host runs it."""
 
-    def parse(reply: Any) -> dict[str, str]:
-        return {text(card["name"]): text(card["digest"]) for card in optional(reply["models"], list)}
+    def parse(reply: Any) -> dict[str, tuple[str, bool]]:
+        cards = optional(reply["models"], list)
+        return {text(card["name"]): (text(card["digest"]), "remote_host" in card) for card in cards}
 
-    digests, address = client.ask("/api/tags", None, parse), client.address
+    models, address = client.ask("/api/tags", None, parse), client.address
     wanted = address.model.casefold().removeprefix("registry.ollama.ai/").removeprefix("library/")
-    for name, digest in digests.items():
+    for name, facts in models.items():
         if name.casefold() in (wanted, f"{wanted}:latest"):
-            return digest
-    listed = client.keys.shown(", ".join(list(digests)[:_LISTED_MODELS])) or "none"
+            return facts
+    listed = client.keys.shown(", ".join(list(models)[:_LISTED_MODELS])) or "none"
     raise ServerError(
         f"The Ollama at {address.url} has no model {address.model}. Its models include: {listed}."
     )

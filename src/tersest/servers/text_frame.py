@@ -9,7 +9,7 @@ import numpy as np
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.frame import Frame
-from tersest.prompts.template import Turns
+from tersest.prompts.template import TemplateOptions, Turns
 from tersest.prompts.vocabulary import Vocabulary
 
 _WORD = re.compile(r" ?\w{1,8}| ?\S|\s")
@@ -19,13 +19,16 @@ class Conversation(tuple[int, ...]):
     """A context that still knows the turns it was made from, since tokens cannot be parsed back safely."""
 
     turns: Turns
+    options: TemplateOptions
     blank: bool
     """The prompt is empty, or only whitespace."""
 
     @classmethod
-    def of(cls, tokens: Tokens, turns: Turns, prompt: str) -> Self:
+    def of(
+        cls, tokens: Tokens, turns: Turns, options: TemplateOptions | None = None, blank: bool = False
+    ) -> Self:
         context = cls(tokens)
-        context.turns, context.blank = turns, not prompt.strip()
+        context.turns, context.options, context.blank = turns, options or {}, blank
         return context
 
 
@@ -34,7 +37,7 @@ class TextFrame(Frame):
 
     def context(self, prompt: Tokens) -> Tokens:
         text = self.text(prompt) or self.loose_text(prompt)
-        return Conversation.of(super().context(prompt), self.turns(text), text)
+        return Conversation.of(super().context(prompt), self.turns(text), self.options, not text.strip())
 
     def read(self, text: str) -> Tokens:
         turns = self.turns(text)
@@ -42,7 +45,7 @@ class TextFrame(Frame):
             raise InputError(
                 "A server that takes only text cannot be made to go on with an assistant's turn."
             )
-        return Conversation.of(super().read(text), turns, text)
+        return Conversation.of(super().read(text), turns, self.options, not text.strip())
 
 
 class Words(Vocabulary):

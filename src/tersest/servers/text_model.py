@@ -14,6 +14,7 @@ from tersest.servers.chat import Chat
 from tersest.servers.dialogue import Dialogue, Refused
 from tersest.servers.listener import Reply
 from tersest.servers.served import Draw, Parts, Served
+from tersest.servers.served_template import options_of
 from tersest.servers.text_frame import Conversation
 
 # Each word is spelled by itself, so the tokens do not depend on how a stream was cut into events.
@@ -149,7 +150,9 @@ class TextModel(Served):
         if reply is None:
             read = self._unshared(context)
             try:
-                reply = yield from self._chat.ask(turns, 1, None, read, top_logprobs=self.offers.logprobs)
+                reply = yield from self._chat.ask(
+                    turns, 1, None, read, top_logprobs=self.offers.logprobs, **options_of(context)
+                )
             except Refused as refusal:
                 self._refused([], refusal)
                 return Reply()
@@ -216,10 +219,10 @@ class TextModel(Served):
             begun, most = reply, read + min(limit, watcher.longest)
             try:
                 reply = yield from self._chat.ask(
-                    turns, limit, lambda: transcript().wants_more, most, **settings
+                    turns, limit, lambda: transcript().wants_more, most, **settings, **options_of(context)
                 )
             except Refused as refusal:
-                if getattr(context, "blank", False) and _BLANK.search(refusal.cause):
+                if isinstance(context, Conversation) and context.blank and _BLANK.search(refusal.cause):
                     self.client.remark(
                         f"{self.info.name} takes no blank message, so a blank prompt has no output."
                     )

@@ -73,8 +73,8 @@ class Vllm:
             f"Name one as vllm:{address.url}#NAME. Its models include: {names}."
         )
 
-    def read(self, turns: Turns) -> Tokens:
-        return self._tokenize(messages=turns)
+    def read(self, turns: Turns, **settings: Any) -> Tokens:
+        return self._tokenize(messages=turns, **settings)
 
     def encode(self, text: str) -> Tokens:
         return self._tokenize(prompt=text, add_special_tokens=False)
