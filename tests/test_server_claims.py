@@ -124,6 +124,7 @@ def test_logits_that_move_with_the_batch_are_settled_alone():
             regex="cb", model=f"vllm:{server.url}", max_length=1, sweep_only=True, **options
         )
     assert result.space.server.tolerance > 0.1
+    assert any("VLLM_BATCH_INVARIANT=1" in notice for notice in result.notices)
     rechecks = [request for request in server.generations[10:] if "cache_salt" in request.body]
     assert rechecks
     assert {request.company for request in rechecks} == {0}

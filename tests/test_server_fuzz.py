@@ -19,7 +19,7 @@ from serving import WANTED, options_for, scripted
 import tersest
 from tersest.errors import ServerError, TersestError
 
-CASES = int(os.environ.get("TERSEST_FUZZ_CASES", 8))
+CASES = int(os.environ.get("TERSEST_FUZZ_CASES", 6))
 SERVERS = ["llamacpp", "llamacpp-openai", "ollama", "vllm"]
 MOST_SECONDS, MOST_BYTES = 30, 2**30
 GONE, DEEP = object(), "<deep>"

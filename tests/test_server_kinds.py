@@ -10,7 +10,7 @@ import brute
 import pytest
 import tiny
 import torch
-from servers import gguf_file, ollama
+from servers import gguf_file, llama, ollama
 from servers.chat import ChatServer
 from servers.vllm import VllmServer
 from serving import RAMBLE, WANTED, asks, options_for, scripted, searched
@@ -89,16 +89,20 @@ def test_a_prompt_that_ollama_would_cut_is_undecided(on_ollama, ollama_url):
 
 
 def test_a_resume_notices_another_model_behind_ollamas_name(ollama_url, tmp_path):
-    def attempt(world):
+    def name(world):
         ollama.create(
             ollama_url, gguf_file.write(tmp_path / "m.gguf", world.model, world.tokenizer), "changing"
         )
-        options = {"base_url": f"{ollama_url}/v1", "prior": pair(), "max_length": 0, "run": tmp_path / "run"}
-        return tersest.find("bcd", model="openai:changing", sweep_only=True, **options)
 
-    assert attempt(backends.world()).bill == attempt(backends.world()).bill
+    def attempt():
+        options = {"base_url": f"{ollama_url}/v1", "prior": pair(), "max_length": 0, "run": tmp_path / "run"}
+        return tersest.find("bcd", model="openai:changing", sweep_only=True, max_output=5, **options)
+
+    name(backends.world())
+    assert attempt().bill == attempt().bill
+    name(tuned())
     with pytest.raises(tersest.InputError, match="--model"):
-        attempt(tuned())
+        attempt()
     with pytest.raises(ServerError, match=r"no model absent.*tiny:latest"):
         tersest.check("d", model="ollama:absent", base_url=ollama_url)
 
@@ -184,6 +188,18 @@ def test_the_named_one_of_vllms_models_runs_and_a_lora_is_recorded_with_its_base
     assert base.space.weights != lora.space.weights
 
 
+@pytest.mark.skipif(not llama.program(), reason=llama.ABSENT)
+def test_llama_servers_lora_is_recorded_with_its_base(tmp_path):
+    base, lora = (
+        gguf_file.write(tmp_path / "m.gguf", *pair()),
+        gguf_file.write_lora(tmp_path / "l.gguf", pair()[0]),
+    )
+    with llama.serve(base, context=96, flags=["--lora", lora]) as url:
+        checked = tersest.check("d", model=f"llamacpp:{url}", max_output=5)
+    assert (checked.space.adapter.name, checked.space.adapter.base) == (str(lora), "m.gguf")
+    assert checked.output != "dd  a"
+
+
 def test_a_fall_back_from_vllms_own_distribution_or_from_token_ids_says_why(weights, monkeypatch):
     monkeypatch.setattr("tersest.session.loading.DEFAULT_MODEL", weights)
     with VllmServer(*pair(), root=weights, max_logprobs=1) as server:
@@ -219,7 +235,9 @@ def test_a_penalty_that_the_logprobs_show_is_named():
     for penalty in (1.0, 5.0):
         network.generation_config.repetition_penalty = penalty
         with VllmServer(network, pair()[1]) as server:
-            result = tersest.find(regex="cbc", base_url=server.base_url, **options)
+            result = tersest.find(
+                regex="cbc", rho=backends.RHO, concurrency=1, base_url=server.base_url, **options
+            )
         assert noticed(result, "may apply a penalty") == (penalty > 1)
 
 

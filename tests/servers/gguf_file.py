@@ -27,6 +27,21 @@ def write(path, model, tokenizer, name="tiny", splitter="gpt-2"):
     _add_shape(writer, config)
     _add_tokenizer(writer, tokenizer, splitter)
     _add_weights(writer, model)
+    return _finish(writer, path)
+
+
+def write_lora(path, model):
+    """A seeded LoRA of rank 1 on the first layer's output projection."""
+    writer, size = gguf.GGUFWriter(path, "llama"), model.config.hidden_size
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    for half, shape in (("a", (1, size)), ("b", (size, 1))):
+        rows = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+        writer.add_tensor(f"blk.0.attn_output.weight.lora_{half}", rows.numpy())
+    return _finish(writer, path)
+
+
+def _finish(writer, path):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

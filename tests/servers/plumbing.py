@@ -253,8 +253,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def gone(self, wait=0):
         """Whether the client has left, or leaves within `wait` seconds."""
         try:
-            ready, _, _ = select.select([self.connection], [], [], wait)
-            return bool(ready) and not self.connection.recv(1, socket.MSG_PEEK)
+            watch = select.poll()  # `select` takes no descriptor past 1023
+            watch.register(self.connection, select.POLLIN)
+            return bool(watch.poll(1000 * wait)) and not self.connection.recv(1, socket.MSG_PEEK)
         except OSError:
             return True
 

@@ -88,7 +88,7 @@ class _Template:
 def _think(options: TemplateOptions) -> dict[str, Any]:
     if len(options) > 1 or options.keys() - {"enable_thinking", "reasoning_effort"}:
         raise InputError("Ollama takes one --template-option: enable_thinking or reasoning_effort.")
-    return {"think": value for value in options.values()}
+    return {"think": next(iter(options.values()))} if options else {}
 
 
 def _require_recent(client: Client) -> None:

@@ -51,7 +51,9 @@ class Logprobs(Record):
         total, left_out = np.logaddexp.reduce(self.logprobs), max(0, size - len(self.ids))
         # A row may list the prompt's own token last, however unlikely, so the one before is the bound.
         least = self.logprobs[-2:][0]
-        most = np.logaddexp(total, least + math.log(left_out)) if left_out else total
+        # A server may pad its vocabulary further than the prior does, but not with likely tokens.
+        known = np.logaddexp.reduce(self.logprobs, where=np.array(self.ids) < size, initial=-np.inf)
+        most = np.logaddexp(total, least + math.log(left_out)) if left_out else known
         if total > _SLACK or most < -_SLACK:
             raise ServerError(_NOT_LOGPROBS)
 

@@ -84,9 +84,10 @@ class TokenModel(Served):
         row = self.client.recall(Logprobs, sequence, depth, fresh)
         if row is None:
             row = yield from self._paid(self._api.rate(sequence, depth, fresh), sequence, fresh)
-            given = sum(token < self._size for token in row.ids) if depth == self._size else len(row.ids)
-            if given < depth:  # a nucleus made from it would leave out prompts
-                raise ServerError(f"The server at {self.record.url} gave {given:,} logprobs, not {depth:,}.")
+            if len(row.ids) < depth:  # a nucleus made from it would leave out prompts
+                raise ServerError(
+                    f"The server at {self.record.url} gave {len(row.ids):,} logprobs, not {depth:,}."
+                )
             row.require_normalised(self._size)
             self.client.keep(row, sequence, depth, fresh)
         return row
