@@ -152,10 +152,11 @@ def test_the_logprobs_of_a_filtered_reply_grade_no_row():
             return super()._whole(request, kind, filtered if about_a_row(request) else choices)
 
     world = backends.world()
-    with Filtering(world.model, world.tokenizer, max_logprobs=20) as server:
-        result = openings(server, list(zip(QUERIES[:9], itertools.cycle("abd"))))
-    assert result.certificate.correct == 0
-    assert any("9 in all: the server refused or filtered" in notice for notice in result.notices)
+    with (
+        Filtering(world.model, world.tokenizer, max_logprobs=20) as server,
+        pytest.raises(tersest.InputError, match="9 in all: the server refused or filtered"),
+    ):
+        openings(server, list(zip(QUERIES[:9], itertools.cycle("abd"))))
 
 
 def test_logprobs_that_move_are_noise_even_if_the_first_token_does_not():
