@@ -20,11 +20,15 @@ class Conversation(tuple[int, ...]):
 
     turns: Turns
     options: TemplateOptions
+    blank: bool
+    """The prompt is empty, or only whitespace."""
 
     @classmethod
-    def of(cls, tokens: Tokens, turns: Turns, options: TemplateOptions) -> Self:
+    def of(
+        cls, tokens: Tokens, turns: Turns, options: TemplateOptions | None = None, blank: bool = False
+    ) -> Self:
         context = cls(tokens)
-        context.turns, context.options = turns, options
+        context.turns, context.options, context.blank = turns, options or {}, blank
         return context
 
 
@@ -32,9 +36,8 @@ class TextFrame(Frame):
     as_text = True
 
     def context(self, prompt: Tokens) -> Tokens:
-        return Conversation.of(
-            super().context(prompt), self.turns(self.text(prompt) or self.loose_text(prompt)), self.options
-        )
+        text = self.text(prompt) or self.loose_text(prompt)
+        return Conversation.of(super().context(prompt), self.turns(text), self.options, not text.strip())
 
     def read(self, text: str) -> Tokens:
         turns = self.turns(text)
@@ -42,7 +45,7 @@ class TextFrame(Frame):
             raise InputError(
                 "A server that takes only text cannot be made to go on with an assistant's turn."
             )
-        return Conversation.of(super().read(text), turns, self.options)
+        return Conversation.of(super().read(text), turns, self.options, not text.strip())
 
 
 class Words(Vocabulary):

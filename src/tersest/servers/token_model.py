@@ -88,6 +88,7 @@ class TokenModel(Served):
                 raise ServerError(
                     f"The server at {self.record.url} gave {len(row.ids):,} logprobs, not {depth:,}."
                 )
+            row.require_normalised(self._size)
             self.client.keep(row, sequence, depth, fresh)
         return row
 
@@ -99,6 +100,8 @@ class TokenModel(Served):
             scored = yield from self._paid(request, sequence, fresh=True)
             if not scored.rows:
                 raise Refused("it no longer gives a prompt's logprobs")
+            for row in scored.rows:
+                row.require_normalised(self._size)
             self.client.keep(scored, sequence, count, plainly)
         return scored.rows
 
