@@ -1,10 +1,13 @@
 """Reading and writing the user's files."""
 
+import codecs
 import json
 import os
+import secrets
+import shutil
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 import charset_normalizer
@@ -13,8 +16,12 @@ from pydantic import ValidationError
 from tersest.errors import InputError, StorageError
 
 MAX_FILE_BYTES = 16 * 2**20
-# A short text fits dozens of legacy code pages equally well, so only the commonest is tried.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 FilePath = str | os.PathLike[str]
 
@@ -31,7 +38,11 @@ def read_text(path: FilePath, limit: int = MAX_FILE_BYTES) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MB.")
-    decoded = charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS).best()
+    try:
+        decoded: Any = data.decode(_MARKS.get(data[:4]) or _MARKS.get(data[:2], "utf-8-sig"))
+    except UnicodeDecodeError:
+        # A short text fits dozens of legacy code pages equally well, so only the commonest is tried.
+        decoded = charset_normalizer.from_bytes(data, cp_isolation=["cp1252"]).best()
     if decoded is None:
         raise InputError(f"Cannot tell the encoding of {path}. Save it as UTF-8 text.")
     return str(decoded).replace("\r\n", "\n").replace("\r", "\n")
@@ -63,28 +74,40 @@ def first_fault(error: ValidationError) -> str:
     return f"{place}: {fault['msg']}" if place else fault["msg"]
 
 
-def require_writable(path: FilePath, inputs: Iterable[Any] = ()) -> None:
-    """Checked before the work, so that none is lost to a mistyped path."""
-    folder = os.path.dirname(os.path.abspath(path))
-    if os.path.isdir(path) or not os.access(folder, os.W_OK):
-        raise InputError(f"Cannot write {path}: it is a folder, or its own folder is missing or read-only.")
-    files = [each for each in inputs if isinstance(each, str | os.PathLike) and os.path.isfile(each)]
-    if os.path.exists(path) and any(os.path.samefile(path, each) for each in files):
-        raise InputError(f"{path} is an input, so it cannot be overwritten. Choose another name.")
+def same_file(one: FilePath, other: FilePath | int) -> bool:
+    """Through any link. A number is an open file's descriptor."""
+    try:
+        return os.path.samefile(one, other)
+    except (OSError, ValueError):
+        return False
+
+
+def is_stream(path: FilePath) -> bool:
+    """A pipe, a device, or the file that this process prints to. It is written to, and never replaced."""
+    return os.path.exists(path) and (not os.path.isfile(path) or same_file(path, 1) or same_file(path, 2))
 
 
 @contextmanager
 def written(path: FilePath, encoding: str = "utf-8") -> Iterator[TextIO]:
     """A file that takes the place of any earlier one only once it is whole."""
-    special = os.path.exists(path) and not os.path.isfile(path)  # such as a pipe
-    draft = path if special else f"{os.path.realpath(path)}.{os.getpid()}.part"
+    place = os.path.realpath(path)
+    draft = None if is_stream(path) else os.path.join(os.path.dirname(place), f".{secrets.token_hex(8)}.part")
     try:
-        with open(draft, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
+        target = draft or next((os.dup(stream) for stream in (1, 2) if same_file(path, stream)), path)
+        with open(target, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
+            if draft:
+                with suppress(OSError):  # there is no earlier file, or the file system has no modes
+                    shutil.copymode(place, draft)
             yield file
-        if not special:
-            os.replace(draft, os.path.realpath(path))
+            file.flush()
+            if draft:
+                os.fsync(file.fileno())
+        if draft:
+            os.replace(draft, place)
+    except BrokenPipeError:
+        pass  # its reader has had enough
     except OSError as error:
         raise StorageError(f"Cannot write {path}: {error.strerror}.") from None
     finally:
-        if not special and os.path.exists(draft):
+        if draft and os.path.exists(draft):
             os.remove(draft)

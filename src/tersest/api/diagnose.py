@@ -40,7 +40,7 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
     rows.notices += placeholder_notices(prompt, rows, names)
     _set_examples_apart(rows, settings, examples=not prompt)
     with (
-        task_session("diagnose", settings, pairs) as session,
+        task_session("diagnose", settings, pairs, options.get("messages")) as session,
         open_task(session, rows, settings, prompt, names) as setup,
     ):
         return run_task(lambda: _diagnose(prompt, setup, settings), setup, settings, progress, prompt)

@@ -35,7 +35,7 @@ def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitR
     settings, around = fixed_text(FitOptions.parse(**options))
     rows = divided(pairs, settings, around)
     with (
-        task_session("fit", settings, pairs) as session,
+        task_session("fit", settings, pairs, options.get("messages")) as session,
         open_task(session, rows, settings, max_length=settings.max_length) as setup,
     ):
         proposer = open_proposer(settings, session.meter)

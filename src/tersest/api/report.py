@@ -6,12 +6,15 @@ from typing import Any
 
 from tersest.auditing.comparison import comparisons
 from tersest.errors import InputError
-from tersest.files import FilePath, require_writable, written
+from tersest.files import FilePath, written
 from tersest.options.commands import ReportOptions
 from tersest.results.audit import AuditResult
 from tersest.results.tasks import TaskResult
 from tersest.results.tools import ReportResult
+from tersest.session.outputs import noted_inputs, require_outputs
 from tersest.storage.run import stored_result
+
+_OPENINGS = (b"<!doctype html>", b"\xef\xbb\xbfrun,")
 
 
 def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
@@ -34,11 +37,26 @@ def report(run: FilePath, *others: FilePath, **options: Any) -> ReportResult:
     for audit in audits:
         audit.comparisons = comparisons(audits) if audit is audits[0] else []
     page, csv = settings.output or Path(run, "report.html"), settings.csv
+    inputs = [path for folder in (run, *others) for path in noted_inputs(folder)]
+    require_outputs([page, csv], inputs, [run, *others])
+    # A run may be older than its note of inputs, or they may have moved since.
+    sources = [*inputs, *(audit.source for audit in audits), *(task.data.source or "" for task in tasks)]
     for path in filter(None, [page, csv]):
-        require_writable(path, [Path(folder, "run.sqlite") for folder in (run, *others)])
+        if Path(path).name in {Path(source).name for source in sources} and not _is_replaceable(path):
+            raise InputError(
+                f"{path} has the name of the run's input, so it cannot be overwritten. Choose another name."
+            )
     with written(page) as file:
         file.write(render_tasks(tasks) if tasks else render_page(searches))
     if csv:
         with written(csv, encoding="utf-8-sig") as file:  # the mark tells a spreadsheet the encoding
             write_lengths(tasks, file) if tasks else write_csv(searches, file)
     return ReportResult(page=os.fspath(page), csv=os.fspath(csv) if csv else None)
+
+
+def _is_replaceable(path: FilePath) -> bool:
+    """Nothing is there but an earlier report."""
+    if not os.path.isfile(path):
+        return True
+    with open(path, "rb") as file:
+        return file.read(16).startswith(_OPENINGS)

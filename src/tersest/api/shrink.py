@@ -48,7 +48,7 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
     rows.notices += mistaken_file(prompt, "To read the file, pass a pathlib.Path.")
     rows.notices += placeholder_notices(original, rows, names)
     with (
-        task_session("shrink", settings, prompt) as session,
+        task_session("shrink", settings, prompt, options.get("messages")) as session,
         open_task(session, rows, settings, original, names) as setup,
     ):
         space = setup.task.space

@@ -1,8 +1,10 @@
 """The `tersest` command."""
 
-import io
 import os
 import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
@@ -11,10 +13,13 @@ from tersest.cli import audit, bench
 from tersest.cli.find import check_command, find_command, verify_command
 from tersest.cli.help import GroupedCommand, summary
 from tersest.cli.measures import distance_command, hardness_command, probability_command, space_command
+from tersest.cli.streams import forgiving
 from tersest.cli.tasks import certify_command, diagnose_command, fit_command, shrink_command
 from tersest.cli.terminal import noting_idle_options, warn
 from tersest.cli.tools import atlas_command, report_command, study_command
 from tersest.errors import Interrupted, TersestError
+from tersest.session.signals import stopping_on_signals
+from tersest.shown import visible
 
 COMMANDS = {
     heading: list(map(GroupedCommand.of, commands))
@@ -41,24 +46,38 @@ class _Commands(click.Group):
             with formatter.section(heading):
                 formatter.write_dl([(f"{each.name:<{width}}", summary(each)) for each in commands])
 
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        with _explained(context):
+            return super().parse_args(context, arguments)
+
     def invoke(self, context: click.Context) -> Any:
-        try:
-            with noting_idle_options():
-                return super().invoke(context)
-        except TersestError as error:
-            warn(f"Error: {error}")
-            context.exit(error.exit_code)
-        except KeyboardInterrupt:
-            warn("Interrupted.")
-            context.exit(Interrupted.exit_code)
-        except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
-            raise
-        except Exception as error:
-            # Left alone this would exit 1, which scripts read as a check that failed.
-            if os.environ.get("TERSEST_TRACEBACK"):
-                raise
+        with _explained(context), stopping_on_signals(), noting_idle_options():
+            return super().invoke(context)
+
+
+@contextmanager
+def _explained(context: click.Context) -> Iterator[None]:
+    """Every failure ends with its own exit code, and a message that cannot act on the terminal."""
+    try:
+        yield
+    except TersestError as error:
+        warn(f"Error: {error}")
+        context.exit(error.exit_code)
+    except KeyboardInterrupt:
+        warn("Interrupted.")
+        context.exit(Interrupted.exit_code)
+    except (click.exceptions.NoArgsIsHelpError, click.exceptions.Exit):
+        raise
+    except click.UsageError as error:
+        raise click.UsageError(visible(error.format_message()), error.ctx) from None
+    except Exception as error:
+        # Left alone this would exit 1, which scripts read as a check that failed.
+        if os.environ.get("TERSEST_TRACEBACK"):
+            for line in traceback.format_exc().split("\n")[:-1]:
+                warn(line)
+        else:
             warn(f"Error: {type(error).__name__}: {error} (set TERSEST_TRACEBACK=1 to see where)")
-            context.exit(TersestError.exit_code)
+        context.exit(TersestError.exit_code)
 
 
 @click.group(
@@ -73,10 +92,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    sys.stdout, sys.stderr = forgiving(sys.stdout), forgiving(sys.stderr)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("TQDM_DELAY", "5")  # a download shows its bar, and a quick load does not
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="tersest")

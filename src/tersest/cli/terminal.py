@@ -98,14 +98,14 @@ def warn(message: str) -> None:
 
 @contextmanager
 def noting_idle_options() -> Iterator[None]:
-    """Their warnings become notes, whatever Python's filters say. Other warnings are left as they are."""
+    """Their warnings become notes, whatever Python's filters say. Other warnings are only escaped."""
     usual = warnings.showwarning
 
     def note(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
         if category is IdleOptionWarning:
             warn(f"Note: {message}")
         else:
-            usual(message, category, *place, **more)
+            usual(visible(str(message), keep="\n"), category, *place, **more)
 
     with warnings.catch_warnings(action="always", category=IdleOptionWarning):
         warnings.showwarning = note

@@ -1,6 +1,7 @@
 """The three ways to name a served model. An address is shown and stored without its credentials."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from typing import Any, cast, get_args
 from urllib.parse import SplitResult, urlsplit
@@ -56,7 +57,9 @@ def address_of(model: Any, base_url: str | None = None) -> Address | None:
 def _split(url: str, after: str = "--base-url") -> SplitResult:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable():
+        # After a mistyped scheme, the password is taken for a part of the path, which is shown.
+        sound = url.isprintable() and not any(re.match("[^:]*:.*@", part) for part in parts.path.split("/"))
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and sound:
             return parts._replace(path=parts.path.rstrip("/"), fragment="")
     except ValueError:
         pass

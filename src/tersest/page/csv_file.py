@@ -35,7 +35,9 @@ _COLUMNS = (
     *(f"measure_{name}" for name in Measures.model_fields),
 )
 # Some spreadsheets take the full-width signs for the plain ones.
-_FORMULA = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")
+_SIGN = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
+# A spreadsheet that expects another separator ignores our quotes, and starts a cell after it or a line break.
+_FORMULA = re.compile(rf'^(?=\s*+{_SIGN})|(?<=[;|\t\n])(?=(?:[^\S\t\n]|")*+{_SIGN})')
 _NEGATIVE_NUMBER = re.compile(r"-([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
@@ -76,7 +78,7 @@ def _headers(names: Iterable[str]) -> Iterator[str]:
 
 def _cell(value: object) -> str:
     text = visible(cell_text(value), keep="\n\t")
-    return f"'{text}" if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+    return text if _NEGATIVE_NUMBER.fullmatch(text) else _FORMULA.sub("'", text)
 
 
 def _fields(entry: PanelEntry, panel: Panel) -> dict[str, object]:

@@ -1,15 +1,12 @@
 """A run's life, for every command: limits, identity, store, resume, progress, signals and workers."""
 
 import math
-import signal
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from typing import Any, TypeVar
 
 from tersest.errors import Interrupted, ServerError, StorageError
-from tersest.files import require_writable
 from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.options.base import Options
@@ -18,6 +15,8 @@ from tersest.results.base import Progress, Spent
 from tersest.results.effort import Effort, Limits, exceeds
 from tersest.search.ledger import Ledger
 from tersest.session.identity import Framing
+from tersest.session.outputs import note_inputs, require_outputs, sources_of
+from tersest.session.signals import stopping_on_signals
 from tersest.session.workers import WarmUp, open_workers
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
@@ -162,24 +161,18 @@ def open_session(
     if isinstance(options, WorkerOptions) and options.ray:
         require_cluster(options.ray)
     with ExitStack() as stack:
-        if (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
-        ):
-            stack.callback(
-                signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler)
-            )
+        stack.enter_context(stopping_on_signals())
         folder = getattr(options, "run", None)
         run = stack.enter_context(closing(Run(folder))) if folder else None
         replies = stack.enter_context(closing(StoredReplies(run.folder))) if run else None
         session = Session(options, run, meter or Meter(Account(replies)), stack)
         session.meter.start()
         stack.callback(setattr, session.meter, "on_charge", lambda: None)
-        stores = run.folder.glob("*.sqlite") if run else ()
-        kept = [*inputs, *stores]
-        for path in filter(None, outputs):
-            require_writable(path, kept)
+        sources = sources_of(options, inputs)
+        require_outputs(outputs, sources, [folder])
         session.hold("command", {"the command": command, **(facts or {})})
+        if run:
+            note_inputs(run.folder, sources)
         try:
             yield session
         except BaseException as error:

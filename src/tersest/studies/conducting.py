@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tersest.errors import InputError, LimitReached
-from tersest.files import require_writable, written
+from tersest.files import written
 from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
 from tersest.options.study import StudyOptions
@@ -14,6 +14,7 @@ from tersest.page import render_study
 from tersest.results.study import StudyResult
 from tersest.session.life import open_session
 from tersest.session.loading import load_backend
+from tersest.session.outputs import require_outputs, sources_of
 from tersest.session.serving import billed, shown_name
 from tersest.studies.kit.lab import Lab, Study
 
@@ -99,8 +100,7 @@ def _outputs(name: str, settings: StudyOptions) -> tuple[Path, Path]:
     except OSError as error:
         raise InputError(f"Cannot use {folder} as the output folder: {error.strerror}.") from None
     paths = folder / f"{name}.json", folder / f"{name}.html"
-    for path in paths:
-        require_writable(path, [settings.data])
+    require_outputs(paths, sources_of(settings), [settings.run])
     return paths
 
 

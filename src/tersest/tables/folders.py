@@ -11,7 +11,7 @@ from tersest.tables.rows import Row, make_row, printable
 
 
 def folder_rows(folder: Path, role: str, origin: str) -> list[Row]:
-    paths = sorted(limited(_files(folder), origin))
+    paths = sorted(limited(files_in(folder), origin))
     sizes = {path: path.stat().st_size for path in paths if os.path.isfile(path)}
     check_size(sum(sizes.values()), origin)
     rows = []
@@ -27,7 +27,7 @@ def folder_rows(folder: Path, role: str, origin: str) -> list[Row]:
     return rows
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     """Links to folders and closed folders are among them, so that they are reported."""
     pending = [folder]
     while pending:

@@ -3,10 +3,10 @@
 import os
 import pickle
 import queue
-import signal
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,25 +15,20 @@ from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
+import psutil
 
 from tersest.targets.checked import Undecided
 
 _START_SECONDS = 120
+_TICK_SECONDS = 0.25
 _REASON_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
 class CheckTimeout:
     seconds: float = 10.0
-    before_each: Callable[[], None] = lambda: None
-    """Called before each check, so that slow checks cannot carry a run far past its time limit."""
-
-
-def kill(process: subprocess.Popen[bytes]) -> None:
-    """End a process that leads its own session, and whatever it started."""
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
-    process.wait()
+    tick: Callable[[], None] = lambda: None
+    """Called before a check and while it runs. It raises at the run's time limit, which ends the check."""
 
 
 class Isolated:
@@ -44,43 +39,53 @@ class Isolated:
         self._start()
 
     def __call__(self, argument: Any) -> Any:
-        self._timeout.before_each()
+        self._timeout.tick()
         if not self._stop.alive:
             self._start()
-        return self._ask(argument, self._timeout.seconds)
+        return self._ask(argument, self._timeout.seconds, self._timeout.tick)
 
     def close(self) -> None:
         self._stop()
 
     def _start(self) -> None:
-        process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        watched, held = os.pipe()
+        lifeline = open(held, "wb", buffering=0)  # noqa: SIM115  # it stays open as long as the process runs
+        try:
+            process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("worker.py")), str(watched)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+                pass_fds=[watched] if os.name == "posix" else [],
+            )
+        finally:
+            os.close(watched)
         assert process.stdin and process.stdout
         self._requests = process.stdin
-        self._stop = weakref.finalize(self, _close, process, process.stdin)
+        self._stop = weakref.finalize(self, _close, process, process.stdin, lifeline)
         self._replies: queue.SimpleQueue[tuple[bool, Any] | None] = queue.SimpleQueue()
         threading.Thread(target=_relay, args=(process.stdout, self._replies), daemon=True).start()
-        pickle.dump((sys.path, self._maker), self._requests)
         try:
-            self.greeting = self._ask(None, _START_SECONDS)
+            self.greeting = self._ask((sys.path, self._maker), _START_SECONDS)
         except Undecided:
             self._stop()
             raise
 
-    def _ask(self, argument: Any, seconds: float) -> Any:
-        reply = None
+    def _ask(self, argument: Any, seconds: float, tick: Callable[[], None] = lambda: None) -> Any:
+        reply, deadline = None, time.monotonic() + seconds
         try:
             with suppress(BrokenPipeError):
                 pickle.dump(argument, self._requests)
                 self._requests.flush()
-            reply = self._replies.get(timeout=seconds)
-        except queue.Empty:
-            raise Undecided(f"the check was stopped after {seconds:g} s") from None
+            while True:
+                left = max(0, deadline - time.monotonic())
+                with suppress(queue.Empty):
+                    reply = self._replies.get(timeout=min(left, _TICK_SECONDS))
+                    break
+                if not left:
+                    raise Undecided(f"the check was stopped after {seconds:g} s")
+                tick()
         finally:
             if reply is None:
                 self._stop()
@@ -99,7 +104,14 @@ def _relay(replies: IO[bytes], inbox: queue.SimpleQueue[tuple[bool, Any] | None]
     inbox.put(None)
 
 
-def _close(process: subprocess.Popen[bytes], requests: IO[bytes]) -> None:
-    kill(process)
-    with suppress(BrokenPipeError):
+def _close(process: subprocess.Popen[bytes], requests: IO[bytes], lifeline: IO[bytes]) -> None:
+    """End the process, and whatever it started."""
+    with lifeline, suppress(OSError, psutil.Error):
+        if os.name == "posix":
+            lifeline.write(b".")  # closing it is not enough if this process has forked
+        else:
+            for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+                each.kill()
+    process.wait()
+    with suppress(OSError):
         requests.close()

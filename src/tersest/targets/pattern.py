@@ -1,10 +1,9 @@
 """Outputs in which a regular expression matches anywhere, as in `re.search`."""
 
 import re
-from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
-from re import _compiler, _parser  # type: ignore[attr-defined]  # sre_parse's home since Python 3.11
-from typing import Any
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 
 from rapidfuzz import fuzz
 
@@ -12,17 +11,18 @@ from tersest.errors import InputError
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome, Undecided, fields_in, filled
 from tersest.targets.isolated import CheckTimeout, Isolated
+from tersest.targets.pattern_syntax import Anchor, Character, Group, Node, Repeat, forced_turns, parse, walk
 
 MAX_PATTERN_CHARACTERS = 10_000
+MAX_FORCED_TURNS = 1_000_000
+"""`re` keeps a record of each turn of a repeat, even of one that matches nothing."""
+_MOST_STEPS = 20_000
 # Viability is worked out afresh at each step, and an anchored pattern has nearly always failed by here.
 _VIABILITY_CHARACTERS = 120
 _ORDINARY_OUTPUT = "Well, here is one way to see it"
-_CHARACTERS = ("LITERAL", "NOT_LITERAL", "ANY", "IN")
-_REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
-_LOOKAROUNDS = ("ASSERT", "ASSERT_NOT")
-_MONOTONE = (*_CHARACTERS, "MAX_REPEAT", "MIN_REPEAT", "SUBPATTERN", "BRANCH", "AT", "GROUPREF")
 _SAMPLE_CHARACTERS = "".join(["1a A", *map(chr, range(33, 127)), "\n\t", *map(chr, range(0xA1, 0x500))])
 _SAMPLE_LENGTH = 200
+_CODED = re.compile(r"\\[xuUN0-7afnrtv]")
 
 
 class Pattern(Checked):
@@ -34,13 +34,18 @@ class Pattern(Checked):
             re.compile(pattern)
             self._tree = PatternTree(pattern)
             self._samples = list(dict.fromkeys(self._tree.sample(branch).strip() for branch in range(3)))
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             raise InputError(f"--regex is not a valid pattern: {error}.") from None
+        if self._tree.turns > MAX_FORCED_TURNS:
+            raise InputError(
+                f"--regex repeats a part more than {MAX_FORCED_TURNS:,} times, counting repeats inside "
+                "repeats, which is past the limit. Lower the counts."
+            )
 
         def make() -> tuple[Callable[[tuple[str, str]], int | None], None]:
             return (lambda asked: match.end() if (match := re.search(*asked)) else None), None
 
-        self._pattern, self.reads_row = pattern, bool(fields_in(pattern))
+        self._pattern, self._timeout, self.reads_row = pattern, timeout, bool(fields_in(pattern))
         self._search = Isolated(make, timeout)  # a pattern can backtrack for years
         self._foresee = lru_cache(4096)(self._foresight)
         self.example, self.requests = self._samples[0] or None, self._samples[1:]
@@ -55,6 +60,7 @@ class Pattern(Checked):
         return end
 
     def _foresight(self, text: str) -> Verdict | None:
+        self._timeout.tick()
         if len(text) <= _VIABILITY_CHARACTERS and not self._tree.viable(text):
             return Verdict.REJECT
         if not self._tree.monotone:
@@ -79,118 +85,112 @@ class Pattern(Checked):
 
 
 class _Open(Exception):
-    """A match could go on past the end of the text."""
+    """A match could go on past the end of the text, or it would take too long to tell."""
 
 
 class PatternTree:
     """What can be told about a regular expression from its parse tree."""
 
     def __init__(self, pattern: str) -> None:
-        self._tree = _parser.parse(pattern)
-        self._flags: int = self._tree.state.flags
-        nodes = list(_walk(self._tree))
-        self.monotone = all(kind in _MONOTONE for kind, _ in nodes)
+        self._root = parse(pattern)
+        nodes = list(walk(self._root))
+        self.turns = forced_turns(self._root)
+        self.monotone = not any(
+            (isinstance(node, Group) and node.kind not in ("plain", "reference"))
+            or (isinstance(node, Repeat) and node.possessive)
+            for node in nodes
+        )
         """A match is decided by its own characters and at most the next two."""
-        self.peeks = any(kind == "AT" and not at.name.startswith("AT_BEGINNING") for kind, at in nodes)
-        self._tests: dict[tuple[str, int], Any] = {}
+        self.peeks = any(isinstance(node, Anchor) and node.at in ("end", "border") for node in nodes)
+        self._tests = {node: re.compile(*node) for node in nodes if isinstance(node, Character)}
 
     def viable(self, text: str) -> bool:
         """False only if no text that begins with `text` holds a match."""
+        scan = _Scan(text, self._tests, unfinished=True)
         try:
-            # The start past the end stands for every start in what is yet to come.
-            return bool(self._ends(self._tree, text, set(range(len(text) + 2)), self._flags, strict=True))
-        except _Open:
+            return bool(scan.ends(self._root, scan.anywhere))
+        except (_Open, RecursionError):
             return True
 
     def progress(self, text: str) -> float:
         """The share of the pattern's leading parts that match somewhere."""
-        places = set(range(len(text) + 1))
-        for done, node in enumerate(self._tree):
-            if not (places := self._ends([node], text, places, self._flags, strict=False)):
-                return done / len(self._tree)
-        return 1.0
+        scan, best = _Scan(text, self._tests, unfinished=False), 0.0
+        with suppress(_Open, RecursionError):
+            for way in self._root.ways:
+                places = scan.anywhere
+                for done, node in enumerate(way, 1):
+                    if not (places := scan.ends(node, places)):
+                        break
+                    best = max(best, done / len(way))
+        return best
 
     def sample(self, branch: int = 0) -> str:
         """A text that is likely to match."""
-        return self._sample(self._tree, self._flags, branch)[:_SAMPLE_LENGTH]
+        return self._sample(self._root, branch)
 
-    def _ends(self, nodes: Any, text: str, places: set[int], flags: int, strict: bool) -> set[int]:
-        """Where a match of `nodes` from one of `places` may end. What is not understood may match."""
-        for op, value in nodes:
-            kind = op.name
-            if not places:
-                break
-            if kind in _CHARACTERS:
-                if strict and max(places) >= len(text):
-                    raise _Open
-                test = self._test(op, value, flags)
-                places = {place + 1 for place in places if place < len(text) and test(text[place])}
-            elif kind == "SUBPATTERN":
-                places = self._ends(
-                    value[3], text, places, _compiler._combine_flags(flags, *value[1:3]), strict
-                )
-            elif kind == "BRANCH":
-                places = {end for way in value[1] for end in self._ends(way, text, places, flags, strict)}
-            elif kind in _REPEATS:
-                places = self._repeat(value, text, places, flags, strict)
-            elif kind == "AT":
-                places = {place for place in places if _may_hold(value.name, place, text, flags)}
-            elif kind not in _LOOKAROUNDS:
-                places = set(range(min(places), len(text) + 2))
-        return places
+    def _sample(self, node: Node, branch: int) -> str:
+        if isinstance(node, Character):
+            written = " " if node.source == "." else node.source
+            if _CODED.match(written):
+                written = written.encode().decode("unicode_escape")
+            choices = written if len(written) == 1 else _SAMPLE_CHARACTERS + written
+            return found[0] if (found := self._tests[node].search(choices)) else ""
+        if isinstance(node, Repeat):
+            count = min(max(node.least, node.most > 1), _SAMPLE_LENGTH)
+            return (self._sample(node.body, branch) * count)[:_SAMPLE_LENGTH]
+        if isinstance(node, Group) and node.kind in ("plain", "atomic"):
+            way = node.ways[branch % len(node.ways)]
+            return "".join([self._sample(part, branch) for part in way])[:_SAMPLE_LENGTH]
+        return ""
 
-    def _repeat(self, value: Any, text: str, places: set[int], flags: int, strict: bool) -> set[int]:
-        least, most, body = value
-        for _ in range(min(least, len(text) + 2)):
-            places = self._ends(body, text, places, flags, strict)
-        reached, extra = set(places), 0
-        while places and extra < most - least:
-            places = self._ends(body, text, places, flags, strict) - reached
-            reached, extra = reached | places, extra + 1
+
+class _Scan:
+    """One text, read in a bounded number of steps. A set of places in it is the bits of an integer."""
+
+    def __init__(self, text: str, tests: dict[Character, re.Pattern[str]], unfinished: bool) -> None:
+        self._text, self._tests, self._unfinished, self._steps = text, tests, unfinished, 0
+        self._matches: dict[Character, int] = {}
+        # In an unfinished text, the place past the end stands for every place in what is yet to come.
+        self.anywhere = (2 << len(text) + unfinished) - 1
+        last = len(text.removesuffix("\n"))
+        self._anchors = {"start": 1, "end": self.anywhere >> last << last}
+
+    def ends(self, node: Node, places: int) -> int:
+        """Where a match of `node` from one of `places` may end. What is not understood may match."""
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise _Open
+        if isinstance(node, Character):
+            if self._unfinished and places >> len(self._text):
+                raise _Open
+            if node not in self._matches:
+                found = self._tests[node].finditer(self._text)
+                self._matches[node] = sum(1 << match.start() for match in found)
+            return (places & self._matches[node]) << 1
+        if isinstance(node, Anchor):
+            return places & self._anchors.get(node.at, places)
+        if isinstance(node, Repeat):
+            return self._repeat(node, places)
+        if node.kind == "lookaround":
+            return places
+        if node.kind in ("reference", "condition"):
+            return self.anywhere & -(places & -places)  # the first of them, and every later place
+        reached = 0
+        for way in node.ways:
+            here = places
+            for part in way:
+                if not (here := self.ends(part, here)):
+                    break
+            reached |= here
         return reached
 
-    def _test(self, op: Any, value: Any, flags: int) -> Any:
-        """Whether one character matches, as `re` itself decides it."""
-        key = (f"{op}{value}", flags)
-        if key not in self._tests:
-            state = _parser.State()
-            state.flags = flags
-            self._tests[key] = cache(_compiler.compile(_parser.SubPattern(state, [(op, value)])).match)
-        return self._tests[key]
-
-    def _sample(self, nodes: Any, flags: int, branch: int) -> str:
-        parts = []
-        for op, value in nodes:
-            if op.name == "LITERAL":
-                parts.append(chr(value))
-            elif op.name == "ANY":
-                parts.append(" ")
-            elif op.name in _CHARACTERS:
-                parts.append(next(filter(self._test(op, value, flags), _SAMPLE_CHARACTERS), ""))
-            elif op.name == "SUBPATTERN":
-                parts.append(self._sample(value[3], flags, branch))
-            elif op.name == "BRANCH":
-                parts.append(self._sample(value[1][branch % len(value[1])], flags, branch))
-            elif op.name in _REPEATS:
-                count = min(max(value[0], value[1] > 1), _SAMPLE_LENGTH)
-                parts.append((self._sample(value[2], flags, branch) * count)[:_SAMPLE_LENGTH])
-        return "".join(parts)
-
-
-def _may_hold(anchor: str, place: int, text: str, flags: int) -> bool:
-    whole_text = anchor.endswith("_STRING") or not flags & re.MULTILINE
-    if anchor.startswith("AT_BEGINNING") and whole_text:
-        return place == 0
-    if anchor.startswith("AT_END") and whole_text:
-        return text[place:] in ("", "\n")
-    return True
-
-
-def _walk(nodes: Any) -> Iterator[tuple[str, Any]]:
-    for op, value in nodes:
-        yield op.name, value
-        if op.name == "BRANCH":
-            for way in value[1]:
-                yield from _walk(way)
-        elif op.name == "SUBPATTERN" or op.name in _REPEATS:
-            yield from _walk(value[-1])
+    def _repeat(self, node: Repeat, places: int) -> int:
+        for _ in range(node.least):
+            before, places = places, self.ends(node.body, places)
+            if places in (0, before):
+                break
+        reached, turns = places, node.least
+        while places and turns < node.most:
+            places = self.ends(node.body, places) & ~reached
+            reached, turns = reached | places, turns + 1
+        return reached

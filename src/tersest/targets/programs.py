@@ -10,6 +10,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,7 +24,7 @@ import cloudpickle
 
 from tersest.errors import InputError
 from tersest.targets.checked import Checked, Outcome, Undecided
-from tersest.targets.isolated import CheckTimeout, Isolated, kill
+from tersest.targets.isolated import CheckTimeout, Isolated
 
 _BYTES_READ = 200
 _SCRIPTS = (".py", ".sh", ".js")
@@ -35,6 +36,8 @@ _PLUMBING = {
     *sys.stdlib_module_names,
     *("check", "code", "main", "output", "python", "test", "text", "the", "utf"),
 }
+# The group is a path from a drive, or a backslash that has nothing to escape. The rest is passed over.
+_BACKSLASHES = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|(\b[A-Za-z]:\\\w[^\s'"]*|\\\w)|\\.""", re.DOTALL)
 _DESCRIPTION = re.compile(r'(?:"""|#(?!!)|//)\s*([A-Za-z][^"\n]{8,200})')
 _QUOTED = re.compile(r"""(["'])([^"'\n]{2,80})\1""")
 _CALLED = re.compile(r"(?<![\w.])([A-Za-z]\w+)\(")
@@ -132,10 +135,7 @@ class Command(Checked):
 
     def __init__(self, command: str, timeout: CheckTimeout, keep_whitespace: bool = False) -> None:
         super().__init__(keep_whitespace)
-        try:
-            self._words = shlex.split(command)
-        except ValueError as error:
-            raise InputError(f"Cannot split --command into words: {error}.") from None
+        self._words = split_command(command)
         if not self._words:
             raise InputError("--command is empty.")
         if shutil.which(self._words[0]) is None:
@@ -146,44 +146,63 @@ class Command(Checked):
         for word in self._words[1:2]:
             if word.endswith(_SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
-        self._timeout = timeout
+        self._run = Isolated(_runner(self._words), timeout)
         self.requests = _command_clues(self._words)
         self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(_SCRIPTS)])
 
     def check(self, text: str) -> Outcome:
-        self._timeout.before_each()
+        row = {f"TERSEST_{name.upper()}": value for name, value in self.row.items()}
+        code, printed, complained = self._run((text.encode(), os.environ | row))
+        if code is None:
+            raise Undecided(f"the command could not start: {printed}")
+        if code == 0 or (code == 1 and not complained):
+            return Outcome.of(code == 0, _miss(printed))
+        # What it wrote is left out, since it could hold a secret.
+        raise Undecided(f"the command exited {code}" + (" and wrote to stderr" if complained else ""))
+
+    def close(self) -> None:
+        self._run.close()
+
+
+def split_command(command: str, windows: bool = os.name == "nt") -> list[str]:
+    """As a POSIX shell would, but the backslashes of a Windows path stay. On Windows, all do."""
+    if not windows:
+        command = _BACKSLASHES.sub(lambda found: shlex.quote(found[1]) if found[1] else found[0], command)
+    lexer = shlex.shlex(command, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", "" if windows else "\\"
+    try:
+        return list(lexer)
+    except ValueError as error:
+        raise InputError(f"Cannot split --command into words: {error}.") from None
+
+
+def _runner(words: list[str]) -> Callable[[], tuple[Callable[[Any], Any], None]]:
+    """Started from an isolated process, a command has no moment in which it could outlive Tersest."""
+    group = 0 if os.name == "posix" else None
+
+    def run(asked: tuple[bytes, dict[str, str]]) -> tuple[int | None, Any, bool]:
         # Files rather than pipes: a check may ignore its input, flood its output, or leave a child behind.
         with (
             tempfile.TemporaryFile() as given,
             tempfile.TemporaryFile() as out,
             tempfile.TemporaryFile() as err,
         ):
-            given.write(text.encode())
+            given.write(asked[0])
             given.seek(0)
             try:
                 process = subprocess.Popen(
-                    self._words,
-                    stdin=given,
-                    stdout=out,
-                    stderr=err,
-                    start_new_session=True,
-                    env=os.environ | {f"TERSEST_{name.upper()}": value for name, value in self.row.items()},
+                    words, stdin=given, stdout=out, stderr=err, env=asked[1], process_group=group
                 )
             except OSError as error:
-                raise Undecided(f"the command could not start: {error.strerror}") from None
-            try:
-                code = process.wait(self._timeout.seconds)
-            except subprocess.TimeoutExpired:
-                raise Undecided(f"the check was stopped after {self._timeout.seconds:g} s") from None
-            finally:
-                kill(process)
-            complained = err.seek(0, os.SEEK_END) > 0
+                return None, error.strerror, False
+            code = process.wait()
+            if os.name == "posix":
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
             out.seek(0)
-            printed = out.read(_BYTES_READ)
-        if code == 0 or (code == 1 and not complained):
-            return Outcome.of(code == 0, _miss(printed))
-        # What it wrote is left out, since it could hold a secret.
-        raise Undecided(f"the command exited {code}" + (" and wrote to stderr" if complained else ""))
+            return code, out.read(_BYTES_READ), err.seek(0, os.SEEK_END) > 0
+
+    return lambda: (run, None)
 
 
 def _digest(paths: list[str], data: bytes = b"") -> str:
@@ -206,7 +225,7 @@ def _command_clues(words: Sequence[str]) -> list[str]:
     for word in words[1:] if os.path.basename(words[0]) == words[0] or len(words) > 1 else words:
         if os.path.isfile(word) and os.access(word, os.R_OK):
             if word.endswith(_SCRIPTS):  # any other file could hold keys
-                with open(word, errors="replace") as script:
+                with open(word, encoding="utf-8", errors="replace") as script:
                     sources.append(script.read(_SOURCE_BYTES))
         elif not word.startswith("-"):
             sources.append(word if " " in word else repr(word))

@@ -110,6 +110,14 @@ def _require_valid(schema: Any) -> None:
         raise InputError(f"--json-schema refers to {error.ref!r}, which it does not hold.") from None
     except RecursionError:
         raise InputError("--json-schema is nested too deeply.") from None
+    except (
+        ValueError,
+        TypeError,
+        AttributeError,
+    ) as error:  # as `referencing` fails on what it cannot follow
+        raise InputError(
+            f"--json-schema has a $ref, $id or extends that cannot be followed: {error}."
+        ) from None
 
 
 def _sample(schema: Any, root: Any, name: str, depth: int) -> Any:

@@ -2,7 +2,9 @@
 
 import os
 import pickle
+import signal
 import sys
+from contextlib import suppress
 
 
 def serve() -> None:
@@ -11,12 +13,16 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     sys.path[:], maker = pickle.load(requests)
-    function = None
+    if os.name == "posix":
+        lifeline = int(sys.argv.pop())
+        if server := os.fork():  # a thread would not do, since a check may never let it run
+            requests.close()
+            replies.close()
+            guard(lifeline, server)
+        os.close(lifeline)
+        os.setpgid(0, 0)
+    function = argument = None
     while True:
-        try:
-            argument = pickle.load(requests)
-        except EOFError:
-            return
         try:
             if function is None:
                 function, value = pickle.loads(maker)()
@@ -27,6 +33,34 @@ def serve() -> None:
             reply = pickle.dumps((False, f"{type(error).__name__}: {error}"))
         replies.write(reply)
         replies.flush()
+        try:
+            argument = pickle.load(requests)
+        except EOFError:
+            return
+
+
+def guard(lifeline: int, server: int) -> None:
+    """Once Tersest is done or dead, end every process of this session, and their descendants."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    import psutil
+
+    os.read(lifeline, 1)
+    ended = {psutil.Process()}
+    while True:  # again, since one may have forked meanwhile
+        found = set()
+        for pid in psutil.pids():
+            with suppress(OSError, psutil.Error):
+                if pid and os.getsid(pid) == os.getpid() and (member := psutil.Process(pid)) not in ended:
+                    found |= {member, *member.children(recursive=True)}
+        if not found:
+            break
+        for process in found:
+            with suppress(psutil.Error):
+                process.kill()
+        ended |= found
+    os.waitpid(server, 0)
+    os._exit(0)
 
 
 if __name__ == "__main__":

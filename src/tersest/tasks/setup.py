@@ -164,9 +164,8 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
     space.max_length = longest if max_length is None else max_length
 
 
-def task_session(command: str, options: RunOptions, source: Any) -> AbstractContextManager[Session]:
-    inputs = [source, *(value for name, value in options if name != "output")]
-    return open_session(command, options, outputs=[options.output], inputs=inputs)
+def task_session(command: str, options: RunOptions, *sources: Any) -> AbstractContextManager[Session]:
+    return open_session(command, options, outputs=[options.output], inputs=sources)
 
 
 def run_task(

@@ -39,7 +39,7 @@ class ProcessWorker:
 def _settle_in(driver: int, place: int) -> None:
     def follow() -> None:
         while os.getppid() == driver:
-            time.sleep(1)
+            time.sleep(0.2)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the driver's to handle
