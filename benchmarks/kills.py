@@ -29,8 +29,8 @@ from tersest.storage import atlas, run
 PR_SET_CHILD_SUBREAPER = 36
 GRACE_SECONDS = 30
 FORK = multiprocessing.get_context("fork")
-# It leaves a child behind, and one more in a process group of its own.
-CHECK = 'sleep 600 &\ntimeout 600 sleep 600 &\ngrep -q "$1"\n'
+# It leaves a child behind, and once in each sitting one in a process group of its own.
+CHECK = 'sleep 600 &\n[ -e "seen $PPID" ] || { : >"seen $PPID"; timeout 600 sleep 600 & }\ngrep -q "$1"\n'
 SWEEP = "--rho 1 --max-output 5 --budget 100000000"
 CASES = {
     "find": f"find abcabc --match prefix --max-length 4 {SWEEP}",
@@ -57,8 +57,8 @@ def prepare():
 class Sitting:
     """One command, as a user would type it. `spent` is the model tokens that its run has spent."""
 
-    def __init__(self, case, folder):
-        words = [word.replace("CHECK:", "sh check.sh ") for word in CASES[case].split()]
+    def __init__(self, line, folder):
+        words = [word.replace("CHECK:", "sh check.sh ") for word in line.split()]
         self._arguments = ["tersest", *words, "-m", "model", "--run", str(folder / "run"), "--json"]
         self._folder, self.spent = folder, FORK.RawValue("q", 0)
         folder.mkdir(exist_ok=True)
@@ -116,7 +116,7 @@ def left_behind():
 
 def kill(case, folder, number, at, draw):
     """The exit code, and the children at the moment of the signal."""
-    sitting = Sitting(case, folder)
+    sitting = Sitting(CASES[case], folder)
     while sitting.spent.value < at and sitting.process.is_alive():
         time.sleep(0.001)
     time.sleep(draw.random() / 100)
@@ -149,19 +149,21 @@ def main():
         print("| Command | Signal | At | Children | Exit | Left | Gone in | Resume |\n" + "|---" * 8 + "|")
         for count, case in enumerate(plan):
             if case not in unbroken:
-                whole = Sitting(case, Path(f"whole {count}"))
+                whole = Sitting(CASES[case].replace("--workers 2", ""), Path(f"whole {count}"))
                 unbroken[case] = whole.claims(), whole.spent.value
                 left_behind()
+                print(f"{case}, unbroken: {unbroken[case]}", file=sys.stderr)
             expected, spent = unbroken[case]
             number, ending = [(signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)][count % 2]
-            share, folder = draw.uniform(0.02, 0.85), Path(f"killed {count}")
+            # Workers report in large shards, and the last would end the run before the signal.
+            share, folder = draw.uniform(0.02, 0.5 if "workers" in case else 0.85), Path(f"killed {count}")
             code, children = kill(case, folder, number, share * spent, draw)
             said, (left, seconds) = (folder / "err").read_text(), left_behind()
-            resumed = Sitting(case, folder).claims()
+            resumed = Sitting(CASES[case], folder).claims()
             left += left_behind()[0]
             print(
                 f"| `{case}` | {number.name} | {share:.0%} | {children} | {code} | {left} | {seconds:.1f} s "
-                f"| {'same' if resumed == expected else f'{resumed}, not {expected}'} |"
+                f"| {'same' if resumed == expected else resumed} |"
             )
             if code != ending:
                 print(said)

@@ -46,18 +46,21 @@ def guard(lifeline: int, server: int) -> None:
     import psutil
 
     os.read(lifeline, 1)
-    ended = {psutil.Process()}
+    ended = {os.getpid()}
     while True:  # again, since one may have forked meanwhile
-        found = set()
-        for pid in psutil.pids():
+        parents, found = {}, set()
+        for process in psutil.process_iter():
             with suppress(OSError, psutil.Error):
-                if pid and os.getsid(pid) == os.getpid() and (member := psutil.Process(pid)) not in ended:
-                    found |= {member, *member.children(recursive=True)}
-        if not found:
+                parents[process.pid] = process.ppid()
+                if process.pid and os.getsid(process.pid) == os.getpid():
+                    found.add(process.pid)
+        while more := {pid for pid, parent in parents.items() if parent in found} - found:
+            found |= more
+        if found <= ended:
             break
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
+        for pid in found - ended:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         ended |= found
     os.waitpid(server, 0)
     os._exit(0)
