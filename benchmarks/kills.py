@@ -152,7 +152,6 @@ def main():
                 whole = Sitting(CASES[case].replace("--workers 2", ""), Path(f"whole {count}"))
                 unbroken[case] = whole.claims(), whole.spent.value
                 left_behind()
-                print(f"{case}, unbroken: {unbroken[case]}", file=sys.stderr)
             expected, spent = unbroken[case]
             number, ending = [(signal.SIGTERM, 130), (signal.SIGKILL, -signal.SIGKILL)][count % 2]
             # Workers report in large shards, and the last would end the run before the signal.

@@ -278,7 +278,7 @@ def tables(draw, folder):
 def addresses(draw, folder):
     """Only parsed. Nothing is sent anywhere."""
     host, kind = draw.choice(["127.0.0.1:8080", "[::1]:80", "localhost"]), draw.choice(["vllm", "llamacpp"])
-    url = f"{draw.choice(['', 'http://'])}{draw.choice(['', 'me:SECRET@'])}{host}{draw.choice(['', '/', '/v1/'])}"
+    url = "".join(map(draw.choice, (["", "http://"], ["", "me:SECRET@"], [host], ["", "/", "/v1/"])))
     assert must_read(address_of, f"{kind}:{url}").name == f"{kind}:http://{host}"
     url = damaged(draw, url, [*ODD, *"/?@", "://"])
     try:
