@@ -135,20 +135,20 @@ class Command(Checked):
 
     def __init__(self, command: str, timeout: CheckTimeout, keep_whitespace: bool = False) -> None:
         super().__init__(keep_whitespace)
-        self._words = split_command(command)
-        if not self._words:
+        self.words = split_command(command)
+        if not self.words:
             raise InputError("--command is empty.")
-        if shutil.which(self._words[0]) is None:
+        if shutil.which(self.words[0]) is None:
             raise InputError(
-                f"Cannot run {self._words[0]!r}: it is not an executable file, or not on the PATH. "
+                f"Cannot run {self.words[0]!r}: it is not an executable file, or not on the PATH. "
                 "--command runs without a shell."
             )
-        for word in self._words[1:2]:
+        for word in self.words[1:2]:
             if word.endswith(_SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
-        self._run = Isolated(_runner(self._words), timeout)
-        self.requests = _command_clues(self._words)
-        self.digest = _digest(self._words[:2] + [word for word in self._words if word.endswith(_SCRIPTS)])
+        self._run = Isolated(_runner(self.words), timeout)
+        self.requests = _command_clues(self.words)
+        self.digest = _digest(self.words[:2] + [word for word in self.words if word.endswith(_SCRIPTS)])
 
     def check(self, text: str) -> Outcome:
         row = {f"TERSEST_{name.upper()}": value for name, value in self.row.items()}
