@@ -55,7 +55,9 @@ class InProcess:
     def __call__(self, argument):
         try:
             return self._function(argument)
-        except Exception as error:
+        except (TooSlow, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # a schema that refers to itself for ever can make Rust code panic
             raise Undecided(repr(error)) from None
 
 
@@ -203,7 +205,9 @@ def schemas(draw, folder):
             continue
         try:
             valid = oracle.is_valid(json.loads(output.strip(" \t\r\n")))
-        except Exception:  # no JSON, or the schema refers to itself for ever, or to what is no schema
+        except (TooSlow, KeyboardInterrupt):
+            raise
+        except BaseException:  # no JSON, or the schema refers to itself for ever, or to what is no schema
             valid = False
         assert (verdict is Verdict.ACCEPT) == valid, (wanted, output)
 
