@@ -30,6 +30,7 @@ def python(code):
         (["--json-schema", '{"type": '], "not one JSON value"),
         (["--json-schema", '{"$ref": "other.json"}'], "does not hold"),
         (["--json-schema", '{"pattern": "(a"}'], "not a valid schema"),
+        (["--json-schema", '{"$ref": "#/enum/x", "enum": [1]}'], "cannot be followed"),
         (["--json-schema", "missing.json"], "Cannot read"),
         (["--function", "no_such_module:f"], "No module named"),
         (["--function", "os.path:no_such_name"], "no_such_name"),

@@ -40,7 +40,9 @@ def _turns(value: Any) -> list[Message]:
         raise InputError(
             f'The conversation must be a list of turns with "role" and "content" ({first_fault(error)}).'
         ) from None
-    return [Message(role=turn.role.strip().lower(), content=turn.content) for turn in turns]
+    return [
+        Message(role=checked_text(turn.role, "role").strip().lower(), content=turn.content) for turn in turns
+    ]
 
 
 def _lowered(record: dict[Any, Any]) -> dict[str, Any]:

@@ -22,6 +22,7 @@ _FIRST_CHARACTERS = {
 }
 _SAMPLE_DEPTH = 4
 _SAMPLE_PARTS = 8
+_SAMPLE_CHARACTERS = 2000
 _STRING_BODY = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
 _INTEGER = r"-?(?:0|[1-9][0-9]*+)"
 _TOKEN = re.compile(
@@ -44,7 +45,10 @@ class Schema(Checked):
         kinds = [stated] if isinstance(stated, str) else stated or list(_FIRST_CHARACTERS)
         known = all(isinstance(kind, str) and kind in _FIRST_CHARACTERS for kind in kinds)
         self._openers = "".join(_FIRST_CHARACTERS[kind] for kind in (kinds if known else _FIRST_CHARACTERS))
-        sample = _sample(schema, schema, "a", _SAMPLE_DEPTH)
+        try:
+            sample = _sample(schema, schema, "a", _SAMPLE_DEPTH)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            sample = 1  # a keyword that the schema's draft does not know may hold anything
         self.example = json.dumps(sample, ensure_ascii=False)
         keys = ", ".join(sample) if isinstance(sample, dict) else self.example
         self.requests = [f"JSON {keys}", f"Output only JSON: {self.example}", json.dumps(sample, indent=2)]
@@ -143,8 +147,9 @@ def _sample(schema: Any, root: Any, name: str, depth: int) -> Any:
         keys = required if isinstance(required, list) else list(parts)[:1]
         return {key: _sample(parts.get(key), root, key, depth - 1) for key in keys[: 4 * _SAMPLE_PARTS]}
     if kind == "array":
-        count = min(max(1, int(schema.get("minItems", 1))), _SAMPLE_PARTS)
-        return [_sample(schema.get("items"), root, name, depth - 1)] * count
+        item = _sample(schema.get("items"), root, name, depth - 1)
+        count = min(int(schema.get("minItems", 1)), _SAMPLE_PARTS, _SAMPLE_CHARACTERS // len(repr(item)))
+        return [item] * max(1, count)
     number = schema.get("minimum", schema.get("maximum", 1))
     return {"string": name.capitalize(), "boolean": True, "null": None}.get(str(kind), number)
 
