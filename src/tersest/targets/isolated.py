@@ -110,7 +110,8 @@ def _close(process: subprocess.Popen[bytes], requests: IO[bytes], lifeline: IO[b
         if os.name == "posix":
             lifeline.write(b".")  # closing it is not enough if this process has forked
         else:
-            for each in [*psutil.Process(process.pid).children(recursive=True), process]:
+            leader = psutil.Process(process.pid)
+            for each in [*leader.children(recursive=True), leader]:
                 each.kill()
     process.wait()
     with suppress(OSError):
