@@ -8,6 +8,8 @@ import tiny
 from searching import assert_exact, search
 
 import tersest
+from tersest.session import sweep_store
+from tersest.storage.atlas import Page
 
 CACHED = {"no_cache": False, "sweep_only": True, "match": "prefix"}
 NOWHERE = "b" * 9
@@ -25,6 +27,19 @@ def test_later_targets_and_smaller_rhos_get_true_bounds_for_less(engine):
         repeat = search(world, NOWHERE, **CACHED, rho=rho, engine=engine)
         assert_exact(repeat, world, lambda run: False)
         assert repeat.spent.model_tokens == 0 < first.spent.model_tokens
+
+
+def test_a_page_under_the_key_of_format_1_is_used_and_says_what_it_cannot_vouch_for(monkeypatch):
+    def sweep():
+        result = search(brute.world(), NOWHERE, **CACHED, rho=0.9)
+        return result.spent.model_tokens > 0, "cannot vouch" in str(result.notices)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sweep_store, "Page", lambda path, _, *rest: Page(path, rest[-1], *rest[:-1]))
+        sweep()
+    assert sweep() == (False, True)
+    tersest.atlas(clear=True)
+    assert [sweep(), sweep()] == [(True, False), (False, False)]
 
 
 def test_the_plain_path_takes_nothing_that_the_engine_stored():

@@ -53,7 +53,7 @@ def test_a_run_of_format_1_opens_whole_and_can_be_reported(tmp_path):
 @pytest.mark.parametrize("version", [1, 2])
 def test_an_atlas_opens_whole(cache, version):
     restored(f"atlas-{version}.sql", cache / "atlas.sqlite")
-    assert ("no checksums" in str(tersest.atlas().notices)) == (version == 1)
+    assert ("cannot vouch" in str(tersest.atlas().notices)) == (version == 1)
     assert [(entry.model, entry.prompts) for entry in tersest.atlas().entries] == [("sample", 1)]
     with closing(Page(cache / "atlas.sqlite", b"identity", "sample", "float32", 7)) as page:
         assert page.output([3, 4]) == ([5, 2], [0.5, float("inf")])

@@ -6,13 +6,8 @@ from typing import Any
 from tersest.errors import StorageError
 from tersest.options.commands import AtlasOptions
 from tersest.results.tools import AtlasResult
-from tersest.storage.atlas import Atlas, usual_path
+from tersest.storage.atlas import UNVOUCHED, Atlas, usual_path
 from tersest.storage.database import SIDE_FILES
-
-_INHERITED = (
-    "Entries from an earlier version of Tersest have no checksums, and cannot vouch for a model's own code "
-    "or tokenizer, so no sweep uses them. They go first when room is needed, or with --clear."
-)
 
 
 def atlas(**options: Any) -> AtlasResult:
@@ -34,5 +29,5 @@ def atlas(**options: Any) -> AtlasResult:
             bytes=stored.size,
             limit_bytes=stored.limit,
             entries=stored.entries(),
-            notices=[_INHERITED] * stored.inherited,
+            notices=[UNVOUCHED] * stored.inherited,
         )

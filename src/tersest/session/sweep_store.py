@@ -4,7 +4,6 @@ import gc
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from tersest.models.base import Tokens
@@ -82,19 +81,24 @@ def open_sweep(
 
 
 def _atlas_page(space: PromptSpace) -> Page:
-    info = space.prior.info
-    rest = info.module_settings, sorted(info.stop_ids), of_model(space.prior, space.vocabulary)
-    return _page(space, usual_path(), (info.configuration, *rest))
+    info, parts = space.prior.info, of_model(space.prior, space.vocabulary)
+    identity = _identity(space, (info.configuration, info.module_settings, sorted(info.stop_ids), parts))
+    # Format 1's key has the config and the frame, but not a model's own code.
+    former = b"" if parts.get("code") else _identity(space, info.configuration)
+    return Page(usual_path(), identity, *_label(space), former)
 
 
 def _own_page(space: PromptSpace, run: Run, part: int) -> Page:
     """The run holds each part to its model, so its nuclei outlive an upgrade. Format 1 keeps its own key."""
-    return _page(
-        space, run.folder / "nuclei.sqlite", space.prior.info.configuration if run.inherited else part
-    )
+    identity = _identity(space, space.prior.info.configuration if run.inherited else part)
+    return Page(run.folder / "nuclei.sqlite", identity, *_label(space))
 
 
-def _page(space: PromptSpace, path: Path, model: Any) -> Page:
+def _label(space: PromptSpace) -> tuple[str, str, int]:
+    return space.prior.info.name, space.prior.info.dtype, len(space.frame.context(()))
+
+
+def _identity(space: PromptSpace, model: Any) -> bytes:
     """`model` tells apart those that have the same weights."""
     info, frame = space.prior.info, space.frame
     identity = (
@@ -110,4 +114,4 @@ def _page(space: PromptSpace, path: Path, model: Any) -> Page:
         *{space.prior.engine} - {"tree"},
         *{frame.first_context} - {frame.prefix},
     )
-    return Page(path, repr(identity).encode(), info.name, info.dtype, len(frame.context(())))
+    return repr(identity).encode()

@@ -27,11 +27,19 @@ _TABLES = (
     "PRIMARY KEY (page, temperature, parent))",
 )
 _DAMAGED = "{} had damaged records, which were computed again."
+UNVOUCHED = (
+    "The atlas has entries from an earlier version of Tersest. They cannot vouch for damage from before they "
+    "had checksums, or for a module that was edited in memory. `tersest atlas --clear` removes them."
+)
 CHILD = np.dtype([("id", "<i4"), ("need", "<f8"), ("floor", "<f8")])
 
 
 def usual_path() -> Path:
     return cache_folder() / "atlas.sqlite"
+
+
+def _key_of(identity: bytes) -> bytes:
+    return hashlib.sha256(identity).digest()[:12]
 
 
 class Atlas(Database):
@@ -128,14 +136,19 @@ class Excerpt:
 class Page(Excerpt):
     """One model and frame. It only saves work, so any failure turns it off with a `notice`."""
 
-    def __init__(self, path: Path, identity: bytes, model: str, dtype: str, frame_tokens: int) -> None:
+    def __init__(
+        self, path: Path, identity: bytes, model: str, dtype: str, frame_tokens: int, former: bytes = b""
+    ) -> None:
+        """A page that format 1 began under the `former` identity is carried on, with a notice."""
         super().__init__()
-        self._key, self._label = hashlib.sha256(identity).digest()[:12], (model, dtype, frame_tokens)
+        self._key, self._label = _key_of(identity), (model, dtype, frame_tokens)
         self._path, self._flushed = path, time.monotonic()
         self._atlas: Atlas | None = None
         self.notice: str | None = None
         with self._optional():
             self._atlas = Atlas(path)
+            if former and self._atlas.value("SELECT 1 FROM pages WHERE key = ?", _key_of(former)):
+                self._key, self.notice = _key_of(former), UNVOUCHED
         # One sweep meets no prompt twice, so a page that starts blank is never searched.
         self._blank = not self._read("SELECT 1 FROM outputs WHERE page = ? LIMIT 1")
 
