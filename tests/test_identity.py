@@ -230,6 +230,25 @@ def test_a_command_is_known_by_the_files_that_it_names(tmp_path, monkeypatch, wo
     assert identity.of_command(words) != before
 
 
+def test_a_folder_stands_for_its_scripts_unless_it_is_too_large(tmp_path, monkeypatch):
+    words, script = ["python", str(tmp_path)], tmp_path / "__main__.py"
+    script.write_text("")
+    before = identity.of_command(words)
+    script.write_text("edited = True")
+    assert "__main__.py" in identity.compare("the check", before, identity.of_command(words)).fault
+    monkeypatch.setattr("tersest.models.sources._LARGEST_FOLDER", 0)
+    assert "too large" in identity.compare("the check", *[identity.of_command(words)] * 2).unvouched[0]
+
+
+def test_a_check_that_writes_to_a_file_that_it_names_still_resumes_and_verifies(folder, tmp_path):
+    (log := tmp_path / "seen.log").touch()
+    options = {"command": f"sh -c 'tee -a {log} | grep -q zzz'", "max_output": 3, "run": tmp_path / "run"}
+    results = [tersest.find(model=folder, **options, budget=budget) for budget in (60, 120)]
+    verified = tersest.verify(results[1], allow_code=True)
+    assert verified.passed and results[0].spent.model_tokens < results[1].spent.model_tokens
+    assert all("changed while the check ran" in str(each.notices) for each in (results[1], verified))
+
+
 def test_a_function_is_known_by_its_module_and_what_that_imports(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "held_limit.py").write_text("MOST = 3")

@@ -10,8 +10,11 @@ import torch
 from searching import search
 
 import tersest
+from tersest.options.commands import FindOptions
 from tersest.options.models import SpaceOptions
+from tersest.session.identity import Framing
 from tersest.session.spaces import open_space, open_trace
+from tersest.session.targets import TargetSpec
 from tersest.targets.base import Verdict
 from tersest.targets.judge import YesOrNo
 from tersest.targets.reader import Reader
@@ -97,3 +100,37 @@ def test_bounds_and_cost_equal_brute_force():
         assert result.lower == result.upper == min(len(run.ids) for run in found)
         assert result.cheapest.upper == pytest.approx(min(len(run.ids) + 0.7 * run.thought for run in found))
     assert tersest.verify(result, model=world.model, tokenizer=world.tokenizer, full=True).passed
+
+
+def thinker(markers=MARKERS, lead=""):
+    tokenizer = tiny.byte_tokenizer(tiny.TEMPLATE + lead)
+    tokenizer.add_tokens(list(markers))
+    return {"model": tiny.network(seed=1, vocab_size=15), "tokenizer": tokenizer}
+
+
+def test_a_gate_fails_if_every_reply_was_cut_inside_its_reasoning():
+    options = {"regex": "[abc]", "budget": 3000, "max_output": 6, "rho": 0.99, "fail_if_found": True}
+    options |= {**thinker(lead="<think>"), "max_length": 1}
+    cut, whole = (tersest.find(**options, max_reasoning=n) for n in (1, 60))
+    assert (cut.gate.passed, cut.gate.reason, whole.gate.reason) == (False, "unread", "found")
+    assert "--max-reasoning" in str(cut.notices)
+
+
+def test_a_run_of_format_1_never_mixes_two_readings_of_a_reply():
+    early = Framing(None, [], [], [], early=True)
+    settings = SpaceOptions(**thinker(("[THINK]", "[/THINK]")))
+    (loaded, old), (_, new) = open_space(settings, resumed=early), open_space(settings)
+    assert open_trace(old.frame, settings) is None and open_trace(new.frame, settings)
+    assert "reasoning as output" in str(loaded.notices)
+    turns = [{"role": "user", "content": "{prompt}"}, {"role": "assistant", "content": "<think>a"}]
+    with pytest.raises(tersest.InputError, match="another --run"):
+        open_space(SpaceOptions(**thinker(), messages=turns), resumed=early)
+
+
+def test_a_judge_gets_no_template_options_even_if_it_is_the_model_itself():
+    tokenizer = tiny.any_text_tokenizer(tiny.TEMPLATE + "{% if loud %}!{% endif %}")
+    model = tiny.network(vocab_size=len(tokenizer), max_position_embeddings=512)
+    options = FindOptions(model=model, tokenizer=tokenizer, judge="Kind", template_option={"loud": True})
+    loaded, space = open_space(options)
+    judge = TargetSpec.of(None, options, loaded.model.meter).open(loaded, options)
+    assert judge._frame.suffix == space.frame.suffix[:-1]

@@ -115,7 +115,7 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
             near = None if required else search.nearest()
     ended = "interrupted" if session.stop else ended
     result = search.result(ended, estimates=estimates, success_rate=rate, near=near)
-    result.gate = judge_gate(result, options, quote, search.tried(), search.ledger.unconfirmed)
+    result.gate = judge_gate(result, options, quote, search.tried(), search.ledger.unconfirmed, search.unread)
     return result
 
 

@@ -157,6 +157,7 @@ def _gate(result: FindResult) -> Iterator[str]:
         if result.lower
         else "FAILED: the search ended before one prompt was tried",
         "unconfirmed": "FAILED: a prompt seemed to work, but was not confirmed by a replay. Raise the limit",
+        "unread": "FAILED: every reply was cut while the model was still reasoning. Raise --max-reasoning",
         "interrupted": "FAILED: the search was cut short",
     }[gate.reason]
     yield gate_work(result)

@@ -13,7 +13,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -27,6 +27,7 @@ _LIBRARIES = ("peft", "tersest", "torch", "transformers")
 _SYSTEM_PROGRAMS = (*os.defpath.split(os.pathsep), os.path.dirname(sys.executable))
 _SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".awk")
 _LONGEST_SCRIPT = 2**20
+_LARGEST_FOLDER = 1000
 _WORD = re.compile(r"""[^\s;|&<>()"'`=,@]+""")
 _REDIRECTION = re.compile(r""">\s*["']?[^\s;|&]+""")
 
@@ -38,16 +39,23 @@ def digest(*values: Any) -> str:
     return hashed.hexdigest()[:16]
 
 
-def of_command(words: Sequence[str]) -> dict[str, str]:
-    """By name, each file that a command names: as a word, in an option, or in a line for a shell."""
+def of_command(words: Sequence[str]) -> dict[str, str | None]:
+    """By name, each file that a command names: as a word, in an option, or in a line for a shell.
+
+    A folder stands for its scripts, or is None if it is too large to look through.
+    """
     inner = [each for word in words for each in _WORD.findall(_REDIRECTION.sub("", word))]
     paths = {word: word for word in (*words, *inner) if not word.startswith(("/dev/", "/proc/"))}
     paths[words[0]] = shutil.which(words[0]) or words[0]
-    found = {
-        word: _of_file(Path(path))
-        for word, path in paths.items()
-        if os.path.isfile(path) and not _is_system_program(path)
-    }
+    found: dict[str, str | None] = {}
+    for word, path in paths.items():
+        if os.path.isfile(path) and not _is_system_program(path):
+            found[word] = _of_file(Path(path))
+        elif os.path.isdir(path):
+            inside = list(islice(Path(path).rglob("*"), _LARGEST_FOLDER + 1))
+            scripts = (each for each in sorted(inside) if each.suffix in _SCRIPTS and each.is_file())
+            large = len(inside) > _LARGEST_FOLDER
+            found |= {word: None} if large else {str(each): _of_file(each) for each in scripts}
     modules = (name for flag, name in pairwise(inner) if flag == "-m")
     return found | {
         name: code for name in modules if (code := _of_module([name, f"{name}.__main__"], [os.curdir]))

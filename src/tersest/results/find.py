@@ -100,6 +100,7 @@ class Gate(Record):
         "unprovable",
         "untried",
         "unconfirmed",
+        "unread",
         "interrupted",
     ]
     require_lower: int | None
@@ -108,6 +109,8 @@ class Gate(Record):
     """At least so many different plausible prompts were run, in any sitting. None in an older result."""
     unconfirmed: Count = 0
     """Prompts that seemed to work, but that the limit left no room to replay."""
+    unread: bool = False
+    """Every reply was cut inside its reasoning, so the check saw no output."""
     proved_lower: Count | None = None
     """No plausible prompt under so many tokens works."""
     price: float | None = None

@@ -17,6 +17,7 @@ def judge_gate(
     quote: Quote | None,
     searched: Counter[int],
     unconfirmed: Iterable[Tokens],
+    unread: bool,
 ) -> Gate | None:
     if options.require_lower is None and not options.fail_if_found:
         return None
@@ -26,6 +27,7 @@ def judge_gate(
         require_lower=options.require_lower,
         fail_if_found=options.fail_if_found,
         unconfirmed=sum(len(prompt) >= result.lower for prompt in unconfirmed),
+        unread=unread,
         price=quote.model_tokens if quote else None,
         affordable=quote.affordable if quote else None,
         max_output_that_fits=quote.max_output if quote else None,
@@ -65,6 +67,8 @@ def _reason(result: FindResult, asked: Gate) -> str:
         return "undecided"
     if asked.fail_if_found and (asked.unconfirmed or any(each.successes for each in result.estimates)):
         return "unconfirmed"
+    if asked.unread:
+        return "unread"
     if not required:
         return "untried" if asked.tried == 0 else "none-found"
     if result.lower >= required:

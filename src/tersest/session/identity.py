@@ -18,6 +18,7 @@ from tersest.servers.text_frame import Words
 from tersest.session.serving import shown_name
 from tersest.storage.run import Run
 from tersest.targets.judge import QUESTION
+from tersest.targets.programs import split_command
 
 _MODEL_PARTS = "the model's config, own code, tokenizer and template"
 _CHECK_PARTS = {
@@ -29,6 +30,7 @@ _CHECK_PARTS = {
 _OWNERS = {"judge": "the judge", "semantic": "the embedding model"}
 _LABELS = {"code": "own code", "dtype": "number format", "hooks": "number of forward hooks"}
 _UNSEEN = {"hooks": "what {}'s forward hooks do", "clock": "the date that {}'s template reads"}
+_TOO_LARGE, _WRITTEN = "is too large a folder to look through", "changed while the check ran"
 _SHOWN_CHANGES = 3
 _SHOWN_CHARACTERS = 60
 _BUFFER_ROUNDING = 1e-4
@@ -134,7 +136,17 @@ def of_function(function: Any) -> Identity:
 
 
 def of_command(words: Sequence[str]) -> Identity:
-    return {f"file.{name}": code for name, code in sources.of_command(words).items()}
+    return {f"file.{name}": code or _TOO_LARGE for name, code in sources.of_command(words).items()}
+
+
+def note_writes(check: Target) -> Identity:
+    """A named file that changed while the check ran may be its log, so it is no longer held to a hash."""
+    if check.kind != "command" or not (then := check.identity):
+        return {}
+    now = of_command(split_command(check.text))
+    written: Identity = {name: _WRITTEN for name in then if then[name] != now.get(name)}
+    then.update(written)
+    return written
 
 
 class Differences(NamedTuple):
@@ -202,6 +214,9 @@ def compare(whose: str, then: Identity, now: Identity) -> Differences:
     changed, unvouched = [], []
     for name in then | now:
         part, was, found = _label(whose, name), then.get(name), now.get(name)
+        if name.startswith("file.") and (why := {was, found} & {_TOO_LARGE, _WRITTEN}):
+            unvouched.append(f"{part}, which {why.pop()}")
+            continue
         if name == "software" or _agree(name, was, found):
             continue
         if name.startswith("file.") and name not in then:

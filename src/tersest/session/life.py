@@ -29,6 +29,7 @@ from tersest.workers.pool import WorkerPool
 
 Listener = Callable[[Progress], None]
 _Result = TypeVar("_Result")
+_CHECK = "check's identity"
 
 
 class Session:
@@ -42,6 +43,7 @@ class Session:
         self.stop: KeyboardInterrupt | ServerError | None = None
         """What cut the work short, if anything did."""
         self.nuclei: list[Page] = []
+        self._check: Target | None = None
         self._efforts: dict[int, dict[int, Effort]] = {}
         self._live: dict[tuple[int, int], Callable[[], Effort]] = {}
 
@@ -59,7 +61,8 @@ class Session:
     ) -> None:
         """`first_hash` is all that a run of format 1 recorded of the check's code."""
         if check:
-            identity.hold(self.run, "check's identity", identity.owner(check), identity.with_weights(check))
+            self._check = check
+            identity.hold(self.run, _CHECK, identity.owner(check), identity.with_weights(check))
         if embedder:
             identity.hold(self.run, "embedder", "the embedding model", embedder)
         if self.run and self.run.fact("check"):
@@ -163,6 +166,8 @@ class Session:
     ) -> _Result:
         """Save the result, and then return it, or raise what cut the work short with the result inside."""
         self.stop = self.stop or (KeyboardInterrupt() if interrupted else None)
+        if self._check and (written := identity.note_writes(self._check)) and self.run:
+            self.run.hold_fact(_CHECK, self.run.fact(_CHECK) | written)
         self.commit(self._with_doubts(result), self.ended_under)
         export()
         if isinstance(self.stop, ServerError):

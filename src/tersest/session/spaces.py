@@ -45,13 +45,29 @@ def open_space(
     frame = loaded.frame(messages, resumed.rendered_at if resumed else None, given)
     if frame.options:
         _require_options_read(loaded, frame)
-    loaded = replace(loaded, frame_notices=tuple(frame.notices))
+    early = _with_early_trace(frame, options) if resumed and resumed.early else []
+    loaded = replace(loaded, frame_notices=(*frame.notices, *early))
     if ranks_only(loaded.model) and options.rho not in (None, 1):
         raise InputError(
             f"{loaded.model.info.name} does not give its whole distribution, so --rho needs a --prior."
         )
     rho = options.rho or (CHAT_RHO if frame.vocabulary.chat_template else BASE_RHO)
     return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
+
+
+def _with_early_trace(frame: Frame, options: SpaceOptions) -> list[str]:
+    """Read replies as a run of format 1 did, and give any notice of that."""
+    today = options.markers(usual_markers(frame))
+    frame.knows_only_think = True
+    trace, prefill = open_trace(frame, options), frame.prefill.strip()
+    if trace and trace.start.phase == "inside" and prefill and not prefill.endswith(trace.markers[0]):
+        raise InputError(
+            "The run read as output the reasoning that its last turn opens, so its claims are about that "
+            "reasoning. Choose another --run."
+        )
+    if today == options.markers(usual_markers(frame)):
+        return []
+    return ["The run began by reading this model's reasoning as output, and goes on so. A new run does not."]
 
 
 def _require_options_read(loaded: Loaded, frame: Frame) -> None:

@@ -144,6 +144,8 @@ class TargetSearch:
         levels, witnesses, doubts = ledger.ruled_out(), ledger.witnesses, target.doubts
         undecided = max(sum(doubts.values()), self.meter.account.unusable.total())
         notices = [f"Undecided, {count:,} in all: {why}." for why, count in doubts.items()]
+        if self._trace and self._trace.endings["cut"]:
+            notices.append("Some replies were cut by --max-reasoning, and so count as having no output.")
         result = FindResult(
             **brackets.bounds(
                 ledger.lower, levels, witnesses, space.rho, space.max_length, objective.witnesses
@@ -163,6 +165,11 @@ class TargetSearch:
             **extras,
         )
         return billed(result, self.meter.account)
+
+    @property
+    def unread(self) -> bool:
+        """Whether every reply was cut inside its reasoning."""
+        return bool(self._trace and self._trace.endings["cut"] and not self._trace.endings["closed"])
 
     def tried(self) -> Counter[int]:
         """By the heuristics. Two sittings may have tried one prompt, so the larger count stands for both."""

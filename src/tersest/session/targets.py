@@ -134,7 +134,7 @@ class TargetSpec:
             )
         else:
             judge = loaded if itself else load_helper(self._helper, options, self._meter, record.dtype)
-        frame, info = replace(judge, start_token=True).frame(), judge.model.info
+        frame, info = replace(judge, start_token=True, template_options=None).frame(), judge.model.info
         if frame.messages is None:
             raise InputError(f"{info.name} has no chat template, so it cannot judge. Name a --judge-model.")
         self.record = record.model_copy(

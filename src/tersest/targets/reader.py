@@ -137,6 +137,8 @@ class Reader:
             return Reading(Verdict.REJECT, shown, stopped=False, capped=False, lost=True)
         if LOST in tokens[-1:] and (self.to_the_end or not isinstance(last, Verdict)):
             return Reading(Verdict.UNDECIDED, shown, stopped=False, capped=False, lost=True)
+        if self.trace and (stopped or state.place.phase == "after" or state.place.tokens >= self.trace.cap):
+            self.trace.endings["cut" if state.place.phase == "inside" and not stopped else "closed"] += 1
         if state.place.phase == "before":  # what was held back was no marker after all
             shown += state.place.held
             last = self.target.step(last, state.place.held)

@@ -1,7 +1,8 @@
 """A reasoning trace: what a model writes that is computation, and not yet its output."""
 
 import re
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from tersest.models.base import Tokens
@@ -43,6 +44,8 @@ class Trace:
     """Tokens that lead from the output back into the trace."""
     stops: frozenset[int] = frozenset()
     """Tokens that end a reply in this format, whether or not the model lists them."""
+    endings: Counter[Literal["cut", "closed"]] = field(default_factory=Counter, compare=False)
+    """Of the replies that have been read: those that a cap ended inside the trace, and those that left it."""
 
     def step(self, place: Place, token: int, steps: int) -> tuple[Place, bytes]:
         """The place after `token`, which is number `steps`, and the output that it shows."""
@@ -81,6 +84,8 @@ def usual_markers(frame: Frame) -> tuple[str, str] | None:
     added, template = frame.vocabulary.added, frame.vocabulary.chat_template or ""
     if frame.messages is None:
         return None
+    if frame.knows_only_think:
+        return THINK if THINK[1] in added or THINK[1] in template else None
     if _CHANNEL in template and {_CHANNEL, _MESSAGE} <= added.keys():
         return CHANNELS
     return next((pair for known in (template, added) for pair in PAIRS if pair[1] in known), None)
