@@ -116,7 +116,7 @@ def test_a_missing_or_gated_model_gets_advice(run, monkeypatch, cause, advice):
     def refuse(*_, **__):
         raise OSError("wrapped, as transformers does") from cause.__new__(cause)
 
-    monkeypatch.setattr(transformers.AutoModelForCausalLM, "from_pretrained", refuse)
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", refuse)
     outcome = run("find", "a", "-m", "owner/name")
     assert outcome.exit_code == 3
     assert advice in outcome.stderr

@@ -69,17 +69,24 @@ def test_a_cue_is_found_blind_and_a_larger_budget_goes_on_from_it(reciter, tmp_p
     assert generated(reciter, second.witness.prompt, len(TEXT) + 3).strip().startswith(TEXT)
 
 
-@pytest.mark.parametrize("match", ["prefix", "exact"])
-def test_the_optimiser_claims_only_what_is_true_and_mostly_finds_the_shortest(match):
-    world, shortest = brute.world(chat=False), []
-    texts = world.texts() if match == "prefix" else world.whole_texts()
+def finds_the_shortest(world, match, text):
+    result = search(world, text, match=match, rho=1, no_sweep=True, budget=700)
+    brute.assert_true(result, world, brute.matcher(match, text))
+    return result.upper == world.psi(brute.matcher(match, text), 1)
+
+
+def test_the_optimiser_claims_only_what_is_true_and_mostly_finds_the_shortest():
+    world = brute.world(chat=False)
     # Random weights give no trail to a lone witness.
-    texts = [text for text in texts if len(world.witnesses(brute.matcher(match, text), 1)) > 4]
-    for text in texts[:: len(texts) // 4 + 1]:
-        result = search(world, text, match=match, rho=1, no_sweep=True, budget=700)
-        brute.assert_true(result, world, brute.matcher(match, text))
-        shortest.append(result.upper == world.psi(brute.matcher(match, text), 1))
+    texts = [text for text in world.texts() if len(world.witnesses(brute.matcher("prefix", text), 1)) > 4]
+    shortest = [finds_the_shortest(world, "prefix", text) for text in texts[:: len(texts) // 4 + 1]]
     assert sum(shortest) > len(shortest) / 2
+
+
+def test_the_optimiser_claims_only_what_is_true_of_an_output_that_must_end():
+    """Nearly all of these have a lone witness, so most are missed."""
+    world = brute.world(chat=False)
+    assert sum(finds_the_shortest(world, "exact", text) for text in world.whole_texts()[::2]) >= 2
 
 
 def test_a_chat_models_cue_may_be_shorter_than_its_plausible_witness():

@@ -94,7 +94,7 @@ def test_a_sweep_on_a_small_budget_finishes_a_long_survivor():
     model, tokenizer = pupil()
     likeliest = model(**tokenizer("<s>", return_tensors="pt")).logits[0, -1].topk(20).indices
     replies = (reply(tokenizer.decode(token), 40) for token in likeliest if token > 2)
-    text = next(text for text in replies if len(tokenizer.encode(text)) > 5)
+    text = next(text for text in replies if len(tokenizer.encode(text)) > 5 and text != reply("", 40))
     result = tersest.find(text, model=pupil(), no_cache=True, sweep_only=True, budget=250)
     assert result.upper == 1
 

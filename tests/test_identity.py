@@ -155,7 +155,7 @@ def test_the_atlas_notices_a_number_that_was_set_on_a_module():
 
 def test_a_worker_with_another_config_is_refused(model):
     result = COMMANDS["find"](model=model)
-    warm_up = WarmUp(FindOptions.parse(model=model), result.space, result.target)
+    warm_up = WarmUp(FindOptions.parse(model=model), result.space, result.target, "cpu")
     warm_up({})
     rope(model)
     with pytest.raises(tersest.ModelError, match="rope_theta"):

@@ -12,6 +12,7 @@ import transformers
 
 import tersest
 from tersest.api.find import run_find
+from tersest.models.meter import Meter
 from tersest.models.reductions import LOGIT_FLOATS, keep
 from tersest.options.commands import FindOptions
 from tersest.options.models import ModelOptions, SpaceOptions
@@ -63,7 +64,7 @@ def test_a_token_that_spans_the_join_gives_no_vacuous_success(gpt2):
     assert len(gpt2.vocabulary.spell("hello world")) == len(prompt)
     assert case.replay("hello wor").reading.verdict is Verdict.REJECT
     assert not case.score([prompt], [np.inf])[0].accepted
-    assert run_find("ld", FindOptions(budget=1), gpt2).target.tokens == 1
+    assert run_find("ld", FindOptions(budget=1), gpt2.for_job(Meter())).target.tokens == 1
 
 
 @real
@@ -158,7 +159,7 @@ def test_shipped_sampling_settings_do_not_bend_greedy_decoding():
 @real
 def test_a_bfloat16_checkpoint_loads_as_float32(smol):
     assert smol.model.plain.network.dtype == torch.float32
-    assert run_find("Hi", FindOptions(budget=1), smol).space.dtype == "float32"
+    assert run_find("Hi", FindOptions(budget=1), smol.for_job(Meter())).space.dtype == "float32"
 
 
 def test_a_claim_in_sixteen_bits_is_about_sixteen_bits_and_its_thin_margins_are_replayed():

@@ -1,5 +1,6 @@
 """End to end on a real llama-server that holds the default model. One test, so one server."""
 
+import os
 from functools import cache
 
 import pytest
@@ -16,6 +17,8 @@ from tersest.servers.llamacpp import first_tokens
 from tersest.session.loading import load_model
 
 pytestmark = [pytest.mark.real, pytest.mark.skipif(not llama.program(), reason=llama.ABSENT)]
+QUICK = [row for row in KNOWN if row["psi"] in (0, 1) or row["example"] == "Find a"]
+"""The others sweep all of length 2, which takes minutes through the server."""
 PAIRS = [("Capital of France", "The capital")]
 
 
@@ -27,7 +30,7 @@ def test_the_default_model_through_both_of_llama_servers_routes(tmp_path, subtes
     with llama.serve(gguf, slots=8, context=256) as url:
         native = {"model": f"llamacpp:{url}"}
         loaded = load_model(ModelOptions(**native))
-        for row in reversed(KNOWN):
+        for row in reversed(KNOWN if os.environ.get("TERSEST_SLOW_TESTS") else QUICK):
             with subtests.test(row["text"]):
                 assert_known(row, loaded, **sparing(row))
         with subtests.test("bench's baseline"):

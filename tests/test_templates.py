@@ -167,7 +167,7 @@ def test_an_option_makes_the_frame_and_is_kept_by_runs_workers_and_verify(
     assert result.space.template_options == {"enable_thinking": False}
     assert tersest.verify(result, full=True).passed
     memory = {}
-    WarmUp(SpaceOptions(model=optional), result.space, None)(memory)
+    WarmUp(SpaceOptions(model=optional), result.space, None, "cpu")(memory)
     assert memory["prepared"].space.frame.suffix == world.suffix
     result.space.template_options = None
     assert not tersest.verify(result).passed

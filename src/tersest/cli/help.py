@@ -22,7 +22,7 @@ GROUPS = {
     "request_timeout retries replays",
 }
 """A flag that is in none of these is its command's own, and comes straight after the common ones."""
-_FOR_PYTHON = re.compile(r"; from Python, [^.]*")
+_FOR_PYTHON = re.compile(r";\s+from\s+Python,[^.]*")
 
 
 def summary(command: click.Command) -> str:

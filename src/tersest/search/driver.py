@@ -14,6 +14,8 @@ _HEAD_START = 2000
 _SMALL_CHANGE = 2000
 """Positions always worth spending to see every witness of the shortest length."""
 _TURN = 1000
+_WITHIN_REACH = 0.9
+"""The share of what is left that a length may cost. The rest allows for error in its price."""
 
 
 class Rounds(Protocol):
@@ -82,7 +84,7 @@ class Driver:
             return False
         if self._ledger.upper is not None:
             sweep.survey(self._ledger.goal)
-        if price < 0.8 * self._meter.outlook():
+        if price < _WITHIN_REACH * self._meter.outlook():
             # A whole length is within reach. It gets most of the work, and all if it would run short.
             return price > 0.5 * self._meter.outlook() or self._sweep_spent < 4 * heuristics.spent
         # Only a partial proof is left to gain, and it gets more the longer the heuristics gain nothing.
