@@ -158,8 +158,8 @@ def test_certify_on_real_workers_gives_the_same_certificate(folder):
 
 
 RAY_SCRIPT = """
-import sys
-import ray.cluster_utils
+import signal, sys
+import pytest, ray.cluster_utils
 import test_workers as t, tersest
 from tersest.workers.pool import WorkerPool
 
@@ -177,9 +177,13 @@ nodes = [
     )
     for _ in range(2)
 ]
+signal.signal(signal.SIGTERM, signal.SIG_DFL)  # a user's driver starts no node, whose handler this was
 try:
     kill = t.once_midway(lambda: cluster.remove_node(nodes[1], allow_graceful=False))
     result = tersest.audit(t.TEXTS, model=sys.argv[1], **t.DEEP, ray=cluster.address, progress=kill)
+    stop = t.once_midway(lambda: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(tersest.Interrupted):
+        tersest.audit(t.TEXTS, model=sys.argv[1], **t.DEEP, ray=cluster.address, workers=1, progress=stop)
 finally:
     cluster.shutdown()
 assert t.proved(result) == t.proved(tersest.audit(t.TEXTS, model=sys.argv[1], **t.DEEP))
@@ -189,10 +193,11 @@ assert "Workers that died: 1" in result.notices[0], result.notices
 
 def test_a_two_node_ray_cluster_matches_one_process_though_a_node_is_killed(folder):
     on_loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    unstarved = {"RAY_worker_niceness": "0"}  # at Ray's own 15, busy cores leave the workers next to nothing
     done = subprocess.run(
         [sys.executable, "-c", RAY_SCRIPT, folder],
         cwd=os.path.dirname(__file__),
-        env=os.environ | on_loopback,
+        env=os.environ | on_loopback | unstarved,
         capture_output=True,
         text=True,
         check=False,

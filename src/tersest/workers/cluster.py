@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import os
+import signal
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -100,12 +101,15 @@ def connected(
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     import ray
 
-    ours = not ray.is_initialized()
+    ours, on_sigterm = not ray.is_initialized(), signal.getsignal(signal.SIGTERM)
     try:
         if ours:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
     except ConnectionError as error:
         raise ModelError(f"Cannot join the Ray cluster at {address}: {error}") from None
+    finally:
+        if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's own handler would exit without a result
+            signal.signal(signal.SIGTERM, on_sigterm)
     with ExitStack() as holding:
         if ours:
             holding.callback(ray.shutdown)
