@@ -38,7 +38,8 @@ from tersest.targets.checked import Undecided
 from tersest.targets.isolated import CheckTimeout
 from tersest.targets.programs import split_command
 from tersest.tasks.outline import Outline, Span
-from tersest.tasks.pairs import Pair, turn
+from tersest.tasks.pairs import Pair
+from tersest.tasks.placement import prose
 from tersest.theory.formula import Formula, read_dimacs
 
 CASE_SECONDS = 5
@@ -241,9 +242,9 @@ def placeholders(draw, folder):
     placed = {"{query}", "{{ Query }}"} & set(parts)
     filled = "".join(meanings.get(part, part) for part in parts)
     expected = filled if placed else filled + "\n" * bool(filled) + query
-    assert turn(prompt, pair, ["query"]) == expected, prompt
+    assert prose(prompt, pair, ["query"]) == expected, prompt
     prompt = damaged(draw, prompt)
-    turn(prompt, pair, ["query"])
+    prose(prompt, pair, ["query"])
     outline = Outline(prompt, [])
     cut = outline.without(prompt, [Span(*sorted(draw.randint(0, len(prompt)) for _ in range(2)))])
     assert all(part in cut for part in {prompt[slice(*span)] for span in outline.protected(prompt)}), prompt

@@ -14,7 +14,8 @@ from tersest.results.tasks import Grading
 from tersest.tasks import setup
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline
-from tersest.tasks.pairs import Pair, quoted_in, turn
+from tersest.tasks.pairs import Pair, quoted_in
+from tersest.tasks.placement import prose
 
 PROMPT = (
     "Be kind. Be brief.\n\n# Facts\nThe sky is wide. The code is plum.\nCats nap.\nDogs bark. "
@@ -86,12 +87,12 @@ def test_placeholders_and_kept_spans_stay_and_are_filled(shrink):
         return f"<{pair.query}>" in shown and shown.count(pair.query) == 1 and "dry" in shown
 
     result = shrink(
-        "Be kind. Use a {tone} voice.\nRead <{query}> well. Cats nap. Sign as {{ name }}.",
+        "Be kind. Use a {tone} voice.\nRead <{query}> well. Cats nap. Sign as {name}.",
         rule,
         keep="Cats nap",
     )
     assert result.searched.accuracy == 1
-    assert all(span in result.prompt for span in ("{tone}", "<{query}>", "Cats nap", "{{ name }}"))
+    assert all(span in result.prompt for span in ("{tone}", "<{query}>", "Cats nap", "{name}"))
     assert "kind" not in result.prompt
     assert "No column fills {name}" in result.notices[0]
 
@@ -143,8 +144,8 @@ def test_no_cut_touches_what_is_protected(pieces, data):
 
 def test_what_the_model_is_shown():
     pair = Pair("{query}!", "a", {"tone": "{query}"})
-    assert (turn("", pair), turn("Do {query}", pair)) == ("{query}!", "Do {query}\n{query}!")
-    assert turn("{tone} ${Query} {answer}", pair, ["query"]) == "{query} {query}! {answer}"
+    assert (prose("", pair), prose("Do {query}", pair)) == ("{query}!", "Do {query}\n{query}!")
+    assert prose("{tone} ${Query} {answer}", pair, ["query"]) == "{query} {query}! {answer}"
 
 
 @pytest.mark.parametrize(
@@ -152,7 +153,7 @@ def test_what_the_model_is_shown():
     [
         (" \n", [], "empty"),
         ("a b", ["--keep", "c"], "is not in the prompt"),
-        ("a " * 99, [], "and the prompt"),
+        ("a " * 99, [], "The prompt has"),
     ],
 )
 def test_bad_input_names_its_cause(run, folder, tmp_path, text, flags, cause):

@@ -13,8 +13,17 @@ from tersest.results.base import Spent
 from tersest.results.tasks import CertifyResult
 from tersest.session.life import Listener, open_session, progress_of
 from tersest.tasks import certificates
-from tersest.tasks.dataset import leave_out, placeholder_notices, prompt_text, query_names, read_pairs, whole
-from tersest.tasks.pairs import placeholders, quoted_in, unseen
+from tersest.tasks.dataset import (
+    leave_out,
+    placeholder_notices,
+    prompt_text,
+    query_names,
+    read_pairs,
+    spoken,
+    whole,
+)
+from tersest.tasks.pairs import quoted_in, unseen
+from tersest.tasks.placement import placeholders
 from tersest.tasks.setup import fixed_text, open_task
 from tersest.tasks.task import Task, tally
 
@@ -94,9 +103,9 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
             f"The text around the prompt works through the row at {shown[0].place}. A frame or a prior that "
             "depends on the sample is not valid. Remove such rows, or move that text into the prompt."
         )
-    fresh = unseen(rows.searched, [*seen, *quoted_in(prompt, rows.searched)])
+    fresh = unseen(rows.searched, [*seen, *quoted_in(spoken(prompt), rows.searched)])
     if options.cost == "none":
-        rows.searched = leave_out(rows, rows.searched, seen, prompt)
+        rows.searched = leave_out(rows, rows.searched, seen, spoken(prompt))
         if not rows.searched:
             raise InputError(
                 "Every row overlaps with --seen or the prompt, so none is held out. Try --cost length."
@@ -110,7 +119,7 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
         open_session("certify", options) as session,
         open_task(session, rows, options, prompt, names) as setup,
     ):
-        task, tokens = setup.task, len(setup.task.space.vocabulary.spell(prompt))
+        task, tokens = setup.task, len(setup.task.tokens(prompt))
         if options.length is not None and tokens > options.length:
             raise InputError(f"The prompt has {tokens:,} tokens, which is past --length {options.length}.")
         charges = _charges(task, prompt, options)
@@ -121,7 +130,7 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
                 Spent(model_tokens=task.meter.tokens * (options.cost in ("model", "best")), seconds=0)
             )
             task.grade([prompt], task.searched)
-        counted, fields = tally(list(task.grades[prompt].values())), setup.fields()
+        counted, fields = tally(list(task.grades[prompt].values())), setup.fields(prompt)
     if counted.undecided == counted.rows:
         advice = " ".join(fields["notices"]) if counted.rows else "Raise --budget or --time."
         raise InputError(f"No row could be graded, so nothing is certified. {advice}")
@@ -139,7 +148,7 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
 def _charges(task: Task, prompt: str, options: CertifyOptions) -> list[_Charge]:
     if options.cost == "none":
         return [(Price(), certificates.HELD_OUT)]
-    size, length = task.space.model.info.vocabulary_size, len(task.space.vocabulary.spell(prompt))
+    size, length = task.space.model.info.vocabulary_size, len(task.tokens(prompt))
     # The paper's bound at the prompt's own length is below Hoeffding's at this cost, so it needs no cap.
     by_length = _stated_charge(options, size) or (
         Price(length_cost(length, size), length, size),

@@ -16,7 +16,8 @@ from tersest.session.serving import require_scores
 from tersest.tasks import diagnosis
 from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_names, read_pairs, whole
 from tersest.tasks.diagnosis import Measurement, Probe
-from tersest.tasks.pairs import placeholders, unseen
+from tersest.tasks.pairs import unseen
+from tersest.tasks.placement import placeholders
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.task import regime
 
@@ -102,7 +103,7 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
     setup.rows.data.searched, setup.rows.data.held_out = rows, 0
     columns = {text: [measured[text][row] for row in range(rows)] for text in measured}
     result = DiagnoseResult(
-        **setup.fields(),
+        **setup.fields(content[-1]),
         rows=rows,
         attempts=options.attempts,
         samples=options.samples,

@@ -52,7 +52,7 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
         open_task(session, rows, settings, original, names) as setup,
     ):
         space = setup.task.space
-        shorter = len(space.vocabulary.spell(original)) - 1
+        shorter = len(setup.task.tokens(original)) - 1
         space.max_length = setup.record.max_length = min(
             shorter, shorter if settings.max_length is None else settings.max_length
         )
@@ -65,7 +65,7 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
 def _shrink(
     original: str, setup: TaskSetup, options: ShrinkOptions, proposer: Proposer | None
 ) -> ShrinkResult:
-    baseline = Entrant(original, setup.task.space.vocabulary.spell(original), "original")
+    baseline = Entrant(original, setup.task.tokens(original), "original")
     # Cutting a hundredth of the prompt is worth one point of accuracy, as long as the original's is kept.
     task_search = TaskSearch(setup, options, baseline, 1 / len(baseline.tokens), no_worse=True)
     cutter = Cutter(task_search.race, task_search.lexicon(original), Outline(original, options.keep))

@@ -31,6 +31,10 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """With nll or nnll, a row is right if its loss is at most this. Default: if greedy decoding gives it."""
     choices: Annotated[Any, Flag("A,B")] = None
     """Grade by the likeliest of these labels; from Python, also a list."""
+    generated: bool = False
+    """With --choices, grade by the reply that the model really writes, and not by the likeliest label."""
+    role: Literal["user", "system"] | None = None
+    """The prompt's turn. With system, the query is the user's turn. Default: user, before the query."""
 
     @field_validator("choices")
     @classmethod
@@ -55,6 +59,10 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
             ways.setdefault("greedy" if self.objective == "exact" else "loss", []).append("objective")
         if len(chosen := [names[0] for names in ways.values() if names]) > 1:
             raise ValueError(f"{flag_name(chosen[0])} and {flag_name(chosen[1])} conflict. Choose one.")
+        if self.generated and not self.choices:
+            raise ValueError("--generated goes with --choices. Other rules grade the real reply already.")
+        if self.role == "system" and self.system is not None:
+            raise ValueError("--role system and --system conflict. For text that must stay, use --given.")
         if self.alpha and self.objective not in ("nll", "nnll"):
             raise ValueError("--alpha is a limit on the loss. Add --objective nll or nnll.")
         return self
@@ -106,7 +114,16 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
 
 
 class FitOptions(PromptSearchOptions):
-    pass
+    prompt: Annotated[Any, Flag("TEXT")] = None
+    """Your own prompt, to start from and to beat; from Python, also a Path or a list of turns."""
+    prompt_file: Annotated[str | Path | None, Flag("FILE")] = None
+    """Read that prompt from a file, or from standard input with -."""
+
+    @model_validator(mode="after")
+    def _one_prompt(self) -> Self:
+        if self.prompt is not None and self.prompt_file is not None:
+            raise ValueError("--prompt and --prompt-file conflict. Choose one.")
+        return self
 
 
 class ShrinkOptions(PromptSearchOptions):
@@ -114,6 +131,8 @@ class ShrinkOptions(PromptSearchOptions):
 
     data: Annotated[Any, Flag("PAIRS")] = None
     """The (query, answer) pairs; from Python, also a list."""
+    cut: Literal["sentences", "words", "tokens"] | None = None
+    """The finest thing to remove. Nothing is reworded. Default: whatever grain is best, with rewording."""
     keep: Annotated[tuple[str, ...], Flag("TEXT", repeats=True)] = ()
     """A span of the prompt that must stay as it is. Repeat it for more."""
     rho: Annotated[float | None, Flag("MASS")] = None

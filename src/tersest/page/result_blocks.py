@@ -50,6 +50,15 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
     if isinstance(result, ShrinkResult):
         if result.tokens_saved:
             yield Diff("What changed", result.diff)
+        if result.grains:
+            yield Table(
+                "The best prompt at each grain, on searched rows. Choose one with --cut",
+                ["tokens", "rows", "accuracy", "cut", "prompt"],
+                [
+                    [f"{g.tokens:,}", f"{g.rows:,}", percent(g.accuracy), g.cut, f'"{g.prompt}"']
+                    for g in result.grains
+                ],
+            )
         by_loss = result.by_loss
         yield Table(
             f"What each part was worth: the {'nats' if by_loss else 'points'} lost when it alone is left out",

@@ -199,6 +199,26 @@ class Frame:
             raise InputError(altered(what))
         return self.vocabulary.encode(rendered)
 
+    def read_turns(self, turns: Turns, what: str) -> Tokens:
+        """The same for a whole conversation, which takes the place of the frame's."""
+        if self._template is None:  # only a text server's prior can lack one
+            return (
+                self._start + self.vocabulary.encode("\n".join(turn["content"] for turn in turns)) + self._end
+            )
+        try:
+            rendered = self.rendered(turns)
+        except InputError as error:
+            raise InputError(f"{error} (It was given {what}.)") from None
+        # A template may leave the reasoning out of the assistant's turns.
+        held = (turn["content"] for turn in turns if turn["role"] != "assistant" or turn is turns[-1])
+        if not self.as_text and not all(shows(rendered, text) for text in held):
+            raise InputError(altered(what))
+        return self.vocabulary.encode(rendered)
+
+    def rendered(self, turns: Turns) -> str:
+        assert self._template is not None
+        return self._template.render(turns, self.options)
+
     @property
     def prefill(self) -> str:
         """What a last turn of the assistant's has begun the reply with."""
@@ -206,17 +226,17 @@ class Frame:
         return last.content.rpartition(PLACEHOLDER)[2] if last and last.role == "assistant" else ""
 
     def turns(self, text: str) -> Turns:
-        text = self._after_given(text)
+        text = self.after_given(text)
         return [
             {"role": t.role, "content": t.content.replace(PLACEHOLDER, text)} for t in self.messages or []
         ]
 
-    def _after_given(self, text: str) -> str:
+    def after_given(self, text: str) -> str:
         return text if self.given is None else f"{self.given}\n{text}"
 
     def _render(self, text: str) -> str:
         if self._template is None:
-            return self._after_given(text)
+            return self.after_given(text)
         return self._template.render(self.turns(text), self.options)
 
     def _measure(self) -> Ends:

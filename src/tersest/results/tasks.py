@@ -7,6 +7,7 @@ from tersest.results.base import (
     Document,
     Engine,
     Identity,
+    Message,
     Record,
     RuledOut,
     Space,
@@ -111,6 +112,10 @@ class TaskDocument(Document):
     space: Space
     engine: Engine
     spent: Spent
+    messages: list[Message] | None = omitted_if_none()
+    """The whole conversation, with {query} where the query goes. A base model has none."""
+    first_row: str | None = omitted_if_none()
+    """As the model sees it."""
 
 
 class Recommendation(TaskDocument):
@@ -140,6 +145,10 @@ class FitResult(Recommendation):
     upper: Count | None = None
     witness: Witness | None = None
     ruled_out: list[RuledOut] = []
+    original: str | None = omitted_if_none()
+    """The user's own prompt."""
+    without_nucleus: Tried | None = omitted_if_none()
+    """A prompt that beat the recommended one on the same searched rows, but fails the nucleus test."""
 
 
 class Part(Record):
@@ -162,6 +171,12 @@ class Edit(Record):
     text: str
 
 
+class Grain(Tried):
+    """The best prompt that removes nothing smaller than `cut`."""
+
+    cut: Literal["sentences", "words", "tokens"]
+
+
 class ShrinkResult(Recommendation):
     command: Literal["shrink"] = "shrink"
     prompt: str
@@ -171,6 +186,7 @@ class ShrinkResult(Recommendation):
     tokens_saved: Count
     diff: list[Edit]
     parts: list[Part]
+    grains: list[Grain] | None = omitted_if_none()
 
 
 class CertifyResult(Document):
@@ -190,6 +206,8 @@ class CertifyResult(Document):
     space: Space | None = None
     engine: Engine | None = None
     spent: Spent | None = None
+    messages: list[Message] | None = omitted_if_none()
+    first_row: str | None = omitted_if_none()
 
 
 class Mean(Record):

@@ -40,12 +40,17 @@ class TextFrame(Frame):
         return Conversation.of(super().context(prompt), self.turns(text), self.options, not text.strip())
 
     def read(self, text: str) -> Tokens:
-        turns = self.turns(text)
-        if turns[-1]["role"] == "assistant":
-            raise InputError(
-                "A server that takes only text cannot be made to go on with an assistant's turn."
-            )
+        turns = _sendable(self.turns(text))
         return Conversation.of(super().read(text), turns, self.options, not text.strip())
+
+    def read_turns(self, turns: Turns, what: str) -> Tokens:
+        return Conversation.of(super().read_turns(_sendable(turns), what), turns, self.options)
+
+
+def _sendable(turns: Turns) -> Turns:
+    if turns[-1]["role"] == "assistant":
+        raise InputError("A server that takes only text cannot be made to go on with an assistant's turn.")
+    return turns
 
 
 class Words(Vocabulary):

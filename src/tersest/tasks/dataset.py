@@ -1,6 +1,7 @@
 """Reading pairs, and dividing them between the search and the certificate."""
 
 import hashlib
+import json
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,9 @@ from tersest.results.tasks import Data
 from tersest.shown import cell_text
 from tersest.tables import Column, Row, read_rows
 from tersest.tables.columns import folded
-from tersest.tasks.pairs import Pair, conflicts, distinct, placeholders, quoted_in, unseen
+from tersest.tasks.pairs import Pair, conflicts, distinct, quoted_in, unseen
+from tersest.tasks.placement import placeholders, require_fillable
+from tersest.tasks.prompt_file import parse
 
 _PLACE_NAMES = ("query", "input", "question", "text", "sentence")
 _QUERY_NAMES = (*_PLACE_NAMES, "prompt", "source", "x")
@@ -36,6 +39,8 @@ class Rows:
     notices: list[str] = field(default_factory=list)
     in_the_frame: set[Pair] = field(default_factory=set)
     """Searched rows that the text around the prompt quotes. No cost pays for those."""
+    first: Pair | None = None
+    """The file's first row."""
 
     @property
     def all(self) -> list[Pair]:
@@ -86,7 +91,9 @@ def _pair(
         folded(name): cell_text(value) for name, value in row.others.items() if folded(name) in extra_columns
     }
     others.pop("answer", None)
-    return Pair(query if keep_whitespace else query.strip(), answer, dict(sorted(others.items())), place)
+    values = {folded(n): v for n, v in row.others.items() if folded(n) in others and not isinstance(v, str)}
+    query = query if keep_whitespace else query.strip()
+    return Pair(query, answer, dict(sorted(others.items())), place, values)
 
 
 def _name(source: Any) -> str | None:
@@ -94,8 +101,17 @@ def _name(source: Any) -> str | None:
 
 
 def prompt_text(prompt: Any) -> str:
-    """A prompt given as text or as a path, without the whitespace that an editor leaves around it."""
-    return checked_text(read_text(prompt) if isinstance(prompt, os.PathLike) else prompt, "prompt").strip()
+    """A prompt given as text, turns or a path, without the whitespace that an editor leaves around it."""
+    if isinstance(prompt, list):
+        prompt = json.dumps(prompt, ensure_ascii=False, indent=2, default=repr)
+    text = checked_text(read_text(prompt) if isinstance(prompt, os.PathLike) else prompt, "prompt")
+    placeholders(text)  # so that a fault's line is the file's
+    return text if parse(text).kind == "yaml" else text.strip()  # in YAML it may be part of a turn
+
+
+def spoken(prompt: str) -> str:
+    """The words of a prompt, without its file's syntax."""
+    return "\n".join(turn.content for turn in parse(prompt).turns)
 
 
 def query_names(options: TaskOptions) -> tuple[str, ...]:
@@ -104,11 +120,15 @@ def query_names(options: TaskOptions) -> tuple[str, ...]:
 
 
 def placeholder_notices(prompt: str, rows: Rows, names: Sequence[str]) -> Iterator[str]:
-    """Where a placeholder may not do what its writer meant."""
-    loose = [name for name in dict.fromkeys(placeholders(prompt)) if name not in rows.searched[0].others]
+    """Where a placeholder may not do what its writer meant. One that cannot be filled is an error."""
+    require_fillable(prompt, rows.all, names)
+    names = [*names, rows.searched[0].query_name]
+    loose = [name for name in placeholders(prompt) if name not in rows.searched[0].others]
     if guessed := ", ".join(f"{{{name}}}" for name in loose if name in names and name != "query"):
         yield f"The query goes in place of {guessed}, and not after the prompt."
-    if idle := ", ".join(f"{{{name}}}" for name in loose if name not in names):
+    if idle := ", ".join(
+        f"{{{name}}}" for name in loose if name not in names and f"{{{name}}}" in prompt.casefold()
+    ):
         yield f"No column fills {idle:.200}, so the model sees it as it is written."
 
 
@@ -123,7 +143,7 @@ def whole(source: Any, pairs: list[Pair]) -> Rows:
         notices.append(f"Duplicate rows: {data.duplicates:,}. Each distinct row counts once.")
     if data.conflicts:
         notices.append(f"Queries with more than one answer: {data.conflicts:,}.")
-    return Rows(kept, data, notices=notices)
+    return Rows(kept, data, notices=notices, first=kept[0])
 
 
 def leave_out(rows: Rows, held_out: list[Pair], seen: list[Pair], fixed_text: str) -> list[Pair]:
@@ -159,7 +179,7 @@ def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str 
         rows.data.duplicates += test.data.duplicates
         rows.notices += [f"In --test: {notice}" for notice in test.notices]
     rows.held_out = leave_out(
-        rows, held_out, rows.searched + rows.must_pass, f"{around}\n{prompt}\n{options.hint or ''}"
+        rows, held_out, rows.searched + rows.must_pass, f"{around}\n{spoken(prompt)}\n{options.hint or ''}"
     )
     rows.in_the_frame = set(quoted_in(around, rows.searched))
     data = rows.data

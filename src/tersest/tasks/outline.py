@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tersest.tasks.pairs import PLACEHOLDER
+from tersest.tasks.templates import PLACEHOLDER
 
 SECTION = re.compile(r"\n[ \t]*\n\s*")
 SENTENCE = re.compile(

@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w.-]*)\s*\}\}|\$?\{([^\W\d][\w.-]*)\}")
-"""{name}, {{name}} or ${name}."""
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"  # scripts with no spaces between words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _TELLING_WORDS = 3
@@ -21,6 +20,12 @@ class Pair:
     others: Mapping[str, str] = field(default_factory=dict, compare=False)
     """The columns that a prompt's placeholders name, in lower case."""
     place: str = field(default="", compare=False)
+    values: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    """Those of `others` that are not text in the file, such as true or an object, for Jinja."""
+    query_name: str = field(default="", compare=False)
+    """The query's own column, in lower case. A placeholder of that name takes the query."""
+    turns: tuple[tuple[str, str], ...] = ()
+    """The roles and contents before the query, in a chat row."""
 
     @property
     def input(self) -> tuple[str, ...]:
@@ -30,21 +35,6 @@ class Pair:
     @property
     def fields(self) -> dict[str, str]:
         return {"query": self.query} | ({} if self.answer is None else {"answer": self.answer})
-
-
-def placeholders(prompt: str) -> list[str]:
-    return [(found[1] or found[2]).casefold() for found in PLACEHOLDER.finditer(prompt)]
-
-
-def turn(prompt: str, pair: Pair, query_names: Sequence[str] = ()) -> str:
-    """The prompt, a newline and the query. With `query_names`, the prompt is a template to fill first."""
-    if query_names:
-        values = {**dict.fromkeys(query_names, pair.query), **pair.others}
-        placed = any(name in query_names and name not in pair.others for name in placeholders(prompt))
-        prompt = PLACEHOLDER.sub(lambda found: values.get(placeholders(found[0])[0], found[0]), prompt)
-        if placed:
-            return prompt
-    return f"{prompt}\n{pair.query}" if prompt else pair.query
 
 
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:

@@ -13,8 +13,8 @@ from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions, TaskOptions
 from tersest.page import render_tasks
-from tersest.prompts.conversation import conversation
-from tersest.results.base import Space
+from tersest.prompts.conversation import PLACEHOLDER, conversation
+from tersest.results.base import Message, Space
 from tersest.results.effort import Effort
 from tersest.results.tasks import DiagnoseResult, FitResult, Grading, ShrinkResult, TaskResult
 from tersest.search.ledger import Ledger
@@ -26,11 +26,12 @@ from tersest.session.targets import TargetSpec
 from tersest.session.workers import WarmUp
 from tersest.targets.base import Anything, Target
 from tersest.targets.checked import fields_in
-from tersest.tasks.dataset import Rows
+from tersest.tasks.dataset import Rows, spoken
 from tersest.tasks.graders.delegated import Delegated
 from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.graders.selection import open_grader
 from tersest.tasks.pairs import Pair
+from tersest.tasks.placement import INSTRUCTING, QUERY, Placement
 from tersest.tasks.task import Task
 
 _Options = TypeVar("_Options", bound=TaskOptions)
@@ -78,10 +79,13 @@ class TaskSetup:
             finally:
                 task.grader = own
 
-    def fields(self) -> dict[str, Any]:
-        """What every result on a task says of its setting."""
+    def fields(self, prompt: str | None) -> dict[str, Any]:
+        """What every result on a task says of its setting, and of where `prompt` stands in it."""
         doubts = self.check.doubts if self.check else {}
+        placement, first = self.task.placement, self.rows.first or self.task.pairs[0]
         return {
+            "messages": None if prompt is None else placement.messages(prompt, first),
+            "first_row": None if prompt is None else placement.shown(prompt, first),
             "grading": self.grading,
             "data": self.rows.data,
             "space": self.record,
@@ -97,7 +101,11 @@ class TaskSetup:
 def fixed_text(options: _Options) -> tuple[_Options, str]:
     """All that the model is shown around every prompt. The options come back with --messages read."""
     turns = conversation(options.system, options.messages) or []
-    if options.messages is not None:  # a pipe can be read only once
+    if options.role == "system":
+        turns = turns or [Message(role="system", content=PLACEHOLDER), Message(role="user", content=QUERY)]
+        if not any(turn.role in INSTRUCTING and PLACEHOLDER in turn.content for turn in turns):
+            raise InputError("--role system conflicts with --messages, whose {prompt} is in another turn.")
+    if options.messages is not None or options.role == "system":  # a pipe can be read only once
         options = options.model_copy(update={"messages": [turn.model_dump() for turn in turns]})
     return options, "\n".join([*(turn.content for turn in turns), options.given or ""])
 
@@ -121,15 +129,18 @@ def open_task(
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
         loaded, space = open_space(options, None, meter, session.framing())
         space.frame.takes_empty = True  # a query follows it
-        space.vocabulary.require_no_control(prompt, "prompt")
-        space.vocabulary.require_spellable(prompt, "prompt")
+        space.vocabulary.require_no_control(spoken(prompt), "prompt")
+        space.vocabulary.require_spellable(spoken(prompt), "prompt")
         trace, check = open_trace(space.frame, options), spec.open(loaded, options) if spec else None
         grader, grading = open_grader(space, options, check)
         grading.check = spec.record if spec else None
-        task = Task(space, grader, rows, query_names, check)
-        task.to_output = to_output(trace, session.framing())
+        resumed = session.framing()
+        follows = options.role == "user" or bool(resumed and resumed.early)
+        placement = Placement(space.frame, query_names, follows)
+        notices = [*rows.notices, *loaded.notices, *placement.notices(prompt, rows.all[0])]
+        task = Task(space, grader, rows, placement, check)
+        task.to_output = to_output(trace, resumed)
         _fit_in_context(task, prompt, max_length)
-        notices = [*rows.notices, *loaded.notices]
         if trace and (not isinstance(grader, Greedy) or isinstance(options, DiagnoseOptions)):
             notices.append(
                 "Probabilities are taken from the start of the reply, with no reasoning before it."
@@ -148,17 +159,24 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
             space.vocabulary.require_no_control(text, role)
         return sum(len(space.vocabulary.require_spellable(text, role)) for role, text in texts.items())
 
+    own, shortest = len(task.tokens(prompt)), min(task.pairs, key=lambda pair: len(pair.query))
+    if own > size(shortest) and len(task.context(prompt, shortest)) + task.grader.room(shortest) > context:
+        raise InputError(
+            f"The prompt has {own:,} tokens, which leaves no room for a row in the model's context of "
+            f"{context:,}. Shorten it, or use a model with a longer context."
+        )
     for pair in heapq.nlargest(_RENDERED_ROWS, task.pairs, key=size):  # a long prompt is slow to render
         needed = len(task.context(prompt, pair, forced=True)) + task.grader.room(pair)
         if needed > context:
+            beside = f" and the prompt, which has {own:,}" * bool(prompt)
             raise InputError(
-                f"At {pair.place}, the row needs {needed:,} tokens with its answer"
-                f"{' and the prompt' * bool(prompt)}, which is past the model's context of {context:,}. "
+                f"At {pair.place}, the row needs {needed:,} tokens with its answer{beside}. "
+                f"That is past the model's context of {context:,}. "
                 "Shorten or remove it."
             )
         if context - needed < least:
             tightest, least = pair, context - needed
-    longest = len(space.vocabulary.spell(prompt)) + max(0, least - _JOIN)
+    longest = own + max(0, least - _JOIN)
     if max_length is not None and max_length > longest:
         raise InputError(
             f"--max-length {max_length} is past the model's context: the row at {tightest.place} leaves room "

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import product, takewhile
 from statistics import fmean
 
@@ -12,11 +13,16 @@ from tersest.results.tasks import Regime, Tally
 from tersest.targets.base import Target
 from tersest.tasks.dataset import Rows
 from tersest.tasks.graders.base import Grade, Grader, Question, Scoring
-from tersest.tasks.pairs import PLACEHOLDER, Pair, placeholders, turn
+from tersest.tasks.pairs import Pair
+from tersest.tasks.placement import Placement, prompt_tokens
+from tersest.tasks.templates import TemplateFault
 
 _QUESTIONS_AT_ONCE = 512
 _ROWS_SAMPLED = 64
 _NO_ROOM = Grade(None, -10.0)
+_BROKEN = Grade(False, -10.0)
+_ROWS_PROBED = 3
+_REMEMBERED_PROMPTS = 4096
 _LINEAR = 2.0
 """A prompt within this factor of the longest answer is called linear. The theory names no threshold."""
 
@@ -25,10 +31,10 @@ class Task:
     """Rows are known by their index in `pairs`: the searched, then the must-pass, then the held-out."""
 
     def __init__(
-        self, space: PromptSpace, grader: Grader, rows: Rows, query_names: Sequence[str], check: Target | None
+        self, space: PromptSpace, grader: Grader, rows: Rows, placement: Placement, check: Target | None
     ) -> None:
         self.space, self.grader, self.meter = space, grader, space.model.meter
-        self.pairs, self._query_names, self.check = rows.all, query_names, check
+        self.pairs, self.placement, self.check = rows.all, placement, check
         self.to_output: Tokens = ()
         """Ends a reasoning trace that the frame leaves open, so that no answer is scored inside it."""
         self._forces = isinstance(grader, Scoring)
@@ -38,8 +44,9 @@ class Task:
         self.grades: defaultdict[str, dict[int, Grade]] = defaultdict(dict)
         self.on_grade: Callable[[str, int, Grade], None] = lambda prompt, row, grade: None
         sample = rows.searched[:_ROWS_SAMPLED]
-        self._query_cost = fmean(len(space.vocabulary.spell(pair.query)) for pair in sample) + 1
-        self._query_cost += len(space.frame.suffix)
+        self._query_cost = fmean(len(space.vocabulary.spell(pair.query)) for pair in sample)
+        self._probes = sample[:_ROWS_PROBED]
+        self._shared_and_own = lru_cache(_REMEMBERED_PROMPTS)(self._measure)
         self._output_cost = fmean(map(grader.steps, sample))
 
     @property
@@ -50,10 +57,13 @@ class Task:
     def provable(self) -> bool:
         return self.space.provable and self.check_repeats
 
+    def tokens(self, prompt: str) -> Tokens:
+        """Those that a prompt of the user's own counts as."""
+        return prompt_tokens(self.space.frame, prompt)
+
     def context(self, prompt: str, pair: Pair, forced: bool = False) -> Tokens:
         """With `forced`, as an answer's probability is read after it, whatever the grader."""
-        what = f"the turn that holds the prompt and the query at {pair.place}"
-        context = self.space.frame.read_whole(turn(prompt, pair, self._query_names), what)
+        context = self.placement.context(prompt, pair)
         return context + self.to_output if self.to_output and (forced or self._forces) else context
 
     def grade(self, prompts: Iterable[str], rows: Iterable[int], plainly: bool = False) -> None:
@@ -68,7 +78,11 @@ class Task:
     def _grade(self, asked_for: list[tuple[str, int]], plainly: bool) -> None:
         asked, questions, before = [], [], self.meter.tokens
         for prompt, row in asked_for:
-            context = self.context(prompt, self.pairs[row])
+            try:
+                context = self.context(prompt, self.pairs[row])
+            except TemplateFault:  # a search made it: the user's own was tried on every row beforehand
+                self._keep(prompt, row, _BROKEN)
+                continue
             if len(context) + self.grader.room(self.pairs[row]) > self.space.model.info.context:
                 self._keep(prompt, row, _NO_ROOM)
             else:
@@ -93,14 +107,18 @@ class Task:
         each = own + self._query_cost + self._output_cost
         return rows * (len(self.space.frame.prefix) + shared + each + 2) if plainly else shared + rows * each
 
-    def _shared_and_own(self, prompt: str) -> tuple[int, int]:
-        """The prompt's tokens that all rows share, and those after a placeholder, which each pays for."""
-        filled = (*self._query_names, *self.pairs[0].others)
-        starts = (
-            found.start() for found in PLACEHOLDER.finditer(prompt) if placeholders(found[0])[0] in filled
-        )
-        cut, spell = next(starts, len(prompt)), self.space.vocabulary.spell
-        return len(spell(prompt[:cut])), len(spell(prompt[cut:]))
+    def _measure(self, prompt: str) -> tuple[int, float]:
+        """The positions past the frame's start that all rows share, and each one's beside its query."""
+        frame = self.space.frame
+        try:
+            contexts = [self.placement.context(prompt, pair) for pair in self._probes]
+        except TemplateFault:
+            return 0, 0
+        queries = fmean(len(frame.vocabulary.spell(pair.query)) for pair in self._probes)
+        beside = fmean(map(len, contexts)) - queries
+        agreeing = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*contexts, strict=False))
+        common = min(len(list(agreeing)), int(beside))
+        return max(0, common - len(frame.prefix)), beside - common
 
     def known(self, prompt: str, rows: Iterable[int]) -> list[Grade]:
         """The grades of `rows`, up to the first that has none."""

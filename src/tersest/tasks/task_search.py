@@ -166,7 +166,7 @@ class TaskSearch:
         if task.must_pass and not (met := bool(chosen and task.passes_all_it_must(chosen.text))):
             self.setup.notices.append(_why_none_passed(standings))
         by_length = list(self._by_length([*shown, *filter(None, [chosen])]))
-        return self.setup.fields() | {
+        return self.setup.fields(chosen.text if chosen else None) | {
             "prompt": chosen and chosen.text,
             "tokens": len(chosen.tokens) if chosen else None,
             "certificate": certificate,

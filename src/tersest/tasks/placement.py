@@ -1,0 +1,212 @@
+"""Where a prompt and a row's query stand in what the model reads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tersest.errors import InputError
+from tersest.models.base import Tokens
+from tersest.prompts.conversation import PLACEHOLDER as PROMPT
+from tersest.prompts.frame import Frame
+from tersest.results.base import Message
+from tersest.tasks import templates
+from tersest.tasks.pairs import Pair
+from tersest.tasks.prompt_file import Turn, parse
+from tersest.tasks.templates import TemplateFault
+
+QUERY = "{query}"
+INSTRUCTING = ("system", "developer")
+_USERS = [Message(role="user", content=PROMPT)]
+
+
+def placeholders(prompt: str) -> list[str]:
+    """The names in a prompt file that a column could fill, in lower case."""
+    file, found = parse(prompt), list[str]()
+    for index, turn in enumerate(file.turns):
+        try:
+            found += templates.names(turn.content)
+        except TemplateFault as error:
+            raise TemplateFault(file.line(index, error.line), error.fault) from None
+    return list(dict.fromkeys(found))
+
+
+def prompt_tokens(frame: Frame, prompt: str) -> Tokens:
+    """Prose as it is spelled alone. A conversation as the chat template lays it out, markers and all."""
+    file = parse(prompt)
+    if file.kind == "text":
+        return frame.vocabulary.spell(prompt)
+    turns = [*file.turns, *[Turn("user", QUERY)] * (file.turns[-1].role != "user")]
+    return tuple(frame.read_turns([turn._asdict() for turn in turns], "the prompt's conversation"))
+
+
+def _values(pair: Pair, query_names: Sequence[str]) -> dict[str, Any]:
+    return {**dict.fromkeys(query_names, pair.query), **pair.others, **pair.values}
+
+
+def _query_names(pair: Pair, usual: Sequence[str]) -> set[str]:
+    return {name for name in (*usual, pair.query_name) if name and name not in pair.others}
+
+
+def require_fillable(prompt: str, pairs: Sequence[Pair], query_names: Sequence[str]) -> None:
+    """Refuse a template that some row cannot fill. It needs no model."""
+    file, known = parse(prompt), {name for pair in pairs for name in _values(pair, query_names)}
+    known |= {pair.query_name for pair in pairs[:1]}
+    for index, turn in enumerate(file.turns):
+        for name, line in templates.required(turn.content):
+            if name not in known and not any(column.startswith(f"{name}.") for column in known):
+                cause = "the answer is never shown" if name == "answer" else "the data has no such column"
+                raise TemplateFault(
+                    file.line(index, line),
+                    f"the template names {name!r:.60}, but {cause}. To keep braces as they are written, "
+                    "put them between {% raw %} and {% endraw %}.",
+                )
+        for pair in pairs if templates.is_jinja(turn.content) else ():
+            try:
+                _filled(turn.content, pair, query_names)
+            except TemplateFault as error:
+                fault = f"for the row at {pair.place}, {error.fault}"
+                raise TemplateFault(file.line(index, error.line), fault) from None
+
+
+def _filled(text: str, pair: Pair, query_names: Sequence[str]) -> str:
+    own = dict.fromkeys(_query_names(pair, query_names), pair.query)
+    return templates.fill(text, _values(pair, query_names) | own) if query_names else text
+
+
+def _places_query(text: str, pair: Pair, query_names: Sequence[str]) -> bool:
+    return bool(query_names) and not _query_names(pair, query_names).isdisjoint(templates.names(text))
+
+
+def _with_query(filled: str, prompt: str, pair: Pair, query_names: Sequence[str]) -> str:
+    if _places_query(prompt, pair, query_names):
+        return filled
+    return f"{filled}\n{pair.query}" if filled else pair.query
+
+
+def prose(prompt: str, pair: Pair, query_names: Sequence[str] = ()) -> str:
+    """The prompt, a newline and the query, unless the prompt has a place for the query."""
+    return _with_query(_filled(prompt, pair, query_names), prompt, pair, query_names)
+
+
+@dataclass(frozen=True)
+class Placement:
+    frame: Frame
+    query_names: Sequence[str] = ()
+    """The placeholders at which a prompt takes the query. With none, a prompt is not a template."""
+    follows: bool = False
+    """The query follows the prompt in its turn, even if that is the system's."""
+
+    @property
+    def apart(self) -> bool:
+        """Whether prose and the query stand in different turns."""
+        return self._own.role in INSTRUCTING and not self.follows
+
+    @property
+    def takes_turns(self) -> bool:
+        """Whether a prompt may be a whole conversation."""
+        around = [turn.content for turn in self.frame.messages or [] if turn.role not in INSTRUCTING]
+        return self.frame.given is None and self._own.content == PROMPT and around in ([PROMPT], [QUERY])
+
+    @property
+    def _own(self) -> Message:
+        return next(turn for turn in self.frame.messages or _USERS if PROMPT in turn.content)
+
+    def places_query(self, text: str, pair: Pair) -> bool:
+        return _places_query(text, pair, self.query_names)
+
+    def context(self, prompt: str, pair: Pair) -> Tokens:
+        what = f"the turn that holds the prompt and the query at {pair.place}"
+        if self.frame.messages is None:
+            return self.frame.read_whole(self._prose(prompt, pair), what)
+        return self.frame.read_turns([turn._asdict() for turn in self.turns(prompt, pair)], what)
+
+    def shown(self, prompt: str, pair: Pair) -> str:
+        """The row as the model reads it, or on a text-only server as it is sent."""
+        if self.frame.as_text:
+            return "\n".join(f"{role}: {content}" for role, content in self.turns(prompt, pair))
+        if self.frame.messages is None:
+            return self.frame.after_given(self._prose(prompt, pair))
+        return self.frame.rendered([turn._asdict() for turn in self.turns(prompt, pair)])
+
+    def messages(self, prompt: str, pair: Pair) -> list[Message] | None:
+        """The whole conversation, with {query} where the query goes and other tags as they are written."""
+        if self.frame.messages is None:
+            return None
+        blank = Pair(QUERY, None, pair.others, query_name=pair.query_name)
+        return [Message(**turn._asdict()) for turn in self.turns(prompt, blank, filling=False)]
+
+    def turns(self, prompt: str, pair: Pair, filling: bool = True) -> list[Turn]:
+        arrange = self._around_prose if parse(prompt).kind == "text" else self._as_conversation
+        return _with_history(arrange(prompt, pair, filling), pair)
+
+    def _filled(self, text: str, pair: Pair, filling: bool) -> str:
+        if filling:
+            return _filled(text, pair, self.query_names)
+        return templates.renamed(text, _query_names(pair, self.query_names), QUERY)
+
+    def _prose(self, prompt: str, pair: Pair, filling: bool = True) -> str:
+        return _with_query(self._filled(prompt, pair, filling), prompt, pair, self.query_names)
+
+    def _around_prose(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
+        frame = self.frame.messages or []
+        marked = not self.follows and any(QUERY in turn.content for turn in frame)
+        text = (
+            self._filled(prompt, pair, filling)
+            if marked or self.apart
+            else self._prose(prompt, pair, filling)
+        )
+        turns = []
+        for turn in frame:
+            pieces = (p.replace(QUERY, pair.query) if marked else p for p in turn.content.split(PROMPT))
+            content = self.frame.after_given(text).join(pieces)
+            if content or turn is not self._own or not self.apart:  # with no prompt, the template's own
+                turns.append(Turn(turn.role, content))
+        return turns if marked or not self.apart else _asking(turns, pair.query)
+
+    def _as_conversation(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
+        own = parse(prompt).turns
+        turns = [Turn(role, self._filled(content, pair, filling)) for role, content in own]
+        fixed = [t for t in self.frame.messages or [] if t.role in INSTRUCTING and t is not self._own]
+        turns[:0] = (Turn(turn.role, turn.content) for turn in fixed)
+        placed = any(self.places_query(turn.content, pair) for turn in own)
+        asks = any(turn.role == "user" for turn in own)
+        return turns if placed and asks else _asking(turns, pair.query)
+
+    def notices(self, prompt: str, pair: Pair) -> Iterator[str]:
+        """Refuse a prompt that cannot stand in this frame, and say where the query may surprise."""
+        file, frame = parse(prompt), self.frame.messages
+        if file.kind != "text" and frame is None:
+            raise InputError("The prompt is a conversation, but this model has no chat template.")
+        if file.kind != "text" and not self.takes_turns:
+            raise InputError("The prompt is a whole conversation, so --messages and --given do not apply.")
+        if frame is None:
+            return
+        instructing = [t for t in file.turns if t.role in INSTRUCTING or (not t.role and self.apart)]
+        if any(self.places_query(turn.content, pair) for turn in instructing):
+            yield "The prompt puts the query in the system turn too."
+        if file.kind == "text" and self.apart and not any(QUERY in turn.content for turn in frame):
+            yield (
+                "The prompt is in the system turn, so the query goes in the user's. Mark another place with "
+                "{query}, or use --role user to have it follow the prompt."
+            )
+        elif file.kind == "text" and self.follows and self._own.role in INSTRUCTING:
+            yield "The query follows the prompt in the system turn."
+
+
+def _asking(turns: list[Turn], query: str) -> list[Turn]:
+    if turns and turns[-1].role == "user":
+        return [*turns[:-1], Turn("user", "\n".join(filter(None, [turns[-1].content, query])))]
+    return [*turns, Turn("user", query)]
+
+
+def _with_history(turns: list[Turn], pair: Pair) -> list[Turn]:
+    """A chat row's earlier turns go before the last of the user's, and its system text after the prompt's."""
+    if not pair.turns:
+        return turns
+    last = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=len(turns))
+    history = [Turn(*turn) for turn in pair.turns]
+    turns = [*turns[:last], *(turn for turn in history if turn.role not in INSTRUCTING), *turns[last:]]
+    if own := [turn for turn in history if turn.role in INSTRUCTING]:
+        merged = [turns.pop(0), *own] if turns[0].role in INSTRUCTING else own
+        turns.insert(0, Turn(merged[0].role, "\n\n".join(turn.content for turn in merged)))
+    return turns
