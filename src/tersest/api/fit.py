@@ -15,10 +15,10 @@ from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
 from tersest.session.serving import proof_notices, require_proof
 from tersest.tasks import finals
-from tersest.tasks.dataset import divided
+from tersest.tasks.dataset import divided, query_names
+from tersest.tasks.fitting.fitter import Fitter
+from tersest.tasks.fitting.strategies import fit_strategies
 from tersest.tasks.goal import Bar, BestByLength, GoalProblem, GoalSearch
-from tersest.tasks.inventing import fit_strategies
-from tersest.tasks.race import Racer
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task_search import TaskSearch
@@ -36,7 +36,14 @@ def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitR
     rows = divided(pairs, settings, around)
     with (
         task_session("fit", settings, pairs, options.get("messages")) as session,
-        open_task(session, rows, settings, max_length=settings.max_length) as setup,
+        open_task(
+            session,
+            rows,
+            settings,
+            "",
+            query_names(settings) if settings.role == "system" else (),
+            max_length=settings.max_length,
+        ) as setup,
     ):
         proposer = open_proposer(settings, session.meter)
         return run_task(lambda: _Fit(setup, settings, proposer).result(), setup, settings, progress)
@@ -48,10 +55,10 @@ class _Fit:
         task_search = self._search = TaskSearch(
             setup, options, Entrant("", (), "empty"), 0 if options.sweep_only else _TOKEN_PRICE
         )
-        self._racer = Racer(task_search.race, task_search.lexicon())
-        self._racer.portfolio.strategies += fit_strategies(
-            self._racer, options.choices or (), task_search.hints, proposer
-        )
+        own = task_search.hints
+        task_search.race.keeps_outsiders = options.level is None
+        self._racer = Fitter(task_search.race, task_search.lexicon(), options.choices or (), own)
+        self._racer.portfolio.strategies += fit_strategies(self._racer, own, proposer)
         self._goal_search = None
         if options.sweep_only:
             require_proof(self._task.space, "--sweep-only", self._task.check_repeats)

@@ -26,21 +26,27 @@ def hold_finals(race: Race) -> None:
         # The best of each length get a few more rows, so that what is shown of them means something.
         shown = frontier(race) if standings.purpose.no_worse else standings.by_length(race.contends)
         race.run(shown, _affordable_rows(race, shown, _FOR_THE_LENGTHS * task.meter.outlook()))
-        contenders = [standings.baseline, *standings.best(_CONTENDERS, lambda e: _challenges(race, e))]
+        contenders = [*standings.rivals, *standings.best(_CONTENDERS, lambda e: _challenges(race, e))]
         rows = _affordable_rows(race, contenders, 0.9 * task.meter.outlook())
-        while behind := [e for e in [standings.baseline, *_finalists(race)] if _behind(race, e, rows)]:
+        while behind := [e for e in [*standings.rivals, *_finalists(race)] if _behind(race, e, rows)]:
             entrant = min(behind, key=standings.depth)
-            if race.confirm(entrant):
+            if race.confirm(entrant) or entrant in _finalists(race):
                 task.grade([entrant.text], task.must_pass)
-                if entrant is standings.baseline or task.passes_all_it_must(entrant.text):
+                if entrant in standings.rivals or task.passes_all_it_must(entrant.text):
                     race.run([entrant], min(rows, standings.depth(entrant) + rows // _STAGES + 1))
 
 
 def choose(race: Race) -> Entrant | None:
-    """The baseline, unless a prompt beat it on the same rows. None if none passed the must-pass rows."""
+    """The best rival, unless a prompt beat it on the same rows. None if none passed the must-pass rows."""
     standings, task = race.standings, race.standings.task
-    baseline, purpose, goal = standings.baseline, standings.purpose, standings.goal
-    fallback = baseline if task.passes_all_it_must(baseline.text) else None
+    purpose, goal = standings.purpose, standings.goal
+    passing = [rival for rival in standings.rivals if task.passes_all_it_must(rival.text)]
+    met = [rival for rival in passing if standings.depth(rival)]
+    shared = min(map(standings.depth, met), default=0)
+    fallback = max(
+        met, key=lambda rival: standings.measured(rival, shared), default=next(iter(passing), None)
+    )
+    baseline = fallback or standings.baseline
     field = [
         entrant
         for entrant in standings.entrants.values()
@@ -57,7 +63,7 @@ def choose(race: Race) -> Entrant | None:
         value, length = standings.measured(entrant, rows), len(entrant.tokens)
         if goal is not None:  # the shortest that reaches it, or else the nearest
             return min(value, goal), -length
-        return value - purpose.token_price * length, -length
+        return value - standings.price(entrant), -length
 
     for entrant in sorted(field, key=lambda entrant: rank(entrant, rows), reverse=True):
         common = min(standings.depth(entrant), standings.depth(baseline))
@@ -72,12 +78,30 @@ def choose(race: Race) -> Entrant | None:
     return fallback
 
 
+def better_outside(race: Race, chosen: Entrant) -> Entrant | None:
+    """A prompt that fails the nucleus test, and would have been chosen otherwise."""
+    standings = race.standings
+    rows = standings.depth(chosen)
+
+    def lead(entrant: Entrant) -> float:
+        common = min(rows, standings.depth(entrant))
+        gain = standings.measured(entrant, common) - standings.measured(chosen, common)
+        return min(gain, gain - standings.price(entrant) + standings.price(chosen))
+
+    def proven(entrant: Entrant) -> bool:
+        deep = standings.depth(entrant) >= _NEARLY_AS_DEEP * rows
+        return deep and entrant.rated is not None and standings.task.passes_all_it_must(entrant.text)
+
+    best = max(standings.best(_CONTENDERS, proven, outside=True), key=lead, default=None)
+    return best if best and lead(best) > 0 else None
+
+
 def frontier(race: Race) -> list[Entrant]:
     """The prompts that promise more than any shorter one."""
     standings, best = race.standings, -math.inf
     found = []
     for entrant in standings.by_length(race.contends):
-        if (value := standings.merit(entrant) + standings.purpose.token_price * len(entrant.tokens)) > best:
+        if (value := standings.merit(entrant) + standings.price(entrant)) > best:
             found.append(entrant)
             best = value
     return found
@@ -86,7 +110,7 @@ def frontier(race: Race) -> list[Entrant]:
 def _challenges(race: Race, entrant: Entrant) -> bool:
     standings = race.standings
     return (
-        entrant is not standings.baseline
+        entrant not in standings.rivals
         and race.contends(entrant)
         and not standings.failed_what_it_must(entrant)
     )
@@ -96,14 +120,17 @@ def _finalists(race: Race) -> list[Entrant]:
     """The best by merit, and one that is best whatever its length, in case the short ones fall back."""
     standings = race.standings
     ranked = standings.best(4 * _FINALISTS, lambda entrant: _challenges(race, entrant))
-    price = standings.purpose.token_price
-    safest = heapq.nlargest(1, ranked, key=lambda e: standings.merit(e) + price * len(e.tokens))
-    return list(dict.fromkeys(safest + ranked))[:_FINALISTS]
+    safest = heapq.nlargest(1, ranked, key=lambda e: standings.merit(e) + standings.price(e))
+    outsiders = standings.best(1, lambda entrant: not standings.failed_what_it_must(entrant), outside=True)
+    leading = [
+        e for e in outsiders if all(standings.merit(e) > standings.merit(other) for other in ranked[:1])
+    ]
+    return list(dict.fromkeys(safest + ranked))[:_FINALISTS] + leading
 
 
 def _behind(race: Race, entrant: Entrant, rows: int) -> bool:
     task = race.standings.task
-    unrated = entrant.rated is None and task.space.rho < 1 and entrant is not race.standings.baseline
+    unrated = entrant.rated is None and task.space.rho < 1 and entrant not in race.standings.rivals
     untested = len(task.known(entrant.text, task.must_pass)) < len(task.must_pass)
     return race.standings.depth(entrant) < rows or unrated or untested
 

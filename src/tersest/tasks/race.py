@@ -7,6 +7,7 @@ from itertools import count
 from tersest.models.base import Tokens
 from tersest.search.strategies.base import Portfolio, Proposal, Strategy
 from tersest.search.strategies.lexicon import Lexicon
+from tersest.tasks.prompt_file import parse
 from tersest.tasks.standings import Entrant, Standings
 
 _GROWTH = 3
@@ -22,6 +23,8 @@ _EMPTY_ROUNDS_TO_STALL = 40
 _PER_VISIT = 0.004
 _BASELINE_SHARE = 0.04
 _LEADERS = 3
+_OUTSIDE = 0.04
+"""How much better a parent must be if it fails the nucleus test, as many of its children will."""
 
 
 class Race:
@@ -36,7 +39,9 @@ class Race:
         self._reached = [0] * len(self.rungs)
         self.longest = self._task.space.max_length
         """A longer prompt may still be a parent, but goes no further."""
-        self.tried = {standings.baseline.text}
+        self.keeps_outsiders = False
+        """Whether prose that fails the nucleus test races all the same."""
+        self.tried = {entrant.text for entrant in standings.rivals}
         self.on_entry: Callable[[Entrant], None] = lambda entrant: None
 
     def restore(self, entrants: Iterable[Entrant]) -> None:
@@ -78,22 +83,33 @@ class Race:
                 if rows <= standings.depth(entrant) < more and self._deserves(entrant, more, leaders[0])
             ]
             waiting.sort(key=standings.merit, reverse=True)
-            chosen = [entrant for entrant in waiting[:quota] if self.confirm(entrant)]
+            chosen = [e for e in [e for e in waiting if not e.outside][:quota] if self.confirm(e)]
+            chosen += [entrant for entrant in waiting[:1] if entrant.outside]
             self._reached[rung + 1] += len(chosen)
             self.run(chosen, more)
 
     def contends(self, entrant: Entrant) -> bool:
-        return len(entrant.tokens) <= self.longest
+        return len(entrant.tokens) <= self.longest and not entrant.outside
+
+    def tested(self, entrant: Entrant) -> Tokens:
+        """The tokens that must be plausible. A conversation's other turns are the user's own rows."""
+        first = parse(entrant.text).turns[0]
+        if not first.role:
+            return entrant.tokens
+        space = self._task.space
+        instruction = first.content if first.role == "system" else ""
+        return space.frame.tokens(instruction) or space.vocabulary.spell(instruction)
 
     def confirm(self, entrant: Entrant) -> bool:
         """Whether the plain path finds it plausible too. If not, it is out."""
         space = self._task.space
-        if space.rho == 1 or entrant is self.standings.baseline:
+        if space.rho == 1 or entrant in self.standings.rivals:
             return True
-        entrant.rated = entrant.rated or self._task.space.rate_plainly(entrant.tokens)
-        if not space.admits(entrant.rated.rho_needed):
+        entrant.rated = entrant.rated or space.rate_plainly(self.tested(entrant))
+        entrant.outside = not space.admits(entrant.rated.rho_needed)
+        if entrant.outside and not self.keeps_outsiders:
             self.standings.entrants.pop(entrant.text, None)
-        return entrant.text in self.standings.entrants
+        return not entrant.outside
 
     def affordable(self, entrant: Entrant, rows: int, share: float = _DEAREST_STEP) -> bool:
         meter = self._task.meter
@@ -103,8 +119,8 @@ class Race:
     def _deserves(self, entrant: Entrant, rows: int, leader: Entrant) -> bool:
         standings = self.standings
         return (
-            self.contends(entrant)
-            and standings.merit(entrant, _HOPE) >= standings.merit(leader)
+            len(entrant.tokens) <= self.longest
+            and standings.merit(entrant, 0 if entrant.outside else _HOPE) >= standings.merit(leader)
             and self.affordable(entrant, rows)
         )
 
@@ -120,12 +136,13 @@ class Racer:
         self._empty_rounds = 0
 
     def warm_up(self) -> None:
-        """The baseline goes first, and far enough to serve the forecasts."""
-        race, baseline = self.race, self.standings.baseline
-        for rows in race.rungs:
-            if rows == race.rungs[0] or race.affordable(baseline, rows, _BASELINE_SHARE):
-                race.run([baseline], rows)
-        self.task.grade([baseline.text], self.task.must_pass)
+        """The rivals go first, and far enough to serve the forecasts."""
+        race = self.race
+        for rival in self.standings.rivals:
+            for rows in race.rungs:
+                if rows == race.rungs[0] or race.affordable(rival, rows, _BASELINE_SHARE):
+                    race.run([rival], rows)
+            self.task.grade([rival.text], self.task.must_pass)
 
     def step(self) -> bool:
         """One round. False once there is nothing new to try."""
@@ -141,12 +158,12 @@ class Racer:
         self._empty_rounds = 0 if entrants else self._empty_rounds + 1
         return self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
 
-    def parent(self) -> Entrant:
+    def parent(self, where: Callable[[Entrant], bool] = lambda _: True) -> Entrant:
         """A promising prompt to vary. Each visit counts against it, so that others get their turn."""
         standings = self.standings
         parent = max(
-            standings.entrants.values(),
-            key=lambda entrant: standings.merit(entrant, unbiased=True) - _PER_VISIT * entrant.visits,
+            filter(where, standings.entrants.values()),
+            key=lambda e: standings.merit(e, unbiased=True) - _PER_VISIT * e.visits - _OUTSIDE * e.outside,
         )
         parent.visits += 1
         return parent
@@ -157,9 +174,11 @@ class Racer:
         return tokens if tokens is not None and self.space.frame.text(tokens) == text else None
 
     def _take(self, proposal: Proposal, strategy: str) -> float:
-        cost = 0.0
-        for prompt in proposal.prompts:
-            text = prompt if isinstance(prompt, str) else self.space.frame.loose_text(prompt)
+        space, cost = self.space, 0.0
+        texts = [each if isinstance(each, str) else space.frame.loose_text(each) for each in proposal.prompts]
+        if space.rho < 1:  # in one batch, for `_mended` to find
+            space.rate([self.race.tested(e) for text in texts if (e := self._entrant(text, strategy))])
+        for text in texts:
             entrant = self._mended(text, strategy, proposal.flaws_allowed)
             if entrant and entrant.text not in self._waiting:
                 self._waiting[entrant.text] = entrant
@@ -177,17 +196,24 @@ class Racer:
                 return entrants, True
         return entrants, False
 
+    def _entrant(self, text: str, strategy: str) -> Entrant | None:
+        tokens = None if text in self.race.tried else self.tokens(text)
+        return (
+            None if tokens is None or len(tokens) > self.space.max_length else Entrant(text, tokens, strategy)
+        )
+
     def _mended(self, text: str, strategy: str, most_flaws: int) -> Entrant | None:
         """With like tokens in place of any outside the nucleus. None if it is old or out of bounds."""
         space = self.space
         for _ in range(most_flaws + 1):
-            tokens = None if text in self.race.tried else self.tokens(text)
-            if tokens is None or len(tokens) > space.max_length:
+            if (entrant := self._entrant(text, strategy)) is None:
                 return None
-            ratings = () if space.rho == 1 else space.rate([tokens])[0].ratings
+            tokens = entrant.tokens
+            ratings = () if space.rho == 1 else space.rate([self.race.tested(entrant)])[0].ratings
             flaws = [place for place, rating in enumerate(ratings) if not space.admits(rating.need)]
-            if not flaws:
-                return Entrant(text, tokens, strategy)
+            if not flaws or (self.race.keeps_outsiders and not most_flaws):
+                entrant.outside = bool(flaws)
+                return entrant
             if len(flaws) > most_flaws:
                 return None
             before, token, after = tokens[: flaws[0]], tokens[flaws[0]], tokens[flaws[0] + 1 :]

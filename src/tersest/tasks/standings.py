@@ -26,6 +26,11 @@ _PER_FORBIDDEN_FAILURE = 0.5
 _PAST_THE_GOAL = 0.03
 _REFERENCES = 3
 _KEPT = 500
+_SHORT = 8
+"""Past so many tokens a fitted prompt pays for each doubling, and no longer for each token."""
+EDITING = ("edits", "crossing")
+_EDITS_COST = 10
+"""The tokens' worth by which a fitted prompt that these strategies made must beat prose."""
 
 
 class Forecast(NamedTuple):
@@ -91,6 +96,8 @@ class Entrant:
     """On the plain path, once it matters."""
     exhaustive: bool = False
     visits: int = 0
+    outside: bool = False
+    """It fails the nucleus test, and races only to show what that test costs."""
 
 
 class Standings:
@@ -98,6 +105,8 @@ class Standings:
         """`labels` numbers the searched rows' labels, and is all 0 if the answers are free."""
         self.task, self.purpose, self.baseline, self._labels = task, purpose, baseline, labels
         self.entrants = {baseline.text: baseline}
+        self.rivals = [baseline]
+        """The prompts that a recommended one must match. They need not be plausible."""
         self._reference: Floats = np.empty(0)
         self._reference_prompts: list[tuple[str, int]] = []
         self._forecasts: dict[str, tuple[int, Forecast]] = {}
@@ -122,7 +131,12 @@ class Standings:
             loss = tally(self.task.known(self.baseline.text, self.task.searched)).loss
             self._loss_unit = max(loss or 1, 1e-6)
         if len(self.entrants) > 2 * _KEPT:
-            shown = [self.baseline, *self.best(_KEPT), *self.by_length()]
+            shown = [
+                *self.rivals,
+                *self.best(_KEPT),
+                *self.best(_REFERENCES, outside=True),
+                *self.by_length(),
+            ]
             self.entrants = {entrant.text: entrant for entrant in shown}
 
     def value(self, entrant: Entrant, unbiased: bool = False) -> float:
@@ -159,10 +173,20 @@ class Standings:
             value = min(value, goal + _PAST_THE_GOAL) - _PER_SHORTFALL * max(0, goal - value)
         elif self.purpose.no_worse and entrant is not self.baseline:
             value -= _PER_SHORTFALL * max(0, self.value(self.baseline) - value)
-        return value - self.purpose.token_price * len(entrant.tokens) - self._forbidden(entrant)
+        return value - self.price(entrant) - self._forbidden(entrant)
 
-    def best(self, count: int, where: Callable[[Entrant], bool] = lambda _: True) -> list[Entrant]:
-        graded = (entrant for entrant in self.entrants.values() if self.depth(entrant) and where(entrant))
+    def price(self, entrant: Entrant) -> float:
+        """The value that its length must buy."""
+        purpose, length = self.purpose, float(len(entrant.tokens))
+        if purpose.goal is None and not purpose.no_worse:
+            length = min(length, _SHORT) + _SHORT * math.log(max(1, length / _SHORT))
+            length += _EDITS_COST * (entrant.strategy in EDITING)
+        return purpose.token_price * length
+
+    def best(
+        self, count: int, where: Callable[[Entrant], bool] = lambda _: True, outside: bool = False
+    ) -> list[Entrant]:
+        graded = (e for e in self.entrants.values() if e.outside == outside and self.depth(e) and where(e))
         return heapq.nlargest(count, graded, key=self.merit)
 
     def by_length(self, where: Callable[[Entrant], bool] = lambda _: True) -> list[Entrant]:

@@ -1,0 +1,1 @@
+"""How `fit` composes prompts: an instruction, a rule for the answer's format, and worked examples."""

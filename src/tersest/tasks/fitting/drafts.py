@@ -1,0 +1,96 @@
+"""A prompt in parts that can be changed one at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tersest.tasks.pairs import Pair
+from tersest.tasks.placement import INSTRUCTING, QUERY
+from tersest.tasks.prompt_file import PromptFile, Turn, conversation_text, parse
+from tersest.tasks.templates import names
+
+TURNS = "turns"
+"""The layout in which each worked example is a turn of the user's and one of the assistant's."""
+_QUESTIONS = ("What ", "Which ", "Is ")
+
+
+@dataclass(frozen=True)
+class Draft:
+    task: str = ""
+    """A sentence without its last mark, or if `given` any text."""
+    name: str = ""
+    """What stands for {name} in `task`."""
+    given: bool = False
+    """A person or a model wrote `task`, so it stays as it is."""
+    voice: str = ""
+    rule: str = ""
+    rule_first: bool = True
+    closer: str = ":"
+    examples: tuple[int, ...] = ()
+    """Searched rows, in the order shown."""
+    layout: str = TURNS
+    within: PromptFile | None = None
+    """The user's own conversation, if `task` is a turn of that."""
+
+    @classmethod
+    def of(cls, prompt: str, pairs: Sequence[Pair]) -> "Draft":
+        """Any prompt. Turns that work through rows become examples again, as a resumed run needs."""
+        file = parse(prompt)
+        if file.kind == "text":
+            return cls(prompt, given=True)
+        rows = {tuple(_worked(pair)): row for row, pair in enumerate(pairs)}
+        system = file.turns[0].role == "system"
+        couples = [file.turns[start : start + 2] for start in range(system, len(file.turns) - 1, 2)]
+        if couples and all(couple in rows for couple in couples):
+            examples = tuple(rows[couple] for couple in couples)
+            draft = cls(file.turns[0].content * system, given=True, examples=examples)
+            if draft.text(pairs) == prompt:
+                return draft
+        return cls(file.turns[_instructing(file)].content, given=True, within=file)
+
+    @property
+    def instruction(self) -> str:
+        if self.given:
+            parts = [self.task, self.rule and f"{self.rule}."]
+            gap = "\n" if "\n" in self.task or self.task[-1:].isalnum() else " "
+            return gap.join(filter(None, parts[:: -1 if self.rule_first else 1]))
+        task = self.task.replace("{name}", self.name)
+        asks = task.startswith(_QUESTIONS)
+        if task and self.voice and not asks:
+            task = self.voice + task[0].lower() + task[1:]
+        parts = [task[:1].upper() + task[1:], self.rule][:: -1 if self.rule_first else 1]
+        *first, last = list(filter(None, parts)) or [""]
+
+        def closed(sentence: str, mark: str) -> str:
+            if mark == "." and sentence.endswith(" of"):
+                sentence += " this"
+            return sentence + ("?" if mark == "." and sentence.startswith(_QUESTIONS) else mark)
+
+        return " ".join([*(closed(sentence, ".") for sentence in first), last and closed(last, self.closer)])
+
+    def text(self, pairs: Sequence[Pair]) -> str:
+        instruction, shown = self.instruction, [pairs[row] for row in self.examples]
+        if shown and self.layout != TURNS:
+            lines = "\n".join(self.layout.format(pair.query, pair.answer) for pair in shown)
+            instruction = f"Examples:\n{lines}\n\n{instruction}" if instruction else lines
+        worked = [turn for pair in shown if self.layout == TURNS for turn in _worked(pair)]
+        if self.within is None:
+            system = [Turn("system", instruction)] * bool(instruction)
+            return conversation_text([*system, *worked, Turn("user", QUERY)]) if worked else instruction
+        turns, own = list(self.within.turns), _instructing(self.within)
+        turns[own] = turns[own]._replace(content=instruction)
+        if not worked:
+            return self.within.rewritten([turn.content for turn in turns])
+        asking = (i for i, turn in enumerate(turns) if turn.role == "user" and names(turn.content))
+        last = max(asking, default=len(turns) - (turns[-1].role == "user"))
+        return conversation_text([*turns[:last], *worked, *turns[last:]], self.within.kind)
+
+
+def _worked(pair: Pair) -> list[Turn]:
+    return [Turn("user", pair.query), Turn("assistant", pair.answer or "")]
+
+
+def _instructing(file: PromptFile) -> int:
+    """The turn that holds a conversation's instruction."""
+    roles = [turn.role for turn in file.turns]
+    users = [index for index, role in enumerate(roles) if role == "user"]
+    return 0 if roles[0] in INSTRUCTING or not users else users[-1]

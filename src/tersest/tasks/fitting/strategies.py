@@ -1,0 +1,139 @@
+"""The strategies of `fit`. All but the last two write prose, and change one part of a draft at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from tersest.search.strategies.base import FIRST, Proposal, Proposals, Proposer, Strategy
+from tersest.tasks.fitting.drafts import TURNS, Draft
+from tersest.tasks.fitting.fitter import Fitter
+from tersest.tasks.fitting.naming import Namer
+from tersest.tasks.fitting.revising import guesses, one_line, revisions
+from tersest.tasks.fitting.wording import CLOSERS, LAYOUTS, VOICES
+from tersest.tasks.inventing import crossings, edits
+from tersest.tasks.race import repeated
+
+_Item = TypeVar("_Item")
+_NAMING_ROWS = 6
+_FIRST_EXAMPLES = (4, 8)
+_MOST_EXAMPLES = {True: 16, False: 6}
+"""As turns, and within the prompt's text."""
+_VARIANTS = 6
+_KEPT = 2
+_AFTER_A_QUERY = "{} {}"
+"""How a base model is shown a row, and so the layout that it is likeliest to go on with."""
+
+
+def fit_strategies(fitter: Fitter, own: Sequence[str], proposer: Proposer | None) -> Iterator[Strategy]:
+    """`own` are the user's prompt and hints."""
+    shortest = fitter.standings.purpose.goal is not None
+
+    def prose(name: str, share: float, propose: Callable[[], list[str]]) -> Strategy:
+        return repeated(name, share, propose, flaws=0)
+
+    yield Strategy("seeds", _seeds(fitter, own), FIRST)
+    yield prose("forms", 3 if fitter.takes_turns else 8, lambda: _varied(fitter, _reworded))
+    if fitter.pool:
+        is_base = fitter.space.frame.messages is None
+        namer = Namer(fitter.space)
+        yield Strategy("naming", (Proposal(_named(fitter, namer)) for _ in range(1)), FIRST)
+        yield prose("naming", 1 if fitter.takes_turns else 2.5, lambda: _named(fitter, namer))
+        yield prose(
+            "examples", 8 if fitter.takes_turns else 4 if is_base else 0.3, lambda: _varied(fitter, _shown)
+        )
+        yield prose("guesses", 4 if proposer else 0.4, lambda: guesses(fitter, proposer))
+        yield prose("revising", 4 if proposer else 0.8, lambda: revisions(fitter, proposer))
+    yield repeated("edits", 8 if shortest else 0.3 if fitter.takes_turns else 2, lambda: edits(fitter))
+    yield repeated("crossing", 2 if shortest else 0.2, lambda: crossings(fitter))
+
+
+def _seeds(fitter: Fitter, own: Sequence[str]) -> Proposals:
+    wording = fitter.wording
+    starts = [Draft.of(prompt, fitter.pairs) for prompt in own]
+    drafts = [*starts, *(replace(start, rule=rule) for start in starts[:1] for rule in wording.rules[:2])]
+    if fitter.takes_turns and fitter.pool:
+        shown = [tuple(fitter.sample(size)) for size in _FIRST_EXAMPLES]
+        drafts += [replace(start, examples=rows) for start in [*starts[:1], Draft()] for rows in shown]
+    drafts += [Draft(rule=rule) for rule in wording.rules[:3]]
+    drafts += [Draft(task, closer=".") for task in wording.unnamed[: 4 * bool(wording.labels)]]
+    drafts += [Draft(task) for task in wording.unnamed[-4:] if not fitter.takes_turns]
+    yield Proposal(fitter.texts(_in_place(fitter, draft) for draft in drafts))
+
+
+def _named(fitter: Fitter, namer: Namer) -> list[str]:
+    """New names in the leading draft, and in another form in case that one suits only its own name."""
+    wording, rows = fitter.wording, [fitter.pairs[row] for row in fitter.sample(_NAMING_ROWS)]
+    names = namer.names([(one_line(pair.query), one_line(pair.answer or "")) for pair in rows])
+    fitter.names += names
+    leader, drafts = replace(fitter.parent_draft(), given=False, within=None), []
+    task = leader.task if "{name}" in leader.task else wording.named_forms[0]
+    for name in names:
+        fitter.lexicon.add_topic(name)
+        rule = "" if wording.unit == "sentence" else _any(fitter, wording.rules[:3])
+        drafts.append(replace(leader, name=name, task=task))
+        drafts.append(replace(leader, name=name, task=_any(fitter, wording.named_forms[:5]), rule=rule))
+    return fitter.texts(_in_place(fitter, draft) for draft in drafts[:: 1 + fitter.takes_turns])
+
+
+def _in_place(fitter: Fitter, draft: Draft) -> Draft:
+    """No query follows a system turn, which has a voice of its own."""
+    if not fitter.task.placement.apart:
+        return draft
+    return replace(draft, closer=".", voice=draft.voice or VOICES[0])
+
+
+def _varied(fitter: Fitter, change: Callable[[Fitter, Draft], Draft]) -> list[str]:
+    parent = fitter.parent_draft()
+    return fitter.likeliest([change(fitter, parent) for _ in range(_VARIANTS)], _KEPT)
+
+
+def _any(fitter: Fitter, items: Sequence[_Item]) -> _Item:
+    return items[fitter.random.integers(len(items))]
+
+
+def _reworded(fitter: Fitter, draft: Draft) -> Draft:
+    """With another task, name, rule, order, voice or last mark, and now and then a second change."""
+    wording, move = fitter.wording, fitter.random.random()
+    if move < 0.25 or (draft.given and (move < 0.9 or draft.within)):
+        draft = replace(draft, rule=_any(fitter, ["", *wording.rules]))
+        draft = replace(draft, rule_first=fitter.random.random() < 0.5) if draft.given else draft
+    elif move < 0.55 or draft.given:
+        named = wording.named_forms * bool(fitter.names)
+        name = draft.name or (_any(fitter, fitter.names) if fitter.names else "")
+        forms = (
+            named if named and fitter.random.random() < (0.6 if wording.labels else 0.95) else wording.unnamed
+        )
+        draft = replace(draft, task=_any(fitter, forms), name=name, given=False)
+    elif move < 0.7 and fitter.names:
+        draft = replace(draft, name=_any(fitter, fitter.names))
+    elif move < 0.8:
+        draft = replace(draft, rule_first=not draft.rule_first)
+    elif move < 0.9:
+        draft = replace(draft, closer=_any(fitter, CLOSERS))
+    else:
+        draft = replace(draft, voice=_any(fitter, ["", *VOICES]))
+    return _reworded(fitter, draft) if fitter.random.random() < 0.25 else _in_place(fitter, draft)
+
+
+def _shown(fitter: Fitter, draft: Draft) -> Draft:
+    """With other worked examples, more, fewer, or the same in another order or layout."""
+    random, rows, move = fitter.random, list(draft.examples), fitter.random.random()
+    layout = draft.layout
+    if not fitter.takes_turns and (not rows or move > 0.85):
+        is_base = fitter.space.frame.messages is None
+        layout = _any(fitter, [*LAYOUTS, *[_AFTER_A_QUERY] * len(LAYOUTS) * is_base])
+    most = _MOST_EXAMPLES[layout == TURNS]
+    fresh = [row for row in fitter.sample(most) if row not in rows]
+    if not rows or move < 0.15:
+        rows = fitter.sample(len(rows) or int(random.integers(1, most // 2 + 1)))
+    elif move < 0.4:
+        rows += fresh[: min(most - len(rows), int(random.integers(1, 5)))]
+    elif move < 0.7:
+        # Rows share all that comes before the first change, so a late one is the cheapest to try.
+        place = max(random.integers(len(rows), size=2))
+        rows[place : place + 1] = fresh[:1]
+    elif move < 0.8:
+        del rows[random.integers(len(rows))]
+    else:
+        rows.append(rows.pop(random.integers(len(rows))))
+    return replace(draft, examples=tuple(rows), layout=layout)
