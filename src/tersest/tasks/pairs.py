@@ -26,6 +26,10 @@ class Pair:
     """The query's own column, in lower case. A placeholder of that name takes the query."""
     turns: tuple[tuple[str, str], ...] = ()
     """The roles and contents before the query, in a chat row."""
+    choices: tuple[str, ...] = ()
+    """The labels that this row is graded among, if it has its own. `answer` is one of them."""
+    also: tuple[str, ...] = ()
+    """Other answers that are right."""
 
     @property
     def input(self) -> tuple[str, ...]:
