@@ -7,15 +7,17 @@ import secrets
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TextIO
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, BinaryIO, TextIO
 
 import charset_normalizer
 from pydantic import ValidationError
+from xopen import xopen
 
 from tersest.errors import InputError, StorageError
 
 MAX_FILE_BYTES = 16 * 2**20
+COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -26,18 +28,33 @@ _MARKS = {
 FilePath = str | os.PathLike[str]
 
 
-def read_text(path: FilePath, limit: int = MAX_FILE_BYTES) -> str:
-    """A file's text, with Unix line ends. `-` is standard input."""
+def read_bytes(path: FilePath, limit: int, unpack: bool = False) -> bytes:
+    """`-` is standard input. With `unpack`, a compressed file's content, to which the limit then applies."""
     try:
-        if os.fspath(path) == "-":
-            data = sys.stdin.buffer.read(limit + 1)
-        else:
-            with open(path, "rb") as file:
-                data = file.read(limit + 1)
+        with nullcontext(sys.stdin.buffer) if os.fspath(path) == "-" else open(path, "rb") as file:
+            data = _unpacked(file, path, limit + 1) if unpack else file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > limit:
-        raise InputError(f"{path} is larger than the limit of {limit >> 20} MB.")
+        packed = ", once unpacked" * (unpack and os.fspath(path).lower().endswith(COMPRESSED))
+        raise InputError(f"{path} is larger than the limit of {limit >> 20} MB{packed}.")
+    return data
+
+
+def _unpacked(file: BinaryIO, path: FilePath, size: int) -> bytes:
+    try:
+        return xopen(file, "rb", threads=0).read(size)
+    except Exception as error:  # each format's library has errors of its own
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        raise InputError(
+            f"Cannot unpack {path}: it is damaged, cut short or wrongly named ({error})."
+        ) from None
+
+
+def read_text(path: FilePath, limit: int = MAX_FILE_BYTES, unpack: bool = False) -> str:
+    """A file's text, with Unix line ends."""
+    data = read_bytes(path, limit, unpack)
     try:
         decoded: Any = data.decode(_MARKS.get(data[:4]) or _MARKS.get(data[:2], "utf-8-sig"))
     except UnicodeDecodeError:

@@ -1,18 +1,19 @@
-"""Reading many texts, one to a row, from a file, a folder, standard input or a Python iterable."""
+"""Reading many texts, one to a row, from a file, a folder, standard input, or a Python iterable or table."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from tersest.errors import InputError
-from tersest.files import FilePath, read_text
+from tersest.files import COMPRESSED, FilePath, read_text
 from tersest.tables.binary import parquet_rows, workbook_rows
 from tersest.tables.columns import Column, takes_any_name
 from tersest.tables.delimited import delimited_rows, has_columns, header_separator
 from tersest.tables.folders import folder_rows
-from tersest.tables.limits import MAX_BYTES, MAX_LINES, check_count
+from tersest.tables.frames import frame_rows, is_frame, plain, unwrapped
+from tersest.tables.limits import MAX_BYTES, MAX_LINES, check_count, limited
 from tersest.tables.objects import json_items, numbered_items, numbered_lines, object_rows
 from tersest.tables.rows import Row
 
@@ -39,12 +40,13 @@ def read_rows(
 
     `fewer` are the columns to settle for, if the source lacks some of the others.
     """
+    source = unwrapped(source)
     if fewer is not None:
-        source = source if isinstance(source, str | os.PathLike | Sized) else list(source)
+        source = limited(source, "the input") if isinstance(source, Iterator) else source
         try:
             return read_rows(source, columns, format)
         except InputError:
-            if source == "-":  # it can be read only once
+            if isinstance(source, str) and source == "-":  # it can be read only once
                 raise
             return read_rows(source, fewer, format)
     if format is not None and format.lower() not in FORMATS:
@@ -53,14 +55,20 @@ def read_rows(
         path = os.fspath(source)
         origin = "standard input" if path == "-" else path
         rows = _path_rows(path, columns, format and format.lower(), origin)
-    # Iterating over a dict or a data frame would give its column names as the texts.
+    elif is_frame(source):
+        origin = "the input"
+        rows = frame_rows(source, columns, origin)
+    # Iterating over a dict or another library's table would give its columns as the texts.
     elif (
         isinstance(source, Mapping | bytes) or hasattr(source, "columns") or not isinstance(source, Iterable)
     ):
-        raise InputError(f"Pass a path, or a list of strings or dicts, not a {type(source).__name__}.")
+        raise InputError(
+            "Pass a path, a list of strings or dicts, a pandas DataFrame or a Hugging Face Dataset, "
+            f"not a {type(source).__name__}."
+        )
     else:
         origin = "the input"
-        rows = object_rows(numbered_items(source, origin), columns, origin)
+        rows = object_rows(numbered_items(map(plain, source), origin), columns, origin)
     if all(row.fault for row in rows):
         cause = f"At {rows[0].place}, {rows[0].fault}." if rows else "It is empty, or has only a header."
         raise InputError(f"There are no usable rows in {origin}. {cause}")
@@ -75,12 +83,13 @@ def _path_rows(path: str, columns: Sequence[Column], asked: str | None, origin: 
                 "To read a table, name its file."
             )
         return folder_rows(Path(path), columns[0].role, origin)
-    format = asked or _EXTENSIONS.get(Path(path).suffix.lower())
+    name = Path(path.lower())
+    format = asked or _EXTENSIONS.get((Path(name.stem) if name.suffix in COMPRESSED else name).suffix)
     if format == "xlsx":
         return workbook_rows(path, columns, origin)
     if format == "parquet":
         return parquet_rows(path, columns, origin)
-    text = read_text(path, limit=MAX_BYTES)
+    text = read_text(path, limit=MAX_BYTES, unpack=True)
     check_count(text.count("\n"), MAX_LINES, "lines", origin)
     lines = _unfenced(text.split("\n"))
     if format is None:

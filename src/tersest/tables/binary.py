@@ -2,17 +2,17 @@
 
 import io
 import re
-import sys
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from tersest.errors import InputError
+from tersest.files import read_bytes
 from tersest.tables.columns import Column, listing, positions
-from tersest.tables.grid import GridRecord, distinct_names, find_header, grid_rows
+from tersest.tables.grid import GridRecord, column_rows, find_header, grid_rows
 from tersest.tables.limits import MAX_BYTES, MAX_CELLS, MAX_ROWS, check_count, check_size, limited
-from tersest.tables.rows import Row, is_blank, make_row
+from tersest.tables.rows import Row, is_blank
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c [^<>]*?\br="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
 
@@ -21,7 +21,7 @@ def workbook_rows(path: str, columns: Sequence[Column], origin: str) -> list[Row
     with _reading(origin, "a workbook"):
         from python_calamine import CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-        file = _in_memory(path, origin)
+        file = _in_memory(path)
         if zipfile.is_zipfile(file):
             _check_archive(file, origin)
         file.seek(0)
@@ -49,12 +49,12 @@ def parquet_rows(path: str, columns: Sequence[Column], origin: str) -> list[Row]
     with _reading(origin, "Parquet"):
         from pyarrow import parquet  # type: ignore[import-untyped, unused-ignore]
 
-        file = parquet.ParquetFile(_in_memory(path, origin))
+        file = parquet.ParquetFile(_in_memory(path))
         about, header = file.metadata, file.schema_arrow.names
         check_count(about.num_rows, MAX_ROWS, "rows", origin)
         check_count(about.num_rows * about.num_columns, MAX_CELLS, "cells", origin)
         check_size(sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups)), origin)
-        wanted = positions(header, columns, origin)
+        positions(header, columns, origin)  # a missing column is told before all is unpacked
         # The declared size counts a repeated value once, so the unpacked size is measured too.
         batches, size = [], 0
         for batch in file.iter_batches(batch_size=256, use_threads=False):
@@ -62,16 +62,7 @@ def parquet_rows(path: str, columns: Sequence[Column], origin: str) -> list[Row]
             check_size(size, origin)
             batches.append(batch)
         table = [cells for batch in batches for cells in zip(*map(_values, batch.columns), strict=True)]
-    rest = {name: index for index, name in enumerate(distinct_names(header)) if index not in wanted.values()}
-    return [
-        make_row(
-            f"row {number}",
-            {role: cells[index] for role, index in wanted.items()},
-            {name: cells[index] for name, index in rest.items()},
-        )
-        for number, cells in enumerate(table, 1)
-        if not all(map(is_blank, cells))
-    ]
+    return column_rows(header, table, columns, origin)
 
 
 def _values(column: Any) -> Any:
@@ -118,14 +109,8 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("A") + 1) * 26**power for power, letter in enumerate(reversed(letters)))
 
 
-def _in_memory(path: str, origin: str) -> io.BytesIO:
-    try:
-        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(f"Cannot read {origin}: {error.strerror}.") from None
-    check_size(len(data), origin)
-    return io.BytesIO(data)
+def _in_memory(path: str) -> io.BytesIO:
+    return io.BytesIO(read_bytes(path, MAX_BYTES, unpack=True))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Finding the wanted columns by name."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tersest.errors import InputError
@@ -19,6 +19,8 @@ class Column:
     flag: str
     pools_lists: bool = False
     """A JSON object that holds several lists gives the rows of all of them."""
+    raw: bool = False
+    """Every column of those names is wanted, as it is and under its own name, for the caller to choose."""
 
 
 def folded(name: Any) -> str:
@@ -40,20 +42,28 @@ def takes_any_name(columns: Sequence[Column]) -> bool:
 
 def positions(names: Sequence[Any], columns: Sequence[Column], origin: str) -> dict[str, int]:
     """Where each role's column stands among `names`."""
-    if len(names) == 1 and takes_any_name(columns):
+    if len(names) == 1 and takes_any_name(columns) and not (columns[0].raw and is_header(names, columns)):
         return {columns[0].role: 0}
     found: dict[str, int] = {}
     for column in columns:
-        matches = [index for index in _matches(names, column) if index not in found.values()]
-        if not matches:
-            raise InputError(missing_column(names, column, origin))
-        if len(matches) > 1:
-            raise InputError(
-                f"{origin} has more than one column that could be the {column.role}. Its columns are "
-                f"{listing(names)}. Name one with {column.flag}, and rename it first if it is doubled."
-            )
-        found[column.role] = matches[0]
+        if column.raw and (matches := _matches(names, column)):
+            for name in (folded(names[index]) for index in matches):
+                found[name] = position(names, replace(column, name=name), origin)
+        else:
+            found[column.role] = position(names, column, origin, found.values())
     return found
+
+
+def position(names: Sequence[Any], column: Column, origin: str, taken: Collection[int] = ()) -> int:
+    matches = [index for index in _matches(names, column) if index not in taken]
+    if not matches:
+        raise InputError(missing_column(names, column, origin))
+    if len(matches) > 1:
+        raise InputError(
+            f"{origin} has more than one column that could be the {column.role}. Its columns are "
+            f"{listing(names)}. Name one with {column.flag}, and rename it first if it is doubled."
+        )
+    return matches[0]
 
 
 def missing_column(names: Sequence[Any], column: Column, origin: str) -> str:

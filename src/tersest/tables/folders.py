@@ -14,16 +14,18 @@ def folder_rows(folder: Path, role: str, origin: str) -> list[Row]:
     paths = sorted(limited(files_in(folder), origin))
     sizes = {path: path.stat().st_size for path in paths if os.path.isfile(path)}
     check_size(sum(sizes.values()), origin)
-    rows = []
+    rows, size = [], 0
     for path in paths:
         place = printable(path.relative_to(folder).as_posix())
         try:
             if path not in sizes:
                 raise InputError("it is not a regular file, or is a folder that cannot be opened")
-            text = read_text(path, limit=MAX_BYTES).removesuffix("\n")
+            text = read_text(path, limit=MAX_BYTES, unpack=True).removesuffix("\n")
+            size += len(text)
             rows.append(make_row(place, {role: text}, {"file": place}))
         except InputError as error:
             rows.append(Row(place, {}, {"file": place}, printable(str(error)).removesuffix(".")))
+        check_size(size, origin)
     return rows
 
 

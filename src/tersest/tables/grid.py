@@ -1,7 +1,7 @@
 """Cells in rows, as CSV files and sheets have them: which row is the header, and what lies below it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -71,9 +71,27 @@ def grid_rows(
             for index in rest[: len(cells)]
             if index < len(cells) and not (index in unnamed and is_blank(cells[index]))
         }
-        return make_row(place, texts, others)
+        return make_row(place, texts, others, columns[0].raw)
 
     return [row(*record) for record in records[start + 1 :]]
+
+
+def column_rows(
+    header: Sequence[Any], table: Iterable[Sequence[Any]], columns: Sequence[Column], origin: str
+) -> list[Row]:
+    """The rows of a table whose header is known, and whose rows are all as wide."""
+    wanted = positions(header, columns, origin)
+    rest = {name: index for index, name in enumerate(distinct_names(header)) if index not in wanted.values()}
+    return [
+        make_row(
+            f"row {number}",
+            {role: cells[index] for role, index in wanted.items()},
+            {name: cells[index] for name, index in rest.items()},
+            columns[0].raw,
+        )
+        for number, cells in enumerate(table, 1)
+        if not all(map(is_blank, cells))
+    ]
 
 
 def distinct_names(header: Sequence[Any]) -> list[str]:

@@ -47,7 +47,7 @@ def object_rows(items: Sequence[Item], columns: Sequence[Column], origin: str) -
         if len(texts) < len(keys):
             return bad_row(place, f"it has a key twice, among {listing(keys)}")
         others = {key: item for key, item in value.items() if key not in roles}
-        return make_row(place, dict.fromkeys(wanted) | texts, others)
+        return make_row(place, dict.fromkeys(wanted) | texts, others, columns[0].raw)
 
     return [row(place, value) for place, value in items if value or not isinstance(value, Mapping)]
 
@@ -80,7 +80,8 @@ def json_items(lines: list[str], columns: Sequence[Column], origin: str, one_per
     if isinstance(value, dict):
         lists = [key for key, item in value.items() if isinstance(item, list) and item]
         is_line = one_per_line and len(value) > 1 and next(filled, None) is None
-        if lists and not is_line and not is_header([key for key in value if key not in lists], columns):
+        keys = [key for key in value if columns[0].raw or key not in lists]  # a chat is a list
+        if lists and not is_line and not is_header(keys, columns):
             if len(lists) > 1 and columns[0].pools_lists:
                 return numbered_items([item for key in lists for item in value[key]], origin)
             if len(lists) > 1:

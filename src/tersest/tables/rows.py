@@ -4,7 +4,7 @@ import datetime
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -22,6 +22,8 @@ class Row:
     texts: dict[str, str]
     others: dict[str, Any]
     fault: str | None = None
+    cells: dict[Any, Any] = field(default_factory=dict)
+    """For raw columns, every cell as the source has it, in place of `texts` and `others`."""
 
 
 class SpelledNumber(float):
@@ -31,20 +33,22 @@ class SpelledNumber(float):
         self.spelling = spelling
 
 
-class _Unusable(Exception):
-    pass
+class Unusable(Exception):
+    """Why a row cannot be used, as a clause."""
 
 
 def bad_row(place: str, fault: str) -> Row:
     return Row(place, {}, {}, fault)
 
 
-def make_row(place: str, wanted: Mapping[str, Any], rest: Mapping[Any, Any]) -> Row:
+def make_row(place: str, wanted: Mapping[str, Any], rest: Mapping[Any, Any], raw: bool = False) -> Row:
+    if raw:
+        return Row(place, {}, {}, cells={**wanted, **rest})
     others = {}
     try:
-        others = _json_safe(rest, 0)
-        return Row(place, {role: _text(role, value) for role, value in wanted.items()}, others)
-    except _Unusable as fault:
+        others = json_safe(rest)
+        return Row(place, {role: as_text(role, value) for role, value in wanted.items()}, others)
+    except Unusable as fault:
         return Row(place, {}, others, str(fault))
 
 
@@ -56,37 +60,37 @@ def printable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def _text(role: str, value: Any) -> str:
+def as_text(role: str, value: Any) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="surrogateescape")
     if is_blank(value):
-        raise _Unusable(f"the {role} is missing or empty")
+        raise Unusable(f"the {role} is missing or empty")
     if isinstance(value, str):
         if "\0" in value or printable(value) != value:
-            raise _Unusable(f"the {role} holds binary data or broken Unicode")
+            raise Unusable(f"the {role} holds binary data or broken Unicode")
         return value
     if isinstance(value, Integral | Decimal) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, float):
         if not math.isfinite(value):
-            raise _Unusable(f"the {role} is {value}, not text")
+            raise Unusable(f"the {role} is {value}, not text")
         # Spreadsheets show 15 digits.
         return value.spelling if isinstance(value, SpelledNumber) else f"{value:.15g}"
-    raise _Unusable(f"the {role} is a value of type {type(value).__name__}, not text")
+    raise Unusable(f"the {role} is a value of type {type(value).__name__}, not text")
 
 
-def _json_safe(value: Any, depth: int) -> Any:
+def json_safe(value: Any, depth: int = 0) -> Any:
     if depth > MAX_NESTING:
-        raise _Unusable(f"it is nested deeper than the limit of {MAX_NESTING} levels")
+        raise Unusable(f"it is nested deeper than the limit of {MAX_NESTING} levels")
     match value:
         case str():
             return printable(value)
         case None | bool() | int():
             return value
         case Mapping():
-            return {printable(str(key)): _json_safe(item, depth + 1) for key, item in value.items()}
+            return {printable(str(key)): json_safe(item, depth + 1) for key, item in value.items()}
         case list() | tuple():
-            return [_json_safe(item, depth + 1) for item in value]
+            return [json_safe(item, depth + 1) for item in value]
         case Integral():
             return int(value)
         case Real():
