@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, FoldedScalarString, LiteralScalarString
 from ruamel.yaml.util import load_yaml_guess_indent
 
 from tersest.errors import InputError
@@ -25,12 +25,13 @@ MAX_TURNS = 2000
 _JSON = re.compile(r'\s*(?:\{[^\[]*"messages"\s*:\s*)?\[(?=\s*\{[^{}]*?"(?:role|content)"\s*:)', re.I)
 _YAML = re.compile(
     r"(?:[ \t]*+(?:#.*|---)?\n)*+(?:(?:(?!messages:)\w+:.*\n)*+messages:[ \t]*\n(?:[ \t]*+(?:#.*)?\n)*+)?"
-    r"""[ \t]*-\s++\{?\s*(?:role:[ \t]*["']?(?:system|developer|user|assistant)\b|content:(?s:.*?)\brole:)""",
+    r"""[ \t]*-\s++\{?\s*(?:name:.*\n\s++)?"""
+    r"""(?:role:[ \t]*["']?(?:system|developer|user|assistant)\b|content:(?s:.*?)\brole:)""",
     re.I,
 )
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_MEMBER = re.compile(rf"({_STRING})(?:\s*:\s*({_STRING}))?")
-_SEPARATOR = re.compile(r"\s*,?\s*")
+_SEPARATOR = re.compile(r"\s*[,:]?\s*")
+_ODD = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
+"""In YAML, only double quotes keep these."""
 
 
 class Turn(NamedTuple):
@@ -88,7 +89,7 @@ def parse(text: str) -> PromptFile:
 def conversation_text(turns: Iterable[Turn], kind: Kind = "json") -> str:
     records = [turn._asdict() for turn in turns]
     if kind == "yaml":
-        return _dumped(records, YAML())
+        return _dumped([{"role": r["role"], "content": _styled(r["content"], str)} for r in records], YAML())
     return "[\n" + ",\n".join(f"  {json.dumps(record, ensure_ascii=False)}" for record in records) + "\n]"
 
 
@@ -123,13 +124,21 @@ class _Item(NamedTuple):
 def _json_items(source: str) -> list[_Item]:
     opening = _JSON.match(source)
     assert opening is not None
-    place, items = opening.end(), []
-    while source[start := _SEPARATOR.match(source, place).end()] != "]":  # type: ignore[union-attr]
-        place = json.JSONDecoder().raw_decode(source, start)[1]
-        members = _MEMBER.finditer(source, start, place)
-        content = [m for m in members if m[2] and json.loads(m[1]).strip().lower() == "content"][-1]
-        items.append(_Item(slice(start, place), slice(*content.span(2))))
+    items = []
+    for whole in _json_parts(source, opening.end()):
+        parts = _json_parts(source, whole.start + 1)
+        members = {json.loads(source[key]): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
+        items.append(_Item(whole, members[_key(members, "content")]))
     return items
+
+
+def _json_parts(source: str, place: int) -> list[slice]:
+    """The items, or the keys and values, of the list or object that opens just before `place`."""
+    parts = []
+    while source[start := _SEPARATOR.match(source, place).end()] not in "]}":  # type: ignore[union-attr]
+        place = json.JSONDecoder().raw_decode(source, start)[1]
+        parts.append(slice(start, place))
+    return parts
 
 
 def _json_with(source: str, contents: Sequence[str | None]) -> str:
@@ -157,8 +166,12 @@ def _yaml_with(source: str, contents: Sequence[str | None]) -> str:
         if content is None:
             del records[index]
         elif content != records[index][key]:
-            records[index][key] = type(records[index][key])(content)
+            records[index][key] = _styled(content, type(records[index][key]))
     return _dumped(value, yaml)
+
+
+def _styled(content: str, style: type[str]) -> str:
+    return DoubleQuotedScalarString(content) if _ODD.search(content) else style(content)
 
 
 def _dumped(value: Any, yaml: YAML) -> str:

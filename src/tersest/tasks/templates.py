@@ -2,11 +2,11 @@
 
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import Template, TemplateSyntaxError, Undefined, meta, nodes
+from jinja2 import ChainableUndefined, Template, TemplateSyntaxError, Undefined, meta, nodes, pass_context
 from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
 
 from tersest.errors import InputError
@@ -24,7 +24,10 @@ TAG = re.compile(
 _JINJA = re.compile(r"\{\{-?\s*[^\W\d]|\{%[-+]?\s*[a-z]|\{#[^#]*#\}")
 _BRACED = "braced_by_tersest"
 _OPTIONAL = ("default", "d", "defined", "undefined")
-_HIGHEST_POWER = 64
+_STEPS = "steps_by_tersest"
+_MOST_BITS = 4096
+MAX_STEPS = 100_000
+"""The passes of loops and the calls in one rendering."""
 
 
 class TemplateFault(InputError):
@@ -39,24 +42,79 @@ class _Unprintable(Undefined):
     __str__ = Undefined._fail_with_undefined_error
 
 
+class _Absent(ChainableUndefined):
+    """A null, or a column that this row lacks. It is false, prints as nothing, and takes a default."""
+
+
+class _Cell(str):
+    """Text as it is written, but true and false are those to a condition, since a CSV has only text."""
+
+    def __bool__(self) -> bool:
+        return self.strip().casefold() not in ("", "false")
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, bool):
+            return self.strip().casefold() == cell_text(other)
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def _step(context: Any) -> None:
+    if next(context[_STEPS], None) is None:
+        raise OverflowError(f"it takes more than the limit of {MAX_STEPS:,} steps")
+
+
+@pass_context
+def _counted(context: Any, items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        _step(context)
+        yield item
+
+
 class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("*", "**"))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        sizes = [abs(x) if isinstance(x, int | float) else len(x) for x in (left, right)]
-        repeats = not all(isinstance(x, int | float) for x in (left, right))
-        if sizes[1] > _HIGHEST_POWER if operator == "**" else repeats and sizes[0] * sizes[1] > MAX_RANGE:
+        if isinstance(left, int) and isinstance(right, int):
+            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
+            large = bits > _MOST_BITS
+        else:
+            count, repeated = (left, right) if isinstance(left, int) else (right, left)
+            large = (
+                isinstance(count, int) and isinstance(repeated, Sized) and count * len(repeated) > MAX_RANGE
+            )
+        if large:
             raise OverflowError(f"the result of {operator} is too large")
         return super().call_binop(context, operator, left, right)
+
+    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
+        _step(context)
+        return super().call(context, function, *arguments, **named)
+
+    def getattr(self, value: Any, name: str) -> Any:
+        """A field comes before a method of its name, as in order.items."""
+        if isinstance(value, dict) and name in value:
+            return _Absent() if value[name] is None else value[name]
+        return super().getattr(value, name)
+
+
+def _printed(value: Any) -> Any:
+    return cell_text(value) if value is None or isinstance(value, bool | list | dict) else value
 
 
 _SANDBOX = _Sandbox(
     undefined=_Unprintable,
     keep_trailing_newline=True,
-    finalize=lambda value: "" if value is None else value,
+    finalize=_printed,
     extensions=["jinja2.ext.loopcontrols"],
 )
 _SANDBOX.filters["dump"] = lambda value: cell_text([value])[1:-1]  # Nunjucks' name for tojson
+_SANDBOX.filters[_STEPS] = _counted
+_SANDBOX.tests["none"] = lambda value: value is None or isinstance(value, _Absent)
 
 
 def is_jinja(text: str) -> bool:
@@ -87,20 +145,39 @@ def required(text: str) -> Iterator[tuple[str, int]]:
             yield node.name.casefold(), node.lineno
 
 
-def fill(text: str, values: Mapping[str, Any]) -> str:
-    """`values` are by name in lower case. A name in single braces that has none stays as it is."""
+def tested(text: str) -> Iterator[str]:
+    """The names that a condition takes as true or false, in lower case."""
+    if not _variables(text):
+        return
+    conditions: list[Any] = list(_parsed(text).find_all((nodes.If, nodes.CondExpr)))
+    tests = [condition.test for condition in conditions]
+    while tests:
+        if isinstance(test := tests.pop(), nodes.Not | nodes.And | nodes.Or):
+            tests += test.iter_child_nodes()
+        elif isinstance(test, nodes.Name):
+            yield test.name.casefold()
+
+
+def fill(text: str, values: Mapping[str, Any], printed: Mapping[str, str] | None = None) -> str:
+    """`values` are by name in lower case. A name in single braces that has none stays as it is.
+
+    `printed` is what a plain placeholder gives, for a value whose JSON will not do.
+    """
+    texts = {**values, **(printed or {})}
 
     def value(found: re.Match[str]) -> str:
-        return cell_text(values[_name(found)]) if _name(found) in values else found[0]
+        return cell_text(texts[_name(found)]) if _name(found) in texts else found[0]
 
+    for name in printed or ():
+        text = renamed(text, {name}, f"{{{name}}}")
     flat = all(_name(found) in values for found in _placeholders(text) if found[1])
     if not is_jinja(text) or (flat and _only_names(text, dotted=True)):
         return PLACEHOLDER.sub(value, text)
-    given = {name: values[name.casefold()] for name in _variables(text) if name.casefold() in values}
+    given = {name: _seen(values[name.casefold()]) for name in _variables(text) if name.casefold() in values}
     braced = [value(found) for found in _placeholders(text) if found[2]]
     pieces, size = [], 0
     try:
-        for piece in _compiled(text).generate(given | {_BRACED: braced}):
+        for piece in _compiled(text).generate(given | {_BRACED: braced, _STEPS: iter(range(MAX_STEPS))}):
             pieces.append(piece)
             if (size := size + len(piece)) > MAX_TEXT_CHARACTERS:
                 raise OverflowError(f"the result is past the limit of {MAX_TEXT_CHARACTERS:,} characters")
@@ -111,6 +188,10 @@ def fill(text: str, values: Mapping[str, Any]) -> str:
         line = next((f.lineno or 1 for f in reversed(frames) if f.filename == "<template>"), 1)
         raise TemplateFault(line, f"the template fails: {error}.") from None
     return "".join(pieces)
+
+
+def _seen(value: Any) -> Any:
+    return _Absent() if value is None else _Cell(value) if isinstance(value, str) else value
 
 
 def renamed(text: str, old: set[str], new: str) -> str:
@@ -162,8 +243,11 @@ def _compiled(text: str) -> Template:
     _parsed(text)
     for index, found in reversed(list(enumerate(found for found in _placeholders(text) if found[2]))):
         text = f"{text[: found.start()]}{{{{ {_BRACED}[{index}] }}}}{text[found.end() :]}"
+    tree = _parsed(text)
     try:
-        return _SANDBOX.from_string(text)
+        for loop in list(tree.find_all(nodes.For)):
+            loop.iter = nodes.Filter(loop.iter, _STEPS, [], [], None, None, lineno=loop.lineno)
+        return _SANDBOX.from_string(tree.set_environment(_SANDBOX))  # type: ignore[arg-type]
     except TemplateSyntaxError as error:  # such as an unknown filter
         raise _unparsed(error) from None
     except (RecursionError, SyntaxError):
