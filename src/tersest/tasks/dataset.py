@@ -1,4 +1,4 @@
-"""Reading pairs, and dividing them between the search and the certificate."""
+"""A task's prompt and rows, and dividing the rows between the search and the certificate."""
 
 import hashlib
 import json
@@ -15,16 +15,17 @@ from tersest.files import read_text
 from tersest.options.base import checked_text
 from tersest.options.tasks import PromptSearchOptions, TaskOptions
 from tersest.results.tasks import Data
-from tersest.shown import cell_text
-from tersest.tables import Column, Row, read_rows
 from tersest.tables.columns import folded
+from tersest.tasks import templates
 from tersest.tasks.pairs import Pair, conflicts, distinct, quoted_in, unseen
-from tersest.tasks.placement import placeholders, require_fillable
+from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
 from tersest.tasks.prompt_file import parse
+from tersest.tasks.reading import Pairs
+from tersest.tasks.reading import read_pairs as read_pairs
+from tersest.tasks.shapes import PLACE_NAMES, source_name
+from tersest.tasks.templates import TemplateFault
 
-_PLACE_NAMES = ("query", "input", "question", "text", "sentence")
-_QUERY_NAMES = (*_PLACE_NAMES, "prompt", "source", "x")
-_ANSWER_NAMES = ("answer", "output", "label", "target", "response", "completion", "expected", "y")
+_DENIALS = ("no", "n", "0", "0.0", "f", "off", "none", "null", "n/a")
 _HELD_OUT_SHARE = 0.3
 _MOST_HELD_OUT = 1000
 FEWEST_TO_DIVIDE = 30
@@ -49,55 +50,21 @@ class Rows:
     @property
     def digest(self) -> str:
         parts = (self.searched, self.must_pass, self.held_out)
-        texts = [[(pair.query, pair.answer, pair.others) for pair in part] for part in parts]
+        texts = [[(pair.query, pair.answer, pair.others, *pair.extras) for pair in part] for part in parts]
         return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
 
-
-def read_pairs(source: Any, options: TaskOptions, extra_columns: Sequence[str] = ()) -> list[Pair]:
-    """Every row, or an error that names the first bad one. It keeps those `extra_columns` that exist."""
-    if isinstance(source, list | tuple):
-        source = [_as_object(item) for item in source]
-    answers = Column("answer", options.answer_column, _ANSWER_NAMES, "--answer-column")
-    columns = [Column("query", options.query_column, _QUERY_NAMES, "--query-column"), answers]
-    optional = bool(options.behaviours) and not options.answer_column
-    rows = read_rows(source, columns, options.format, fewer=columns[:1] if optional else None)
-    origin = _name(source) or "the input"
-    if bad := [row for row in rows if row.fault]:
-        more = f" Rows with such faults: {len(bad):,}." if len(bad) > 1 else ""
-        raise InputError(f"At {bad[0].place} of {origin}, {bad[0].fault}. Mend or remove it.{more}")
-    labels = {label.casefold(): label for label in options.choices or ()}
-    return [
-        _pair(row, f"{row.place} of {origin}", labels, extra_columns, options.keep_whitespace) for row in rows
-    ]
+    def join_as_written(self, exactly: bool) -> None:
+        """For a base model. With `exactly`, not even an ordinary row gets a space before its answer."""
+        for part in (self.searched, self.must_pass, self.held_out):
+            part[:] = (pair.as_written(exactly) for pair in part)
+        self.in_the_frame = {pair.as_written(exactly) for pair in self.in_the_frame}
+        self.first = self.first and self.first.as_written(exactly)
 
 
-def _as_object(item: Any) -> Any:
-    is_pair = isinstance(item, list | tuple) and len(item) == 2
-    return dict(zip(("query", "answer"), item, strict=True)) if is_pair else item
+class _Trimmed(str):
+    """A prompt that remembers its file's outer whitespace, until the kind of model is known."""
 
-
-def _pair(
-    row: Row, place: str, labels: dict[str, str], extra_columns: Sequence[str], keep_whitespace: bool
-) -> Pair:
-    query, answer = checked_text(row.texts["query"], f"query at {place}"), row.texts.get("answer")
-    if answer is not None and not keep_whitespace:
-        answer = answer.strip()
-    if labels and (answer := labels.get((answer or "").strip().casefold())) is None:
-        raise InputError(
-            f"At {place}, the answer {row.texts['answer']!r:.60} is not among --choices "
-            f"({', '.join(labels.values()):.200}). Add it there, or mend the row."
-        )
-    others = {
-        folded(name): cell_text(value) for name, value in row.others.items() if folded(name) in extra_columns
-    }
-    others.pop("answer", None)
-    values = {folded(n): v for n, v in row.others.items() if folded(n) in others and not isinstance(v, str)}
-    query = query if keep_whitespace else query.strip()
-    return Pair(query, answer, dict(sorted(others.items())), place, values)
-
-
-def _name(source: Any) -> str | None:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else None
+    written: str
 
 
 def prompt_text(prompt: Any) -> str:
@@ -106,7 +73,21 @@ def prompt_text(prompt: Any) -> str:
         prompt = json.dumps(prompt, ensure_ascii=False, indent=2, default=repr)
     text = checked_text(read_text(prompt) if isinstance(prompt, os.PathLike) else prompt, "prompt")
     placeholders(text)  # so that a fault's line is the file's
-    return text if parse(text).kind == "yaml" else text.strip()  # in YAML it may be part of a turn
+    if parse(text).kind == "yaml" or text == text.strip():  # in YAML it may be part of a turn
+        return text
+    trimmed = _Trimmed(text.strip())
+    trimmed.written = text
+    return trimmed
+
+
+def prompt_as_read(prompt: str, base: bool, rows: Rows, options: TaskOptions) -> str:
+    """A `prompt_text`. For a base model, what follows a closing {query} leads into the answer, and stays."""
+    if base and prompt and isinstance(prompt, _Trimmed):
+        if options.keep_whitespace:
+            return prompt.written
+        if ends_in_query(prompt, rows.searched[0], query_names(options)):
+            return prompt.written.lstrip()
+    return str(prompt)
 
 
 def spoken(prompt: str) -> str:
@@ -116,29 +97,44 @@ def spoken(prompt: str) -> str:
 
 def query_names(options: TaskOptions) -> tuple[str, ...]:
     """The placeholders at which a user's prompt takes the query."""
-    return (*_PLACE_NAMES, *map(folded, filter(None, [options.query_column])))
+    return (*PLACE_NAMES, *map(folded, filter(None, [options.query_column])))
 
 
 def placeholder_notices(prompt: str, rows: Rows, names: Sequence[str]) -> Iterator[str]:
     """Where a placeholder may not do what its writer meant. One that cannot be filled is an error."""
-    require_fillable(prompt, rows.all, names)
-    names = [*names, rows.searched[0].query_name]
-    loose = [name for name in placeholders(prompt) if name not in rows.searched[0].others]
+    require_fillable(prompt.written if isinstance(prompt, _Trimmed) else prompt, rows.all, names)
+    first, given = rows.searched[0], placeholders(prompt)
+    names = [*names, first.query_name]
+    loose = [name for name in given if name not in first.others or name == first.query_name]
     if guessed := ", ".join(f"{{{name}}}" for name in loose if name in names and name != "query"):
         yield f"The query goes in place of {guessed}, and not after the prompt."
     if idle := ", ".join(
         f"{{{name}}}" for name in loose if name not in names and f"{{{name}}}" in prompt.casefold()
     ):
         yield f"No column fills {idle:.200}, so the model sees it as it is written."
+    if len(loose) < len(given) and first.query_name != "query" and set(loose).isdisjoint(names):
+        yield f"The query is the column {first.query_name!r:.60}, which the prompt does not name."
+    for name in dict.fromkeys(
+        name for turn in parse(prompt).turns for name in templates.tested(turn.content)
+    ):
+        texts = (pair.others.get(name, "") for pair in rows.all if name not in pair.values)
+        if denial := next((text for text in texts if text.strip().casefold() in _DENIALS), None):
+            yield (
+                f"The column {name!r:.60} holds the text {denial!r}, which a condition counts as true. "
+                f"Write false or leave the cell empty, or compare it: {name} != {denial!r}."
+            )
 
 
 def whole(source: Any, pairs: list[Pair]) -> Rows:
     """All the distinct rows, undivided."""
     kept = distinct(pairs)
     data = Data(
-        source=_name(source), rows=len(pairs), duplicates=len(pairs) - len(kept), conflicts=conflicts(kept)
+        source=source_name(source),
+        rows=len(pairs),
+        duplicates=len(pairs) - len(kept),
+        conflicts=conflicts(kept),
     )
-    notices = []
+    notices = list(pairs.notices) if isinstance(pairs, Pairs) else []
     if data.duplicates:
         notices.append(f"Duplicate rows: {data.duplicates:,}. Each distinct row counts once.")
     if data.conflicts:
@@ -160,11 +156,16 @@ def leave_out(rows: Rows, held_out: list[Pair], seen: list[Pair], fixed_text: st
 
 def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str = "") -> Rows:
     """Rows that share a query stay on one side. The seed alone decides the sides, before any model runs."""
-    extra_columns = placeholders(prompt)
-    rows = whole(source, read_pairs(source, options, extra_columns))
+    extra_columns = [*placeholders(prompt), *_hinted(options.hint or "")]
+    pairs = read_pairs(source, options, extra_columns)
+    rows = whole(source, pairs)
     random = np.random.default_rng([options.seed, 5])
     if options.must_pass is not None:
-        rows.must_pass = distinct(read_pairs(options.must_pass, options, extra_columns))
+        must_pass = read_pairs(options.must_pass, options, extra_columns, pairs)
+        rows.must_pass = distinct(must_pass)
+        rows.notices += [
+            f"In --must-pass: {notice}" for notice in must_pass.notices if notice not in pairs.notices
+        ]
     groups = defaultdict(list)
     for pair in rows.searched:
         groups[pair.input].append(pair)
@@ -174,10 +175,10 @@ def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str 
     held_out = [pair for group in shuffled[:count] for pair in group]
     rows.searched = _labels_in_turn([pair for group in shuffled[count:] for pair in group], options)
     if options.test is not None:
-        test = whole(options.test, read_pairs(options.test, options, extra_columns))
+        test = whole(options.test, read_pairs(options.test, options, extra_columns, pairs))
         held_out = [test.searched[index] for index in random.permutation(len(test.searched))]
         rows.data.duplicates += test.data.duplicates
-        rows.notices += [f"In --test: {notice}" for notice in test.notices]
+        rows.notices += [f"In --test: {notice}" for notice in test.notices if notice not in pairs.notices]
     rows.held_out = leave_out(
         rows, held_out, rows.searched + rows.must_pass, f"{around}\n{spoken(prompt)}\n{options.hint or ''}"
     )
@@ -186,6 +187,13 @@ def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str 
     data.searched, data.must_pass, data.held_out = len(rows.searched), len(rows.must_pass), len(rows.held_out)
     data.held_out_places = [pair.place for pair in rows.held_out]
     return rows
+
+
+def _hinted(hint: str) -> list[str]:
+    try:
+        return placeholders(hint)
+    except TemplateFault as error:
+        raise InputError(f"At line {error.line} of --hint, {error.fault}") from None
 
 
 def _held_out_count(asked: float | None, queries: int) -> int:

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"  # scripts with no spaces between words
@@ -11,6 +11,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _TELLING_WORDS = 3
 _TELLING_CHARACTERS = 12
 _NEARBY_WORDS = 8
+INSTRUCTION = "instruction"
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,54 @@ class Pair:
     """The labels that this row is graded among, if it has its own. `answer` is one of them."""
     also: tuple[str, ...] = ()
     """Other answers that are right."""
+    listed: tuple[str, ...] = field(default=(), compare=False)
+    """The texts of the row's own choices."""
+    added: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """What other columns add to the query: the instruction at its start, and the choices at its end."""
+    written: tuple[str, ...] = field(default=(), compare=False)
+    """The query and the answers with the whitespace where they meet, if that was trimmed or is to be kept."""
+    spaced: bool = True
+    """A base model's answer gets a space before it, unless there is whitespace there."""
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        return () if self.answer is None else (self.answer, *self.also)
+
+    def query_without(self, columns: Collection[str]) -> str:
+        query = self.query
+        for name, text in self.added.items():
+            if name in columns:
+                query = query.removeprefix(text) if name == INSTRUCTION else query.removesuffix(text)
+        return query
 
     @property
     def input(self) -> tuple[str, ...]:
-        """What tells this row's query from another's."""
-        return tuple(" ".join(text.casefold().split()) for text in (self.query, *self.others.values()))
+        """What tells this row's query from another's, whichever file it is in."""
+        asked = self.query_without(self.added.keys() - {INSTRUCTION}) * (self.query_name not in self.others)
+        others = (f"{name}: {text}" for name, text in self.others.items() if text.strip())
+        turns = (f"{role}: {text}" for role, text in self.turns)
+        return tuple(" ".join(text.casefold().split()) for text in (asked, *others, *turns, *self.listed))
+
+    @property
+    def extras(self) -> tuple[Any, ...]:
+        """What grading depends on beside the query, the answer and `others`. A plain row has none."""
+        extras = (self.turns, self.choices, self.also, not self.spaced)
+        return extras if any(extras) else ()
+
+    @property
+    def texts(self) -> dict[str, str]:
+        """Every text that a model may read or write, by what an error would call it."""
+        turns = {f"turn {number}": text for number, (_, text) in enumerate(self.turns, 1)}
+        also = {f"answer {number}": text for number, text in enumerate(self.also, 2)}
+        return {**self.fields, **self.others, **turns, **also}
+
+    def as_written(self, exactly: bool) -> "Pair":
+        """For a base model, which goes on from the query as one text."""
+        if not self.written:
+            return self
+        query, *answers = self.written
+        answer = answers[0] if answers else None
+        return replace(self, query=query, answer=answer, also=tuple(answers[1:]), spaced=not exactly)
 
     @property
     def fields(self) -> dict[str, str]:
@@ -42,15 +86,15 @@ class Pair:
 
 
 def distinct(pairs: Iterable[Pair]) -> list[Pair]:
-    first: dict[tuple[str | None, ...], Pair] = {}
+    first: dict[tuple[Any, ...], Pair] = {}
     for pair in pairs:
-        first.setdefault((pair.query, pair.answer, *pair.others.values()), pair)
+        first.setdefault((pair.query, frozenset(pair.answers), pair.turns, *pair.others.values()), pair)
     return list(first.values())
 
 
 def conflicts(pairs: Sequence[Pair]) -> int:
     """How many queries have more than one answer."""
-    answers = Counter(input_ for input_, _ in {(pair.input, pair.answer) for pair in pairs})
+    answers = Counter(input_ for input_, _ in {(pair.input, frozenset(pair.answers)) for pair in pairs})
     return sum(count > 1 for count in answers.values())
 
 
@@ -60,19 +104,26 @@ def unseen(pairs: Iterable[Pair], seen: Iterable[Pair]) -> list[Pair]:
 
 
 def quoted_in(text: str, pairs: Iterable[Pair]) -> list[Pair]:
-    """The rows whose query `text` spells out. A word or two counts only if the answer stands near it."""
+    """The rows whose query `text` spells out. A word or two counts only if the answer stands near it.
+
+    A row's choices, and what its user said earlier, must be there too.
+    """
     words = _words(text)
 
     def quoted(pair: Pair) -> bool:
-        query, answer = _words(pair.query), _words(pair.answer or "")
-        if not query.strip() or query not in words:
+        query = _words(
+            pair.query_without(pair.added) or pair.query_without(pair.added.keys() - {INSTRUCTION})
+        )
+        rest = (*pair.listed, *(text for role, text in pair.turns if role == "user"))
+        if not query.strip() or query not in words or not all(_words(text) in words for text in rest):
             return False
         telling = len(query.split()) >= _TELLING_WORDS or len(query.strip()) >= _TELLING_CHARACTERS
-        if telling or not answer.strip():
-            return True
+        return bool(telling or rest) or any(near(query, _words(answer)) for answer in pair.answers or [""])
+
+    def near(query: str, answer: str) -> bool:
         first, second = re.escape(query.rstrip()), re.escape(answer.rstrip())
         gap = rf"(?: \S+){{0,{_NEARBY_WORDS}}}"
-        return bool(re.search(f"{first}{gap}{second} |{second}{gap}{first} ", words))
+        return not second or bool(re.search(f"{first}{gap}{second} |{second}{gap}{first} ", words))
 
     return list(filter(quoted, pairs)) if words.strip() else []
 

@@ -1,7 +1,7 @@
 """Where a prompt and a row's query stand in what the model reads."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tersest.errors import InputError
@@ -10,7 +10,7 @@ from tersest.prompts.conversation import PLACEHOLDER as PROMPT
 from tersest.prompts.frame import Frame
 from tersest.results.base import Message
 from tersest.tasks import templates
-from tersest.tasks.pairs import Pair
+from tersest.tasks.pairs import INSTRUCTION, Pair
 from tersest.tasks.prompt_file import Turn, parse
 from tersest.tasks.templates import TemplateFault
 
@@ -44,7 +44,7 @@ def _values(pair: Pair, query_names: Sequence[str]) -> dict[str, Any]:
 
 
 def _query_names(pair: Pair, usual: Sequence[str]) -> set[str]:
-    return {name for name in (*usual, pair.query_name) if name and name not in pair.others}
+    return {name for name in usual if name not in pair.others} | {pair.query_name} - {""}
 
 
 def require_fillable(prompt: str, pairs: Sequence[Pair], query_names: Sequence[str]) -> None:
@@ -62,15 +62,38 @@ def require_fillable(prompt: str, pairs: Sequence[Pair], query_names: Sequence[s
                 )
         for pair in pairs if templates.is_jinja(turn.content) else ():
             try:
-                _filled(turn.content, pair, query_names)
+                _filled(turn.content, _narrowed(prompt, pair, query_names), query_names)
             except TemplateFault as error:
                 fault = f"for the row at {pair.place}, {error.fault}"
                 raise TemplateFault(file.line(index, error.line), fault) from None
 
 
 def _filled(text: str, pair: Pair, query_names: Sequence[str]) -> str:
+    if not query_names:
+        return text
     own = dict.fromkeys(_query_names(pair, query_names), pair.query)
-    return templates.fill(text, _values(pair, query_names) | own) if query_names else text
+    if not pair.listed:  # a query that is an object or a number stays one
+        own = {name: query for name, query in own.items() if name not in pair.values}
+    printed = {
+        name: pair.added[name].strip() for name in pair.others.keys() & pair.added.keys() - {INSTRUCTION}
+    }
+    return templates.fill(text, _values(pair, query_names) | own, printed)
+
+
+def _narrowed(prompt: str, pair: Pair, query_names: Sequence[str]) -> Pair:
+    """An instruction or choices that the prompt places itself are not in the query too."""
+    placed = pair.added.keys() & pair.others.keys()
+    if not (placed and query_names):
+        return pair
+    return replace(pair, query=pair.query_without(placed.intersection(placeholders(prompt))))
+
+
+def ends_in_query(prompt: str, pair: Pair, query_names: Sequence[str]) -> bool:
+    """Whether the last thing in prose is the query's placeholder."""
+    last = next((tag[0] for tag in templates.TAG.finditer(prompt) if tag.end() == len(prompt)), "")
+    return (
+        parse(prompt).kind == "text" and not last.startswith("{%") and _places_query(last, pair, query_names)
+    )
 
 
 def _places_query(text: str, pair: Pair, query_names: Sequence[str]) -> bool:
@@ -85,6 +108,7 @@ def _with_query(filled: str, prompt: str, pair: Pair, query_names: Sequence[str]
 
 def prose(prompt: str, pair: Pair, query_names: Sequence[str] = ()) -> str:
     """The prompt, a newline and the query, unless the prompt has a place for the query."""
+    pair = _narrowed(prompt, pair, query_names)
     return _with_query(_filled(prompt, pair, query_names), prompt, pair, query_names)
 
 
@@ -117,7 +141,7 @@ class Placement:
     def context(self, prompt: str, pair: Pair) -> Tokens:
         what = f"the turn that holds the prompt and the query at {pair.place}"
         if self.frame.messages is None:
-            return self.frame.read_whole(self._prose(prompt, pair), what)
+            return self.frame.read_whole(self._document(prompt, pair), what)
         return self.frame.read_turns([turn._asdict() for turn in self.turns(prompt, pair)], what)
 
     def shown(self, prompt: str, pair: Pair) -> str:
@@ -125,7 +149,7 @@ class Placement:
         if self.frame.as_text:
             return "\n".join(f"{role}: {content}" for role, content in self.turns(prompt, pair))
         if self.frame.messages is None:
-            return self.frame.after_given(self._prose(prompt, pair))
+            return self.frame.after_given(self._document(prompt, pair))
         return self.frame.rendered([turn._asdict() for turn in self.turns(prompt, pair)])
 
     def messages(self, prompt: str, pair: Pair) -> list[Message] | None:
@@ -137,7 +161,7 @@ class Placement:
 
     def turns(self, prompt: str, pair: Pair, filling: bool = True) -> list[Turn]:
         arrange = self._around_prose if parse(prompt).kind == "text" else self._as_conversation
-        return _with_history(arrange(prompt, pair, filling), pair)
+        return _with_history(arrange(prompt, _narrowed(prompt, pair, self.query_names), filling), pair)
 
     def _filled(self, text: str, pair: Pair, filling: bool) -> str:
         if filling:
@@ -146,6 +170,18 @@ class Placement:
 
     def _prose(self, prompt: str, pair: Pair, filling: bool = True) -> str:
         return _with_query(self._filled(prompt, pair, filling), prompt, pair, self.query_names)
+
+    def _document(self, prompt: str, pair: Pair) -> str:
+        """What a base model goes on from. A chat is a transcript, and choices end in a cue for the answer."""
+        pair, cue = _narrowed(prompt, pair, self.query_names), "\nAnswer:" * bool(pair.listed)
+        if pair.turns:
+            turns = [*pair.turns, ("user", pair.query)]
+            chat = any(role not in INSTRUCTING for role, _ in pair.turns)
+            lines = (
+                f"{r.capitalize()}: {text}" if chat and r not in INSTRUCTING else text for r, text in turns
+            )
+            pair, cue = replace(pair, query="\n".join(lines)), "\nAssistant:" if chat else cue
+        return self._prose(prompt, pair) + cue * (not self.places_query(prompt, pair))
 
     def _around_prose(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
         frame = self.frame.messages or []

@@ -23,7 +23,8 @@ class GradeShard:
     def __call__(self, prepared: Prepared) -> tuple[int, dict[int, Any]]:
         """Grades, or where there is a check to make, outputs."""
         if "grader" not in prepared.kept:
-            prepared.kept["grader"] = open_grader(prepared.space, prepared.options, prepared.target)[0]
+            pairs = [pair for _, pair in self.questions]  # if one row has its own choices, all have
+            prepared.kept["grader"] = open_grader(prepared.space, prepared.options, prepared.target, pairs)[0]
         grader, found = prepared.kept["grader"], {}
         with suppress(Exhausted):
             for place, answer in (grader.outputs if prepared.target else grader.grade)(self.questions):

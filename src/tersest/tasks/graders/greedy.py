@@ -51,7 +51,7 @@ class Greedy:
         self._space, self._model, self.reader = space, space.model, reader
 
     def room(self, pair: Pair) -> int:
-        return len(self._space.vocabulary.spell(pair.answer or "")) + 2
+        return max(len(self._space.vocabulary.spell(answer)) for answer in pair.answers or [""]) + 2
 
     def steps(self, pair: Pair) -> int:
         reader = self.reader(pair)
@@ -101,7 +101,7 @@ class Guided(Greedy):
             return
         readers = [self.reader(pair) for _, pair in questions]
         outputs = [
-            (context, answer_tokens(self._space, pair, reader.target.needs_stop)[:_GUIDED_TOKENS])
+            (context, answer_tokens(self._space, pair, reader.target.needs_stop, context)[0][:_GUIDED_TOKENS])
             for (context, pair), reader in zip(questions, readers, strict=True)
         ]
         open_: dict[int, float] = {}

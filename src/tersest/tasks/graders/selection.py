@@ -1,16 +1,18 @@
 """From options to the grader of a task's rows, and its rule in words."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
+from tersest.errors import InputError
 from tersest.models.base import Remote
 from tersest.models.embedding import Embedder
 from tersest.options.targets import DEFAULT_EMBEDDER
-from tersest.options.tasks import PromptSearchOptions, TaskOptions
+from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions, TaskOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.tasks import Grading
 from tersest.session.serving import require_scores
 from tersest.session.spaces import open_trace, output_cap
+from tersest.targets.any_of import any_of
 from tersest.targets.base import Target
 from tersest.targets.checked import Checked
 from tersest.targets.near import EditDistance, Semantic
@@ -31,13 +33,32 @@ _MATCHES = {
 }
 
 
-def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) -> tuple[Grader, Grading]:
-    if options.choices and not space.model.offers.scores:
-        return _unscored_choices(space, options)
-    if options.choices:
-        rule = "the answer is the likeliest label"
-        grading = Grading(objective="choices", rule=rule, choices=options.choices)
-        return Choices(space, options.choices), grading
+def open_grader(
+    space: PromptSpace, options: TaskOptions, check: Target | None, pairs: Sequence[Pair] = ()
+) -> tuple[Grader, Grading]:
+    """`pairs` tell whether rows have their own choices, or several right answers."""
+    own, several = any(pair.choices for pair in pairs), any(pair.also for pair in pairs)
+    if options.choices or own:
+        grader, grading = _by_labels(space, options, own, several)
+        grading.rule += ", among the row's own choices" * own
+    else:
+        grader, grading = _by_answers(space, options, check)
+    grading.rule += "; any listed answer will do" * several
+    return grader, grading
+
+
+def _by_labels(space: PromptSpace, options: TaskOptions, own: bool, several: bool) -> tuple[Grader, Grading]:
+    if isinstance(options, DiagnoseOptions) and options.samples:
+        raise InputError(
+            "--samples grades sampled outputs, so it needs exact answers or a check. Add --match."
+        )
+    if not space.model.offers.scores:
+        return _unscored_choices(space, options, own, several)
+    grading = Grading(objective="choices", rule="the answer is the likeliest label", choices=options.choices)
+    return Choices(space, options.choices or ()), grading
+
+
+def _by_answers(space: PromptSpace, options: TaskOptions, check: Target | None) -> tuple[Grader, Grading]:
     if options.objective in ("nll", "nnll"):
         alpha, name = options.alpha, options.objective
         require_scores(space, f"--objective {name}")
@@ -54,9 +75,10 @@ def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) 
 
     @lru_cache(_REMEMBERED_READERS)
     def reader(pair: Pair) -> Reader:
-        return Reader(
-            target(pair), space.vocabulary, space.model.info, output_cap(options, pair.answer or ""), trace
-        )
+        answers = pair.answers or [""]
+        cap = max(output_cap(options, answer) for answer in answers)
+        either = any_of(target(pair, answer) for answer in answers)
+        return Reader(either, space.vocabulary, space.model.info, cap, trace)
 
     guided = space.model.offers.prompt_logprobs and not (
         check or trace or options.within or options.match == "contains"
@@ -67,17 +89,25 @@ def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) 
     return (Guided if guided else Greedy)(space, reader), grading
 
 
-def _unscored_choices(space: PromptSpace, options: TaskOptions) -> tuple[Grader, Grading]:
+def _unscored_choices(
+    space: PromptSpace, options: TaskOptions, own: bool, several: bool
+) -> tuple[Grader, Grading]:
     model, labels, trace = space.model, options.choices, open_trace(space.frame, options)
     if isinstance(options, PromptSearchOptions) and options.level and options.level[0] == "loss":
         require_scores(space, "--goal loss")
     cap = min(_NAMING_TOKENS, output_cap(options))
-    readers = {
-        label: Reader(Names(label, labels), space.vocabulary, model.info, cap, trace) for label in labels
-    }
-    grader: Grader = Greedy(space, lambda pair: readers[pair.answer])
+
+    @lru_cache(_REMEMBERED_READERS)
+    def reader(answers: tuple[str, ...], choices: tuple[str, ...]) -> Reader:
+        target = any_of(Names(answer, choices or labels) for answer in answers)
+        longest = max((len(space.vocabulary.spell(label)) for label in choices), default=0)
+        return Reader(target, space.vocabulary, model.info, cap + longest, trace)
+
+    grader: Grader = Greedy(space, lambda pair: reader(pair.answers, pair.choices))
     rule = f"the answer is the first label that the reply's text names, within {cap} tokens"
-    if isinstance(model, Remote) and model.offers.logprobs > 1 and not trace and told_apart_at_once(labels):
+    rule += " more than the longest label has" * own
+    at_once = not (own or several or trace) and told_apart_at_once(labels)
+    if isinstance(model, Remote) and model.offers.logprobs > 1 and at_once:
         grader = Openings(model, labels, grader)
         rule = (
             f"the answer is the likeliest label among the reply's top {model.offers.logprobs} first tokens; "
@@ -88,19 +118,21 @@ def _unscored_choices(space: PromptSpace, options: TaskOptions) -> tuple[Grader,
 
 def _targets(
     space: PromptSpace, options: TaskOptions, check: Target | None, embedder: Embedder | None
-) -> tuple[Callable[[Pair], Target], str]:
-    """Each row's target, and the rule in words."""
+) -> tuple[Callable[[Pair, str], Target], str]:
+    """The target for each of a row's answers, and the rule in words."""
     keep = options.keep_whitespace
     if check is not None:
-        return (
-            lambda pair: check.for_row(pair.fields) if isinstance(check, Checked) else check,
-            "the check accepts the greedy output",
-        )
+
+        def bound(pair: Pair, answer: str) -> Target:
+            row = pair.fields | ({"answer": answer} if pair.answers else {})
+            return check.for_row(row) if isinstance(check, Checked) else check
+
+        return bound, "the check accepts the greedy output"
     if options.nearness is None:
         kind = options.match or ("exact" if space.frame.messages else "prefix")  # a base model seldom stops
-        return lambda pair: TEXT_TARGETS[kind](pair.answer or "", keep), _MATCHES[kind]
+        return lambda _, answer: TEXT_TARGETS[kind](answer, keep), _MATCHES[kind]
     tolerance = options.nearness[1]
     rule = f"the greedy output is within {options.within} of the answer"
     if embedder is None:
-        return lambda pair: EditDistance(pair.answer or "", int(tolerance), keep), rule
-    return lambda pair: Semantic(pair.answer or "", tolerance, embedder, keep), rule
+        return lambda _, answer: EditDistance(answer, int(tolerance), keep), rule
+    return lambda _, answer: Semantic(answer, tolerance, embedder, keep), rule

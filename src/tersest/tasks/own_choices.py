@@ -1,0 +1,135 @@
+"""Rows that bring their own choices: which one an answer names, and how the model is shown them."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+from tersest.tables.rows import Unusable, is_blank
+from tersest.tasks.cells import label_text, members, structure
+
+MAX_CHOICES = 1000
+
+
+class Offer(NamedTuple):
+    """One row's choices."""
+
+    texts: tuple[str, ...]
+    marks: tuple[str, ...] = ()
+    """The letters or numbers that stand for them, if any do."""
+
+    @property
+    def listing(self) -> str:
+        starts = [f"{mark}." for mark in self.marks] or ["-"] * len(self.texts)
+        return "\n".join(f"{start} {text}" for start, text in zip(starts, self.texts, strict=True))
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.marks or self.texts
+
+
+def offer_in(value: Any) -> Offer:
+    """A list of texts, ARC's lists of text and label, a list of such objects, or an object by letter."""
+    value = structure(value)
+    texts, marks = value, None
+    if "text" in members(value):
+        texts, marks = members(value)["text"], members(value).get("label")
+    elif isinstance(value, dict):
+        present = {mark: text for mark, text in value.items() if text is not None}
+        texts, marks = list(present.values()), list(present)
+    elif isinstance(value, list | tuple) and all("text" in members(item) for item in value):
+        texts, marks = ([members(item).get(key) for item in value] for key in ("text", "label"))
+    if not isinstance(texts, list | tuple) or not 2 <= len(texts) <= MAX_CHOICES:
+        raise Unusable(f'the choices are not a list of 2 to {MAX_CHOICES:,} texts, such as ["red", "blue"]')
+    offer = Offer(tuple(label_text("choice", text).strip() for text in texts))
+    if len(set(offer.texts)) < 2:
+        raise Unusable("the choices are all the same")
+    if not isinstance(marks, list | tuple) or all(map(is_blank, marks)):
+        return offer
+    own = tuple(label_text("label of a choice", mark).strip() for mark in marks)
+    if not len(own) == len({mark.casefold() for mark in own}) == len(texts):
+        raise Unusable("the choices do not each have a label of their own")
+    return offer._replace(marks=own)
+
+
+def _among(texts: Sequence[str], answer: str) -> int | None:
+    if answer in texts:
+        return texts.index(answer)
+    return next((index for index, text in enumerate(texts) if text.casefold() == answer.casefold()), None)
+
+
+def _by_letter(offer: Offer, answer: str) -> int | None:
+    bare = re.sub(r"^\((\w+)\)$|^(\w+)[.)]$", r"\1\2", answer)
+    letters = list(ascii_uppercase) if len(offer.texts) <= len(ascii_uppercase) else []
+    return _among(offer.marks or letters[: len(offer.texts)], bare)
+
+
+def _by_number(first: int) -> Callable[[Offer, str], int | None]:
+    def index(offer: Offer, answer: str) -> int | None:
+        number = re.fullmatch(r"([0-9]{1,4})(?:\.0+)?", answer)
+        return int(number[1]) - first if number and 0 <= int(number[1]) - first < len(offer.texts) else None
+
+    return index
+
+
+TEXT, LETTER, FROM_0, FROM_1 = "a choice's text", "a choice's letter", "an index from 0", "an index from 1"
+_READINGS: dict[str, Callable[[Offer, str], int | None]] = {
+    TEXT: lambda offer, answer: _among(offer.texts, answer),
+    LETTER: _by_letter,
+    FROM_0: _by_number(0),
+    FROM_1: _by_number(1),
+}
+
+
+class Unfitting(Unusable):
+    def __init__(self, row: int, fault: str) -> None:
+        super().__init__(fault)
+        self.row = row
+
+
+class Reading(NamedTuple):
+    name: str
+    right: list[list[int]]
+    """Each row's right choices."""
+    rivals: list[str]
+    """Other readings that fit every row, and give other answers."""
+
+
+def reading_of(offers: Sequence[Offer], answers: Sequence[Sequence[str]], first: Iterable[str]) -> Reading:
+    """One way for a whole file, so that a row which fits two does not choose for itself."""
+    found = {
+        name: [
+            [_READINGS[name](offer, answer.strip()) for answer in own]
+            for offer, own in zip(offers, answers, strict=True)
+        ]
+        for name in dict.fromkeys([*first, *_READINGS])
+    }
+    misfits = {name: [row for row, own in enumerate(rows) if None in own] for name, rows in found.items()}
+    best = min(found, key=lambda name: len(misfits[name]))
+    if misfits[best]:
+        row, others = misfits[best][0], len(offers) - len(misfits[best])
+        kind = f"{best}, as in {others:,} other rows" if others else "a choice's text, letter or index"
+        answer = answers[row][found[best][row].index(None)]
+        raise Unfitting(row, f"the answer {answer!r:.60} is not {kind}")
+    rivals = [name for name in found if not misfits[name] and found[name] != found[best]]
+    return Reading(best, [[index for index in own if index is not None] for own in found[best]], rivals)
+
+
+def marked(offers: Sequence[Offer], reading: str, asked: Sequence[str]) -> list[Offer]:
+    """With the labels to grade among: those `asked` for by --choices, or else as the file's answers are."""
+    lettering = all(len(label) == 1 or label.isdigit() for label in asked)
+    spellings = {label.casefold(): label for label in asked}
+    foreign = [[text for text in offer.texts if text.casefold() not in spellings] for offer in offers]
+    if not asked:
+        letters = tuple(ascii_uppercase) * (reading == LETTER)
+        return [offer._replace(marks=offer.marks or letters[: len(offer.texts)]) for offer in offers]
+    if not any(foreign) and not (lettering and reading == LETTER):
+        return [Offer(tuple(spellings[text.casefold()] for text in offer.texts)) for offer in offers]
+    for row, offer in enumerate(offers):
+        if foreign[row] and not lettering:
+            raise Unfitting(row, f"the choice {foreign[row][0]!r:.60} is not among --choices")
+        if len(offer.texts) > len(asked):
+            raise Unfitting(
+                row, f"there are {len(offer.texts)} choices, but --choices has {len(asked)} labels"
+            )
+    return [offer._replace(marks=tuple(asked[: len(offer.texts)])) for offer in offers]
