@@ -91,7 +91,7 @@ def audit(
 
 def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]:
     """--column and --format describe the main file, and the controls need not be saved the same way."""
-    if source == "-":  # it can be read only once
+    if isinstance(source, str) and source == "-":  # it can be read only once
         return read_rows(source, [column], format)
     for kind in dict.fromkeys([None, format]):
         with suppress(InputError):

@@ -119,6 +119,7 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
         open_session("certify", options) as session,
         open_task(session, rows, options, prompt, names) as setup,
     ):
+        prompt = setup.prompt
         task, tokens = setup.task, len(setup.task.tokens(prompt))
         if options.length is not None and tokens > options.length:
             raise InputError(f"The prompt has {tokens:,} tokens, which is past --length {options.length}.")

@@ -44,6 +44,7 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
         task_session("diagnose", settings, pairs, options.get("messages")) as session,
         open_task(session, rows, settings, prompt, names) as setup,
     ):
+        prompt = setup.prompt
         return run_task(lambda: _diagnose(prompt, setup, settings), setup, settings, progress, prompt)
 
 

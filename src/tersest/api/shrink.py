@@ -51,7 +51,7 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
         task_session("shrink", settings, prompt, options.get("messages")) as session,
         open_task(session, rows, settings, original, names) as setup,
     ):
-        space = setup.task.space
+        space, original = setup.task.space, setup.prompt
         shorter = len(setup.task.tokens(original)) - 1
         space.max_length = setup.record.max_length = min(
             shorter, shorter if settings.max_length is None else settings.max_length

@@ -107,7 +107,7 @@ class Probe:
         losses = {asked[index]: grade.loss or 0.0 for index, grade in graded}
         for row in rows:
             nll, swapped = losses[row, row], losses.get((row ^ 1, row))
-            answer = self._likelihood.answer(pairs[row])
+            answer = self._likelihood.answer(pairs[row], contexts[row])
             yield Measurement(
                 passed=bool(task.grades[prompt][row].passed),
                 nll=nll,
@@ -126,7 +126,8 @@ class Probe:
         return pass_from_samples(self._samples, sum(v is Verdict.ACCEPT for v in verdicts), self._attempts)
 
     def _effects(self, prompt: str, against: str, pair: Pair) -> list[float]:
-        task, answer = self._task, self._likelihood.answer(pair)[:_FADE_TOKENS]
+        task = self._task
+        answer = self._likelihood.answer(pair, task.context(prompt, pair))[:_FADE_TOKENS]
         if not task.space.model.offers.distribution:
             return []
         sequences = [task.context(text, pair, forced=True) + answer[:-1] for text in (prompt, against)]

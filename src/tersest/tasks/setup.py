@@ -26,7 +26,7 @@ from tersest.session.targets import TargetSpec
 from tersest.session.workers import WarmUp
 from tersest.targets.base import Anything, Target
 from tersest.targets.checked import fields_in
-from tersest.tasks.dataset import Rows, spoken
+from tersest.tasks.dataset import Rows, prompt_as_read, spoken
 from tersest.tasks.graders.delegated import Delegated
 from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.graders.selection import open_grader
@@ -60,6 +60,8 @@ class TaskSetup:
     record: Space
     check: Target | None
     notices: list[str]
+    prompt: str
+    """The user's own, with the outer whitespace that this kind of model is to read."""
     ledger: Ledger | None = None
     leader: str | None = None
     """The prompt to show while there is no witness."""
@@ -129,10 +131,13 @@ def open_task(
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
         loaded, space = open_space(options, None, meter, session.framing())
         space.frame.takes_empty = True  # a query follows it
+        if base := space.frame.messages is None:
+            rows.join_as_written(options.keep_whitespace and not options.choices)
+        prompt = prompt_as_read(prompt, base, rows, options)
         space.vocabulary.require_no_control(spoken(prompt), "prompt")
         space.vocabulary.require_spellable(spoken(prompt), "prompt")
         trace, check = open_trace(space.frame, options), spec.open(loaded, options) if spec else None
-        grader, grading = open_grader(space, options, check)
+        grader, grading = open_grader(space, options, check, rows.all)
         grading.check = spec.record if spec else None
         resumed = session.framing()
         follows = options.role == "user" or bool(resumed and resumed.early)
@@ -146,7 +151,7 @@ def open_task(
                 "Probabilities are taken from the start of the reply, with no reasoning before it."
             )
         record = describe_space(space, output_cap(options), trace)
-        yield TaskSetup(session, task, rows, loaded, grading, record, check, notices)
+        yield TaskSetup(session, task, rows, loaded, grading, record, check, notices, prompt)
 
 
 def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
@@ -154,7 +159,7 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
     tightest, least = task.pairs[0], context
 
     def size(pair: Pair) -> int:
-        texts = {f"{role} at {pair.place}": text for role, text in (pair.fields | dict(pair.others)).items()}
+        texts = {f"{role} at {pair.place}": text for role, text in pair.texts.items()}
         for role, text in texts.items():
             space.vocabulary.require_no_control(text, role)
         return sum(len(space.vocabulary.require_spellable(text, role)) for role, text in texts.items())
