@@ -6,6 +6,7 @@ each for a minute. A failure names its case, which `--only NAME --first CASE --c
 
 import argparse
 import csv
+import gzip
 import io
 import itertools
 import json
@@ -29,6 +30,7 @@ import referencing
 from tersest.errors import InputError
 from tersest.files import read_text
 from tersest.options.address import address_of
+from tersest.options.tasks import TaskOptions
 from tersest.page.csv_file import _cell
 from tersest.prompts.conversation import conversation
 from tersest.tables import Column, read_rows
@@ -37,9 +39,12 @@ from tersest.targets.base import Verdict
 from tersest.targets.checked import Undecided
 from tersest.targets.isolated import CheckTimeout
 from tersest.targets.programs import split_command
+from tersest.tasks.dataset import read_pairs
 from tersest.tasks.outline import Outline, Span
 from tersest.tasks.pairs import Pair
-from tersest.tasks.placement import prose
+from tersest.tasks.placement import placeholders as names_in
+from tersest.tasks.placement import prose, require_fillable
+from tersest.tasks.prompt_file import Turn, conversation_text, parse
 from tersest.theory.formula import Formula, read_dimacs
 
 CASE_SECONDS = 5
@@ -280,6 +285,97 @@ def tables(draw, folder):
         json.dumps([row.texts, row.others], ensure_ascii=False, allow_nan=False).encode()
 
 
+def archives(draw, folder):
+    columns, text = [Column("text", None, ("text",), "--column")], some(draw, "ab é", 30) + "x"
+    data = gzip.compress(json.dumps({"text": text}).encode(), mtime=0)
+    (file := folder / "t.jsonl.gz").write_bytes(data)
+    assert must_read(read_rows, file, columns)[0].texts == {"text": text}
+    place = draw.randrange(len(data))
+    file.write_bytes(draw.choice([data[:place], data[:place] + draw.randbytes(1) + data[place + 1 :]]))
+    assert read_rows(file, columns)[0].texts == {"text": text}  # the checksum leaves no other reading
+
+
+def spoilt(draw, value):
+    """With one value somewhere inside replaced."""
+    if not isinstance(value, list | dict) or not value or draw.random() < 0.2:
+        return draw.choice([random_value(draw), damaged(draw, repr(value), [*ODD, "\ud800"], swell=200)])
+    key = draw.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    value[key] = spoilt(draw, value[key])
+    return value
+
+
+def row_shapes(draw, folder):
+    cells = [part for part in ODD if part != "\0"]
+    first, query, answer, other = (f"{start}{some(draw, cells, 3)}x" for start in "fqao")
+    turns = [{"role": "system", "content": first}, {"role": "user", "content": query}]
+    shared = [{"from": "human", "value": query}, {"from": "gpt", "value": answer}]
+    system, marked = (("system", first),), {"text": [other, answer], "label": ["A", "B"]}
+    listed, lettered = f"{query}\n- {other}\n- {answer}", f"{query}\nA. {other}\nB. {answer}"
+    row, expected = draw.choice(
+        [
+            ({"instruction": first, "input": query, "output": answer}, Pair(f"{first}\n{query}", answer)),
+            (
+                {"instruction": query, "output": answer, "history": [[first, other]]},
+                Pair(query, answer, turns=(("user", first), ("assistant", other))),
+            ),
+            (
+                {"messages": [*turns, {"role": "assistant", "content": answer}]},
+                Pair(query, answer, turns=system),
+            ),
+            ({"conversations": shared, "system": first}, Pair(query, answer, turns=system)),
+            ({"input": turns, "ideal": [answer, other]}, Pair(query, answer, turns=system, also=(other,))),
+            (
+                {"query": query, "choices": [other, answer], "gold": 1},
+                Pair(listed, answer, choices=(other, answer)),
+            ),
+            ({"query": query, "choices": marked, "answerKey": "B"}, Pair(lettered, "B", choices=("A", "B"))),
+        ]
+    )
+    good = json.dumps(row)
+    assert must_read(read_pairs, saved(folder / "r.jsonl", good), TaskOptions()) == [expected], row
+    text = json.dumps(spoilt(draw, row)) + draw.choice(["", f"\n{good}"])
+    options = draw.choice([{}, {}, {"choices": "A,B"}, {"regex": "a"}, {"keep_whitespace": True}])
+    named = draw.sample(sorted(json.loads(good)), draw.randint(0, 1))
+    for pair in read_pairs(saved(folder / "r.jsonl", text), TaskOptions(**options), named):
+        assert pair.query.strip() and (not pair.choices or set(pair.answers) <= set(pair.choices)), text
+        "".join([*pair.texts.values(), *pair.input]).encode()
+
+
+def prompt_files(draw, folder):
+    roles = ["system", *draw.choices(["user", "assistant"], k=draw.randint(0, 2))]
+    turns = [Turn(role, some(draw, ODD, 4) + "x") for role in roles]
+    text = conversation_text(turns, draw.choice(["json", "yaml"]))
+    assert list(must_read(parse, text).turns) == turns, text
+    file = parse(draw.choice([text, damaged(draw, text, swell=200)]))
+    contents = [draw.choice([turn.content, None, some(draw, ODD, 4) + "y"]) for turn in file.turns]
+    if file.kind != "text" and any(contents):
+        pairs = zip(file.turns, contents, strict=True)
+        kept = [Turn(turn.role, content) for turn, content in pairs if content is not None]
+        assert list(must_read(parse, file.rewritten(contents)).turns) == kept, (file.source, contents)
+        assert all(file.line(index) >= 1 for index in range(len(file.turns)))
+
+
+def jinja(draw, folder):
+    vip, name = draw.choice([True, False, None]), some(draw, [*ODD, "{{ q }}"], 3)
+    pair = Pair("q!", None, {"user": "", "vip": ""}, "line 1", {"user": {"name": name}, "vip": vip})
+    meanings = {
+        "{{ user.name }}": name,
+        "{{ query | upper }}": "Q!",
+        "{query}": "q!",
+        "{% if vip %}v{% else %}w{% endif %}": "v" if vip else "w",
+        "{% for n in range(2) %}{{ n }}{% endfor %}": "01",
+        "{% raw %}{{ x }}{% endraw %}": "{{ x }}",
+        "{# note #}": "",
+        "a\n": "a\n",
+    }
+    parts = ["{query}", *draw.choices(list(meanings), k=draw.randint(1, 4))]
+    assert must_read(prose, "".join(parts), pair, ["query"]) == "".join(map(meanings.get, parts)), parts
+    prompt = damaged(draw, "".join(parts), [*ODD, "{{", "}}", "{%", "%}", "**", "*"], swell=200)
+    names_in(prompt)
+    require_fillable(prompt, [pair], ["query"])
+    prose(prompt, pair, ["query"])
+
+
 def addresses(draw, folder):
     """Only parsed. Nothing is sent anywhere."""
     host, kind = draw.choice(["127.0.0.1:8080", "[::1]:80", "localhost"]), draw.choice(["vllm", "llamacpp"])
@@ -348,6 +444,10 @@ FUZZERS = {
         dimacs,
         placeholders,
         tables,
+        archives,
+        row_shapes,
+        prompt_files,
+        jinja,
         addresses,
         messages,
         encodings,

@@ -22,7 +22,7 @@ def test_no_parser_crashes_hangs_or_disagrees_with_its_oracle():
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     read = re.findall(r"(\d+) read", done.stdout)
-    assert len(read) == 11 and min(map(int, read)) >= 10
+    assert len(read) == 15 and min(map(int, read)) >= 10
 
 
 def test_what_longer_runs_found():
