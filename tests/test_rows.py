@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 import tiny
 import torch
+from serving import RAMBLE, scripted
 from xopen import xopen
 
 import tersest
@@ -472,3 +473,17 @@ def test_a_templates_last_line_break_stays_in_every_command_on_a_base_model():
     assert tersest.certify("Q {query}\n", data=rows, **options).prompt == "Q {query}\n"
     assert tersest.diagnose(rows, prompt="Q {query}\n", max_length=12, **options).first_row == "Q x\n"
     assert tersest.shrink("Go on. {query}\n", data=rows, objective="nll", **options).first_row.endswith("x\n")
+
+
+def test_on_a_server_that_gives_only_text_the_reply_must_name_a_right_choice():
+    replies = {"a": "deed", "c": "cc ace bad", "e": "bad"}
+    rows = [
+        {"query": "a", "choices": ["bad", "deed"], "answer": "deed"},
+        {"query": "c", "choices": ["ace", "bad"], "answer": "bad"},
+        {"query": "e", "choices": ["ace", "bad", "deed"], "answer": ["ace", "bad"]},
+    ]
+    with scripted(lambda turns: replies.get(turns[-1]["content"][0], RAMBLE)) as server:
+        result = tersest.certify(
+            "", data=rows, model="openai:stand-in", base_url=server.base_url, prior=model(tiny.TEMPLATE)
+        )
+    assert (result.certificate.correct, result.certificate.total) == (2, 3)

@@ -19,7 +19,7 @@ from tersest.tables.columns import folded
 from tersest.tasks import templates
 from tersest.tasks.pairs import Pair, conflicts, distinct, quoted_in, unseen
 from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
-from tersest.tasks.prompt_file import parse
+from tersest.tasks.prompt_file import parse, wraps_conversation
 from tersest.tasks.reading import Pairs
 from tersest.tasks.reading import read_pairs as read_pairs
 from tersest.tasks.shapes import PLACE_NAMES, source_name
@@ -103,6 +103,8 @@ def query_names(options: TaskOptions) -> tuple[str, ...]:
 def placeholder_notices(prompt: str, rows: Rows, names: Sequence[str]) -> Iterator[str]:
     """Where a placeholder may not do what its writer meant. One that cannot be filled is an error."""
     require_fillable(prompt.written if isinstance(prompt, _Trimmed) else prompt, rows.all, names)
+    if wraps_conversation(prompt):
+        yield "The prompt is taken as prose. For a conversation, remove the fence or comment at its top."
     first, given = rows.searched[0], placeholders(prompt)
     names = [*names, first.query_name]
     loose = [name for name in given if name not in first.others or name == first.query_name]

@@ -86,6 +86,12 @@ def parse(text: str) -> PromptFile:
     return PromptFile(text, kind, tuple(_turn(record, number) for number, record in enumerate(records, 1)))
 
 
+def wraps_conversation(text: str) -> bool:
+    """Whether it is prose only because of a Markdown fence, or of comments that JSON does not have."""
+    wrapper = re.match(r"(?:(?:```\w*|//.*)[ \t]*\n)+", text)
+    return bool(wrapper and any(kind.match(text, wrapper.end()) for kind in (_JSON, _YAML)))
+
+
 def conversation_text(turns: Iterable[Turn], kind: Kind = "json") -> str:
     records = [turn._asdict() for turn in turns]
     if kind == "yaml":

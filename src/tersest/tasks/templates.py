@@ -64,7 +64,8 @@ class _Cell(str):
 
 
 def _step(context: Any) -> None:
-    if next(context[_STEPS], None) is None:
+    """A rendering that is given no allowance has no limit."""
+    if _STEPS in context and next(context[_STEPS], None) is None:
         raise OverflowError(f"it takes more than the limit of {MAX_STEPS:,} steps")
 
 
@@ -75,7 +76,7 @@ def _counted(context: Any, items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
+class Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset(("*", "**"))
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
@@ -106,7 +107,7 @@ def _printed(value: Any) -> Any:
     return cell_text(value) if value is None or isinstance(value, bool | list | dict) else value
 
 
-_SANDBOX = _Sandbox(
+_SANDBOX = Sandbox(
     undefined=_Unprintable,
     keep_trailing_newline=True,
     finalize=_printed,

@@ -42,8 +42,11 @@ def _takes_space(space: PromptSpace, pair: Pair, context: Tokens) -> bool:
     return pair.spaced and not before[-1:].isspace()
 
 
-def answer_tokens(space: PromptSpace, pair: Pair, stops: bool, context: Tokens = ()) -> list[Tokens]:
-    """Those of each right answer."""
+def answer_tokens(space: PromptSpace, pair: Pair, stops: bool, context: Tokens = ()) -> Tokens:
+    return _each_answers_tokens(space, pair, stops, context)[0]
+
+
+def _each_answers_tokens(space: PromptSpace, pair: Pair, stops: bool, context: Tokens) -> list[Tokens]:
     spaced, stop = _takes_space(space, pair, context), tuple(sorted(space.model.info.stop_ids)[: int(stops)])
     return [spelled(space, answer, spaced) + stop for answer in pair.answers or [""]]
 
@@ -80,7 +83,7 @@ class Likelihood(Scoring):
         return self._answers(pair, context)[0]
 
     def _answers(self, pair: Pair, context: Tokens = ()) -> list[Tokens]:
-        return answer_tokens(self._space, pair, self._space.frame.messages is not None, context)
+        return _each_answers_tokens(self._space, pair, self._space.frame.messages is not None, context)
 
     def room(self, pair: Pair) -> int:
         return max(map(len, self._answers(pair))) + 1

@@ -101,7 +101,7 @@ class Guided(Greedy):
             return
         readers = [self.reader(pair) for _, pair in questions]
         outputs = [
-            (context, answer_tokens(self._space, pair, reader.target.needs_stop, context)[0][:_GUIDED_TOKENS])
+            (context, answer_tokens(self._space, pair, reader.target.needs_stop, context)[:_GUIDED_TOKENS])
             for (context, pair), reader in zip(questions, readers, strict=True)
         ]
         open_: dict[int, float] = {}
