@@ -142,7 +142,7 @@ def test_a_folder_without_a_model_gets_advice(run, tmp_path):
 
 def test_ctrl_c_prints_the_best_so_far_and_exits_130(folder):
     code = (
-        "import signal, tersest.cli.main as m, tersest.cli.searching as f\n"
+        "import signal, tersest.cli.main as m, tersest.cli.listeners as f\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"f._live = lambda now, _: signal.raise_signal({int(signal.SIGINT)}) if now.lower >= 2 else ''\n"
         "m.main()"

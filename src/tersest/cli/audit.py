@@ -1,4 +1,3 @@
-import time
 from typing import Any
 
 import click
@@ -6,11 +5,12 @@ import click
 from tersest.api.audit import audit
 from tersest.cli.audit_lines import summary_lines, table_lines
 from tersest.cli.flags import flags
-from tersest.cli.terminal import live_line, row, running_total, time_left, warn, whole_bill
+from tersest.cli.listeners import LOADING, audit_listener
+from tersest.cli.terminal import live_line, row, warn, whole_bill
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.options.commands import AuditOptions
 from tersest.page.entries import panels_of
-from tersest.results.audit import AuditProgress, AuditResult, AuditRow, BadRow
+from tersest.results.audit import AuditResult, AuditRow, BadRow
 from tersest.shown import visible
 
 
@@ -19,25 +19,9 @@ from tersest.shown import visible
 @flags(AuditOptions)
 def command(file: str, as_json: bool, **options: Any) -> None:
     """Find which texts of FILE the model has memorised. The limits apply to each text."""
-    began: dict[tuple[str, str], tuple[float, int]] = {}
-
-    def live(now: AuditProgress) -> str:
-        if now.total is None:
-            return f"{now.model} | {now.stage} | {now.done:,} prompts run"
-        since, first = began.setdefault((now.model, now.stage), (time.monotonic(), now.done))
-        pace = (time.monotonic() - since) / (now.done - first) if now.done > first else None
-        left = f" | {time_left(pace * (now.total - now.done))}" if pace else ""
-        return f"{now.model} | {now.done:,} of {now.total:,} {now.stage}{left}"
-
     try:
-        with live_line("Loading the model") as update:
-            result = audit(
-                file,
-                progress=lambda now: update(
-                    live(now) + (f" | {running_total(now.bill)}" if now.bill else "")
-                ),
-                **options,
-            )
+        with live_line(LOADING) as update:
+            result = audit(file, progress=audit_listener(update), **options)
     except (Interrupted, ServerError) as stop:
         if stop.result is not None:
             _show(stop.result, as_json)

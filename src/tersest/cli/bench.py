@@ -16,10 +16,10 @@ def command(as_json: bool, **options: Any) -> None:
     """Time the sweep beside the usual ways of testing prompts (experimental)."""
     with live_line("Loading the model") as update:
         result = bench(progress=update, **options)
-    show(result, as_json, _lines)
+    show(result, as_json, bench_lines)
 
 
-def _lines(result: BenchResult) -> Iterator[str]:
+def bench_lines(result: BenchResult) -> Iterator[str]:
     engine = result.engine
     yield "bench is experimental: its methods and fields may change."
     yield f"{result.model}, {engine.kind} engine, {engine.device}, {result.threads} threads"

@@ -45,10 +45,10 @@ def check_command(prompt: str, as_json: bool, **options: Any) -> None:
     """Show how plausible each token of PROMPT is, and its greedy output."""
     with live_line("Running the prompt"):
         result = check(prompt, **options)
-    show(result, as_json, _check_lines)
+    show(result, as_json, check_lines)
 
 
-def _check_lines(result: CheckResult) -> Iterator[str]:
+def check_lines(result: CheckResult) -> Iterator[str]:
     names = [visible(quoted(token.text)) for token in result.tokens]
     width = max(map(len, ["Token", *names]))
     if names:
@@ -74,12 +74,12 @@ def verify_command(result: str, as_json: bool, **options: Any) -> None:
     """Test the claims in RESULT, a file from --json. Exits 1 if one is false, and lists what is unchecked."""
     with live_line("Verifying"):
         verified = verify(result, **options)
-    show(verified, as_json, _verify_lines)
+    show(verified, as_json, verify_lines)
     if not verified.passed:
         raise click.exceptions.Exit(1)
 
 
-def _verify_lines(result: VerifyResult) -> Iterator[str]:
+def verify_lines(result: VerifyResult) -> Iterator[str]:
     for finding in result.checks:
         yield f"{'ok' if finding.passed else 'FAILED':<8}{finding.name}: {finding.detail}"
     if result.transfers is not None:

@@ -28,10 +28,10 @@ _UNITS = {"edit": "character edits", "token-edit": "token edits", "semantic": "c
 @flags(DistanceOptions)
 def distance_command(first: str, second: str, as_json: bool, **options: Any) -> None:
     """Measure how far apart the shortest prompts for texts A and B are."""
-    search_and_show(partial(distance, first, second, **options), as_json, _distance_lines)
+    search_and_show(partial(distance, first, second, **options), as_json, distance_lines)
 
 
-def _distance_lines(result: DistanceResult) -> Iterator[str]:
+def distance_lines(result: DistanceResult) -> Iterator[str]:
     for label, prompt, search in zip("AB", result.prompts, result.searches, strict=True):
         yield row(label, f"{'no prompt found' if prompt is None else quoted(prompt)}   {conclusion(search)}")
     unit = _UNITS[result.metric]
@@ -53,10 +53,10 @@ def _distance_lines(result: DistanceResult) -> Iterator[str]:
 def probability_command(text: str | None, file: str | None, as_json: bool, **options: Any) -> None:
     """Sum the weight of the prompts that lead to TEXT, or to a behaviour: m, Z, P and preimage mass."""
     target = text_of(text, file)
-    search_and_show(partial(probability, target, **options), as_json, _probability_lines)
+    search_and_show(partial(probability, target, **options), as_json, probability_lines)
 
 
-def _probability_lines(result: ProbabilityResult) -> Iterator[str]:
+def probability_lines(result: ProbabilityResult) -> Iterator[str]:
     search = result.search
     swept = (
         f"every prompt under {plural(result.swept, 'token')} was run"
@@ -88,14 +88,14 @@ def space_command(as_json: bool, **options: Any) -> None:
     """Count the plausible prompts of each length, price the proofs, and see what each rho admits."""
     with live_line("Walking the prompt space"):
         result = space(**options)
-    show(result, as_json, _space_lines)
+    show(result, as_json, space_lines)
 
 
 def _count(value: float) -> str:
     return f"{value:,.0f}" if value < 1e7 else power(math.log10(value))
 
 
-def _space_lines(result: SpaceResult) -> Iterator[str]:
+def space_lines(result: SpaceResult) -> Iterator[str]:
     yield f"{result.space.model} at rho {mass(result.space.rho)}, with {result.vocabulary:,} tokens"
     yield ""
     yield f"Plausible token lists, from {result.walks:,} random walks"
@@ -159,10 +159,10 @@ def _space_lines(result: SpaceResult) -> Iterator[str]:
 @flags(LimitOptions)
 def hardness_command(cnf: str, as_json: bool, **options: Any) -> None:
     """Decide the formula in CNF, a DIMACS file, by a prompt search on a model built from it."""
-    search_and_show(partial(hardness, cnf, **options), as_json, _hardness_lines)
+    search_and_show(partial(hardness, cnf, **options), as_json, hardness_lines)
 
 
-def _hardness_lines(result: HardnessResult) -> Iterator[str]:
+def hardness_lines(result: HardnessResult) -> Iterator[str]:
     yield row("Formula", f"{plural(result.variables, 'variable')}, {plural(result.clauses, 'clause')}")
     if result.prompt is not None and result.assignment is not None:
         yield row("Prompt", f"{result.prompt}, {plural(len(result.prompt), 'token')}")

@@ -5,10 +5,11 @@ from typing import TypeVar
 
 import click
 
-from tersest.cli.terminal import live_line, quoted, running_total, show, time_left, warn
+from tersest.cli.listeners import LOADING, search_listener
+from tersest.cli.terminal import live_line, show, warn
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.files import mistaken_file, read_text
-from tersest.results.base import Document, Progress
+from tersest.results.base import Document
 
 _Result = TypeVar("_Result", bound=Document)
 
@@ -31,34 +32,12 @@ def search_and_show(
     lines: Callable[[_Result], Iterable[str]],
     has_bounds: bool = True,
 ) -> _Result:
-    advised: set[str | None] = {None}
     try:
-        with live_line("Loading the model") as update:
-
-            def listen(now: Progress) -> None:
-                if now.advice not in advised:
-                    advised.add(now.advice)
-                    warn(f"Note: {now.advice} Searching for a prompt all the same.")
-                update(_live(now, has_bounds))
-
-            result = search(progress=listen)
+        with live_line(LOADING) as update:
+            result = search(progress=search_listener(update, has_bounds))
     except (Interrupted, ServerError) as stop:
         if stop.result is not None:
             show(stop.result, as_json, lines)
         raise
     show(result, as_json, lines)
     return result
-
-
-def _live(now: Progress, has_bounds: bool) -> str:
-    speed = now.spent.model_tokens / max(now.spent.seconds, 1e-3)
-    upper = "none yet" if now.upper is None else now.upper
-    parts = [f"lower {now.lower}, upper {upper}", f"{now.refuted:,} refuted"] if has_bounds else []
-    parts.append(f"{speed:,.0f} tokens/s")
-    if now.bill:
-        parts.append(running_total(now.bill))
-    if now.seconds_left is not None:
-        parts.append(time_left(now.seconds_left))
-    if now.prompt is not None:
-        parts.append(quoted(now.prompt))
-    return " | ".join(parts)

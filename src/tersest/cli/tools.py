@@ -32,10 +32,10 @@ def report_command(runs: tuple[str, ...], as_json: bool, **options: Any) -> None
 @flags(AtlasOptions)
 def atlas_command(as_json: bool, **options: Any) -> None:
     """List, limit or clear the atlas, where sweeps are kept for later runs."""
-    show(atlas(**options), as_json, _atlas_lines)
+    show(atlas(**options), as_json, atlas_lines)
 
 
-def _atlas_lines(result: AtlasResult) -> Iterator[str]:
+def atlas_lines(result: AtlasResult) -> Iterator[str]:
     yield f"{result.path}: {result.bytes / 2**20:,.1f} MB of at most {result.limit_bytes / 2**20:,g} MB"
     if not result.entries:
         yield "It is empty."

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from tersest.options.base import Flag, Options, flag_name
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+BEHAVIOURS = ("regex", "json_schema", "function", "command", "judge")
 
 
 class TargetOptions(Options):
@@ -61,8 +62,7 @@ class BehaviourOptions(TargetOptions):
 
     @property
     def behaviours(self) -> dict[str, Any]:
-        names = ("regex", "json_schema", "function", "command", "judge")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        return {name: getattr(self, name) for name in BEHAVIOURS if getattr(self, name) is not None}
 
     @model_validator(mode="after")
     def _coherent_behaviour(self) -> Self:
