@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from itertools import groupby
 from typing import Any
@@ -19,7 +20,7 @@ from tersest.page.payload import payload, plot_payload
 from tersest.page.result_blocks import study_blocks, task_blocks
 from tersest.page.words import STUDIES_ARE_EXPERIMENTAL
 from tersest.results.study import StudyResult
-from tersest.results.tasks import TaskResult
+from tersest.results.tasks import CertifyResult, TaskResult
 from tersest.shown import visible
 
 
@@ -68,18 +69,19 @@ class Section:
         return _grouped(self.blocks)
 
 
-def render_tasks(results: Sequence[TaskResult]) -> str:
+def render_tasks(results: Sequence[TaskResult | CertifyResult]) -> str:
     """The same for results on a data set."""
-    return render_sections(
-        [
-            Section(
-                f"Tersest {result.command}" + (f" on {result.data.source}" if result.data.source else ""),
-                f"{result.space.model}, {result.space.dtype}, rho {result.space.rho:g}",
-                result.notices,
-                task_blocks(result),
-            )
-            for result in results
-        ]
+    return render_sections(list(map(task_section, results)))
+
+
+def task_section(result: TaskResult | CertifyResult) -> Section:
+    command = "certify" if isinstance(result, CertifyResult) else result.command
+    source, space = result.data and result.data.source, result.space
+    return Section(
+        f"Tersest {command}" + (f" on {source}" if source else ""),
+        f"{space.model}, {space.dtype}, rho {space.rho:g}" if space else "From counts alone",
+        result.notices,
+        task_blocks(result),
     )
 
 
@@ -93,6 +95,16 @@ def render_sections(sections: Sequence[Section]) -> str:
 
 
 def _rendered(template: str, scripts: Sequence[str], **values: Any) -> str:
+    style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, scripts)])
+    return (
+        templates()
+        .get_template(template)
+        .render(style=style, style_hash=_hash(style), script=script, script_hash=_hash(script), **values)
+    )
+
+
+@cache
+def templates() -> Environment:
     environment = Environment(
         loader=FunctionLoader(_asset),
         autoescape=True,
@@ -101,10 +113,7 @@ def _rendered(template: str, scripts: Sequence[str], **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(visible=visible, plot_payload=plot_payload)
-    style, script = _asset("page.css"), "\n".join(['"use strict";', *map(_asset, scripts)])
-    return environment.get_template(template).render(
-        style=style, style_hash=_hash(style), script=script, script_hash=_hash(script), **values
-    )
+    return environment
 
 
 def _asset(name: str) -> str:
