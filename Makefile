@@ -19,9 +19,10 @@ lint: $(INSTALLED)
 gpu-check: $(INSTALLED)
 	$(BIN)/python benchmarks/gpu_check.py
 
-# The command reference, the table of architectures, and additions to the pin of the public surface.
+# The command reference, the keywords for editors, the table of architectures, and additions to the pin of the public surface.
 reference: $(INSTALLED)
 	$(BIN)/python tests/command_reference.py
+	$(BIN)/python tests/keyword_stub.py
 	$(BIN)/python tests/surface.py
 	$(BIN)/python tests/architectures.py
 

@@ -57,9 +57,13 @@ def _parameters(command):
 
 
 def _signature(function):
-    """Without annotations, which name private types."""
-    parameters = inspect.signature(function).parameters.values()
-    return inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
+    """Without annotations, which name private types. Options are pinned as flags, so here they are one."""
+    parameters = [
+        each.replace(annotation=each.empty) for each in inspect.signature(function).parameters.values()
+    ]
+    own = [each for each in parameters if each.kind != each.KEYWORD_ONLY or each.name == "progress"]
+    options = [inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)] * (own != parameters)
+    return inspect.Signature(own + options)
 
 
 def _methods(record):

@@ -4,6 +4,7 @@ import difflib
 import inspect
 import traceback
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, ClassVar, Self
@@ -60,9 +61,13 @@ class Options(BaseModel):
             return str(fault["ctx"]["error"])
         name = str(fault["loc"][0])
         if fault["type"] == "extra_forbidden":
-            close = difflib.get_close_matches(name, cls.model_fields, n=1)
-            return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
+            return no_such_option(name, cls.model_fields)
         return f"{flag_name(name)} cannot be {fault['input']!r:.60}. {fault['msg']}."
+
+
+def no_such_option(name: str, names: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, names, n=1)
+    return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
 
 
 def warn_idle(option: str, value: Any, reason: str) -> None:

@@ -2,9 +2,12 @@
 
 import json
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 Count = Annotated[int, Field(ge=0)]
 NumberFormat = Literal["float32", "bfloat16", "float16", "float64", "unknown"]
@@ -38,7 +41,19 @@ class Bill(Record):
     """At the user's prices, if they gave any."""
 
 
+class Views(Protocol):
+    """The ways to show a result. They are built on the layers above, so the package hands them down."""
+
+    def brief(self, result: "Document") -> str: ...
+
+    def html(self, result: "Document") -> str: ...
+
+    def frame(self, result: "Document", table: str | None) -> "DataFrame": ...
+
+
 class Document(Record):
+    views: ClassVar[Views]
+
     schema_version: Literal[1] = Field(default=1, alias="schema")
     notices: list[str] = []
     bill: Bill | None = omitted_if_none()
@@ -46,6 +61,18 @@ class Document(Record):
     def to_json(self) -> str:
         # ASCII only, so that no character of a model's output can act on a terminal.
         return json.dumps(self.model_dump(mode="json"))
+
+    def to_pandas(self, table: str | None = None) -> "DataFrame":
+        """Its main table, or another by name: a field that lists records, or "summary" for one row."""
+        return self.views.frame(self, table)
+
+    def __repr__(self) -> str:
+        return self.views.brief(self)
+
+    __str__ = __repr__
+
+    def _repr_html_(self) -> str:
+        return self.views.html(self)
 
 
 class Message(Record):

@@ -1,0 +1,68 @@
+"""The public functions with every keyword spelt out, for editors. Run this file to write the stub."""
+
+import inspect
+import re
+import textwrap
+from pathlib import Path
+
+import tersest
+from tersest.native import kinds
+
+STUB = Path(__file__).parents[1] / "src" / "tersest" / "native" / "functions.pyi"
+FUNCTIONS = {name: each for name in tersest.__all__ if inspect.isfunction(each := getattr(tersest, name))}
+HEAD = """\
+# `make reference` writes this file from the classes in tersest.options. Do not edit it.
+# ruff: noqa: F401
+# fmt: off
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal
+
+import tersest
+from tersest.files import FilePath
+from tersest.native import kinds
+"""
+ALIASES = {kinds.FilePath: "FilePath"} | {
+    value: f"kinds.{name}"
+    for name, value in vars(kinds).items()
+    if name != "FilePath" and any(value is kind.annotation for kind in kinds.KINDS.values())
+}
+
+
+def spelt(annotation):
+    for alias, name in ALIASES.items():
+        if annotation in (alias, alias | None):
+            return name + " | None" * (annotation != alias)
+    text = re.sub(r"^Optional\[(.*)\]$", r"\1 | None", inspect.formatannotation(annotation))
+    text = re.sub(r"tersest\.[a-z_.]+\.(?=[A-Z])", "tersest.", text)
+    return re.sub(r"\b(typing|pathlib|collections\.abc)\.(_local\.)?", "", text).replace("'", '"')
+
+
+def parameters(signature):
+    starred = False
+    for each in signature.parameters.values():
+        if each.kind == each.KEYWORD_ONLY and not starred:
+            yield "*"
+        starred = starred or each.kind in (each.KEYWORD_ONLY, each.VAR_POSITIONAL)
+        default = "" if each.default is each.empty else f" = {each.default!r}".replace("'", '"')
+        yield f"{'*' * (each.kind == each.VAR_POSITIONAL)}{each.name}: {spelt(each.annotation)}{default}"
+
+
+def definition(name, function):
+    signature = inspect.signature(function)
+    # Lines break only between parameters.
+    listed = " ".join(each.replace(" ", "\0") + "," for each in parameters(signature))
+    lines = textwrap.wrap(listed, 106, break_long_words=False, break_on_hyphens=False)
+    about = inspect.getdoc(function.__wrapped__)
+    closed = f'"""{about}{chr(10) * (chr(10) in about)}"""'
+    body = textwrap.indent("\n".join(lines).replace("\0", " "), "    ")
+    returned = spelt(signature.return_annotation)
+    return f"def {name}(\n{body}\n) -> {returned}:\n{textwrap.indent(closed, '    ')}\n"
+
+
+def stub():
+    return "\n".join([HEAD, *(definition(*each) for each in FUNCTIONS.items())])
+
+
+if __name__ == "__main__":
+    STUB.write_text(stub(), "utf-8")
