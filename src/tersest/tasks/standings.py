@@ -98,6 +98,7 @@ class Standings:
         """`labels` numbers the searched rows' labels, and is all 0 if the answers are free."""
         self.task, self.purpose, self.baseline, self._labels = task, purpose, baseline, labels
         self.entrants = {baseline.text: baseline}
+        self.rivals: list[Entrant] = [baseline]
         self._reference: Floats = np.empty(0)
         self._reference_prompts: list[tuple[str, int]] = []
         self._forecasts: dict[str, tuple[int, Forecast]] = {}
