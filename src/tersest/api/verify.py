@@ -35,7 +35,7 @@ _Claim = FindResult | TaskClaim
 _Source = _Claim | dict[str, Any] | FilePath
 _KINDS: list[tuple[set[str], type[_Claim]]] = [
     ({"verdict", "ratio"}, AuditRow),
-    ({"original", "diff"}, ShrinkResult),
+    ({"tokens_saved", "diff"}, ShrinkResult),
     ({"by_length", "by_loss"}, FitResult),
     ({"bounds", "rows_needed"}, CertifyResult),
     ({"target", "ruled_out"}, FindResult),
