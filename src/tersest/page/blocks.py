@@ -19,6 +19,14 @@ class Prose:
 
 
 @dataclass(frozen=True)
+class Text:
+    """Shown as it is, line for line."""
+
+    title: str
+    text: str
+
+
+@dataclass(frozen=True)
 class Table:
     """Numbers, and then one column of text."""
 
@@ -58,4 +66,4 @@ class Plot:
     diagonal: bool = False
 
 
-Block = Facts | Prose | Table | Diff | Plot
+Block = Facts | Prose | Text | Table | Diff | Plot
