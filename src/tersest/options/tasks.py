@@ -59,8 +59,8 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
             ways.setdefault("greedy" if self.objective == "exact" else "loss", []).append("objective")
         if len(chosen := [names[0] for names in ways.values() if names]) > 1:
             raise ValueError(f"{flag_name(chosen[0])} and {flag_name(chosen[1])} conflict. Choose one.")
-        if self.generated and not self.choices:
-            raise ValueError("--generated goes with --choices. Other rules grade the real reply already.")
+        if self.generated and chosen not in ([], ["choices"]):  # with none, rows may have their own choices
+            raise ValueError(f"--generated goes with --choices, and conflicts with {flag_name(chosen[0])}.")
         if self.role == "system" and self.system is not None:
             raise ValueError("--role system and --system conflict. For text that must stay, use --given.")
         if self.alpha and self.objective not in ("nll", "nnll"):
@@ -98,12 +98,14 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
     @model_validator(mode="before")
     @classmethod
     def _loss_for_a_goal(cls, values: dict[str, Any]) -> dict[str, Any]:
-        unsaid = not any(values.get(name) for name in ("objective", "choices", *_GREEDY))
+        unsaid = not any(values.get(name) for name in ("objective", "choices", "generated", *_GREEDY))
         by_loss = unsaid and str(values.get("goal")).startswith("loss:")
         return values | {"objective": "nll"} if by_loss else values
 
     @model_validator(mode="after")
     def _coherent_task(self) -> Self:
+        if self.generated and self.level and self.level[0] == "loss":
+            raise ValueError("--generated grades a reply, which has no loss. Use --goal accuracy:A.")
         if self.level and self.level[0] == "loss" and not self.choices and self.objective in (None, "exact"):
             raise ValueError("--goal loss:A needs a loss: --objective nll or nnll, or --choices.")
         if self.holdout is not None and self.test is not None:
