@@ -1,5 +1,6 @@
 """The results of `fit`, `shrink`, `certify` and `diagnose`."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from tersest.results.base import (
@@ -28,6 +29,8 @@ class Grading(Record):
     check: Target | None = None
     embedder: Identity | None = omitted_if_none()
     """The model of semantic distance, with its name left out."""
+    generated: Literal[True] | None = omitted_if_none()
+    """The label is read from the reply that the model writes."""
 
 
 class Data(Record):
@@ -92,6 +95,75 @@ class Change(Record):
     change: float
     low: float
     high: float
+    loss_before: float | None = omitted_if_none()
+    loss_after: float | None = omitted_if_none()
+    """The mean losses, where a search minimised that."""
+
+    @property
+    def is_worse(self) -> bool:
+        if self.loss_before is None or self.loss_after is None:
+            return self.lost > self.gained
+        return self.loss_after > self.loss_before
+
+
+BaselineName = Literal["empty", "majority", "original"]
+Gain = Literal["clear", "within noise", "none"]
+
+
+class Baseline(Record):
+    """The change from it to the prompt, on the rows of each figure that both have met."""
+
+    name: BaselineName
+    label: str | None = omitted_if_none()
+    """The majority's: the commonest answer of the searched rows, or of the rows of `certify`."""
+    searched: Change | None = omitted_if_none()
+    held_out: Change | None = omitted_if_none()
+    certified: Change | None = omitted_if_none()
+    """On the rows of `certify`."""
+    generated: Change | None = omitted_if_none()
+    """On the certificate's rows, with both graded by their real replies."""
+
+
+def recommendable(baselines: Sequence[Baseline], constant: str | None) -> bool | None:
+    """None if the prompt is not known to be worse, but some baseline met none of its searched rows."""
+    changes = [baseline.searched for baseline in baselines]
+    if constant is not None or any(change and change.is_worse for change in changes):
+        return False
+    return all(changes) or None
+
+
+def gain_over(baselines: Sequence[Baseline]) -> Gain | None:
+    changes = [change for baseline in baselines if (change := baseline.held_out or baseline.certified)]
+    if not changes:
+        return None
+    if any(change.gained <= change.lost for change in changes):
+        return "none"
+    return "clear" if all(change.low > 0 for change in changes) else "within noise"
+
+
+class WrongReply(Record):
+    """To a row that the grading rule counts as right."""
+
+    place: str
+    answer: str
+    reply: str
+    stopped: bool
+    """If not, this is only how it begins."""
+
+
+class Generated(Tally):
+    """The certificate's rows, graded by the reply that greedy decoding writes. No certificate covers this."""
+
+    rule: str
+    by_label: Count
+    """How many of the same rows are right by the rule that the certificate does cover."""
+    wrong: WrongReply | None = omitted_if_none()
+
+
+class Majority(Tally):
+    """What always giving the commonest answer would score."""
+
+    label: str
 
 
 class Regime(Record):
@@ -135,6 +207,14 @@ class Recommendation(TaskDocument):
     must_pass_met: bool | None
     candidates: Count
     ended: Ending
+    recommended: bool | None = omitted_if_none()
+    """False if there is no prompt, or if on the searched rows it is constant or did worse than a baseline."""
+    baselines: list[Baseline] | None = omitted_if_none()
+    constant: str | None = omitted_if_none()
+    """The answer that the prompt gives nearly every searched row."""
+    gain: Gain | None = omitted_if_none()
+    """In accuracy on the held-out rows, over the best of the baselines."""
+    generated: Generated | None = omitted_if_none()
 
 
 class FitResult(Recommendation):
@@ -208,6 +288,10 @@ class CertifyResult(Document):
     spent: Spent | None = None
     messages: list[Message] | None = omitted_if_none()
     first_row: str | None = omitted_if_none()
+    baselines: list[Baseline] | None = omitted_if_none()
+    constant: str | None = omitted_if_none()
+    gain: Gain | None = omitted_if_none()
+    generated: Generated | None = omitted_if_none()
 
 
 class Mean(Record):
@@ -250,6 +334,7 @@ class DiagnoseResult(TaskDocument):
     reading: list[str]
     ended: Ending
     page: str | None = None
+    majority: Majority | None = omitted_if_none()
 
 
 TaskResult = FitResult | ShrinkResult | DiagnoseResult

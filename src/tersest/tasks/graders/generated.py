@@ -1,0 +1,145 @@
+"""Grading labels by the reply that the model really writes."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice, takewhile
+
+from tersest.models.base import Tokens
+from tersest.models.reductions import Lead
+from tersest.options.tasks import TaskOptions
+from tersest.prompts.space import PromptSpace
+from tersest.prompts.vocabulary import readable
+from tersest.results.tasks import Grading
+from tersest.session.spaces import open_trace, output_cap
+from tersest.targets.base import Verdict
+from tersest.targets.checked import Checked, Outcome
+from tersest.targets.reader import Reader
+from tersest.tasks.graders.base import Grade, Grades, Question
+from tersest.tasks.graders.forced import answer_leads, answer_tokens, softest
+from tersest.tasks.graders.greedy import Greedy, Guided
+from tersest.tasks.pairs import Pair
+
+_REMEMBERED_ROWS = 4096
+_TOKENS_AROUND = 16
+"""Of quotes, punctuation and whitespace. A reply that goes on for longer is wrong."""
+_LEAST_MARGIN = 0.5
+_WHOLE = "the greedy reply is the label, but for letter case and whitespace, quotes or punctuation around it"
+_OPENS = "the greedy output opens with the label as a whole word, in any letter case"
+
+
+def _is_trimming(character: str) -> bool:
+    return character.isspace() or character == "`" or unicodedata.category(character)[0] == "P"
+
+
+def _in_a_word(character: str) -> bool:
+    return character == "_" or unicodedata.category(character)[0] in "LMN"
+
+
+class Label(Checked):
+    """Replies that are one of the `right` labels. One that fits two, as -1 fits 1, is the longer."""
+
+    anchored = True
+
+    def __init__(self, right: Sequence[str], labels: Sequence[str], whole: bool) -> None:
+        """Unless it must be the `whole` reply, the label need only open it."""
+        super().__init__(keep_whitespace=True)
+        self._right, self.needs_stop = {label.strip().casefold() for label in right}, whole
+        self._labels = sorted(self._right | {label.strip().casefold() for label in labels})
+
+    def check(self, text: str) -> Outcome:
+        fitting = (label for label, rest in self._readings(text) if self._fits(label, rest))
+        given = max(fitting, key=len, default="")
+        return Outcome.of(given in self._right, 0.5 if given else 1.0)
+
+    def foresee(self, seen: bytes) -> Verdict | None:
+        readings = list(self._readings(text := self.text(seen)))
+        fitting = {label for label, rest in readings if self._fits(label, rest)}
+        growing = {label for label, rest in readings if label.startswith(rest)}
+        if self._right.isdisjoint(fitting | growing):
+            return Verdict.REJECT
+        return None if growing or self.needs_stop else self.check(text).verdict
+
+    def _readings(self, text: str) -> Iterator[tuple[str, str]]:
+        """Each label with the text from each place where it could start."""
+        text = text.casefold()
+        for start in range(len(list(takewhile(_is_trimming, text))) + 1):
+            yield from ((label, text[start:]) for label in self._labels)
+
+    def _fits(self, label: str, text: str) -> bool:
+        if not text.startswith(label):
+            return False
+        after = text[len(label) :]
+        if self.needs_stop:
+            return all(map(_is_trimming, after))
+        return not (after and _in_a_word(after[0]) and _in_a_word(label[-1]))
+
+
+class GuidedLabels(Guided):
+    """A row's margin is that of its nearest spelling: any right label, as written or capitalised."""
+
+    def steps(self, pair: Pair) -> int:
+        return sum(map(len, self._spellings(pair)))
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        if plainly:
+            yield from Greedy.grade(self, questions, plainly)
+            return
+        spellings = [self._spellings(pair) for _, pair in questions]
+        outputs = [
+            (asked.context, each) for asked, own in zip(questions, spellings, strict=True) for each in own
+        ]
+        passes, undecided = answer_leads(self._model, outputs), list[tuple[int, float]]()
+        for index, (context, pair) in enumerate(questions):
+            own, reader = list(islice(passes, len(spellings[index]))), self.reader(pair)
+            margin, written = max(map(self._margin, own)), max(map(self._written, own), key=len)
+            if (needed := reader.needs(context, written)) is None:
+                undecided.append((index, margin))
+            else:
+                yield index, _signed(reader.read(written[:needed]).verdict is Verdict.ACCEPT, margin)
+        for place, grade in Greedy.grade(self, [questions[index] for index, _ in undecided]):
+            yield undecided[place][0], _signed(grade.passed, undecided[place][1])
+
+    def _spellings(self, pair: Pair) -> list[Tokens]:
+        space, stops, found = self._space, self.reader(pair).target.needs_stop, []
+        for label in (pair.answer or "", *pair.also):
+            for form in dict.fromkeys([label, label[:1].upper() + label[1:]]):
+                row = replace(pair, answer=form, also=())
+                spellable = space.vocabulary.show(answer_tokens(space, row, False)).strip() == form
+                found += [answer_tokens(space, row, stops)] * (spellable or form == label)
+        return found
+
+    def _margin(self, steps: list[Lead]) -> float:
+        """A full stop in place of the stop token is no fault."""
+        *label, last = steps
+        rival = readable(self._space.vocabulary.bytes([last.rival]))
+        harmless = label and last.token in self._model.info.stop_ids and all(map(_is_trimming, rival))
+        return softest([step.margin for step in (label if harmless and last.margin < 0 else steps)])
+
+
+def _signed(passed: bool | None, margin: float) -> Grade:
+    """The verdict is the reply's, which may have taken a way that no spelling does."""
+    if passed:
+        return Grade(passed, margin if margin > 0 else _LEAST_MARGIN)
+    return Grade(passed, margin if margin < 0 else -_LEAST_MARGIN)
+
+
+def open_generated(space: PromptSpace, options: TaskOptions) -> tuple[Greedy, Grading]:
+    """Margins cost a pass along each spelling, so the mere check of a certificate goes without them."""
+    whole, trace = space.frame.messages is not None, open_trace(space.frame, options)
+
+    @lru_cache(_REMEMBERED_ROWS)
+    def reader(right: tuple[str, ...], labels: tuple[str, ...]) -> Reader:
+        longest = max((*right, *labels), key=len)
+        cap = min(output_cap(options, longest), len(longest.encode()) + _TOKENS_AROUND)
+        return Reader(Label(right, labels, whole), space.vocabulary, space.model.info, cap, trace)
+
+    for label in options.choices or ():
+        space.vocabulary.require_spellable(label, f"label {label!r}")
+    guided = options.generated and space.model.offers.prompt_logprobs and not trace
+    grader = (GuidedLabels if guided else Greedy)(
+        space, lambda pair: reader((pair.answer or "", *pair.also), pair.choices or options.choices or ())
+    )
+    rule = _WHOLE if whole else _OPENS
+    return grader, Grading(objective="choices", rule=rule, choices=options.choices, generated=True)
