@@ -18,6 +18,7 @@ from tersest.targets.reader import Reader
 from tersest.targets.text import TEXT_TARGETS
 from tersest.tasks.graders.base import Grader
 from tersest.tasks.graders.forced import Choices, Likelihood
+from tersest.tasks.graders.generated import open_generated
 from tersest.tasks.graders.greedy import Greedy, Guided
 from tersest.tasks.graders.unscored import Names, Openings, told_apart_at_once
 from tersest.tasks.pairs import Pair
@@ -32,6 +33,8 @@ _MATCHES = {
 
 
 def open_grader(space: PromptSpace, options: TaskOptions, check: Target | None) -> tuple[Grader, Grading]:
+    if options.generated:
+        return open_generated(space, options)
     if options.choices and not space.model.offers.scores:
         return _unscored_choices(space, options)
     if options.choices:
