@@ -10,6 +10,7 @@ from typing import Any
 from tersest.models.meter import Exhausted, Meter
 from tersest.session.workers import Delegation, Prepared
 from tersest.tasks.graders.base import Grader, Grades, Question
+from tersest.tasks.graders.generated import open_generated
 from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.graders.selection import open_grader
 from tersest.workers.pool import WorkerPool
@@ -19,12 +20,16 @@ from tersest.workers.pool import WorkerPool
 class GradeShard:
     indices: list[int]
     questions: list[Question]
+    replies: bool = False
+    """Labels are read from the real reply, whatever the run's own rule."""
 
     def __call__(self, prepared: Prepared) -> tuple[int, dict[int, Any]]:
         """Grades, or where there is a check to make, outputs."""
         if "grader" not in prepared.kept:
             prepared.kept["grader"] = open_grader(prepared.space, prepared.options, prepared.target)[0]
-        grader, found = prepared.kept["grader"], {}
+        if self.replies and "replies" not in prepared.kept:
+            prepared.kept["replies"] = open_generated(prepared.space, prepared.options)[0]
+        grader, found = prepared.kept["replies" if self.replies else "grader"], {}
         with suppress(Exhausted):
             for place, answer in (grader.outputs if prepared.target else grader.grade)(self.questions):
                 found[self.indices[place]] = answer
@@ -33,9 +38,15 @@ class GradeShard:
 
 class Delegated:
     def __init__(
-        self, grader: Grader, pool: WorkerPool, meter: Meter, positions_each: float, checks: bool
+        self,
+        grader: Grader,
+        pool: WorkerPool,
+        meter: Meter,
+        positions_each: float,
+        checks: bool,
+        replies: bool = False,
     ) -> None:
-        self._grader, self._checks = grader, checks
+        self._grader, self._checks, self._replies = grader, checks, replies
         self.room, self.steps = grader.room, grader.steps
         self._delegation = Delegation(pool, meter, positions_each)
 
@@ -48,7 +59,11 @@ class Delegated:
 
         def shard_of(count: int) -> GradeShard | None:
             indices = [waiting.popleft() for _ in range(min(count, share, len(waiting)))]
-            return GradeShard(indices, [questions[index] for index in indices]) if indices else None
+            return (
+                GradeShard(indices, [questions[index] for index in indices], self._replies)
+                if indices
+                else None
+            )
 
         dearest = 2 * max(
             len(context) + grader.room(pair) + 2 * grader.steps(pair) for context, pair in questions
