@@ -6,8 +6,11 @@ from statistics import fmean
 import brute
 import brute_tasks as truth
 import pytest
+import tiny
 
 import tersest
+from tersest.tasks.prompt_file import parse
+from tersest.tasks.templates import TAG
 
 PAIRS = [("a", "ab c"), ("b", "cc a b"), ("c a", "b"), ("b b", "a a")]
 PROMPT = "a b c ab cc a b c"
@@ -65,8 +68,6 @@ def test_sampled_pass_at_k_agrees_with_the_chance_of_a_right_output():
 
 
 def test_examples_and_padding_grow_the_prompt_and_a_run_resumes(run, tmp_path, monkeypatch):
-    import tiny
-
     monkeypatch.chdir(tmp_path)
     tiny.network(vocab_size=259, max_position_embeddings=512).save_pretrained("model")
     tiny.any_text_tokenizer().save_pretrained("model")
@@ -88,3 +89,44 @@ def test_examples_and_padding_grow_the_prompt_and_a_run_resumes(run, tmp_path, m
 def test_too_few_rows_are_refused():
     with pytest.raises(tersest.InputError, match="Too few rows"):
         diagnose(PAIRS[:2])
+
+
+CONVERSATION = """\
+# ours
+- role: system
+  content: |
+    Be brief and kind. {% if vip %}Greet {{ name | trim }} warmly.{% endif %}
+    Never guess.
+- role: user
+  content: Is this one an example?
+- role: assistant
+  content: It is.
+- role: user
+  content: Now answer {{ query }} please
+"""
+
+
+def test_a_conversation_is_cut_and_padded_in_its_own_format(tmp_path):
+    (path := tmp_path / "prompt.yaml").write_text(CONVERSATION)
+    rows = [{"query": f"q{n}", "answer": "ab"[n == 0], "vip": n % 2 == 0, "name": "Al"} for n in range(4)]
+    model = {"model": tiny.network(vocab_size=259, max_position_embeddings=512)}
+    result = tersest.diagnose(rows, prompt=path, max_length=330, tokenizer=tiny.any_text_tokenizer(), **model)
+    assert [point.series for point in result.points] == ["content"] * 5 + ["padding"]
+    for point in result.points:
+        assert (parse(point.prompt).kind, point.prompt[:6]) == ("yaml", "# ours")
+        assert TAG.findall(point.prompt) == TAG.findall(CONVERSATION)
+        assert ("example" in point.prompt) == ("It is." in point.prompt)
+    tokens = [point.tokens for point in result.points]
+    assert tokens == sorted(set(tokens))
+    assert (result.majority.label, result.majority.accuracy) == ("a", 0.75)
+    assert 'Always answering "a" would get 75%. No prompt beat that.' in result.reading
+
+
+def test_beside_a_system_prompt_worked_examples_are_turns():
+    rows = [(f"q{number}", f"a{number}") for number in range(6)]
+    model = {"model": tiny.network(vocab_size=259, max_position_embeddings=512)}
+    result = tersest.diagnose(
+        rows, role="system", max_length=150, tokenizer=tiny.any_text_tokenizer(), **model
+    )
+    roles = [[turn.role for turn in parse(point.prompt).turns] for point in result.points[1:3]]
+    assert (roles, result.majority) == ([["user", "assistant"], ["user", "assistant"] * 2], None)

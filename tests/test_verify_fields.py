@@ -109,9 +109,11 @@ CHECKED = {
     "audit": [*_BOUNDS, "verdict", "ratio.lower", "cue.output", "cue.bits", "cue_ratio", "baselines.min_k"],
     "fit": ["prompt", "tokens", "searched.accuracy", "certificate.lower", "change.low", "goal.met", "status"],
     "shrink": ["prompt", "original", "tokens_saved", "diff[0].text", "certificate.lower", "certificate.cost"],
-    "certify": ["tokens", "certificate.lower", "held_out"],
+    "certify": ["tokens", "certificate.lower", "held_out", "gain", "baselines[0].certified.low"],
 }
 """Listing these would not do."""
+CHECKED["fit"] += ["recommended", "gain", "baselines[1].held_out.after", "generated.by_label"]
+CHECKED["shrink"] += ["recommended", "baselines[1].searched.change", "generated.accuracy"]
 
 
 _OF_A_CHECK = r"target\.|witness\.(output|stopped|capped|distance)$"

@@ -12,7 +12,8 @@ from tersest.options.tasks import CertifyOptions
 from tersest.results.base import Spent
 from tersest.results.tasks import CertifyResult
 from tersest.session.life import Listener, open_session, progress_of
-from tersest.tasks import certificates
+from tersest.tasks import certificates, replies
+from tersest.tasks.baselines import Baselines, constant_label
 from tersest.tasks.dataset import (
     leave_out,
     placeholder_notices,
@@ -24,7 +25,8 @@ from tersest.tasks.dataset import (
 )
 from tersest.tasks.pairs import quoted_in, unseen
 from tersest.tasks.placement import placeholders
-from tersest.tasks.setup import fixed_text, open_task
+from tersest.tasks.prompt_file import parse
+from tersest.tasks.setup import TaskSetup, fixed_text, open_task
 from tersest.tasks.task import Task, tally
 
 _NO_PAPER = "The paper's bound needs a length of at least 1, and is not defined for a prior or held-out rows."
@@ -93,6 +95,11 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
     by_length = options.cost in (None, "length") and options.prior_nats is None
     if options.method == "paper" and not (by_length and (prompt or options.length)):
         raise InputError(_NO_PAPER)
+    if options.cost in ("model", "best") and parse(prompt).kind != "text":
+        raise InputError(
+            f"--cost {options.cost} needs the model's probability of one turn's text, but this prompt is a "
+            "conversation. Use --cost length, or --cost none on rows that it was not tuned on."
+        )
     options, around = fixed_text(options)
     extra_columns, names = placeholders(prompt), query_names(options)
     rows = whole(options.data, read_pairs(options.data, options, extra_columns))
@@ -125,16 +132,22 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
         charges = _charges(task, prompt, options)
         if progress:
             session.report = lambda: progress(progress_of(task.meter, None))
-        with setup.grading_on_workers(options), suppress(Exhausted):
+        with setup.grading_on_workers(options):
             session.start(
                 Spent(model_tokens=task.meter.tokens * (options.cost in ("model", "best")), seconds=0)
             )
-            task.grade([prompt], task.searched)
-        counted, fields = tally(list(task.grades[prompt].values())), setup.fields(prompt)
+            with suppress(Exhausted):
+                task.grade([prompt], task.searched)
+            counted = tally(list(task.grades[prompt].values()))
+            compared = _compared(prompt, setup) if counted.undecided < counted.rows else {}
+        fields = setup.fields(prompt) | compared
     if counted.undecided == counted.rows:
         advice = " ".join(fields["notices"]) if counted.rows else "Raise --budget or --time."
         raise InputError(f"No row could be graded, so nothing is certified. {advice}")
     result = _bounds(counted.correct, len(task.searched), charges, options)
+    if setup.replies and result.certificate:
+        result.certificate.conditions.append(replies.NOT_COVERED)
+        result.notices += replies.cautions(compared["generated"], result.certificate)
     if ungraded := len(task.searched) - counted.rows:
         result.notices.append(f"The limit left {ungraded:,} rows ungraded. They count as wrong.")
     if options.cost != "none" and rows.data.overlap:
@@ -142,7 +155,26 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
     if rows.data.duplicates and result.certificate:
         result.certificate.conditions.append(certificates.DISTINCT)
     result.notices[:0] = fields.pop("notices")
-    return result.model_copy(update=fields | {"prompt": prompt, "tokens": tokens})
+    return session.finish(result.model_copy(update=fields | {"prompt": prompt, "tokens": tokens}), False)
+
+
+def _compared(prompt: str, setup: TaskSetup) -> dict[str, Any]:
+    """Its real replies, and then the baselines, with what the prompt's own rows have left of the limit."""
+    task, check, constant = setup.task, setup.replies, None
+    rows = sorted(task.grades[prompt])
+    with setup.session.stoppable(), suppress(Exhausted):
+        constant = constant_label(task, prompt, setup.closed_labels)
+        if check:
+            with suppress(Exhausted):
+                check.task.grade([prompt], rows)
+            with task.meter.overtime():
+                check.read_a_wrong_one(prompt, rows)
+        task.grade([""], rows)
+        if check:
+            check.task.grade([""], rows)
+    return {"generated": check and check.figure(prompt, rows)} | Baselines(task).fields(
+        prompt, constant, certified=(task, rows), generated=check and (check.task, rows)
+    )
 
 
 def _charges(task: Task, prompt: str, options: CertifyOptions) -> list[_Charge]:

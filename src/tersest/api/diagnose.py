@@ -10,16 +10,18 @@ from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import DiagnoseOptions
 from tersest.results.find import Ending
-from tersest.results.tasks import DiagnoseResult
+from tersest.results.tasks import DiagnoseResult, Majority
 from tersest.session.life import Listener
 from tersest.session.serving import require_scores
 from tersest.tasks import diagnosis
+from tersest.tasks.baselines import majority_label, takes
+from tersest.tasks.beginnings import beginnings
 from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_names, read_pairs, whole
 from tersest.tasks.diagnosis import Measurement, Probe
 from tersest.tasks.pairs import unseen
 from tersest.tasks.placement import placeholders
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
-from tersest.tasks.task import regime
+from tersest.tasks.task import Task, regime
 
 _LONGEST = 512
 _EXAMPLES = 16
@@ -64,16 +66,15 @@ def _prompts(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> tuple[l
     task, vocabulary = setup.task, setup.task.space.vocabulary
     # A query is also scored with another row's answer.
     room = task.space.max_length - max(len(vocabulary.spell(pair.answer or "")) for pair in task.pairs)
-    longest = min(room, options.max_length or max(_LONGEST, 2 * len(vocabulary.spell(prompt))))
-    if len(vocabulary.spell(prompt)) > longest:
+    longest = min(room, options.max_length or max(_LONGEST, 2 * len(task.tokens(prompt))))
+    if len(task.tokens(prompt)) > longest:
         raise InputError(
             f"The prompt is past the {max(0, longest):,} tokens that --max-length and the context allow."
         )
-    if prompt:
-        content = diagnosis.beginnings(prompt)
-    else:
-        content = diagnosis.worked_examples(setup.rows.held_out, vocabulary, longest // 3)
-    return content, diagnosis.padded(content[-1], vocabulary, longest)
+    content = (
+        beginnings(prompt) if prompt else diagnosis.worked_examples(setup.rows.held_out, task, longest // 3)
+    )
+    return content, diagnosis.padded(content[-1], task, longest)
 
 
 def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> DiagnoseResult:
@@ -88,7 +89,8 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
     task.pairs[: len(coupled)] = coupled
     measured: Measured = {text: {} for text in content + padding}
     for text, row, values in setup.session.grades.grades() if setup.session.grades else ():
-        measured[text][row] = Measurement(*values)
+        if text in measured:  # an earlier version may have cut the prompt elsewhere
+            measured[text][row] = Measurement(*values)
     probe = Probe(task, options.attempts, options.samples, options.seed)
     ended = _measure(probe, measured, content, len(coupled), setup)
     rows = min(map(len, measured.values())) // 2 * 2
@@ -109,17 +111,27 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
         samples=options.samples,
         points=[
             diagnosis.length_point(
-                "content" if text in content else "padding", text, len(vocabulary.spell(text)), column
+                "content" if text in content else "padding", text, len(task.tokens(text)), column
             )
             for text, column in columns.items()
         ],
         fading=diagnosis.fading(columns[content[-1]]),
-        regime=regime(task, len(vocabulary.spell(content[-1]))),
+        regime=regime(task, len(task.tokens(content[-1]))),
+        majority=_majority(task, range(rows)),
         reading=[],
         ended=ended,
     )
     result.reading = diagnosis.reading(result, columns, "the prompt" if prompt else "worked examples")
     return result
+
+
+def _majority(task: Task, rows: range) -> Majority | None:
+    if (label := majority_label(task, rows)) is None:
+        return None
+    right = sum(takes(task.pairs[row], label) for row in rows)
+    return Majority(
+        label=label, rows=len(rows), correct=right, undecided=0, accuracy=right / len(rows), loss=None
+    )
 
 
 def _measure(probe: Probe, measured: Measured, content: list[str], rows: int, setup: TaskSetup) -> Ending:

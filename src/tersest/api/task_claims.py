@@ -9,7 +9,19 @@ from tersest.bounds import MAX_ROWS, METHODS, Method, Price, length_cost, lower_
 from tersest.errors import InputError
 from tersest.options.base import checked_text
 from tersest.prompts.space import PromptSpace
-from tersest.results.tasks import Certificate, CertifyResult, Change, FitResult, ShrinkResult, Tally
+from tersest.results.tasks import (
+    Certificate,
+    CertifyResult,
+    Change,
+    FitResult,
+    ShrinkResult,
+    Tally,
+    Tried,
+    gain_over,
+    recommendable,
+)
+from tersest.tasks.placement import INSTRUCTING, prompt_tokens
+from tersest.tasks.prompt_file import parse
 
 TaskClaim = FitResult | ShrinkResult | CertifyResult
 NO_ROWS = (
@@ -19,6 +31,7 @@ NO_ROWS = (
 
 
 def check_figures(claim: TaskClaim, cover: Coverage) -> str:
+    _compared(claim, cover)
     if isinstance(claim, CertifyResult):
         _certified(claim, cover)
         return "the bounds follow from the counts"
@@ -27,7 +40,7 @@ def check_figures(claim: TaskClaim, cover: Coverage) -> str:
         _certificate(claim.certificate, claim.certificate.delta, cover)
     if claim.change:
         _change(claim.change, cover)
-    for tally in filter(None, [claim.searched, *claim.by_length]):
+    for tally in filter(None, [claim.searched, *_shown(claim)]):
         _tally(tally, claim.data.searched, cover)
     chosen = [claim.prompt, claim.tokens, claim.searched]
     demand(len({each is None for each in chosen}) == 1, "prompt, tokens and searched do not go together")
@@ -57,6 +70,40 @@ def check_figures(claim: TaskClaim, cover: Coverage) -> str:
             ruled_out=[],
         )
     return "the accuracies and bounds follow from the counts"
+
+
+def _shown(claim: FitResult | ShrinkResult) -> list[Tried]:
+    if isinstance(claim, ShrinkResult):
+        return [*claim.by_length, *(claim.grains or ())]
+    return [*claim.by_length, *filter(None, [claim.without_nucleus])]
+
+
+def _compared(claim: TaskClaim, cover: Coverage) -> None:
+    """The baselines' figures and the real replies', and what is said to follow from them."""
+    stated, generated = claim.certificate, claim.generated
+    certified = (stated.total, stated.correct) if stated else (0, 0)
+    searched = None if isinstance(claim, CertifyResult) else claim.searched
+    if generated:
+        _tally(generated, certified[0], cover)
+        demand(generated.by_label <= min(generated.rows, certified[1]), "generated.by_label is too high")
+        if generated.rows == certified[0]:
+            cover.require(generated, "generated." + SHOULD_BE, by_label=certified[1])
+    for baseline in claim.baselines or ():
+        demand((baseline.name == "majority") == bool(baseline.label), "only the majority has a label")
+        for change, (rows, correct) in (
+            (baseline.searched, (searched.rows, searched.correct) if searched else (0, 0)),
+            (baseline.held_out, certified),
+            (baseline.certified, certified),
+            (baseline.generated, (generated.rows, generated.correct) if generated else (0, 0)),
+        ):
+            if change:
+                _change(change, cover)
+                agrees = change.rows < rows or (change.rows, round(change.after * rows)) == (rows, correct)
+                demand(agrees, f"the {baseline.name} baseline's counts are not those of the prompt")
+    cover.require(claim, SHOULD_BE, gain=gain_over(claim.baselines or []))
+    if not isinstance(claim, CertifyResult) and (claim.baselines or claim.recommended):
+        due = bool(claim.baselines) and recommendable(claim.baselines or [], claim.constant)
+        cover.require(claim, SHOULD_BE, recommended=due)
 
 
 def _tally(tally: Tally, most: int, cover: Coverage) -> None:
@@ -113,25 +160,36 @@ def _shrunk(claim: ShrinkResult, cover: Coverage) -> None:
 
 def check_prompts(claim: TaskClaim, space: PromptSpace, cover: Coverage) -> str:
     space.frame.takes_empty = True  # a query follows it
-    original = claim.original if isinstance(claim, ShrinkResult) else None
+    original = claim.prompt if isinstance(claim, CertifyResult) else claim.original
 
     def tokens(prompt: str) -> tuple[int, ...]:
         """A user's own prompt need not be pasteable, so it is counted as it is spelled alone."""
         checked_text(prompt, "result's prompt")
-        own = isinstance(claim, CertifyResult) or prompt == original
-        pasted = None if own else space.frame.tokens(prompt)
-        return space.vocabulary.spell(prompt) if pasted is None else pasted
+        pasted = None if prompt == original or parse(prompt).kind != "text" else space.frame.tokens(prompt)
+        return prompt_tokens(space.frame, prompt) if pasted is None else pasted
+
+    def rated_tokens(prompt: str) -> tuple[int, ...] | None:
+        """Of a conversation, only the system turn's text is rated."""
+        if (file := parse(prompt)).kind == "text":
+            return tokens(prompt)
+        text = next((turn.content for turn in file.turns if turn.role in INSTRUCTING), None)
+        return None if text is None else space.frame.tokens(text) or space.vocabulary.spell(text)
 
     cover.require(claim, SHOULD_BE, tokens=None if claim.prompt is None else len(tokens(claim.prompt)))
     if isinstance(claim, CertifyResult):
         return "its length is as recorded"
-    if original is not None:
-        cover.require(claim, SHOULD_BE, original_tokens=len(tokens(original)))
-    for tried in claim.by_length:
-        cover.require(tried, "in by_length, " + SHOULD_BE, tokens=len(tokens(tried.prompt)))
-        if tried.rho_needed is not None:
-            check_rating(tried, rated := space.rate_plainly(tokens(tried.prompt)), space, cover)
-            demand(space.admits(rated.rho_needed), f"{tried.prompt!r} is not plausible")
+    if isinstance(claim, ShrinkResult):
+        cover.require(claim, SHOULD_BE, original_tokens=len(tokens(claim.original)))
+    for tried in _shown(claim):
+        cover.require(tried, "of a prompt that was tried, " + SHOULD_BE, tokens=len(tokens(tried.prompt)))
+        if (own := rated_tokens(tried.prompt)) is None:
+            cover.require(tried, "with no system turn, " + SHOULD_BE, rho_needed=None, bits=None)
+        elif tried.rho_needed is not None:
+            check_rating(tried, rated := space.rate_plainly(own), space, cover)
+            if isinstance(claim, FitResult) and tried is claim.without_nucleus:
+                demand(not space.admits(rated.rho_needed), f"{tried.prompt!r} does pass the nucleus test")
+            elif tried.prompt != original:
+                demand(space.admits(rated.rho_needed), f"{tried.prompt!r} is not plausible")
     if isinstance(claim, FitResult) and (witness := claim.witness):
         pasted = tokens(witness.prompt)
         cover.require(witness, "the witness's " + SHOULD_BE, prompt=claim.prompt, token_ids=list(pasted))

@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator
 
 from tersest.cli.terminal import row, table
-from tersest.page.blocks import Block, Diff, Facts, Prose, Table
+from tersest.page.blocks import Block, Diff, Facts, Prose, Table, Text
 from tersest.page.result_blocks import task_blocks
 from tersest.results.tasks import CertifyResult, TaskResult
 from tersest.shown import visible
@@ -22,6 +22,8 @@ def block_lines(blocks: Iterable[Block], clip: bool = True) -> Iterator[str]:
             yield from (row(label, text) for label, text in block.items)
         elif isinstance(block, Prose):
             yield from ("", f"{block.title}:", *(f"- {line}" for line in block.lines))
+        elif isinstance(block, Text):
+            yield from ("", f"{block.title}:", *(f"| {visible(line)}" for line in block.text.split("\n")))
         elif isinstance(block, Table):
             numbers = table(list(block.header[:-1]), [list(cells[:-1]) for cells in block.rows])
             texts = ((_clipped if clip else str)(visible(cells[-1])) for cells in (block.header, *block.rows))

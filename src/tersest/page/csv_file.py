@@ -17,7 +17,7 @@ from tersest.page.entries import (
 )
 from tersest.results.audit import AuditRow, BadRow, Context, Measures, Placed
 from tersest.results.find import FindResult
-from tersest.results.tasks import DiagnoseResult, TaskResult
+from tersest.results.tasks import DiagnoseResult, LengthPoint, ShrinkResult, TaskResult, Tried
 from tersest.shown import cell_text, visible
 
 _ANSWER = ("flagged", "p_value", "discovery", "recall", "searched", "cue_ratio")
@@ -57,14 +57,38 @@ def write_lengths(results: Sequence[TaskResult], file: TextIO) -> None:
     """One record for each prompt that a result on a data set shows."""
     records = []
     for run, result in enumerate(results, 1):
-        for point in result.points if isinstance(result, DiagnoseResult) else result.by_length:
+        for point in _prompts(result):
             values = {
                 name: v["value"] if isinstance(v, dict) else v for name, v in point.model_dump().items()
             }
-            records.append({"run": run, "command": result.command, "model": result.space.model} | values)
+            own = {"run": run, "command": result.command, "model": result.space.model}
+            records.append(own | values | _beside(point, result))
     writer = csv.DictWriter(file, list(dict.fromkeys(name for record in records for name in record)))
     writer.writeheader()
     writer.writerows({name: _cell(value) for name, value in record.items()} for record in records)
+
+
+def _prompts(result: TaskResult) -> Sequence[LengthPoint | Tried]:
+    if isinstance(result, DiagnoseResult):
+        return result.points
+    if isinstance(result, ShrinkResult):
+        return [*result.by_length, *(result.grains or ())]
+    return [*result.by_length, *filter(None, [result.without_nucleus])]
+
+
+def _beside(point: LengthPoint | Tried, result: TaskResult) -> dict[str, object]:
+    """What the baselines got on the searched rows, and whether this is the prompt to use."""
+    if isinstance(result, DiagnoseResult):
+        return {"majority_accuracy": result.majority.accuracy} if result.majority else {}
+    fields: dict[str, object] = {}
+    if result.recommended is not None:
+        fields["recommended"] = result.recommended and point.prompt == result.prompt
+    if point is getattr(result, "without_nucleus", None):
+        fields["outside_nucleus"] = True
+    for baseline in result.baselines or ():
+        if change := baseline.searched:
+            fields |= {f"{baseline.name}_rows": change.rows, f"{baseline.name}_accuracy": change.before}
+    return fields
 
 
 def _headers(names: Iterable[str]) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """The results of `fit`, `shrink`, `certify`, `diagnose` and `study`, as blocks."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tersest.bounds import share_interval
+from tersest.page import baselines, prompts
 from tersest.page.blocks import Block, Diff, Facts, Plot, Point, Prose, Table
 from tersest.page.words import ENDINGS, at_least, length_span, percent, plural, points, server_facts, spending
 from tersest.results.study import Figure, StudyResult
@@ -46,7 +48,13 @@ def task_blocks(result: TaskResult | CertifyResult) -> Iterator[Block]:
 
 
 def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
-    yield Facts([*_prompt(result), *_goal(result), *_evidence(result), *_setting(result)])
+    yield Facts(
+        [*baselines.verdict(result), *_prompt(result), *_goal(result), *_evidence(result), *_setting(result)]
+    )
+    yield from prompts.in_full("The prompt", result.prompt or "")
+    if isinstance(result, FitResult) and result.without_nucleus:
+        yield from prompts.in_full("The best prompt without the nucleus test", result.without_nucleus.prompt)
+    yield from prompts.first_row(result)
     if isinstance(result, ShrinkResult):
         if result.tokens_saved:
             yield Diff("What changed", result.diff)
@@ -55,9 +63,10 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
                 "The best prompt at each grain, on searched rows. Choose one with --cut",
                 ["tokens", "rows", "accuracy", "cut", "prompt"],
                 [
-                    [f"{g.tokens:,}", f"{g.rows:,}", percent(g.accuracy), g.cut, f'"{g.prompt}"']
+                    [f"{g.tokens:,}", f"{g.rows:,}", percent(g.accuracy), g.cut, prompts.in_a_cell(g.prompt)]
                     for g in result.grains
-                ],
+                ]
+                + _baseline_rows(result, has_loss=False),
             )
         by_loss = result.by_loss
         yield Table(
@@ -77,22 +86,47 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
                     percent(tried.accuracy),
                     *["" if tried.loss is None else f"{tried.loss:.3f}"] * has_loss,
                     "exhaustive" if tried.exhaustive else tried.strategy,
-                    f'"{tried.prompt}"',
+                    prompts.in_a_cell(tried.prompt),
                 ]
                 for tried in result.by_length
-            ],
+            ]
+            + _baseline_rows(result, has_loss),
         )
         marks = [Point(t.tokens, t.accuracy, *share_interval(t.correct, t.rows)) for t in result.by_length]
-        yield Plot("Accuracy on searched rows", "prompt tokens", {"best found": marks}, percent=True)
+        series = {"best found": marks}
+        for each in result.baselines or ():
+            if each.searched:
+                series[baselines.name_of(each)] = _level(marks, each.searched.before)
+        yield Plot("Accuracy on searched rows", "prompt tokens", series, percent=True)
     if result.certificate:
         yield _conditions(result.certificate)
+
+
+def _baseline_rows(result: Recommendation, has_loss: bool) -> list[list[str]]:
+    return [
+        [
+            *("", f"{change.rows:,}", percent(change.before)),
+            *["" if change.loss_before is None else f"{change.loss_before:.3f}"] * has_loss,
+            *("baseline", baselines.name_of(each)),
+        ]
+        for each in result.baselines or ()
+        if (change := each.searched)
+    ]
+
+
+def _level(marks: Sequence[Point], height: float) -> list[Point]:
+    return [Point(x, height) for x in sorted({min(mark.x for mark in marks), max(mark.x for mark in marks)})]
 
 
 def _prompt(result: FitResult | ShrinkResult) -> _Facts:
     if result.prompt is None or result.tokens is None:
         yield "Prompt", "none found"
         return
-    yield "Prompt", f'"{result.prompt}"   {plural(result.tokens, "token")}'
+    doubt = ", not recommended" if result.recommended is False else ""
+    yield "Prompt", f"{prompts.in_a_line(result.prompt)}   {plural(result.tokens, 'token')}{doubt}"
+    yield from prompts.place(result, result.prompt)
+    if isinstance(result, FitResult) and result.prompt == result.original:
+        yield "", "This is your own prompt: nothing was shown to be better."
     if isinstance(result, ShrinkResult) and result.tokens_saved:
         share = percent(result.tokens_saved / result.original_tokens)
         yield "Saved", f"{result.tokens_saved:,} of {result.original_tokens:,} tokens on every call ({share})"
@@ -136,7 +170,12 @@ def _goal(result: FitResult | ShrinkResult) -> _Facts:
 def _evidence(result: Recommendation) -> _Facts:
     if result.searched:
         yield "Searched", _tally(result.searched)
-    if (change := result.change) and result.prompt != _baseline(result):
+        yield from baselines.against(result, "searched", result.searched.rows)
+    yield from baselines.constant(result)
+    if result.baselines:
+        if result.certificate and result.certificate.total and result.data.held_out:
+            yield from _on_the_certificates_rows(result, result.certificate, "Held out", "held_out")
+    elif (change := result.change) and result.prompt != _baseline(result):
         rival = "the original" if isinstance(result, ShrinkResult) else "no prompt"
         yield (
             "Held out",
@@ -144,8 +183,47 @@ def _evidence(result: Recommendation) -> _Facts:
             f"with {rival}: {points(change.change)} points, "
             f"95% interval {points(change.low)} to {points(change.high)}",
         )
-    if result.certificate:
-        yield "New data", _certificate(result.certificate)
+    yield from _promise(result)
+    if isinstance(result, FitResult) and (tried := result.without_nucleus):
+        yield "Nucleus", f"the test at rho {result.space.rho:g} is what rejected the best candidate"
+        yield "", f"{prompts.in_a_line(tried.prompt)}   {plural(tried.tokens, 'token')}"
+        needs = "" if tried.rho_needed is None else f"It needs rho {_rounded_up(tried.rho_needed)}. "
+        yield "", f"Searched: {_tally(tried)}. {needs}To search without the test, use --rho 1."
+
+
+def _rounded_up(need: float) -> str:
+    """So that the rho shown does admit what needs it."""
+    return f"{min(1, (math.floor(need * 1e8) + 1) / 1e8):.8g}"
+
+
+def _on_the_certificates_rows(
+    result: baselines.Compared, found: Certificate, label: str, stretch: str
+) -> _Facts:
+    yield (
+        label,
+        f"{found.correct:,} of {plural(found.total, 'row')} right ({percent(found.correct / found.total)})",
+    )
+    yield from baselines.against(result, stretch, found.total)
+    yield from baselines.gain(result)
+
+
+def _promise(result: baselines.Compared) -> _Facts:
+    if generated := result.generated:
+        yield (
+            "Replies",
+            f"{_tally(generated)} when the model really answers, and {generated.by_label:,} by label",
+        )
+        yield from baselines.against(result, "generated", generated.rows)
+    if result.certificate is None:
+        return
+    yield "New data", _certificate(result.certificate)
+    if result.grading and result.grading.generated:
+        yield "Covers", "the reply that the model really writes"
+    elif result.grading and result.grading.objective == "choices":
+        yield (
+            "Covers",
+            "the label as the rule reads it, and not the real reply. To certify that, use --generated",
+        )
 
 
 def _baseline(result: Recommendation) -> str:
@@ -197,11 +275,13 @@ def _part(part: Part, amount: Callable[[float], str]) -> list[str]:
 def _certified(result: CertifyResult) -> Iterator[Block]:
     facts = []
     if result.grading and result.tokens is not None:
-        facts += [("Prompt", plural(result.tokens, "token")), ("Right if", result.grading.rule)]
+        facts += [("Prompt", plural(result.tokens, "token")), *prompts.place(result, result.prompt or "")]
+        facts.append(("Right if", result.grading.rule))
     facts += server_facts(result.space) if result.space else []
-    if result.certificate:
-        facts.append(("New data", _certificate(result.certificate)))
-    yield Facts(facts)
+    if result.baselines and result.certificate:
+        facts += _on_the_certificates_rows(result, result.certificate, "Rows", "certified")
+    yield Facts([*facts, *baselines.constant(result), *_promise(result)])
+    yield from prompts.first_row(result)
     bounds = result.bounds | {"held_out": result.held_out}
     header, rows = ["at least"] * bool(result.bounds), []
     if result.gap:
@@ -228,6 +308,7 @@ def _diagnosed(result: DiagnoseResult) -> Iterator[Block]:
     passing = f"pass@{result.attempts}"
     yield Facts([("Rows", f"{result.rows:,}, with {passing} from {source}"), *_setting(result)])
     yield Prose("Reading", result.reading)
+    yield from prompts.first_row(result)
     curves: dict[str, tuple[Callable[[LengthPoint], Mean | None], bool]] = {
         "Accuracy": (lambda point: point.accuracy, True),
         "Loss, in nats": (lambda point: point.nll, False),
@@ -244,6 +325,9 @@ def _diagnosed(result: DiagnoseResult) -> Iterator[Block]:
                 ("neutral padding", padding and content[-1:] + padding),
             )
         }
+        if title == "Accuracy" and (majority := result.majority):
+            marks = [mark for marks in series.values() for mark in marks]
+            series[f'always answering "{majority.label}"'] = _level(marks, majority.accuracy)
         if series := {name: marks for name, marks in series.items() if marks}:
             yield Plot(title, "prompt tokens", series, is_share)
     if result.fading:

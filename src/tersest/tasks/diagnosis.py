@@ -1,7 +1,7 @@
 """What a prompt's length does to a task: the prompts to try, their measurements, and a plain reading."""
 
 from collections.abc import Iterator, Sequence
-from itertools import cycle
+from itertools import chain, cycle
 from statistics import fmean
 from typing import Literal, NamedTuple
 
@@ -18,8 +18,8 @@ from tersest.tasks.certificates import change
 from tersest.tasks.graders.base import Question
 from tersest.tasks.graders.forced import Choices, Likelihood
 from tersest.tasks.graders.greedy import Greedy
-from tersest.tasks.outline import WORD, Outline
 from tersest.tasks.pairs import Pair
+from tersest.tasks.prompt_file import Turn, conversation_text, parse
 from tersest.tasks.task import Task
 
 _NEUTRAL = (
@@ -49,31 +49,31 @@ class Measurement(NamedTuple):
     """At each of the answer's tokens, for the one prompt whose fading is measured."""
 
 
-def beginnings(prompt: str) -> list[str]:
-    """None of it, and its first eighth, quarter and half, then all. Placeholders stay."""
-    outline = Outline(prompt, ())
-    words = outline.pieces(prompt, WORD)
-    cuts = [outline.only(prompt, words[: len(words) * eighths // 8]) for eighths in (0, 1, 2, 4)]
-    return list(dict.fromkeys([*cuts, prompt]))
+def worked_examples(pairs: Sequence[Pair], task: Task, longest: int) -> list[str]:
+    """None, and then 1, 2, 4 and more of them, as far as they fit. Beside a system prompt they are turns."""
+
+    def prompt(shown: Sequence[Pair]) -> str:
+        if not (task.placement.apart and task.placement.takes_turns):
+            return "".join(f"{pair.query}\n{pair.answer}\n\n" for pair in shown)[:-1]
+        exchanges = ((Turn("user", pair.query), Turn("assistant", pair.answer or "")) for pair in shown)
+        return conversation_text(chain.from_iterable(exchanges))
+
+    prompts = (prompt(pairs[: 2**power]) for power in range(len(pairs).bit_length()))
+    return ["", *(text for text in prompts if len(task.tokens(text)) <= longest)]
 
 
-def worked_examples(pairs: Sequence[Pair], vocabulary: Vocabulary, longest: int) -> list[str]:
-    """None, and then 1, 2, 4 and more of them, as far as they fit."""
-    counts = (2**power for power in range(len(pairs).bit_length()))
-    prompts = ("".join(f"{pair.query}\n{pair.answer}\n\n" for pair in pairs[:n])[:-1] for n in counts)
-    return ["", *(prompt for prompt in prompts if len(vocabulary.spell(prompt)) <= longest)]
-
-
-def padded(prompt: str, vocabulary: Vocabulary, longest: int) -> list[str]:
+def padded(prompt: str, task: Task, longest: int) -> list[str]:
     """With neutral text before it, in three amounts, the last of which brings it near `longest` tokens."""
-    room, used = longest - len(vocabulary.spell(prompt)) - 2, 0
+    room, used = longest - len(task.tokens(prompt)) - 2, 0
     sentences: list[str] = []
     for sentence in cycle(_NEUTRAL):
-        if (used := used + max(1, len(vocabulary.spell(" " + sentence)))) > room:
+        if (used := used + max(1, len(task.space.vocabulary.spell(" " + sentence)))) > room:
             break
         sentences.append(sentence)
+    file = parse(prompt)
+    first, *rest = (turn.content for turn in file.turns)
     counts = dict.fromkeys(len(sentences) // share for share in (9, 3, 1))
-    return [f"{' '.join(sentences[:count])}\n{prompt}".rstrip(" ") for count in counts if count]
+    return [file.rewritten([f"{' '.join(sentences[:count])}\n{first}", *rest]) for count in counts if count]
 
 
 def in_couples(pairs: Sequence[Pair], vocabulary: Vocabulary, random: np.random.Generator) -> list[Pair]:
@@ -169,6 +169,13 @@ def reading(result: DiagnoseResult, columns: dict[str, list[Measurement]], what:
     lines = []
     if whole is not bare:
         lines.append(f"With {what} ({whole.tokens:,} tokens) against none: {_compared(bare, whole, columns)}")
+    if majority := result.majority:
+        beaten = (
+            ""
+            if any(p.accuracy.value > majority.accuracy for p in result.points)
+            else " No prompt beat that."
+        )
+        lines.append(f'Always answering "{majority.label}" would get {percent(majority.accuracy)}.{beaten}')
     if (best := max(content, key=lambda point: point.accuracy.value)) not in (bare, whole):
         lines.append(
             f"The highest accuracy, {percent(best.accuracy.value)}, came at {best.tokens:,} tokens. "

@@ -11,7 +11,7 @@ from tersest.errors import InputError, ServerError
 from tersest.files import FilePath, written
 from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
 from tersest.options.models import SpaceOptions
-from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions, TaskOptions
+from tersest.options.tasks import DiagnoseOptions, FitOptions, PromptSearchOptions, TaskOptions
 from tersest.page import render_tasks
 from tersest.prompts.conversation import PLACEHOLDER, conversation
 from tersest.results.base import Message, Space
@@ -32,6 +32,8 @@ from tersest.tasks.graders.greedy import Greedy
 from tersest.tasks.graders.selection import open_grader
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import INSTRUCTING, QUERY, Placement
+from tersest.tasks.prompt_output import file_text
+from tersest.tasks.replies import Replies
 from tersest.tasks.task import Task
 
 _Options = TypeVar("_Options", bound=TaskOptions)
@@ -48,6 +50,8 @@ _FREE = {
     *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
     *("query_column", "answer_column", "format", "json_schema", "function"),
 }
+_ADDED_SINCE = ("--generated", "--cut")
+"""A run that recorded nothing of these was begun without them."""
 
 
 @dataclass
@@ -60,24 +64,36 @@ class TaskSetup:
     record: Space
     check: Target | None
     notices: list[str]
+    replies: Replies | None = None
+    """Where labels are graded by anything but the real reply."""
     ledger: Ledger | None = None
     leader: str | None = None
     """The prompt to show while there is no witness."""
 
     @contextmanager
     def grading_on_workers(self, options: WorkerOptions) -> Iterator[None]:
-        task, own = self.task, self.task.grader
+        tasks = [self.task, *([self.replies.task] if self.replies else [])]
+        graders = [task.grader for task in tasks]
         semantic = isinstance(options, TaskOptions) and (options.nearness or ("",))[0] == "semantic"
         check = Anything() if semantic else self.grading.check
         with self.session.workers(
             WarmUp(options, self.record, check, self.loaded.engine.device), self.notices
         ) as pool:
-            if pool:
-                task.grader = Delegated(own, pool, task.meter, task.cost("", 1), checks=check is not None)
+            for task in tasks:
+                if pool:
+                    each, replies = task.cost("", 1), task is not self.task
+                    task.grader = Delegated(task.grader, pool, task.meter, each, check is not None, replies)
             try:
                 yield
             finally:
-                task.grader = own
+                for task, own in zip(tasks, graders, strict=True):
+                    task.grader = own
+
+    @property
+    def closed_labels(self) -> Sequence[str]:
+        """The labels, if the rule picks one of them whatever the model would write."""
+        picks = self.replies and self.task.space.model.offers.scores
+        return self.grading.choices or () if picks and not self.task.pairs[0].choices else ()
 
     def fields(self, prompt: str | None) -> dict[str, Any]:
         """What every result on a task says of its setting, and of where `prompt` stands in it."""
@@ -120,6 +136,10 @@ def open_task(
     max_length: int | None = None,
 ) -> Iterator[TaskSetup]:
     """Every row must fit in the context after `prompt`, and after any prompt of `max_length` tokens."""
+    if options.generated and not (options.choices or all(pair.choices for pair in rows.all)):
+        raise InputError(
+            "--generated goes with --choices. Exact answers are graded by the real reply already."
+        )
     with ExitStack() as stack:
         meter, spec = session.meter, None
         if options.behaviours:
@@ -146,7 +166,9 @@ def open_task(
                 "Probabilities are taken from the start of the reply, with no reasoning before it."
             )
         record = describe_space(space, output_cap(options), trace)
-        yield TaskSetup(session, task, rows, loaded, grading, record, check, notices)
+        by_label = grading.objective == "choices" and not grading.generated
+        replies = Replies(task, rows, options) if by_label else None
+        yield TaskSetup(session, task, rows, loaded, grading, record, check, notices, replies)
 
 
 def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
@@ -208,7 +230,7 @@ def run_task(
 
     def export() -> None:
         if options.output and not isinstance(session.stop, ServerError):
-            _write(result, options.output)
+            _write(result, options.output, setup.task.placement)
 
     _hold(setup, options, prompt)
     result: _Result = session.stored()
@@ -225,21 +247,30 @@ def run_task(
     return session.finish(result, result.ended == "interrupted", export)
 
 
-def _write(result: TaskResult, path: FilePath) -> None:
+def _write(result: TaskResult, path: FilePath, placement: Placement) -> None:
     if isinstance(result, DiagnoseResult):
         text, result.page = render_tasks([result]), os.fspath(path)
     elif result.prompt is None:
         return
     else:
-        text = result.prompt
+        text, notices = file_text(result, path, placement)
+        notices += [f"{path} holds the best prompt found, which is not recommended."] * (
+            result.recommended is False
+        )
+        result.notices += [notice for notice in notices if notice not in result.notices]
     with written(path) as file:
         file.write(text)
 
 
 def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
     session, check = setup.session, setup.grading.check
-    inputs = {"the prompt": prompt, "the rows (their hash)": setup.rows.digest}
-    session.hold("options", settings_of(options, sorted(type(options).model_fields.keys() - _FREE)) | inputs)
+    prompt = prompt or None if isinstance(options, FitOptions) else prompt
+    settings = settings_of(options, sorted(type(options).model_fields.keys() - _FREE))
+    if session.run and (recorded := session.run.fact("options")):
+        for flag in _ADDED_SINCE:
+            if settings.get(flag) and flag not in recorded:
+                raise session.run.refusal(f"it was begun without {flag}")
+    session.hold("options", settings | {"the prompt": prompt, "the rows (their hash)": setup.rows.digest})
     session.hold(
         "target", {"the check": check and check.model_dump(exclude={"timeout", "server", "identity"})}
     )

@@ -1,6 +1,6 @@
 """What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -15,15 +15,19 @@ from tersest.results.find import Ending
 from tersest.results.tasks import Certificate, Goal, Tried
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
-from tersest.tasks import certificates, finals
+from tersest.tasks import certificates, finals, replies
+from tersest.tasks.baselines import Baselines, constant_label
 from tersest.tasks.dataset import FEWEST_TO_DIVIDE
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.race import Race, Racer
 from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
-from tersest.tasks.task import regime, tally
+from tersest.tasks.task import Task, regime, tally
 
 _HELD_OUT_SHARE = 0.25
+_SHARE_WITHOUT_HELD_OUT = 0.1
+_BASELINE_SHARE = 0.05
+"""Of the limit, for a baseline that is no part of the race."""
 _TYPICAL_PROMPT = "word " * 12
 _FEWEST_FIRST_ROWS, _MOST_FIRST_ROWS = 8, 24
 _GRACE = 1.15
@@ -39,16 +43,26 @@ class TaskSearch:
         baseline: Entrant,
         price: float,
         no_worse: bool = False,
+        original: Entrant | None = None,
     ) -> None:
+        """`original` is the user's own prompt, where that is not the `baseline`."""
         self.setup, self.options, self._session = setup, options, setup.session
         self.earlier = setup.session.efforts().get(0, Effort())
         task = self.task = setup.task
         measure, goal = options.level or (None, None)
         by_loss = measure == "loss" or (measure is None and options.objective in ("nll", "nnll"))
         choices = list(options.choices or [])
-        labels = np.array([choices.index(p.answer) if choices else 0 for p in setup.rows.searched])
+        labels = np.array(
+            [choices.index(p.answer) if p.answer in choices else 0 for p in setup.rows.searched]
+        )
         self.standings = Standings(task, Purpose(by_loss, price, goal, no_worse), baseline, labels)
         self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(_FEWEST_FIRST_ROWS, 2 * len(choices))))
+        if original and original.text != baseline.text:
+            self.standings.entrants[original.text] = original
+            self.standings.rivals.append(original)
+            self.race.tried.add(original.text)
+        self._baselines = Baselines(task, (original or baseline).text, by_loss)
+        self._constant: str | None = None
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
         self._ended: Ending = "interrupted"
         self._certified_rows: range | None = None
@@ -70,13 +84,14 @@ class TaskSearch:
                 self.race.run([self.standings.baseline], self.race.rungs[0])
             if not self.standings.depth(self.standings.baseline):
                 raise InputError("The limit ends before one row is graded. Raise --budget or --time.")
-            prompts = (self.standings.baseline.text, self.standings.baseline.text or _TYPICAL_PROMPT)
-            cost = sum(task.cost(prompt, len(task.held_out)) for prompt in prompts) if task.held_out else 0
-            with self.holding_back(1.1 * cost, _HELD_OUT_SHARE):
+            with suppress(Exhausted):
+                self.race.run(self.standings.rivals, self.race.rungs[0])
+            share = _HELD_OUT_SHARE if task.held_out else _SHARE_WITHOUT_HELD_OUT
+            with self.holding_back(1.1 * self._cost_after_the_search(), share):
                 ended = search()
             chosen = choose()
             if chosen and ended != "interrupted":
-                self._grade_for_certificate(chosen)
+                (self._grade_held_out if task.held_out else self._grade_searched)(chosen)
             self._ended = ended
             return chosen
         return choose()
@@ -84,7 +99,9 @@ class TaskSearch:
     def _confirm(self, entrant: Entrant) -> bool:
         """Whether it is known to be plausible. A server that has failed is asked nothing more."""
         space = self.task.space
-        needs_server = space.prior.server and space.rho < 1 and entrant is not self.standings.baseline
+        if entrant in self.standings.rivals:
+            return True
+        needs_server = space.prior.server and space.rho < 1
         if isinstance(self._session.stop, ServerError) and needs_server and not entrant.rated:
             return False
         with suppress(Exhausted), self._session.stoppable(), self.task.meter.overtime():
@@ -120,32 +137,89 @@ class TaskSearch:
     def _restore(self, racer: Racer) -> None:
         if stored := self._session.grades:
             for prompt, row, grade in stored.grades():
-                self.task.grades[prompt][row] = Grade(*grade)
+                if row >= 0:
+                    self.task.grades[prompt][row] = Grade(*grade)
+                elif self.setup.replies:
+                    self.setup.replies.task.grades[prompt][~row] = Grade(*grade)
             self.race.restore(
                 Entrant(text, racer.tokens(text) or (), name) for text, name in stored.entries()
             )
             self.task.on_grade = stored.keep
+            if self.setup.replies:  # the grades of real replies are stored as rows below 0
+                self.setup.replies.task.on_grade = lambda prompt, row, grade: stored.keep(prompt, ~row, grade)
             self.race.on_entry = lambda entrant: stored.keep_entry(entrant.text, entrant.strategy)
 
-    def _grade_for_certificate(self, chosen: Entrant) -> None:
+    def _cost_after_the_search(self) -> float:
+        task, check, raced = self.task, self.setup.replies, [rival.text for rival in self.standings.rivals]
+        baselines = list(self._baselines.prompts.values())
+        prompts = [baselines[0] or _TYPICAL_PROMPT, *baselines]
+        rows = len(task.held_out or task.searched)
+        cost = sum(task.cost(prompt, rows) for prompt in prompts) if task.held_out else 0
+        cost += sum(check.task.cost(prompt, rows) for prompt in prompts) if check else 0
+        apart = sum(task.cost(prompt, len(task.searched)) for prompt in baselines if prompt not in raced)
+        return cost + min(apart, _BASELINE_SHARE * (task.meter.tokens + task.meter.outlook()))
+
+    def _grade_held_out(self, chosen: Entrant) -> None:
         """The count of rows is fixed before any is graded, or the bound would not hold."""
-        task, baseline = self.task, self.standings.baseline
-        prompts = list(dict.fromkeys([chosen.text, baseline.text]))
+        task, check = self.task, self.setup.replies
+        prompts = dict.fromkeys([chosen.text, *self._baselines.prompts.values()])
+        gradings = [(task, prompt) for prompt in prompts] + ([(check.task, chosen.text)] if check else [])
+
+        def cost(rows: int) -> float:
+            return sum(by.cost(prompt, rows) for by, prompt in gradings)
+
+        left = task.meter.outlook()
+        self._compare_on_searched(chosen, max(left - cost(len(task.held_out)), left * _HELD_OUT_SHARE))
+        affordable = max(0, task.meter.outlook() - cost(0)) / (cost(1) - cost(0))
+        affordable += len(task.known(chosen.text, task.held_out))
+        rows = self._certified_rows = task.held_out[: int(min(affordable, len(task.held_out)))]
+        self._grade(task, chosen.text, rows)
+        self._grade_replies(chosen)
+        for prompt in self._baselines.prompts.values():
+            self._grade(task, prompt, rows)
+        self._grade_baselines_replies(chosen)
+
+    def _grade_searched(self, chosen: Entrant) -> None:
+        """With no held-out rows, the certificate needs all of these."""
+        task = self.task
         self._certified_rows = task.searched
-        if task.held_out:
-            shared = sum(task.cost(prompt, 0) for prompt in prompts)
-            each = sum(task.cost(prompt, 1) for prompt in prompts) - shared
-            affordable = max(0, task.meter.outlook() - shared) / each + len(
-                task.known(chosen.text, task.held_out)
+        if task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) <= task.meter.outlook():
+            self._grade(task, chosen.text, task.searched)
+        self._compare_on_searched(chosen, task.meter.outlook() / (2 if self.setup.replies else 1))
+        self._grade_replies(chosen)
+        self._grade_baselines_replies(chosen)
+
+    def _compare_on_searched(self, chosen: Entrant, positions: float) -> None:
+        """Bring the baselines to the rows that it has met, as far as about so many positions pay for."""
+        task, rows = self.task, self.task.searched[: self.standings.depth(chosen)]
+        met = {prompt: len(task.known(prompt, rows)) for prompt in self._baselines.prompts.values()}
+        behind = [prompt for prompt in met if met[prompt] < len(rows)]
+        for prompt in behind:
+            more = int(
+                min(len(rows), positions / len(behind) / (task.cost(prompt, 1) - task.cost(prompt, 0)))
             )
-            self._certified_rows = task.held_out[: int(min(affordable, len(task.held_out)))]
-        elif task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) > task.meter.outlook():
-            return
+            self._grade(task, prompt, rows[: max(met[prompt] + more, self.race.rungs[0])])
+        with task.meter.overtime():
+            self._constant = constant_label(task, chosen.text, self.setup.closed_labels)
+
+    def _grade_replies(self, chosen: Entrant) -> None:
+        if check := self.setup.replies:
+            rows = [row for row in self._rows_of_the_certificate() if row in self.task.grades[chosen.text]]
+            self._grade(check.task, chosen.text, rows)
+            with self.task.meter.overtime():
+                check.read_a_wrong_one(chosen.text, rows)
+
+    def _grade_baselines_replies(self, chosen: Entrant) -> None:
+        """Last, so that they take only what is left."""
+        if check := self.setup.replies:
+            for prompt in self._baselines.prompts.values():
+                self._grade(check.task, prompt, sorted(check.task.grades[chosen.text]))
+
+    def _grade(self, task: Task, prompt: str, rows: Sequence[int]) -> None:
         with suppress(Exhausted), task.meter.overtime():
-            for prompt in prompts[: None if task.held_out else 1]:
-                for start in range(0, len(self._certified_rows), _ROWS_AT_ONCE):
-                    if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
-                        task.grade([prompt], self._certified_rows[start : start + _ROWS_AT_ONCE])
+            for start in range(0, len(rows), _ROWS_AT_ONCE):
+                if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
+                    task.grade([prompt], rows[start : start + _ROWS_AT_ONCE])
 
     def fields(self, chosen: Entrant | None, shown: list[Entrant]) -> dict[str, Any]:
         """The part of a result that `fit` and `shrink` share."""
@@ -153,7 +227,7 @@ class TaskSearch:
         searched = tally(task.known(chosen.text, task.searched)) if chosen else None
         certificate, change, goal, met = None, None, None, None
         if chosen and self._certified_rows is not None:
-            certificate = self._certificate(chosen, self._certified_rows)
+            certificate = self._certificate(chosen)
             if task.held_out:
                 before, after = (
                     task.known(e.text, self._certified_rows) for e in (standings.baseline, chosen)
@@ -166,7 +240,9 @@ class TaskSearch:
         if task.must_pass and not (met := bool(chosen and task.passes_all_it_must(chosen.text))):
             self.setup.notices.append(_why_none_passed(standings))
         by_length = list(self._by_length([*shown, *filter(None, [chosen])]))
+        compared = self._compared(chosen, certificate) if chosen else {"recommended": False}
         return self.setup.fields(chosen.text if chosen else None) | {
+            **compared,
             "prompt": chosen and chosen.text,
             "tokens": len(chosen.tokens) if chosen else None,
             "certificate": certificate,
@@ -181,9 +257,29 @@ class TaskSearch:
             "ended": self._ended,
         }
 
-    def _certificate(self, chosen: Entrant, certified_rows: range) -> Certificate:
+    def _compared(self, chosen: Entrant, certificate: Certificate | None) -> dict[str, Any]:
+        """Its figures beside the baselines', and by its real replies."""
+        task, check, rows = self.task, self.setup.replies, self._rows_of_the_certificate()
+        generated = check and check.figure(chosen.text, rows)
+        if check and certificate:
+            certificate.conditions.append(replies.NOT_COVERED)
+            self.setup.notices += replies.cautions(generated, certificate)
+        return {"generated": generated} | self._baselines.fields(
+            chosen.text,
+            self._constant,
+            searched=(task, task.searched[: self.standings.depth(chosen)]),
+            held_out=(task, rows) if task.held_out else None,
+            generated=check and (check.task, rows),
+        )
+
+    def _rows_of_the_certificate(self) -> list[int]:
+        quoted = self.setup.rows.in_the_frame
+        rows = self._certified_rows or ()
+        return [row for row in rows if self.task.held_out or self.task.pairs[row] not in quoted]
+
+    def _certificate(self, chosen: Entrant) -> Certificate:
         task, options, setup = self.task, self.options, self.setup
-        rows, notices = list(certified_rows), setup.notices
+        rows, notices = self._rows_of_the_certificate(), setup.notices
         price, condition = Price(), certificates.HELD_OUT
         if not task.held_out:
             price = Price(length_cost(len(chosen.tokens), task.space.model.info.vocabulary_size))
@@ -198,7 +294,6 @@ class TaskSearch:
                 f"{cause}, so the certificate uses the searched rows, and pays for the prompt's length."
             )
             if quoted := setup.rows.in_the_frame:
-                rows = [row for row in rows if task.pairs[row] not in quoted]
                 notices.append(
                     f"Overlap: it leaves out {len(quoted):,} rows that the text around the prompt quotes."
                 )

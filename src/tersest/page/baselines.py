@@ -1,0 +1,90 @@
+"""A prompt's figures beside those of its baselines, and what they come to, in words."""
+
+from collections.abc import Iterator
+
+from tersest.page.words import percent, plural, points
+from tersest.results.tasks import Baseline, CertifyResult, Change, Recommendation
+
+Compared = Recommendation | CertifyResult
+Lines = Iterator[tuple[str, str]]
+
+
+def name_of(baseline: Baseline) -> str:
+    if baseline.name == "majority":
+        return f'always answering "{baseline.label}"'
+    return "no prompt" if baseline.name == "empty" else "the original"
+
+
+def verdict(result: Recommendation) -> Lines:
+    if result.recommended is not False or result.searched is None:
+        return
+    reasons = ["is constant"] * bool(result.constant)
+    for baseline in result.baselines or ():
+        if (change := baseline.searched) and change.is_worse:
+            reasons.append(f"did worse than {name_of(baseline)} ({_both(change)})")
+    yield (
+        "Verdict",
+        f"Nothing found is recommended. On the searched rows, the best prompt {' and '.join(reasons)}.",
+    )
+
+
+def against(result: Compared, stretch: str, rows: int) -> Lines:
+    """The lines under a figure on `rows` rows. `stretch` is its field of `Baseline`."""
+    for baseline in result.baselines or ():
+        change: Change | None = getattr(baseline, stretch)
+        if change is None:
+            yield "", f"against {name_of(baseline)}: not graded within the limit"
+        elif _is_itself(result, baseline):
+            yield (
+                "",
+                f"which is {name_of(baseline)}" if baseline.name == "original" else "which is with no prompt",
+            )
+        else:
+            line = f"against {percent(change.before)} for {name_of(baseline)}"
+            if change.loss_before is not None:
+                line += f", mean loss {change.loss_before:.3f}"
+            if change.rows != rows:
+                line += f", on the {plural(change.rows, 'row')} that both met"
+            if change.rows != rows or stretch != "searched":
+                line += f": {points(change.change)} points"
+            # The prompt was chosen on the searched rows, so an interval there would mislead.
+            yield "", line + f", {_interval(change)}" * (stretch != "searched")
+
+
+def constant(result: Compared) -> Lines:
+    if result.constant is None:
+        return
+    line = f'it gives nearly every row the same answer, "{result.constant}"'
+    for baseline in result.baselines or ():
+        if baseline.name == "majority" and (change := baseline.searched or baseline.certified):
+            line += f". With no model, {name_of(baseline)} gets {percent(change.before)}"
+    yield "Constant", line
+
+
+def gain(result: Compared) -> Lines:
+    found = [(each, change) for each in result.baselines or () if (change := each.held_out or each.certified)]
+    if result.gain is None or not found:
+        return
+    rows = "these rows" if isinstance(result, CertifyResult) else "the held-out rows"
+    best, change = min(found, key=lambda pair: pair[1].change if result.gain == "none" else pair[1].low)
+    if result.gain == "clear":
+        yield "Gain", f"{rows} show a gain over each baseline that was graded"
+    elif result.gain == "none":
+        yield "Gain", f"none: {rows} show no gain in accuracy over {name_of(best)}"
+    else:
+        yield "Gain", f"within noise: {rows} do not tell it from {name_of(best)} ({_interval(change)} points)"
+
+
+def _is_itself(result: Compared, baseline: Baseline) -> bool:
+    prompts = {"empty": "", "original": getattr(result, "original", None)}
+    return baseline.name in prompts and result.prompt == prompts[baseline.name]
+
+
+def _both(change: Change) -> str:
+    if change.loss_before is not None and change.loss_after is not None:
+        return f"mean loss {change.loss_after:.3f} against {change.loss_before:.3f}"
+    return f"{percent(change.after)} against {percent(change.before)}"
+
+
+def _interval(change: Change) -> str:
+    return f"95% interval {points(change.low)} to {points(change.high)}"
