@@ -159,7 +159,7 @@ def test_what_did_worse_than_a_baseline_is_not_recommended(fit_choosing, model, 
     assert not tersest.verify(result.model_copy(update={"recommended": True}), **model).passed
 
 
-@pytest.mark.parametrize(("holdout", "gain"), [(14, "within noise"), (36, "clear")])
+@pytest.mark.parametrize(("holdout", "gain"), [(20, "within noise"), (36, "clear")])
 def test_a_gain_is_told_from_noise(fit_choosing, holdout, gain):
     result = fit_choosing("Sort.", lambda shown, q: TRUTH[q] if "Sort" in shown else "?", holdout=holdout)
     assert (result.recommended, result.gain, "Verdict" in shown(result)) == (True, gain, False)
@@ -177,7 +177,7 @@ def test_shrink_shows_the_empty_prompt_the_query_alone(answering):
     options = answering(lambda shown, query: seen.add(shown) or (TRUTH[query] if "<" * 2 in shown else "?"))
     result = tersest.shrink("Sort <<{query}>> now.", data=SKEWED, budget=6000, **options)
     assert figures(result, "held_out")["empty"] == 0
-    assert "<s>b\nq0</s><s>a\n" in seen
+    assert "b\nq0a\n" in seen
 
 
 @pytest.mark.parametrize(
@@ -224,7 +224,8 @@ def test_verify_rates_a_conversation_by_its_system_turn_and_spares_the_original(
         rho_needed=rated.rho_needed,
         bits=rated.bits,
     ).model_dump()
-    assert tersest.verify(stored | {"without_nucleus": tried}, **model).passed
+    checks = tersest.verify(stored | {"without_nucleus": tried}, **model).checks
+    assert [check.detail for check in checks if not check.passed] == []
     assert not tersest.verify(stored | {"without_nucleus": tried | {"bits": 1}}, **model).passed
     assert not tersest.verify(stored | {"by_length": [tried]}, **model).passed
     assert tersest.verify(stored | {"by_length": [tried], "original": EXAMPLES}, **model).passed

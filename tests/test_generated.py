@@ -1,7 +1,6 @@
 """Labels graded by the reply that the model really writes."""
 
 import json
-import re
 from contextlib import closing
 
 import backends
@@ -77,28 +76,32 @@ def reply(prompt, query):
     return output.decode(errors="replace") if stopped else None
 
 
-def answered(prompt):
-    """Rows, a part of which the tiny model really answers under this prompt."""
-    queries = [query for query, _ in truth.many_pairs(81)] + truth.QUERIES
-    said = {query: reply(prompt, query) for query in queries}
-    labels = sorted({text for text in said.values() if text and re.fullmatch("[abc]+", text)} | {"a", "b"})
-    rows = [(query, text) for query, text in said.items() if text in labels][:8]
-    assert len(rows) > 2
-    return rows + [(query, "a") for query, text in said.items() if text not in labels][:8], labels
+ANSWERED = [
+    ("b", "ababcc"),
+    ("cc a", "aa"),
+    ("c", "abab"),
+    ("bc", "aab"),
+    ("ba", "a"),
+    ("ab", "a"),
+    ("a", "aa"),
+]
+"""The tiny model really writes two of these with no prompt, and three others after cc."""
+WRITTEN = sorted({answer for _, answer in ANSWERED})
 
 
-def test_the_real_replies_are_counted_as_brute_force_counts_them(tmp_path):
-    rows, labels = answered("c")
+def test_the_real_replies_are_counted_as_brute_force_counts_them():
+    rows, labels = ANSWERED, WRITTEN
     options = {"data": rows, "choices": labels, "cost": "none", **brute.world().options}
-    due = {prompt: sum(reply(prompt, query) == answer for query, answer in rows) for prompt in ("c", "")}
-    checked = tersest.certify("c", **options)
-    assert (checked.generated.correct, checked.generated.rows) == (due["c"], len(rows))
+    due = {prompt: sum(reply(prompt, query) == answer for query, answer in rows) for prompt in ("cc", "")}
+    assert due == {"cc": 3, "": 2}
+    checked = tersest.certify("cc", **options)
+    assert (checked.generated.correct, checked.generated.rows) == (due["cc"], len(rows))
     assert checked.generated.by_label == checked.certificate.correct
     assert checked.baselines[0].generated.before == due[""] / len(rows)
     assert "is not covered" in checked.certificate.conditions[-1]
 
-    direct = tersest.certify("c", generated=True, **options)
-    assert (direct.certificate.correct, direct.generated, direct.grading.generated) == (due["c"], None, True)
+    direct = tersest.certify("cc", generated=True, **options)
+    assert (direct.certificate.correct, direct.generated, direct.grading.generated) == (due["cc"], None, True)
     assert "Covers   the reply that the model really writes" in task_lines(direct)
 
 
@@ -119,7 +122,7 @@ def test_a_label_that_is_likeliest_but_never_written_is_warned_of():
 
 
 def test_the_sweep_finds_the_best_prompt_by_its_real_replies():
-    rows, labels = answered("c")
+    rows, labels = ANSWERED, WRITTEN
     result = tersest.fit(rows, **truth.options(choices=labels, generated=True, sweep_only=True, max_length=1))
     right = {
         run.text: sum(reply(run.text, query) == answer for query, answer in rows)
@@ -182,9 +185,9 @@ def test_a_server_that_scores_gives_the_local_models_verdicts(tmp_path):
 
 
 def test_workers_give_the_same_replies(folder):
-    rows, labels = answered("c")
+    rows, labels = ANSWERED, WRITTEN
     options = {"data": rows, "choices": labels, "model": folder, "max_output": brute.MAX_OUTPUT}
-    alone, shared = (tersest.certify("c", workers=workers, **options) for workers in (1, 2))
+    alone, shared = (tersest.certify("cc", workers=workers, **options) for workers in (1, 2))
     assert (shared.generated, shared.baselines) == (alone.generated, alone.baselines)
     assert 0 < shared.generated.correct != shared.certificate.correct
 
@@ -196,7 +199,7 @@ def test_a_run_keeps_its_rule_and_pays_for_no_reply_twice(tmp_path):
     assert (again.generated, again.candidates) == (first.generated, first.candidates)
     assert again.spent.model_tokens - first.spent.model_tokens < 100
     with closing(Run(tmp_path)) as run:  # as the release recorded them
-        run.hold_fact("options", {k: v for k, v in run.fact("options").items() if k != "--generated"})
+        run.keep_fact("options", {k: v for k, v in run.fact("options").items() if k != "--generated"})
     assert tersest.fit(truth.many_pairs(24), **options).certificate == first.certificate
     with pytest.raises(tersest.InputError, match="begun without --generated"):
         tersest.fit(truth.many_pairs(24), generated=True, **options)

@@ -14,7 +14,7 @@ from tersest.results.tasks import DiagnoseResult, Majority
 from tersest.session.life import Listener
 from tersest.session.serving import require_scores
 from tersest.tasks import diagnosis
-from tersest.tasks.baselines import majority_label, takes
+from tersest.tasks.baselines import majority_label
 from tersest.tasks.beginnings import beginnings
 from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_names, read_pairs, whole
 from tersest.tasks.diagnosis import Measurement, Probe
@@ -46,6 +46,7 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
         task_session("diagnose", settings, pairs, options.get("messages")) as session,
         open_task(session, rows, settings, prompt, names) as setup,
     ):
+        prompt = setup.prompt
         return run_task(lambda: _diagnose(prompt, setup, settings), setup, settings, progress, prompt)
 
 
@@ -128,7 +129,7 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
 def _majority(task: Task, rows: range) -> Majority | None:
     if (label := majority_label(task, rows)) is None:
         return None
-    right = sum(takes(task.pairs[row], label) for row in rows)
+    right = sum(label in task.pairs[row].answers for row in rows)
     return Majority(
         label=label, rows=len(rows), correct=right, undecided=0, accuracy=right / len(rows), loss=None
     )

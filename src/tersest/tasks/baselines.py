@@ -12,7 +12,6 @@ from tersest.results.tasks import Baseline, BaselineName, Change, gain_over, rec
 from tersest.targets.checked import Checked
 from tersest.tasks import certificates
 from tersest.tasks.graders.base import Question
-from tersest.tasks.pairs import Pair
 from tersest.tasks.task import Task, tally
 from tersest.tasks.templates import TemplateFault
 
@@ -25,16 +24,12 @@ Stretch = tuple[Task, Sequence[int]]
 """Rows, with the task whose rule grades them."""
 
 
-def takes(pair: Pair, label: str) -> bool:
-    return label == pair.answer or label in pair.also
-
-
 def majority_label(task: Task, rows: Iterable[int]) -> str | None:
     """None if no answer repeats, or if a check decides with no regard to the answers."""
     if task.check and not (isinstance(task.check, Checked) and task.check.reads_row):
         return None
     pairs = [task.pairs[row] for row in rows]
-    counts = Counter(label for pair in pairs for label in dict.fromkeys([pair.answer, *pair.also]) if label)
+    counts = Counter(label for pair in pairs for label in dict.fromkeys(pair.answers) if label)
     return next((label for label, count in counts.most_common(1) if count > 1), None)
 
 
@@ -71,7 +66,7 @@ def _from_label(label: str, prompt: str, task: Task, rows: Sequence[int]) -> Cha
     grades = task.grades[prompt]
     rows = [row for row in rows if row in grades]
     return certificates.change(
-        (takes(task.pairs[row], label) for row in rows), (grades[row].passed for row in rows)
+        (label in task.pairs[row].answers for row in rows), (grades[row].passed for row in rows)
     )
 
 
@@ -86,9 +81,9 @@ def constant_label(task: Task, prompt: str, labels: Sequence[str] = ()) -> str |
     right = Counter(task.pairs[row].answer for row in rows if grades[row].passed)
     if len(rows) < _FEWEST_ROWS or not right or not (label := right.most_common(1)[0][0]):
         return None
-    others = [row for row in rows if not takes(task.pairs[row], label)]
+    others = [row for row in rows if label not in task.pairs[row].answers]
     wrong = [task.pairs[row] for row in others if not grades[row].passed]
-    surely = sum(bool(grades[row].passed) for row in rows if takes(task.pairs[row], label))
+    surely = sum(bool(grades[row].passed) for row in rows if label in task.pairs[row].answers)
     needed = math.ceil(_NEARLY_ALL * len(rows) - 1e-9) - surely
     if not wrong or needed > len(wrong) or len(others) - len(wrong) > _MOST_OF_THE_OTHERS * len(others):
         return None

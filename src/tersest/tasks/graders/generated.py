@@ -86,7 +86,7 @@ class GuidedLabels(Guided):
         if plainly:
             yield from Greedy.grade(self, questions, plainly)
             return
-        spellings = [self._spellings(pair) for _, pair in questions]
+        spellings = [self._spellings(pair, context) for context, pair in questions]
         outputs = [
             (asked.context, each) for asked, own in zip(questions, spellings, strict=True) for each in own
         ]
@@ -101,14 +101,16 @@ class GuidedLabels(Guided):
         for place, grade in Greedy.grade(self, [questions[index] for index, _ in undecided]):
             yield undecided[place][0], _signed(grade.passed, undecided[place][1])
 
-    def _spellings(self, pair: Pair) -> list[Tokens]:
-        space, stops, found = self._space, self.reader(pair).target.needs_stop, []
-        for label in (pair.answer or "", *pair.also):
-            for form in dict.fromkeys([label, label[:1].upper() + label[1:]]):
-                row = replace(pair, answer=form, also=())
-                spellable = space.vocabulary.show(answer_tokens(space, row, False)).strip() == form
-                found += [answer_tokens(space, row, stops)] * (spellable or form == label)
-        return found
+    def _spellings(self, pair: Pair, context: Tokens = ()) -> list[Tokens]:
+        capitals = dict.fromkeys(label[:1].upper() + label[1:] for label in pair.answers)
+        vocabulary = self._space.vocabulary
+        spellable = [
+            form
+            for form in capitals
+            if form not in pair.answers and vocabulary.show(vocabulary.spell(form)).strip() == form
+        ]
+        row = replace(pair, also=(*pair.also, *spellable))
+        return answer_tokens(self._space, row, self.reader(pair).target.needs_stop, context)
 
     def _margin(self, steps: list[Lead]) -> float:
         """A full stop in place of the stop token is no fault."""
@@ -139,7 +141,7 @@ def open_generated(space: PromptSpace, options: TaskOptions) -> tuple[Greedy, Gr
         space.vocabulary.require_spellable(label, f"label {label!r}")
     guided = options.generated and space.model.offers.prompt_logprobs and not trace
     grader = (GuidedLabels if guided else Greedy)(
-        space, lambda pair: reader((pair.answer or "", *pair.also), pair.choices or options.choices or ())
+        space, lambda pair: reader(pair.answers, pair.choices or options.choices or ())
     )
     rule = _WHOLE if whole else _OPENS
     return grader, Grading(objective="choices", rule=rule, choices=options.choices, generated=True)
