@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import brute
 import brute_tasks as truth
@@ -27,23 +28,16 @@ EXAMPLES = conversation_text(
 )
 
 
-class Answers:
-    """Stands in for a model whose answer is a function of what it is shown, and of the query."""
+def stand_in(space, answer):
+    """The grader of a model whose answer is a function of what it is shown, and of the query."""
 
-    def __init__(self, space, answer):
-        self.space, self.answer = space, answer
+    def grade(questions, plainly=False):
+        for index, asked in enumerate(questions):
+            space.model.meter.charge(10)
+            right = answer(space.vocabulary.show(asked.context), asked.pair.query) == asked.pair.answer
+            yield index, Grade(right, right - 0.5)
 
-    def room(self, pair):
-        return 1
-
-    def steps(self, pair):
-        return 0
-
-    def grade(self, questions, plainly=False):
-        for index, (context, pair) in enumerate(questions):
-            self.space.model.meter.charge(10)
-            passed = self.answer(self.space.vocabulary.show(context), pair.query) == pair.answer
-            yield index, Grade(passed, 1 if passed else -1)
+    return SimpleNamespace(grade=grade, room=lambda pair: 1, steps=lambda pair: 0)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +50,7 @@ def model():
 def answering(monkeypatch, model):
     def options(answer):
         grading = Grading(objective="exact", rule="a stand-in")
-        monkeypatch.setattr(setup, "open_grader", lambda space, *_: (Answers(space, answer), grading))
+        monkeypatch.setattr(setup, "open_grader", lambda space, *_: (stand_in(space, answer), grading))
         return model
 
     return options
@@ -159,7 +153,7 @@ def test_what_did_worse_than_a_baseline_is_not_recommended(fit_choosing, model, 
     assert not tersest.verify(result.model_copy(update={"recommended": True}), **model).passed
 
 
-@pytest.mark.parametrize(("holdout", "gain"), [(20, "within noise"), (36, "clear")])
+@pytest.mark.parametrize(("holdout", "gain"), [(26, "within noise"), (36, "clear")])
 def test_a_gain_is_told_from_noise(fit_choosing, holdout, gain):
     result = fit_choosing("Sort.", lambda shown, q: TRUTH[q] if "Sort" in shown else "?", holdout=holdout)
     assert (result.recommended, result.gain, "Verdict" in shown(result)) == (True, gain, False)

@@ -174,7 +174,7 @@ def _compared(prompt: str, setup: TaskSetup) -> dict[str, Any]:
         if check:
             check.task.grade([""], rows)
     return {"generated": check and check.figure(prompt, rows)} | Baselines(task).fields(
-        prompt, constant, certified=(task, rows), generated=check and (check.task, rows)
+        prompt, constant, certified=(task, rows), generated=(check.task, rows) if check else None
     )
 
 

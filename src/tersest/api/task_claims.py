@@ -88,8 +88,12 @@ def _compared(claim: TaskClaim, cover: Coverage) -> None:
         demand(generated.by_label <= min(generated.rows, certified[1]), "generated.by_label is too high")
         if generated.rows == certified[0]:
             cover.require(generated, "generated." + SHOULD_BE, by_label=certified[1])
+    prompts = [baseline for baseline in claim.baselines or () if baseline.label is None]
     for baseline in claim.baselines or ():
-        demand((baseline.name == "majority") == bool(baseline.label), "only the majority has a label")
+        name = (
+            "majority" if baseline.label is not None else "empty" if baseline is prompts[-1] else "original"
+        )
+        cover.require(baseline, "a baseline's " + SHOULD_BE, name=name)
         for change, (rows, correct) in (
             (baseline.searched, (searched.rows, searched.correct) if searched else (0, 0)),
             (baseline.held_out, certified),

@@ -34,12 +34,7 @@ def against(result: Compared, stretch: str, rows: int) -> Lines:
         change: Change | None = getattr(baseline, stretch)
         if change is None:
             yield "", f"against {name_of(baseline)}: not graded within the limit"
-        elif _is_itself(result, baseline):
-            yield (
-                "",
-                f"which is {name_of(baseline)}" if baseline.name == "original" else "which is with no prompt",
-            )
-        else:
+        elif result.prompt != prompt_of(result, baseline):
             line = f"against {percent(change.before)} for {name_of(baseline)}"
             if change.loss_before is not None:
                 line += f", mean loss {change.loss_before:.3f}"
@@ -75,9 +70,8 @@ def gain(result: Compared) -> Lines:
         yield "Gain", f"within noise: {rows} do not tell it from {name_of(best)} ({_interval(change)} points)"
 
 
-def _is_itself(result: Compared, baseline: Baseline) -> bool:
-    prompts = {"empty": "", "original": getattr(result, "original", None)}
-    return baseline.name in prompts and result.prompt == prompts[baseline.name]
+def prompt_of(result: Compared, baseline: Baseline) -> str | None:
+    return {"empty": "", "original": getattr(result, "original", None)}.get(baseline.name)
 
 
 def _both(change: Change) -> str:

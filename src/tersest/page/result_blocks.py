@@ -21,6 +21,7 @@ from tersest.results.tasks import (
     ShrinkResult,
     Tally,
     TaskResult,
+    Tried,
 )
 
 _Facts = Iterator[tuple[str, str]]
@@ -66,7 +67,7 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
                     [f"{g.tokens:,}", f"{g.rows:,}", percent(g.accuracy), g.cut, prompts.in_a_cell(g.prompt)]
                     for g in result.grains
                 ]
-                + _baseline_rows(result, has_loss=False),
+                + _baseline_rows(result, result.grains, has_loss=False),
             )
         by_loss = result.by_loss
         yield Table(
@@ -90,7 +91,7 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
                 ]
                 for tried in result.by_length
             ]
-            + _baseline_rows(result, has_loss),
+            + _baseline_rows(result, result.by_length, has_loss),
         )
         marks = [Point(t.tokens, t.accuracy, *share_interval(t.correct, t.rows)) for t in result.by_length]
         series = {"best found": marks}
@@ -102,7 +103,8 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
         yield _conditions(result.certificate)
 
 
-def _baseline_rows(result: Recommendation, has_loss: bool) -> list[list[str]]:
+def _baseline_rows(result: Recommendation, listed: Sequence[Tried], has_loss: bool) -> list[list[str]]:
+    """Those that a table does not have already."""
     return [
         [
             *("", f"{change.rows:,}", percent(change.before)),
@@ -110,7 +112,7 @@ def _baseline_rows(result: Recommendation, has_loss: bool) -> list[list[str]]:
             *("baseline", baselines.name_of(each)),
         ]
         for each in result.baselines or ()
-        if (change := each.searched)
+        if (change := each.searched) and all(t.prompt != baselines.prompt_of(result, each) for t in listed)
     ]
 
 

@@ -203,7 +203,9 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
             )
         if context - needed < least:
             tightest, least = pair, context - needed
-    longest = own + max(0, least - _JOIN)
+    if task.placement.apart and not prompt:  # the empty prompt has no turn, and any other brings one
+        least -= max(0, len(task.context(" ", tightest)) - len(task.context("", tightest)))
+    longest = min(own + max(0, least - _JOIN), space.max_length)
     if max_length is not None and max_length > longest:
         raise InputError(
             f"--max-length {max_length} is past the model's context: the row at {tightest.place} leaves room "

@@ -155,7 +155,8 @@ class TaskSearch:
         prompts = [baselines[0] or _TYPICAL_PROMPT, *baselines]
         rows = len(task.held_out or task.searched)
         cost = sum(task.cost(prompt, rows) for prompt in prompts) if task.held_out else 0
-        cost += sum(check.task.cost(prompt, rows) for prompt in prompts) if check else 0
+        if check:  # with nothing held out, the baselines' replies must make do with the overshoot
+            cost += sum(check.task.cost(prompt, rows) for prompt in prompts[: None if task.held_out else 1])
         apart = sum(task.cost(prompt, len(task.searched)) for prompt in baselines if prompt not in raced)
         return cost + min(apart, _BASELINE_SHARE * (task.meter.tokens + task.meter.outlook()))
 
@@ -173,7 +174,9 @@ class TaskSearch:
         affordable = max(0, task.meter.outlook() - cost(0)) / (cost(1) - cost(0))
         affordable += len(task.known(chosen.text, task.held_out))
         rows = self._certified_rows = task.held_out[: int(min(affordable, len(task.held_out)))]
-        self._grade(task, chosen.text, rows)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):  # in turn, while a row's context is still cached
+            for by in [task, check.task] if check else [task]:
+                self._grade(by, chosen.text, rows[start : start + _ROWS_AT_ONCE])
         self._grade_replies(chosen)
         for prompt in self._baselines.prompts.values():
             self._grade(task, prompt, rows)
@@ -260,7 +263,7 @@ class TaskSearch:
     def _compared(self, chosen: Entrant, certificate: Certificate | None) -> dict[str, Any]:
         """Its figures beside the baselines', and by its real replies."""
         task, check, rows = self.task, self.setup.replies, self._rows_of_the_certificate()
-        generated = check and check.figure(chosen.text, rows)
+        generated = check.figure(chosen.text, rows) if check else None
         if check and certificate:
             certificate.conditions.append(replies.NOT_COVERED)
             self.setup.notices += replies.cautions(generated, certificate)
@@ -269,7 +272,7 @@ class TaskSearch:
             self._constant,
             searched=(task, task.searched[: self.standings.depth(chosen)]),
             held_out=(task, rows) if task.held_out else None,
-            generated=check and (check.task, rows),
+            generated=(check.task, rows) if check else None,
         )
 
     def _rows_of_the_certificate(self) -> list[int]:
