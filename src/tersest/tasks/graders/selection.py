@@ -20,6 +20,7 @@ from tersest.targets.reader import Reader
 from tersest.targets.text import TEXT_TARGETS
 from tersest.tasks.graders.base import Grader
 from tersest.tasks.graders.forced import Choices, Likelihood
+from tersest.tasks.graders.generated import open_generated
 from tersest.tasks.graders.greedy import Greedy, Guided
 from tersest.tasks.graders.unscored import Names, Openings, told_apart_at_once
 from tersest.tasks.pairs import Pair
@@ -52,6 +53,8 @@ def _by_labels(space: PromptSpace, options: TaskOptions, own: bool, several: boo
         raise InputError(
             "--samples grades sampled outputs, so it needs exact answers or a check. Add --match."
         )
+    if options.generated:
+        return open_generated(space, options)
     if not space.model.offers.scores:
         return _unscored_choices(space, options, own, several)
     grading = Grading(objective="choices", rule="the answer is the likeliest label", choices=options.choices)
