@@ -1,8 +1,10 @@
 """Find one short prompt for a data set, and certify it."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import FitOptions
 from tersest.results.find import Ending, status_of
@@ -15,13 +17,16 @@ from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
 from tersest.session.serving import proof_notices, require_proof
 from tersest.tasks import finals
-from tersest.tasks.dataset import divided, query_names
+from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names, spoken
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.strategies import fit_strategies
 from tersest.tasks.goal import Bar, BestByLength, GoalProblem, GoalSearch
+from tersest.tasks.placement import placeholders
+from tersest.tasks.prompt_file import parse
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task_search import TaskSearch
+from tersest.tasks.templates import is_jinja
 
 _TOKEN_PRICE = 0.002
 """The accuracy that one more token must buy. An exhaustive search takes the best at any length."""
@@ -33,32 +38,47 @@ def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitR
     `pairs` is a file, or a list of dicts or of (query, answer) tuples. Ctrl-C raises `Interrupted`.
     """
     settings, around = fixed_text(FitOptions.parse(**options))
-    rows = divided(pairs, settings, around)
+    given = Path(settings.prompt_file) if settings.prompt_file else settings.prompt
+    original = prompt_text("" if given is None else given)
+    if original and settings.rho is None and not (settings.level or settings.sweep_only):
+        settings = settings.model_copy(update={"rho": 1.0})  # many human instructions fail the nucleus test
+    rows, own = divided(pairs, settings, around, original), [*filter(None, [original, settings.hint])]
+    templated = any(map(_is_template, own))
+    names = query_names(settings) if templated else ()
+    rows.notices += mistaken_file(given, "To read the file, use --prompt-file, or pass a pathlib.Path.")
+    rows.notices += [notice for text in own for notice in placeholder_notices(text, rows, names)]
     with (
-        task_session("fit", settings, pairs, options.get("messages")) as session,
-        open_task(
-            session,
-            rows,
-            settings,
-            "",
-            query_names(settings) if settings.role == "system" else (),
-            max_length=settings.max_length,
-        ) as setup,
+        task_session("fit", settings, pairs, options.get("messages"), given) as session,
+        open_task(session, rows, settings, original, names, settings.max_length) as setup,
     ):
         proposer = open_proposer(settings, session.meter)
-        return run_task(lambda: _Fit(setup, settings, proposer).result(), setup, settings, progress)
+        return run_task(
+            lambda: _Fit(setup, settings, proposer).result(), setup, settings, progress, setup.prompt or None
+        )
+
+
+def _is_template(prompt: str) -> bool:
+    return bool(placeholders(prompt)) or is_jinja(prompt) or parse(prompt).kind != "text"
 
 
 class _Fit:
     def __init__(self, setup: TaskSetup, options: FitOptions, proposer: Proposer | None) -> None:
-        self._options, self._task = options, setup.task
+        self._options, self._task, self._original = options, setup.task, setup.prompt
         task_search = self._search = TaskSearch(
-            setup, options, Entrant("", (), "empty"), 0 if options.sweep_only else _TOKEN_PRICE
+            setup,
+            options,
+            Entrant("", (), "empty"),
+            0 if options.sweep_only else _TOKEN_PRICE,
+            original=Entrant(setup.prompt, setup.task.tokens(setup.prompt), "original")
+            if setup.prompt
+            else None,
         )
-        own = task_search.hints
         task_search.race.keeps_outsiders = options.level is None
-        self._racer = Fitter(task_search.race, task_search.lexicon(), options.choices or (), own)
-        self._racer.portfolio.strategies += fit_strategies(self._racer, own, proposer)
+        lexicon = task_search.lexicon(spoken(setup.prompt))
+        self._racer = Fitter(
+            task_search.race, lexicon, options.choices or (), setup.prompt, task_search.hints
+        )
+        self._racer.portfolio.strategies += fit_strategies(self._racer, proposer)
         self._goal_search = None
         if options.sweep_only:
             require_proof(self._task.space, "--sweep-only", self._task.check_repeats)
@@ -72,7 +92,10 @@ class _Fit:
         task_search, goal_search = self._search, self._goal_search
         search = self._race_then_sweep if goal_search is None else lambda: self._search_for_goal(goal_search)
         chosen = task_search.run(self._racer, search, self._choose)
-        result = FitResult(**task_search.fields(chosen, task_search.standings.by_length()))
+        shown = finals.worth_showing(task_search.race)
+        result = FitResult(**task_search.fields(chosen, shown), original=self._original or None)
+        if chosen and (outsider := finals.better_outside(task_search.race, chosen)):
+            result.without_nucleus = task_search.tried(outsider)
         if goal_search and result.goal:
             ledger = goal_search.ledger
             ledger.keeps_proof()

@@ -16,6 +16,7 @@ _CONTENDERS = 4
 """Some finalists fall back, and others take their place."""
 _STAGES = 3
 _FOR_THE_LENGTHS = 0.15
+_EVERY_LENGTH = 16
 _NEARLY_AS_DEEP = 0.75
 _FEWEST_TO_REPLACE = 20
 
@@ -24,7 +25,9 @@ def hold_finals(race: Race) -> None:
     standings, task = race.standings, race.standings.task
     with suppress(Exhausted):
         # The best of each length get a few more rows, so that what is shown of them means something.
-        shown = frontier(race) if standings.purpose.no_worse else standings.by_length(race.contends)
+        shown = (
+            frontier(race) if standings.purpose.no_worse else list(filter(race.contends, worth_showing(race)))
+        )
         race.run(shown, _affordable_rows(race, shown, _FOR_THE_LENGTHS * task.meter.outlook()))
         contenders = [*standings.rivals, *standings.best(_CONTENDERS, lambda e: _challenges(race, e))]
         rows = _affordable_rows(race, contenders, 0.9 * task.meter.outlook())
@@ -40,7 +43,10 @@ def choose(race: Race) -> Entrant | None:
     """The best rival, unless a prompt beat it on the same rows. None if none passed the must-pass rows."""
     standings, task = race.standings, race.standings.task
     purpose, goal = standings.purpose, standings.goal
-    passing = [rival for rival in standings.rivals if task.passes_all_it_must(rival.text)]
+    allowed = [
+        e for e in standings.rivals if e is standings.baseline or len(e.tokens) <= task.space.max_length
+    ]
+    passing = [rival for rival in allowed if task.passes_all_it_must(rival.text)]
     met = [rival for rival in passing if standings.depth(rival)]
     shared = min(map(standings.depth, met), default=0)
     fallback = max(
@@ -94,6 +100,13 @@ def better_outside(race: Race, chosen: Entrant) -> Entrant | None:
 
     best = max(standings.best(_CONTENDERS, proven, outside=True), key=lead, default=None)
     return best if best and lead(best) > 0 else None
+
+
+def worth_showing(race: Race) -> list[Entrant]:
+    """The best of each short length, and of the longer ones only those that gain by it."""
+    gaining = frontier(race)
+    shown = race.standings.by_length()
+    return [e for e in shown if len(e.tokens) <= _EVERY_LENGTH or e.exhaustive or e in gaining]
 
 
 def frontier(race: Race) -> list[Entrant]:

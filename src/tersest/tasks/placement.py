@@ -160,6 +160,8 @@ class Placement:
         return [Message(**turn._asdict()) for turn in self.turns(prompt, blank, filling=False)]
 
     def turns(self, prompt: str, pair: Pair, filling: bool = True) -> list[Turn]:
+        if parse(prompt).kind != "text" and not self.query_names:  # a conversation is always a template
+            return replace(self, query_names=("query",)).turns(prompt, pair, filling)
         arrange = self._around_prose if parse(prompt).kind == "text" else self._as_conversation
         return _with_history(arrange(prompt, _narrowed(prompt, pair, self.query_names), filling), pair)
 

@@ -7,6 +7,7 @@ from itertools import count
 from tersest.models.base import Tokens
 from tersest.search.strategies.base import Portfolio, Proposal, Strategy
 from tersest.search.strategies.lexicon import Lexicon
+from tersest.tasks.placement import INSTRUCTING
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.standings import Entrant, Standings
 
@@ -93,11 +94,10 @@ class Race:
 
     def tested(self, entrant: Entrant) -> Tokens:
         """The tokens that must be plausible. A conversation's other turns are the user's own rows."""
-        first = parse(entrant.text).turns[0]
-        if not first.role:
+        file, space = parse(entrant.text), self._task.space
+        if file.kind == "text":
             return entrant.tokens
-        space = self._task.space
-        instruction = first.content if first.role == "system" else ""
+        instruction = next((turn.content for turn in file.turns if turn.role in INSTRUCTING), "")
         return space.frame.tokens(instruction) or space.vocabulary.spell(instruction)
 
     def confirm(self, entrant: Entrant) -> bool:

@@ -315,19 +315,23 @@ class TaskSearch:
 
     def _by_length(self, shown: list[Entrant]) -> Iterator[Tried]:
         """Of two with one length, the later."""
+        for _, entrant in sorted({len(entrant.tokens): entrant for entrant in shown}.items()):
+            if self._confirm(entrant) and self.standings.depth(entrant):
+                yield self.tried(entrant)
+
+    def tried(self, entrant: Entrant) -> Tried:
         task = self.task
-        for length, entrant in sorted({len(entrant.tokens): entrant for entrant in shown}.items()):
-            grades, plausible = task.known(entrant.text, task.searched), self._confirm(entrant)
-            if grades and plausible:
-                yield Tried(
-                    prompt=entrant.text,
-                    tokens=length,
-                    strategy=entrant.strategy,
-                    rho_needed=entrant.rated and entrant.rated.rho_needed,
-                    bits=entrant.rated and entrant.rated.bits,
-                    exhaustive=entrant.exhaustive and task.provable,
-                    **tally(grades).model_dump(),
-                )
+        # A conversation with no system turn has nothing to rate.
+        rated = entrant.rated if not entrant.text or self.race.tested(entrant) else None
+        return Tried(
+            prompt=entrant.text,
+            tokens=len(entrant.tokens),
+            strategy=entrant.strategy,
+            rho_needed=rated and rated.rho_needed,
+            bits=rated and rated.bits,
+            exhaustive=entrant.exhaustive and task.provable,
+            **tally(task.known(entrant.text, task.searched)).model_dump(),
+        )
 
 
 def _why_none_passed(standings: Standings) -> str:

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tersest.tasks.pairs import Pair
-from tersest.tasks.placement import INSTRUCTING, QUERY
+from tersest.tasks.placement import INSTRUCTING, QUERY, prose
 from tersest.tasks.prompt_file import PromptFile, Turn, conversation_text, parse
-from tersest.tasks.templates import names
+from tersest.tasks.shapes import PLACE_NAMES
+from tersest.tasks.templates import TAG
 
 TURNS = "turns"
 """The layout in which each worked example is a turn of the user's and one of the assistant's."""
@@ -30,13 +31,15 @@ class Draft:
     layout: str = TURNS
     within: PromptFile | None = None
     """The user's own conversation, if `task` is a turn of that."""
+    tail: str = ""
+    """The lines of the user's own text that hold its placeholders, for a task that has none."""
 
     @classmethod
     def of(cls, prompt: str, pairs: Sequence[Pair]) -> "Draft":
         """Any prompt. Turns that work through rows become examples again, as a resumed run needs."""
         file = parse(prompt)
         if file.kind == "text":
-            return cls(prompt, given=True)
+            return cls(prompt, given=True, tail=_tail(prompt))
         rows = {tuple(_worked(pair)): row for row, pair in enumerate(pairs)}
         system = file.turns[0].role == "system"
         couples = [file.turns[start : start + 2] for start in range(system, len(file.turns) - 1, 2)]
@@ -45,7 +48,8 @@ class Draft:
             draft = cls(file.turns[0].content * system, given=True, examples=examples)
             if draft.text(pairs) == prompt:
                 return draft
-        return cls(file.turns[_instructing(file)].content, given=True, within=file)
+        own = file.turns[_instructing(file)].content
+        return cls(own, given=True, within=file, tail=_tail(own))
 
     @property
     def instruction(self) -> str:
@@ -72,21 +76,36 @@ class Draft:
         if shown and self.layout != TURNS:
             lines = "\n".join(self.layout.format(pair.query, pair.answer) for pair in shown)
             instruction = f"Examples:\n{lines}\n\n{instruction}" if instruction else lines
-        worked = [turn for pair in shown if self.layout == TURNS for turn in _worked(pair)]
+        if self.tail and not TAG.search(instruction):
+            instruction = f"{instruction}\n{self.tail}".lstrip()
+        shown *= self.layout == TURNS
         if self.within is None:
+            worked = [turn for pair in shown for turn in _worked(pair)]
             system = [Turn("system", instruction)] * bool(instruction)
             return conversation_text([*system, *worked, Turn("user", QUERY)]) if worked else instruction
         turns, own = list(self.within.turns), _instructing(self.within)
         turns[own] = turns[own]._replace(content=instruction)
-        if not worked:
+        if not shown:
             return self.within.rewritten([turn.content for turn in turns])
-        asking = (i for i, turn in enumerate(turns) if turn.role == "user" and names(turn.content))
+        asking = (i for i, turn in enumerate(turns) if turn.role == "user" and TAG.search(turn.content))
         last = max(asking, default=len(turns) - (turns[-1].role == "user"))
+        asked = turns[last].content if last < len(turns) else ""
+        worked = [turn for pair in shown for turn in _worked(pair, asked)]
         return conversation_text([*turns[:last], *worked, *turns[last:]], self.within.kind)
 
 
-def _worked(pair: Pair) -> list[Turn]:
-    return [Turn("user", pair.query), Turn("assistant", pair.answer or "")]
+def _worked(pair: Pair, asked: str = "") -> list[Turn]:
+    """`asked` is the turn in which a real query would stand."""
+    return [Turn("user", prose(asked, pair, PLACE_NAMES)), Turn("assistant", pair.answer or "")]
+
+
+def _tail(text: str) -> str:
+    """From the first line with a tag to the end, or the one tag if it stands within the instruction."""
+    tags = list(TAG.finditer(text))
+    if not tags:
+        return ""
+    start = text.rfind("\n", 0, tags[0].start()) + 1
+    return text[start:] if start or len(tags) > 1 else tags[0][0]
 
 
 def _instructing(file: PromptFile) -> int:

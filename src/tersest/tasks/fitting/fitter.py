@@ -1,6 +1,7 @@
 """The workspace of `fit`'s strategies: the drafts behind the prompts that are racing."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
@@ -18,8 +19,9 @@ _LOSS_SCALE = 4.0
 
 
 class Fitter(Racer):
-    def __init__(self, race: Race, lexicon: Lexicon, labels: Sequence[str], own: Sequence[str]) -> None:
-        """`own` are the user's prompts, whose placeholders any other may have."""
+    def __init__(
+        self, race: Race, lexicon: Lexicon, labels: Sequence[str], original: str, hints: Sequence[str]
+    ) -> None:
         super().__init__(race, lexicon)
         self.pairs = [self.task.pairs[row] for row in self.task.searched]
         self.wording = Wording.of(self.pairs, labels)
@@ -28,29 +30,45 @@ class Fitter(Racer):
         # A race meets the rows from the first, so examples from the end flatter a prompt last.
         rows = range(len(self.pairs) - max(1, int(_POOL_SHARE * len(self.pairs))), len(self.pairs))
         self.pool = [row for row in rows if self.pairs[row].answer and not self.pairs[row].turns]
-        placement = self.task.placement
-        conversing = placement.apart or any(parse(prompt).kind != "text" for prompt in own)
+        placement, own = self.task.placement, [*filter(None, [original, *hints])]
+        conversing = placement.apart or parse(original).kind != "text"
         # A goal's witness is one text, like the prompts that its sweep refutes.
         self.takes_turns = conversing and placement.takes_turns and self.standings.purpose.goal is None
-        self._fillable = {name for prompt in own for name in placeholders(prompt)}
-        self._drafts: dict[str, Draft] = {}
+        self.starts = [Draft.of(prompt, self.pairs) for prompt in own]
+        """The user's prompt and hints."""
+        self._mould = self.starts[0] if original else Draft()
+        columns = {*placement.query_names, self.pairs[0].query_name, *self.pairs[0].others}
+        self._required = columns.intersection(placeholders(original))
+        self._allowed = (
+            {name for prompt in own for name in placeholders(prompt)} if placement.query_names else set()
+        )
+        self._drafts = dict(zip(own, self.starts, strict=True))
         self._surrogate, self._learnt = Surrogate(self.space.vocabulary.pieces), set[str]()
 
     def tokens(self, text: str) -> Tokens | None:
+        """A prompt must take the original's place, and no words of a row may pass for a placeholder."""
         try:
-            if parse(text).kind == "text":
-                stray = self.task.placement.query_names and set(placeholders(text)) - self._fillable
-                own = self.space.rho == 1 and text in self._drafts  # it need not keep its tokens when pasted
-                return None if stray else self.task.tokens(text) if own else super().tokens(text)
-            stray = set(placeholders(text)) - self._fillable - {"query"}
-            return self.task.tokens(text) if self.takes_turns and not stray else None
-        except InputError:  # a row or a guess reads as a broken template, or the chat template refuses it
+            is_prose, templated = parse(text).kind == "text", bool(self.task.placement.query_names)
+            names = set(placeholders(text) if templated or not is_prose else ())
+            if self._required - names or names - self._allowed - ({"query"} if not is_prose else set()):
+                return None
+            if not is_prose:
+                return self.task.tokens(text) if self.takes_turns else None
+            if self._mould.within:
+                return None
+            if self.space.rho == 1 and text in self._drafts and self.space.frame.tokens(text) is None:
+                return self.task.tokens(text)  # with no nucleus test, it need not keep its tokens when pasted
+            return super().tokens(text)
+        except InputError:  # it reads as a broken template, or the chat template refuses it
             return None
 
     def texts(self, drafts: Iterable[Draft]) -> list[str]:
         """Those that are new, and that the model can read as they are written."""
         found = []
         for draft in drafts:
+            draft = replace(
+                draft, within=self._mould.within or draft.within, tail=self._mould.tail or draft.tail
+            )
             text = draft.text(self.pairs)
             if self._readable(text):
                 self._drafts.setdefault(text, draft)

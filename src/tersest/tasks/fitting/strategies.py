@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from tersest.search.strategies.base import FIRST, Proposal, Proposals, Proposer, Strategy
+from tersest.search.strategies.base import FIRST, Proposal, Proposer, Strategy
 from tersest.tasks.fitting.drafts import TURNS, Draft
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.naming import Namer
 from tersest.tasks.fitting.revising import guesses, one_line, revisions
 from tersest.tasks.fitting.wording import CLOSERS, LAYOUTS, VOICES
 from tersest.tasks.inventing import crossings, edits
-from tersest.tasks.race import repeated
+from tersest.tasks.race import MENDABLE_FLAWS, repeated
 
 _Item = TypeVar("_Item")
 _NAMING_ROWS = 6
@@ -24,19 +24,19 @@ _AFTER_A_QUERY = "{} {}"
 """How a base model is shown a row, and so the layout that it is likeliest to go on with."""
 
 
-def fit_strategies(fitter: Fitter, own: Sequence[str], proposer: Proposer | None) -> Iterator[Strategy]:
-    """`own` are the user's prompt and hints."""
+def fit_strategies(fitter: Fitter, proposer: Proposer | None) -> Iterator[Strategy]:
     shortest = fitter.standings.purpose.goal is not None
+    flaws = 0 if fitter.race.keeps_outsiders else MENDABLE_FLAWS  # a mended sentence is seldom prose
 
     def prose(name: str, share: float, propose: Callable[[], list[str]]) -> Strategy:
-        return repeated(name, share, propose, flaws=0)
+        return repeated(name, share, propose, flaws)
 
-    yield Strategy("seeds", _seeds(fitter, own), FIRST)
+    yield Strategy("seeds", (Proposal(_seeds(fitter), flaws) for _ in range(1)), FIRST)
     yield prose("forms", 3 if fitter.takes_turns else 8, lambda: _varied(fitter, _reworded))
     if fitter.pool:
         is_base = fitter.space.frame.messages is None
         namer = Namer(fitter.space)
-        yield Strategy("naming", (Proposal(_named(fitter, namer)) for _ in range(1)), FIRST)
+        yield Strategy("naming", (Proposal(_named(fitter, namer), flaws) for _ in range(1)), FIRST)
         yield prose("naming", 1 if fitter.takes_turns else 2.5, lambda: _named(fitter, namer))
         yield prose(
             "examples", 8 if fitter.takes_turns else 4 if is_base else 0.3, lambda: _varied(fitter, _shown)
@@ -47,9 +47,8 @@ def fit_strategies(fitter: Fitter, own: Sequence[str], proposer: Proposer | None
     yield repeated("crossing", 2 if shortest else 0.2, lambda: crossings(fitter))
 
 
-def _seeds(fitter: Fitter, own: Sequence[str]) -> Proposals:
-    wording = fitter.wording
-    starts = [Draft.of(prompt, fitter.pairs) for prompt in own]
+def _seeds(fitter: Fitter) -> list[str]:
+    wording, starts = fitter.wording, fitter.starts
     drafts = [*starts, *(replace(start, rule=rule) for start in starts[:1] for rule in wording.rules[:2])]
     if fitter.takes_turns and fitter.pool:
         shown = [tuple(fitter.sample(size)) for size in _FIRST_EXAMPLES]
@@ -57,7 +56,7 @@ def _seeds(fitter: Fitter, own: Sequence[str]) -> Proposals:
     drafts += [Draft(rule=rule) for rule in wording.rules[:3]]
     drafts += [Draft(task, closer=".") for task in wording.unnamed[: 4 * bool(wording.labels)]]
     drafts += [Draft(task) for task in wording.unnamed[-4:] if not fitter.takes_turns]
-    yield Proposal(fitter.texts(_in_place(fitter, draft) for draft in drafts))
+    return fitter.texts(_in_place(fitter, draft) for draft in drafts)
 
 
 def _named(fitter: Fitter, namer: Namer) -> list[str]:
@@ -65,7 +64,7 @@ def _named(fitter: Fitter, namer: Namer) -> list[str]:
     wording, rows = fitter.wording, [fitter.pairs[row] for row in fitter.sample(_NAMING_ROWS)]
     names = namer.names([(one_line(pair.query), one_line(pair.answer or "")) for pair in rows])
     fitter.names += names
-    leader, drafts = replace(fitter.parent_draft(), given=False, within=None), []
+    leader, drafts = replace(fitter.parent_draft(), given=False), []
     task = leader.task if "{name}" in leader.task else wording.named_forms[0]
     for name in names:
         fitter.lexicon.add_topic(name)
@@ -94,7 +93,7 @@ def _any(fitter: Fitter, items: Sequence[_Item]) -> _Item:
 def _reworded(fitter: Fitter, draft: Draft) -> Draft:
     """With another task, name, rule, order, voice or last mark, and now and then a second change."""
     wording, move = fitter.wording, fitter.random.random()
-    if move < 0.25 or (draft.given and (move < 0.9 or draft.within)):
+    if move < 0.25 or (draft.given and move < 0.85):
         draft = replace(draft, rule=_any(fitter, ["", *wording.rules]))
         draft = replace(draft, rule_first=fitter.random.random() < 0.5) if draft.given else draft
     elif move < 0.55 or draft.given:
