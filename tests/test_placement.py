@@ -51,16 +51,17 @@ def model(template=tiny.TEMPLATE):
 
 @pytest.fixture
 def certify(monkeypatch):
-    """The result, and the contexts that were graded."""
+    """The result, and the contexts that its own prompt was graded in."""
     contexts, context = [], Task.context
 
-    def noted(*arguments, **named):
-        contexts.append(context(*arguments, **named))
-        return contexts[-1]
+    def noted(task, prompt, *arguments, **named):
+        contexts.append((prompt, context(task, prompt, *arguments, **named)))
+        return contexts[-1][1]
 
     def call(prompt, rows=ROWS, **options):
         contexts.clear()
-        return tersest.certify(prompt, data=rows, **model() | options), set(contexts)
+        result = tersest.certify(prompt, data=rows, **model() | options)
+        return result, {tokens for text, tokens in contexts if text == result.prompt}
 
     monkeypatch.setattr(Task, "context", noted)
     return call
