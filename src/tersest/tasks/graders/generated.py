@@ -109,8 +109,8 @@ class GuidedLabels(Guided):
             for form in capitals
             if form not in pair.answers and vocabulary.show(vocabulary.spell(form)).strip() == form
         ]
-        row = replace(pair, also=(*pair.also, *spellable))
-        return answer_tokens(self._space, row, self.reader(pair).target.needs_stop, context)
+        rows = (replace(pair, answer=form, also=()) for form in (*pair.answers, *spellable))
+        return [answer_tokens(self._space, row, self.reader(pair).target.needs_stop, context) for row in rows]
 
     def _margin(self, steps: list[Lead]) -> float:
         """A full stop in place of the stop token is no fault."""
