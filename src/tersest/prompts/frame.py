@@ -1,5 +1,6 @@
 """The tokens around a prompt, and the test that a prompt can be pasted between them."""
 
+import re
 from collections.abc import Sequence
 from functools import cached_property, partial
 from itertools import islice
@@ -17,6 +18,7 @@ from tersest.results.base import Message
 
 _LONG_PROMPT = " ".join(map(str, range(100)))
 _PROBES = 64
+_MARKERS = re.compile(r"\{(?:prompt|query)\}")
 
 
 class Frame:
@@ -67,7 +69,7 @@ class Frame:
                 self._start, self._end = vocabulary.opening, vocabulary.closing
         for turn in messages or []:
             vocabulary.require_no_control(turn.content, f"{turn.role} turn")
-            vocabulary.require_spellable(turn.content.replace(PLACEHOLDER, ""), f"{turn.role} turn")
+            vocabulary.require_spellable(_MARKERS.sub("", turn.content), f"{turn.role} turn")
         self.messages = messages
         self.rendered_at = self._template.rendered_at if self._template else None
         self.notices = self.require_turns(self._template) if self._template and not self.as_text else []

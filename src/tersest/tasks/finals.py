@@ -69,7 +69,7 @@ def choose(race: Race) -> Entrant | None:
         value, length = standings.measured(entrant, rows), len(entrant.tokens)
         if goal is not None:  # the shortest that reaches it, or else the nearest
             return min(value, goal), -length
-        return value - standings.price(entrant), -length
+        return standings.steadied(entrant, rows) - standings.price(entrant), -length
 
     for entrant in sorted(field, key=lambda entrant: rank(entrant, rows), reverse=True):
         common = min(standings.depth(entrant), standings.depth(baseline))

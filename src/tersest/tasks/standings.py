@@ -28,6 +28,7 @@ _REFERENCES = 3
 _KEPT = 500
 _SHORT = 8
 """Past so many tokens a fitted prompt pays for each doubling, and no longer for each token."""
+_PER_DOUBLING = 2.5
 EDITING = ("edits", "crossing")
 _EDITS_COST = 10
 """The tokens' worth by which a fitted prompt that these strategies made must beat prose."""
@@ -160,6 +161,14 @@ class Standings:
             return counted.accuracy
         return -math.inf if counted.loss is None else -counted.loss / self._loss_unit
 
+    def steadied(self, entrant: Entrant, rows: int) -> float:
+        """The same, but a row barely won or lost counts less, since new rows like it go either way."""
+        measured = self.measured(entrant, rows)
+        if self.purpose.by_loss or self.purpose.no_worse or not self.purpose.token_price or not rows:
+            return measured
+        margins = np.array([grade.margin for grade in self.task.known(entrant.text, range(rows))])
+        return (measured + float(np.mean(1 + np.tanh(margins)) / 2)) / 2
+
     @property
     def goal(self) -> float | None:
         """As a value."""
@@ -179,7 +188,7 @@ class Standings:
         """The value that its length must buy."""
         purpose, length = self.purpose, float(len(entrant.tokens))
         if purpose.goal is None and not purpose.no_worse:
-            length = min(length, _SHORT) + _SHORT * math.log(max(1, length / _SHORT))
+            length = min(length, _SHORT) + _PER_DOUBLING * math.log2(max(1, length / _SHORT))
             length += _EDITS_COST * (entrant.strategy in EDITING)
         return purpose.token_price * length
 

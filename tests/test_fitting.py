@@ -1,0 +1,151 @@
+"""How `fit` composes prompts, on graders whose right answer is known."""
+
+import json
+import re
+
+import pytest
+import tiny
+
+import tersest
+from tersest import InputError
+from tersest.results.tasks import Grading
+from tersest.tasks import setup
+from tersest.tasks.fitting import revising, strategies
+from tersest.tasks.fitting.drafts import Draft
+from tersest.tasks.fitting.wording import Wording
+from tersest.tasks.graders.base import Grade
+from tersest.tasks.pairs import Pair
+from tersest.tasks.prompt_file import parse
+
+ROWS = [{"query": f"q{number}", "answer": f"word{number}x", "tone": "dry"} for number in range(40)]
+TOKENIZER = tiny.any_text_tokenizer()
+
+
+class Reads:
+    """Stands in for a model that gets a row right if `rule` holds of what it is shown."""
+
+    def __init__(self, space, rule):
+        self.space, self.rule = space, rule
+
+    def room(self, pair):
+        return 1
+
+    def steps(self, pair):
+        return 0
+
+    def grade(self, questions, plainly=False):
+        for index, (context, pair) in enumerate(questions):
+            self.space.model.meter.charge(8)
+            passed = bool(self.rule(TOKENIZER.decode(context), pair))
+            yield index, Grade(passed, 2 if passed else -2)
+
+
+@pytest.fixture
+def fit(monkeypatch):
+    """The random network has no words, so it is not asked for any."""
+    model = tiny.network(vocab_size=259, max_position_embeddings=512)
+    monkeypatch.setattr(strategies.Namer, "names", lambda namer, examples: ["shade", "colour"])
+    monkeypatch.setattr(revising, "sample_lines", lambda *_: [])
+
+    def call(rule, **options):
+        grading = Grading(objective="check", rule="a stand-in")
+        monkeypatch.setattr(setup, "open_grader", lambda space, *_, **__: (Reads(space, rule), grading))
+        options = {"budget": 14000, "rho": 1, "no_sweep": True, **options}
+        result = tersest.fit(ROWS, model=model, tokenizer=TOKENIZER, **options)
+        assert tersest.verify(result, model=model, tokenizer=TOKENIZER).passed
+        return result
+
+    return call
+
+
+def test_a_name_for_the_task_meets_a_rule_for_the_format(fit):
+    result = fit(lambda shown, pair: "colour" in shown and ("one word" in shown or int(pair.query[1:]) % 2))
+    assert result.certificate.correct == result.certificate.total == 12
+    assert re.fullmatch(r"[A-Z][A-Za-z .,?]+[.:?]?", result.prompt)
+
+
+def test_worked_examples_are_turns_whose_tokens_count_and_that_are_never_held_out(fit, tmp_path):
+    file = tmp_path / "prompt.yaml"
+    result = fit(lambda shown, pair: shown.count("<s>a\nword") >= 3, role="system", output=file)
+    turns = [turn.model_dump() for turn in result.messages]
+    assert (result.searched.accuracy, turns[-1]) == (1, {"role": "user", "content": "{query}"})
+    assert result.tokens == len(TOKENIZER.apply_chat_template(turns, add_generation_prompt=True).input_ids)
+    assert [turn._asdict() for turn in parse(file.read_text()).turns] == turns
+    asked = [turn["content"] for turn in turns[:-1] if turn["role"] == "user"]
+    held_out = {ROWS[int(place.split()[1]) - 1]["query"] for place in result.data.held_out_places}
+    assert len(asked) >= 3
+    assert held_out.isdisjoint(asked)
+
+
+def test_the_users_template_is_filled_improved_and_keeps_its_placeholders(fit):
+    def rule(shown, pair):
+        return f"Tone: dry. Text: <{pair.query}>" in shown and "Answer with one word only" in shown
+
+    original = "Read this.\nTone: {{ tone }}. Text: <{query}>"
+    result = fit(rule, prompt=original)
+    assert (result.original, result.searched.accuracy) == (original, 1)
+    assert all("{{ tone }}" in tried.prompt and "{query}" in tried.prompt for tried in result.by_length[1:])
+
+
+def test_the_users_conversation_comes_back_in_its_format_with_examples_in_its_words(fit):
+    original = "- role: system\n  content: Help.\n- role: user\n  content: 'Say {{ query }}!'\n"
+    result = fit(lambda shown, pair: re.search(r"Say q(\d+)!</s><s>a\nword\1x", shown), prompt=original)
+    file = parse(result.prompt)
+    assert (file.kind, file.turns[-1].content, result.searched.accuracy) == ("yaml", "Say {{ query }}!", 1)
+
+
+def test_the_original_comes_back_if_nothing_beats_it(fit):
+    result = fit(lambda shown, pair: "<s>b\nZq is it\n" in shown, prompt="Zq is it", rho=0.5, budget=5000)
+    assert (result.prompt, result.searched.accuracy) == ("Zq is it", 1)
+
+
+def test_a_hints_placeholders_are_filled(fit):
+    result = fit(lambda shown, pair: f"[{pair.query}] dry" in shown, hint="[{query}] {tone}", budget=5000)
+    assert result.searched.accuracy == 1
+
+
+def test_a_better_prompt_that_fails_the_nucleus_test_is_shown_and_not_recommended(fit):
+    result = fit(lambda shown, pair: "Answer with one word only" in shown, rho=0.5)
+    assert (result.prompt, result.without_nucleus.accuracy) == ("", 1)
+    assert result.without_nucleus.rho_needed > 0.5
+    assert all(tried.rho_needed is None or tried.rho_needed < 0.5 for tried in result.by_length)
+
+
+def test_a_run_with_turns_resumes_from_them(fit, tmp_path):
+    def rule(shown, pair):
+        return shown.count("<s>a\nword") >= 2
+
+    first = fit(rule, role="system", run=tmp_path, budget=6000)
+    second = fit(rule, role="system", run=tmp_path, budget=9000)
+    assert (first.searched.accuracy, second.searched.accuracy) == (1, 1)
+    assert second.candidates > first.candidates
+
+
+def test_a_template_that_names_no_column_is_refused_before_a_model_loads():
+    with pytest.raises(InputError, match="line 2 of the prompt, the template names 'mood'"):
+        tersest.fit(ROWS, prompt="Hello.\n{{ mood }}", model="no/such-model")
+
+
+def test_drafts_read_as_sentences_and_survive_their_text():
+    pairs = [Pair("a", "b"), Pair("c", "d")]
+    draft = Draft("What is the {name} of", "shade", rule="Do not explain", rule_first=False, closer=".")
+    assert draft.instruction == "What is the shade of this? Do not explain."
+    assert Draft("Name the {name}", "shade", voice="Always ").instruction == "Always name the shade:"
+    text = Draft("Name it", closer=".", examples=(1, 0)).text(pairs)
+    assert [turn["content"] for turn in json.loads(text)] == ["Name it.", "c", "d", "a", "b", "{query}"]
+    assert Draft.of(text, pairs) == Draft("Name it.", given=True, examples=(1, 0))
+
+
+def test_rules_are_worded_for_the_rows():
+    wording = Wording.of([Pair(f"It is {n} today.", ("yes", "no", "no")[n % 3]) for n in range(12)], ())
+    assert {"Answer no or yes", "Answer with one lowercase word"} < set(wording.rules)
+    assert "Give the {name} of this sentence" in wording.named_forms
+    assert "Answer in one number" in Wording.of([Pair("a b", str(n)) for n in range(12)], ()).rules
+
+
+@pytest.mark.real
+def test_the_default_model_names_a_task_from_its_rows():
+    rows = "France:Paris Japan:Tokyo Italy:Rome Spain:Madrid Egypt:Cairo Peru:Lima"
+    _, space = setup.open_space(setup.SpaceOptions())
+    names = strategies.Namer(space).names([tuple(row.split(":")) for row in rows.split()])
+    assert any("capital" in name.lower() for name in names)
