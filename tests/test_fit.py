@@ -87,7 +87,7 @@ def test_a_search_cut_short_claims_nothing_false_and_more_budget_proves_more(mod
     goal = max(accuracy.values())
     psi = min(len(run.ids) for run in truth.prompts() if accuracy[run.text] == goal)
     bounds = []
-    for budget in (300, 900, 2500):
+    for budget in (300, 900, 4000):
         result = fit(pairs, "choices", goal=f"accuracy:{goal}", budget=budget, **mode)
         bounds.append((result.lower, result.upper))
         assert result.lower == sum(level.complete for level in result.ruled_out) <= psi

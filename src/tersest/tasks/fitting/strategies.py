@@ -14,6 +14,7 @@ from tersest.tasks.inventing import crossings, edits
 from tersest.tasks.race import MENDABLE_FLAWS, repeated
 
 _Item = TypeVar("_Item")
+_SHORTEST_SENTENCE = 3
 _NAMING_ROWS = 6
 _FIRST_EXAMPLES = (4, 8)
 _MOST_EXAMPLES = {True: 16, False: 6}
@@ -33,7 +34,7 @@ def fit_strategies(fitter: Fitter, proposer: Proposer | None) -> Iterator[Strate
 
     yield Strategy("seeds", (Proposal(_seeds(fitter), flaws) for _ in range(1)), FIRST)
     yield prose("forms", 3 if fitter.takes_turns else 8, lambda: _varied(fitter, _reworded))
-    if fitter.pool:
+    if fitter.pool and fitter.space.max_length >= _SHORTEST_SENTENCE:
         is_base = fitter.space.frame.messages is None
         namer = Namer(fitter.space)
         yield Strategy("naming", (Proposal(_named(fitter, namer), flaws) for _ in range(1)), FIRST)
