@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tersest
-from tersest.api.shrink import word_diff
+from tersest.tasks.edits import word_diff
 from tersest.results.tasks import Grading
 from tersest.tasks import setup
 from tersest.tasks.graders.base import Grade

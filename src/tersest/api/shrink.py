@@ -1,7 +1,5 @@
 """Cut a prompt down to what earns its cost on a data set."""
 
-import difflib
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,23 +7,25 @@ from tersest.bounds import mean_interval
 from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.options.tasks import ShrinkOptions
-from tersest.results.tasks import Edit, Part, ShrinkResult
+from tersest.results.tasks import Grain, Part, ShrinkResult
 from tersest.search.strategies.base import Proposer
 from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
-from tersest.tasks import finals
 from tersest.tasks.certificates import change
-from tersest.tasks.cutting import Cutter, shrink_strategies
-from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names
-from tersest.tasks.outline import Outline, Span
+from tersest.tasks.cuts import CUTS
+from tersest.tasks.cutting import Cutter
+from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names, spoken
+from tersest.tasks.edits import word_diff
+from tersest.tasks.outline import Span
+from tersest.tasks.prompt_file import parse
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task import tally
 from tersest.tasks.task_search import TaskSearch
+from tersest.tasks.trials import Trials
 
 _HOPELESS = 0.1
 _CONVINCING_ROWS = 200
-_WORDS = re.compile(r" ?\w+| ?\S|\s")
 
 
 def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> ShrinkResult:
@@ -39,8 +39,11 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
         raise InputError("The prompt is empty, so there is nothing to shrink. Try `tersest fit`.")
     if settings.data is None:
         raise InputError("Name the pairs to shrink it on, with --data.")
+    file = parse(original)
+    if file.kind != "text" and (settings.rho or 1) < 1:
+        raise InputError("--rho rates prose, and this prompt is a conversation. Leave it out.")
     for kept in settings.keep:
-        if not kept.strip() or kept not in original:
+        if not kept.strip() or not any(kept in turn.content for turn in file.turns):
             raise InputError(f"--keep {kept!r:.60} is not in the prompt. It must match exactly.")
     settings = settings.model_copy(update={"rho": settings.rho or 1.0})
     rows = divided(settings.data, settings, around, original)
@@ -68,32 +71,33 @@ def _shrink(
     baseline = Entrant(original, setup.task.tokens(original), "original")
     # Cutting a hundredth of the prompt is worth one point of accuracy, as long as the original's is kept.
     task_search = TaskSearch(setup, options, baseline, 1 / len(baseline.tokens), no_worse=True)
-    cutter = Cutter(task_search.race, task_search.lexicon(original), Outline(original, options.keep))
-    cutter.portfolio.strategies += shrink_strategies(cutter, options.hint, proposer)
-    chosen = task_search.run(
-        cutter,
-        lambda: task_search.race_to_the_end(cutter),
-        lambda: finals.choose(task_search.race) or baseline,
-    )
+    cutter = Cutter(task_search.race, task_search.lexicon(spoken(original)), options, proposer)
+    cutter.on_leader = lambda text: setattr(setup, "leader", text)
+    chosen = task_search.run(cutter, cutter.search, lambda: cutter.choose().entrant)
     assert chosen is not None
-    setup.notices += _cautions(task_search, chosen, options)
-    fields = task_search.fields(chosen, [*finals.frontier(task_search.race), baseline])
+    setup.notices += _cautions(task_search, cutter.trials, chosen, options)
+    task_search.standings.refresh()
+    fields = task_search.fields(chosen, [*(draft.entrant for draft in cutter.trials.frontier()), baseline])
     if fields["change"] and fields["change"].high < 0:
         fields["notices"].append(
             "On the held-out rows the shorter prompt is clearly worse. Keep the original."
         )
-    diff = word_diff(original, chosen.text)
+    edits = word_diff(cutter.cuts.body, spoken(chosen.text))
+    survives = "".join(e.text if e.kind == "kept" else " " * len(e.text) for e in edits if e.kind != "added")
     return ShrinkResult(
         **fields,
         original=original,
         original_tokens=len(baseline.tokens),
         tokens_saved=len(baseline.tokens) - len(chosen.tokens),
-        diff=diff,
-        parts=[_part(cutter, span, diff) for span in cutter.parts],
+        diff=word_diff(original, chosen.text),
+        parts=[_part(cutter, pieces, survives) for pieces in cutter.parts],
+        grains=list(_grains(cutter)),
     )
 
 
-def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) -> Iterator[str]:
+def _cautions(
+    task_search: TaskSearch, trials: Trials, chosen: Entrant, options: ShrinkOptions
+) -> Iterator[str]:
     standings, task = task_search.standings, task_search.task
     original = tally(task.known(standings.baseline.text, task.searched))
     if not standings.purpose.by_loss and original.accuracy < _HOPELESS:
@@ -103,6 +107,8 @@ def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) 
             f"The original gets only {original.correct:,} of {original.rows:,} rows right, so there is "
             f"little to keep.{advice}"
         )
+    if trials.trails_the_empty(trials.drafts[chosen.text]):
+        yield "On the searched rows, the empty prompt did better than this one."
     if chosen is standings.baseline:
         yield "Nothing shorter was shown to be as good, so this is the original."
     elif (rows := min(original.rows, standings.depth(chosen))) < min(len(task.searched), _CONVINCING_ROWS):
@@ -112,31 +118,30 @@ def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) 
         )
 
 
-def word_diff(original: str, shorter: str) -> list[Edit]:
-    old, new = _WORDS.findall(original), _WORDS.findall(shorter)
-    edits = []
-    matcher = difflib.SequenceMatcher(None, old, new, autojunk=False)
-    for tag, start, end, new_start, new_end in matcher.get_opcodes():
-        edits.append(Edit(kind="kept" if tag == "equal" else "removed", text="".join(old[start:end])))
-        if tag != "equal":
-            edits.append(Edit(kind="added", text="".join(new[new_start:new_end])))
-    return [edit for edit in edits if edit.text]
+def _grains(cutter: Cutter) -> Iterator[Grain]:
+    """All on the same rows."""
+    trials = cutter.trials
+    bests = {cut: trials.best(stage) for stage, cut in enumerate(CUTS) if stage in cutter.searched}
+    rows = range(min(len(trials.task.known(best.text, trials.task.searched)) for best in bests.values()))
+    for cut, best in bests.items():
+        counted = tally(trials.task.known(best.text, rows)).model_dump()
+        yield Grain(cut=cut, prompt=best.text, tokens=best.length, strategy=best.entrant.strategy, **counted)
 
 
-def _part(cutter: Cutter, span: Span, diff: list[Edit]) -> Part:
-    task, original = cutter.task, cutter.outline.original
-    text = original[span.start : span.end]
-    survives = "".join(e.text if e.kind == "kept" else " " * len(e.text) for e in diff if e.kind != "added")
+def _part(cutter: Cutter, pieces: list[int], survives: str) -> Part:
+    task, cuts, original = cutter.task, cutter.cuts, cutter.trials.original.text
+    span = Span(cuts.pieces[pieces[0]].span.start, cuts.pieces[pieces[-1]].span.end)
+    text, lacking = cuts.body[span.start : span.end], cutter.lacking(pieces)
     part = Part(
-        text=text.strip(),
+        text=text,
         tokens=len(task.space.vocabulary.spell(text)),
         kept=len("".join(survives[span.start : span.end].split())) / max(1, len("".join(text.split()))),
-        protected=bool(cutter.outline.protected(text)),
+        protected=cuts.pinned(span),
     )
     # Rows past the first were met only by the cuts that began well, so they would flatter those.
-    without, whole = (task.known(t, range(cutter.weighed_rows)) for t in (cutter.lacking(span), original))
+    without, whole = (task.known(t, range(cutter.weighed_rows)) for t in (lacking, original))
     found = change((g.passed for g in without), (g.passed for g in whole))
-    if cutter.lacking(span) == original or not found:
+    if lacking == original or not found:
         return part
     part.rows, part.worth, part.low, part.high = found.rows, found.change, found.low, found.high
     if cutter.standings.purpose.by_loss:

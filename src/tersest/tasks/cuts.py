@@ -1,0 +1,235 @@
+"""A prompt file as pieces that can be left out, and the file that is left without them."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Literal
+
+from tersest.errors import InputError
+from tersest.prompts.vocabulary import Vocabulary
+from tersest.segments import graphemes, word_spans
+from tersest.tasks import templates
+from tersest.tasks.blocks import Blocks, Support, Unit
+from tersest.tasks.outline import Span
+from tersest.tasks.placement import placeholders
+from tersest.tasks.prompt_file import PromptFile, parse
+
+Cut = Literal["sentences", "words", "tokens"]
+CUTS: tuple[Cut, ...] = ("sentences", "words", "tokens")
+_CONTROL = re.compile(r"\{%[-+]?\s*(?:(if|for)|elif|else|(endif|endfor))\b")
+_GAP = re.compile(rb"\0+")
+
+
+def _tags(content: str) -> Iterator[re.Match[str]]:
+    return (templates.TAG if templates.is_jinja(content) else templates.PLACEHOLDER).finditer(content)
+
+
+def _pinned(content: str, keep: Sequence[str]) -> Iterator[re.Match[str]]:
+    """The tags of an `if` or a `for` are not: they go together, once all between them has gone."""
+    yield from (tag for tag in _tags(content) if not _CONTROL.match(tag[0]))
+    yield from (found for kept in keep for found in re.finditer(re.escape(kept), content))
+
+
+def _census(file: PromptFile, keep: Sequence[str]) -> Counter[str]:
+    return Counter(found[0] for turn in file.turns for found in _pinned(turn.content, keep))
+
+
+def _clashes(file: PromptFile) -> int:
+    return sum(first.role == second.role for first, second in pairwise(file.turns))
+
+
+def _shifted(span: tuple[int, int], by: int) -> Span:
+    return Span(span[0] + by, span[1] + by)
+
+
+def _meets(first: Span, second: Span) -> bool:
+    return first.start < second.end and second.start < first.end
+
+
+class Cuts:
+    """Places are in `body`, which is the turns' contents with a line break between them."""
+
+    def __init__(self, text: str, keep: Sequence[str] = ()) -> None:
+        self.file, self._keep = parse(text), keep
+        contents = [turn.content for turn in self.file.turns]
+        self.body = "\n".join(contents)
+        starts = accumulate((len(content) + 1 for content in contents), initial=0)
+        self._turns = [Span(start, end - 1) for start, end in pairwise(starts)]
+        self._pins = bytearray(len(self.body))
+        self._plain: list[str] = []
+        self._controls: list[Support] = []
+        self._supports: list[Support] = []
+        self.pieces: list[Unit] = []
+        """In order. Those that are `pinned` stay whatever is asked."""
+        for content, turn in zip(contents, self._turns, strict=True):
+            self._read(content, turn.start)
+        self._pairs = [index for index in range(len(contents) - 1) if self._is_an_example(index)]
+        for index in self._pairs:
+            self._join(Span(self._turns[index].start, self._turns[index + 1].end))
+        self._supports.sort(key=lambda support: support.over.end - support.over.start)
+
+    def pinned(self, span: Span) -> bool:
+        return 1 in self._pins[span.start : span.end]
+
+    @property
+    def free(self) -> list[int]:
+        return [index for index, piece in enumerate(self.pieces) if not self.pinned(piece.span)]
+
+    def allows(self, text: str) -> bool:
+        """Whether it is a sound file of the same kind, with all that must stay."""
+        try:
+            placeholders(text)
+        except InputError:
+            return False
+        file = parse(text)
+        same = file.kind == self.file.kind and _clashes(file) <= _clashes(self.file)
+        return same and _census(file, self._keep) == _census(self.file, self._keep)
+
+    def only(self, kept: Collection[int]) -> str:
+        """The file with just these of its pieces, and what they need."""
+        return self.rewritten(self._contents(self._staying(kept)))
+
+    def rewritten(self, contents: Sequence[str | None]) -> str:
+        """An example that has lost either of its turns goes altogether."""
+        contents = list(contents)
+        for index in self._pairs:
+            if None in contents[index : index + 2]:
+                contents[index : index + 2] = None, None
+        if contents.count(None) == len(contents):  # a conversation needs a turn
+            contents[0] = ""
+        return self.file.rewritten(contents)
+
+    def replaced(self, span: Span, text: str) -> str:
+        """With other words in place of some of one turn's."""
+        contents = [
+            f"{self.body[turn.start : span.start]}{text}{self.body[span.end : turn.end]}"
+            if turn.start <= span.start and span.end <= turn.end
+            else self.body[turn.start : turn.end]
+            for turn in self._turns
+        ]
+        return self.rewritten(contents if self.file.kind != "text" else [contents[0].strip()])
+
+    def traced(self, text: str) -> frozenset[int] | None:
+        """The pieces that give `text`, if any are found to."""
+        body, kept, place = "\n".join(turn.content for turn in parse(text).turns), set[int](), 0
+        for index, (span, _, _) in enumerate(self.pieces):
+            piece = self.body[span.start : span.end]
+            if (found := body.find(piece, place)) >= 0:
+                kept.add(index)
+                place = found + len(piece)
+        return frozenset(kept.intersection(self.free)) if self.only(kept) == text else None
+
+    def refine(self, vocabulary: Vocabulary | None = None) -> "Cuts":
+        """Make its pieces words, or with a vocabulary tokens, each with whole graphemes."""
+        plain, finer = "\n".join(self._plain), set[Unit]()
+        for group, (span, _, solid) in enumerate(self.pieces):
+            words = (_shifted(word, span.start) for word in word_spans(plain[span.start : span.end]))
+            for word in [span] if solid else words:
+                parts = (
+                    [word] if solid or self.pinned(word) or not vocabulary else self._tokens(word, vocabulary)
+                )
+                finer |= {Unit(part, group, solid) for part in parts}
+        own = {piece.span for piece in self.pieces}
+        loose = [support.spans[0] for support in self._supports if support.loose]
+        finer |= {Unit(span, -1) for span in loose if not any(_meets(span, other) for other in own)}
+        self._supports = [support for support in self._supports if not support.loose]
+        self.pieces = sorted(finer)
+        return self
+
+    def _tokens(self, word: Span, vocabulary: Vocabulary) -> list[Span]:
+        text = self.body[word.start : word.end]
+        spelling = vocabulary.spell(" " * self.body[: word.start].endswith(" ") + text)
+        from_the_end = set(accumulate(len(vocabulary.bytes((token,))) for token in reversed(spelling)))
+        places = accumulate(map(len, graphemes(text)))
+        cuts = {0, len(text), *(place for place in places if len(text[place:].encode()) in from_the_end)}
+        return [_shifted(ends, word.start) for ends in pairwise(sorted(cuts))]
+
+    def _read(self, content: str, offset: int) -> None:
+        for found in _pinned(content, self._keep):
+            self._pins[slice(*_shifted(found.span(), offset))] = b"\1" * len(found[0])
+        plain, blocks, opened = list(content), list[Support](), list[list[Span]]()
+        for tag in _tags(content):
+            # To the reader of prose, a value is a word, and a statement is nothing.
+            silent = tag[0].startswith(("{%", "{#")) and "endraw" not in tag[0]
+            plain[slice(*tag.span())] = " " * len(tag[0]) if silent else "X".ljust(len(tag[0]), "x")
+            if control := _CONTROL.match(tag[0]):
+                opened += [[]] * bool(control[1] or not opened)
+                opened[-1].append(_shifted(tag.span(), offset))
+                if control[2]:
+                    tags = tuple(opened.pop())
+                    blocks.append(Support(tags, Span(tags[0].start, tags[-1].end)))
+        self._plain.append("".join(plain))
+        read, group = Blocks(self._plain[-1]), max((piece.group + 1 for piece in self.pieces), default=0)
+        self.pieces += (Unit(_shifted(span, offset), group + own, solid) for span, own, solid in read.units)
+        for spans, over, loose in read.supports:
+            self._supports.append(
+                Support(tuple(_shifted(s, offset) for s in spans), _shifted(over, offset), loose)
+            )
+        self._controls += blocks
+        for block in blocks:
+            if any(_meets(tag, piece.span) for tag in block.spans for piece in self.pieces):
+                self._join(block.over)  # one sentence has a part on each side of a tag
+
+    def _is_an_example(self, index: int) -> bool:
+        if [turn.role for turn in self.file.turns[index : index + 2]] != ["user", "assistant"]:
+            return False
+        if index + 2 == len(self._turns) and self.pinned(self._turns[index]):  # the query, and a prefill
+            self._pins[slice(*self._turns[-1])] = b"\1" * len(self.file.turns[-1].content)
+            return False
+        return True
+
+    def _join(self, span: Span) -> None:
+        """Make one piece of it, and of all that it touches."""
+        if inside := [piece for piece in self.pieces if _meets(piece.span, span)]:
+            whole = Span(min(span.start, inside[0].span.start), max(span.end, inside[-1].span.end))
+            first, solid = bisect_left(self.pieces, inside[0]), any(piece.solid for piece in inside)
+            self.pieces[first : first + len(inside)] = [Unit(whole, inside[0].group, solid)]
+
+    def _staying(self, kept: Collection[int]) -> bytearray:
+        stays = bytearray(self._pins)
+
+        def mark(spans: Iterable[Span]) -> None:
+            for start, end in spans:
+                stays[start:end] = b"\1" * (end - start)
+
+        mark(
+            piece.span for index, piece in enumerate(self.pieces) if index in kept or self.pinned(piece.span)
+        )
+        for _ in range(2):  # a heading may have a tag in it, or stand between two
+            for spans, over, _ in self._supports + self._controls:
+                if stays.find(1, *over) >= 0 or any(map(self.pinned, spans)):
+                    mark(spans)
+        return stays
+
+    def _contents(self, stays: bytearray) -> list[str | None]:
+        contents: list[str | None] = []
+        for start, end in self._turns:
+            content, own = self.body[start:end], stays[start:end]
+            first, last = own.find(1), own.rfind(1) + 1
+            if first < 0:
+                contents.append(None if content.strip() else content)
+                continue
+            pieces, place = [content[: len(content) - len(content.lstrip())][:first]], first
+            for gap in _GAP.finditer(own, first, last):
+                pieces += [content[place : gap.start()], _bridge(content, *gap.span())]
+                place = gap.end()
+            contents.append(
+                "".join([*pieces, content[place:last], content[max(last, len(content.rstrip())) :]])
+            )
+        return contents
+
+
+def _bridge(text: str, start: int, end: int) -> str:
+    """What stands for a gap: the widest break that it swallowed, and the indentation of its last line."""
+    gap = text[start:end]
+    if gap.isspace():
+        return gap
+    if text[start - 1] == " ":  # after a list's marker
+        return ""
+    runs: list[str] = re.findall(r"\s+", gap)
+    if breaks := [run for run in runs if "\n" in run]:
+        widest = max(breaks, key=lambda run: run.count("\n"))
+        return widest[: widest.rindex("\n")] + breaks[-1][breaks[-1].rindex("\n") :]
+    return runs[0] if runs and (gap[-1].isspace() or text[end].isalnum()) else ""

@@ -1,0 +1,250 @@
+"""How a shorter prompt shows that it holds: row by row beside the original, until it is clearly behind."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from statistics import NormalDist, fmean
+
+import numpy as np
+
+from tersest.tasks.graders.base import Grade
+from tersest.tasks.race import Race
+from tersest.tasks.standings import Entrant
+from tersest.tasks.task import tally
+
+FEWEST_TO_REPLACE = 20
+_MOST_ROWS = 600
+_SURE_MARGIN = 0.75
+_LEAST_SPREAD = 0.15
+_ALLOWED = 0.015
+"""Of the softened score. A shorter prompt is often a little less sure of the same answers."""
+_FRAGILE = 0.06
+"""A prompt that is this much less sure was lucky to get as many rows right."""
+_OWN_LUCK = 0.4
+_NO_LOSS = 100.0
+_DEAD, _LIKELY = 0.15, 0.4
+_NEARLY_AS_DEEP = 0.75
+_NORMAL = NormalDist()
+
+
+@dataclass(eq=False)
+class Draft:
+    entrant: Entrant
+    fineness: int
+    """Its place among the grains, after which comes rewording."""
+    admissible: bool = True
+    """If not, it is too long or implausible, and only a step towards others."""
+    broken: bool = False
+    """It has a part of a word, which only `--cut tokens` may recommend."""
+    rows: int = 0
+    gain: float = 0.0
+    """In accuracy, or in loss as a share of the original's, over the original on the same rows."""
+    lead: float = 0.0
+    """The same, but with some credit for a near miss and less for a narrow win."""
+    signal: float = 0.0
+    """The same again, but it also tells one total failure from another."""
+    chance: float = 0.0
+    """That it will hold on all the rows that are asked for."""
+    holds: bool = False
+    """On those that it has met."""
+    worth: float = 0.0
+    """What is maximised among those that hold."""
+
+    @property
+    def text(self) -> str:
+        return self.entrant.text
+
+    @property
+    def length(self) -> int:
+        return len(self.entrant.tokens)
+
+
+class Trials:
+    def __init__(self, race: Race) -> None:
+        self._race, self._purpose, self.task = race, race.standings.purpose, race.standings.task
+        self.original = Draft(race.standings.baseline, 0)
+        self.drafts = {self.original.text: self.original}
+        self.first_rows = self.rows = race.rungs[0]
+        """`rows` are those on which a draft must hold."""
+        self._loss_unit = 1.0
+        self._originals: list[float] = []
+        """Its mean softened score on its first row, its first two, and so on."""
+
+    def plan(self, positions: float) -> None:
+        """Ask for as many rows as one prompt can meet with so many positions. The original meets them."""
+        task, text = self.task, self.original.text
+        affordable = min(positions / (task.cost(text, 1) - task.cost(text, 0)), 2 * len(task.searched))
+        # A goal speaks of all the rows, and so does a certificate when none is held out.
+        whole = self._purpose.goal is not None or not task.held_out
+        rows = (
+            2 * affordable if whole and 2 * affordable >= len(task.searched) else min(affordable, _MOST_ROWS)
+        )
+        self.rows = min(len(task.searched), max(FEWEST_TO_REPLACE, int(rows)))
+        self._loss_unit = max(tally(task.known(text, range(self.first_rows))).loss or 1, 1e-6)
+        try:
+            for rows in range(self.first_rows, self.rows + self.first_rows, self.first_rows):
+                task.grade([text], range(min(rows, self.rows)))
+        finally:
+            scores = accumulate(map(self._softened, task.known(text, range(self.rows))))
+            self._originals = [total / rows for rows, total in enumerate(scores, 1)]
+            for draft in self.drafts.values():
+                self._update(draft)
+
+    @property
+    def working_rows(self) -> int:
+        """Enough to cut further from a draft, before it is known to hold."""
+        return min(self.rows, max(3 * self.first_rows, self.rows // 4))
+
+    def add(self, draft: Draft) -> Draft:
+        self.drafts[draft.text] = draft
+        self._update(draft)
+        return draft
+
+    def grade(self, draft: Draft, rows: int) -> None:
+        task, last = self.task, rows >= self.rows
+        try:
+            task.grade([draft.text], [*task.must_pass[: None if last else rows], *task.searched[:rows]])
+        finally:
+            self._update(draft)
+
+    def deepen(self, draft: Draft) -> None:
+        """By half as many rows again."""
+        self.grade(draft, min(self.rows, draft.rows + max(self.first_rows, draft.rows // 2)))
+
+    def screen(self, draft: Draft, rival: Draft) -> None:
+        """Up to the working rows, unless it falls behind or could not beat `rival` anyway."""
+        if draft.rows < self.first_rows:
+            self.grade(draft, self.first_rows)
+        while draft.rows < self.working_rows and draft.chance > _DEAD and draft.worth > rival.worth:
+            self.deepen(draft)
+
+    def settled(self, draft: Draft) -> bool:
+        pinned = self.task.known(draft.text, self.task.must_pass)
+        return draft.rows >= self.rows and len(pinned) == len(self.task.must_pass)
+
+    def champion(self, fineness: int) -> Draft:
+        """The best that has held on all the rows, or the original."""
+        held = (d for d in self._field(fineness) if d.holds and d.admissible and self.settled(d))
+        return max([self.original, *held], key=lambda draft: draft.worth)
+
+    def contender(self, fineness: int, least: float = _DEAD) -> Draft | None:
+        """The one whose further rows promise most."""
+        open_ = (
+            d for d in self._field(fineness) if d.chance > least and d.admissible and not self.settled(d)
+        )
+        return self._most_promising(open_, self.champion(fineness))
+
+    def parent(self, fineness: int) -> Draft:
+        """The one to cut further: the champion, or a better one that is likely to hold."""
+        champion = self.champion(fineness)
+        likely = [d for d in self._field(fineness) if d.chance >= _LIKELY and d.rows >= self.working_rows]
+        admissible = self._most_promising((draft for draft in likely if draft.admissible), champion)
+        beyond = self._most_promising(likely, champion) if champion is self.original else None
+        return admissible or beyond or champion
+
+    def best(self, fineness: int) -> Draft:
+        """The champion. If the search was cut short, one that had nearly as many rows as any may do."""
+        held = [
+            draft
+            for draft in self._field(fineness)
+            if draft.holds and draft.admissible and self.task.passes_all_it_must(draft.text)
+        ]
+        deepest = min(self.rows, max((draft.rows for draft in held), default=0))
+        deep = (draft for draft in held if draft.rows >= _NEARLY_AS_DEEP * deepest and draft.chance >= 0.5)
+        champion = self.champion(fineness)
+        return champion if champion is not self.original else self._most_promising(deep, champion) or champion
+
+    def trails_the_empty(self, draft: Draft) -> bool:
+        empty, own = (self.task.known(text, range(self.rows)) for text in ("", draft.text))
+        met = len(empty) == len(own) == self.rows
+        return met and sum(map(self._value, own)) < sum(map(self._value, empty)) - 1e-9
+
+    def meet_the_empty(self, draft: Draft) -> None:
+        """Grade the empty prompt until it is behind this one, or has met all its rows."""
+        task = self.task
+        while (rows := len(task.known("", range(draft.rows)))) < draft.rows:
+            empty, own = (task.known(text, range(rows)) for text in ("", draft.text))
+            gaps = np.array([self._value(a) - self._value(b) for a, b in zip(empty, own, strict=True)])
+            if rows and gaps.mean() < -2 * max(gaps.std(), _LEAST_SPREAD) / math.sqrt(rows):
+                break
+            task.grade([""], range(min(draft.rows, rows + max(self.first_rows, rows // 2))))
+        for each in filter(self.settled, self.drafts.values()):
+            self._update(each)
+        if "" in self.drafts:
+            self._update(self.drafts[""])
+
+    def frontier(self) -> Iterator[Draft]:
+        """Those that did better than any shorter one, allowing for the luck of few rows."""
+        best = -math.inf
+        for draft in sorted(self.drafts.values(), key=lambda draft: (draft.length, -draft.rows)):
+            if draft.rows and draft.admissible and (value := draft.gain - 0.5 / math.sqrt(draft.rows)) > best:
+                best = value
+                yield draft
+
+    def _field(self, fineness: int) -> Iterable[Draft]:
+        field = (d for d in self.drafts.values() if d.fineness <= fineness and d is not self.original)
+        return (draft for draft in field if draft.fineness == fineness or not draft.broken)
+
+    def _most_promising(self, drafts: Iterable[Draft], rival: Draft) -> Draft | None:
+        better = (draft for draft in drafts if draft.worth > rival.worth)
+        return max(better, key=lambda draft: draft.chance * (draft.worth - rival.worth), default=None)
+
+    def _value(self, grade: Grade) -> float:
+        if self._purpose.by_loss:
+            return -_NO_LOSS if grade.loss is None else -grade.loss / self._loss_unit
+        return float(bool(grade.passed))
+
+    def _softened(self, grade: Grade) -> float:
+        if self._purpose.by_loss:
+            return self._value(grade)
+        return (self._value(grade) + _NORMAL.cdf(grade.margin / _SURE_MARGIN)) / 2
+
+    def _signal(self, grade: Grade) -> float:
+        value = self._softened(grade)
+        return (
+            -math.log1p(-value) / 2 if self._purpose.by_loss else value / 4 + math.asinh(grade.margin / 2) / 4
+        )
+
+    def _update(self, draft: Draft) -> None:
+        task, purpose = self.task, self._purpose
+        theirs = task.known(self.original.text, task.searched)
+        own = task.known(draft.text, range(len(theirs)))
+        if not own:
+            return
+
+        def gaps(measure: Callable[[Grade], float]) -> list[float]:
+            return [measure(a) - measure(b) for a, b in zip(own, theirs, strict=False)]
+
+        values, leads = [*map(self._value, own)], gaps(self._softened)
+        draft.rows, draft.gain, draft.lead = len(own), fmean(gaps(self._value)), fmean(leads)
+        draft.signal, value = fmean(gaps(self._signal)), fmean(values)
+        draft.holds = draft.gain >= -1e-9 and draft.lead >= -_FRAGILE
+        # Some of the original's luck on the first rows is its own, and not the rows'.
+        luck = self._originals[len(own) - 1] - self._originals[-1] if len(own) < len(self._originals) else 0
+        lead = max(draft.lead + _ALLOWED, draft.gain - _ALLOWED if draft.holds else -math.inf)
+        draft.chance = self._chance(leads, lead + _OWN_LUCK * luck)
+        # A few rows are mostly luck, so their gain counts for little.
+        draft.worth = draft.gain * min(1, draft.rows / self.rows) - purpose.token_price * draft.length
+        if purpose.goal is not None:
+            over = value - (-purpose.goal / self._loss_unit if purpose.by_loss else purpose.goal)
+            draft.holds |= over >= -1e-9
+            draft.worth, reach = -purpose.token_price * draft.length, self._chance(values, over)
+            if over >= -1e-9 or (reach > _DEAD and draft is not self.original):
+                draft.chance = reach
+            else:  # if none reaches the goal, the nearest is taken
+                draft.worth -= 1 - 100 * over
+        # A few rows, or rows that both get wrong, show nothing.
+        draft.holds &= draft.rows >= min(FEWEST_TO_REPLACE, self.rows) and (purpose.by_loss or value > 0)
+        if draft.rows >= self.rows:
+            draft.chance = float(draft.holds)
+        if self.trails_the_empty(draft):
+            draft.worth -= 1
+        if failed := sum(not grade.passed for grade in task.known(draft.text, task.must_pass)):
+            draft.holds, draft.chance, draft.worth = False, 0.0, draft.worth - 1000
+            draft.signal -= 0.5 * failed / len(task.known(draft.text, task.must_pass))
+
+    def _chance(self, values: list[float], lead: float) -> float:
+        """That a mean which is `lead` above its bar on these rows will still be above it on all."""
+        unseen = max(1e-9, 1 / len(values) - 1 / self.rows)
+        return _NORMAL.cdf((lead + 1e-9) / (max(float(np.std(values)), _LEAST_SPREAD) * math.sqrt(unseen)))
