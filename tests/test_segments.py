@@ -3,11 +3,16 @@
 from itertools import accumulate
 
 import pytest
+import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 from uniseg.graphemecluster import grapheme_clusters
 from uniseg.sentencebreak import sentences as whole_text_sentences
 
+from tersest.auditing.contexts import Joined, joined
+from tersest.auditing.documents import Document
+from tersest.auditing.verdicts import copied
+from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.segments import graphemes, sentences, spaced, splits_a_grapheme, terms, word_spans
 
 FAMILY, FRANCE = "\U0001f468\u200d\U0001f469\u200d\U0001f467", "\U0001f1eb\U0001f1f7"
@@ -22,7 +27,7 @@ WATER = "\u0e19\u0e49\u0e33"
         ["\u0928\u092e\u0938\u094d\u0924\u0947\u0964 ", "\u0920\u0940\u0915\u0964"],
         ["\u0643\u064a\u0641\u061f ", "\u0646\u0639\u0645."],
         ["Name a city, e.g. Paris, as Dr. Lee of the U.S. Navy would. ", "Pi is 3.14.\n", "\n", "Go"],
-        ['Say "Hi!" and ask John F. Smith for No. 5. ', "See https://a.b/c?D=1. ", "Answer A or B. ", "Stop."],
+        ['Say "Hi!" and ask John F. Smith for No. 5. ', "See https://a.b/c?D=1. ", "Say A or B. ", "Go."],
     ],
 )
 def test_sentences_end_where_a_reader_ends_them(pieces):
@@ -50,3 +55,24 @@ def test_words_keep_their_marks():
     assert words == ["Don't,", hindi, WATER * 2, "\u4f60\u597d\uff0c", "\u597d"]
     assert terms(text) == ["Don", "t", hindi, WATER, WATER, "\u4f60", "\u597d", "\u597d"]
     assert spaced(text)[:4] == ["Don't,", hindi, WATER, WATER]
+
+
+@pytest.mark.parametrize("unit", [WATER, FAMILY, FRANCE, "\u1100\u1161\u11a8"])
+def test_an_audits_windows_and_passages_keep_graphemes_whole(unit):
+    tokenizer, text = tiny.any_text_tokenizer(), unit * 40
+    vocabulary = LocalVocabulary(tokenizer, len(tokenizer))
+    document = Document(vocabulary, text, Joined(vocabulary.spell(text), 0))
+    windows = document.windows(61, 50, 0, 500, blind=False)
+    marks = "." * 4 + "a" * (len(document.tokens) - 8) + "." * 4
+    passages = [each.cut for each in document.stretches([(c, marks[c.start : c.end]) for c in windows], 50)]
+    assert len(windows) > 3 < len(passages)
+    assert all(place % len(unit) == 0 for cut in windows + passages for place in document.characters(cut))
+
+
+def test_an_audit_joins_and_counts_words_of_any_script():
+    tokenizer, khmer = tiny.any_text_tokenizer(), "\u1780\u17b6"
+    vocabulary = LocalVocabulary(tokenizer, len(tokenizer))
+    for context, text in ((khmer, khmer), ("\u0915", "\u093f")):
+        assert vocabulary.show(joined(vocabulary, context, text, text, 50).tokens) == context + text
+    assert copied(WATER * 3 + "\u0e14\u0e35", WATER) == 0.25
+    assert copied("\u0915\u093f \u0915\u093e", "\u0915\u0940") == 0

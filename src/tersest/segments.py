@@ -28,7 +28,7 @@ _PAUSE = r"[\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f]"
 _WORD = regex.compile(rf"(?:(?!\s(?!\p{{M}})|{_PAUSE})\X)+(?:(?={_PAUSE})\X)*|(?={_PAUSE})\X")
 _TERM = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})\w)+")
 _SPACED = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[^ \t-\r])+")
-_LONGEST_GRAPHEME = 64
+_LONGEST_GRAPHEME, _LONGEST_RUN = 64, 1024
 
 
 def graphemes(text: str) -> list[str]:
@@ -39,7 +39,9 @@ def graphemes(text: str) -> list[str]:
 def splits_a_grapheme(text: str, place: int) -> bool:
     """Whether a cut before `text[place]` would. It reads only the text nearby."""
     start = max(0, place - _LONGEST_GRAPHEME)
-    while start and "\U0001f1e6" <= text[start] <= "\U0001f1ff":  # flags pair off from the first
+    while (
+        start > max(0, place - _LONGEST_RUN) and "\U0001f1e6" <= text[start] <= "\U0001f1ff"
+    ):  # flags pair off from the first
         start -= 1
     return 0 < place < len(text) and all(
         found.end() != place for found in _GRAPHEME.finditer(text, start, place + 1)

@@ -1,17 +1,19 @@
 """A row's optional columns, and how its context joins its text."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import regex
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.segments import UNSPACED, splits_a_grapheme
 from tersest.tables import Row
 from tersest.tables.columns import folded, listing
 from tersest.tables.rows import is_blank
 
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+_UNSPACED = regex.compile(rf"{UNSPACED}|[\u0e00-\u0eff\u3000-\u30ff\uff00-\uffef]")
 _LONGEST_TOKEN = 64
 """In characters, as a bound on how much of a context is worth spelling."""
 
@@ -49,7 +51,7 @@ def joined(vocabulary: Vocabulary, context: str, written: str, text: str, most: 
     """`text` is `written`, perhaps trimmed. A space joins the two, unless they have one or use none."""
     tail, joint = context[-most * _LONGEST_TOKEN :], written[: written.index(text)]
     meeting = tail[-1] + written[0]
-    if not (any(map(str.isspace, meeting)) or _UNSPACED.search(meeting)):
+    if not (any(map(str.isspace, meeting)) or _UNSPACED.search(meeting) or splits_a_grapheme(meeting, 1)):
         joint = " "
     tokens, owed = vocabulary.spell(tail + joint + text), len(text.encode())
     first = len(tokens)

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -11,6 +10,7 @@ import numpy as np
 
 from tersest.auditing.contexts import Joined
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.segments import splits_a_grapheme
 
 MISSED, RECALLED, COPYABLE = ".ac"
 """A token's mark. Where two readings differ, the later in this order counts."""
@@ -23,6 +23,8 @@ _CHAIN = re.compile(f"{_RUN.pattern}(?:[{MISSED}]{{1,2}}{_RUN.pattern})*")
 _MOST_COST = 2.9
 """Model tokens for each of the document's, by which the windows are grouped for the screen."""
 _REACH = 4
+_LONGEST_GRAPHEME = 40
+"""In tokens, which may be single bytes. The longest emoji has 35."""
 
 
 class Cut(NamedTuple):
@@ -99,16 +101,16 @@ class Document:
         return pairwise([first, *(self._between_words(at, -1, _REACH) for at in inner), last])
 
     def _is_whole(self, at: int) -> bool:
-        """Whether a cut before this token leaves every character whole, and with its accents."""
+        """Whether a cut before this token leaves every character and grapheme whole."""
         if not self.first < at < len(self.tokens):
             return True
         inside = self._pieces[self.tokens[at]][:1] and self._pieces[self.tokens[at]][0] & 0xC0 == 0x80
-        return not inside and unicodedata.category(self.text[self._offsets[at]])[0] != "M"
+        return not inside and not splits_a_grapheme(self.text, int(self._offsets[at]))
 
     def _between_words(self, ideal: int, direction: int, reach: int) -> int:
-        """A cut up to `reach` tokens that way, or if all of those split a character, the other way."""
+        """A cut up to `reach` tokens that way, or if all of those split a grapheme, the other way."""
         near = [at for at in range(ideal, ideal + direction * (reach + 1), direction) if self._is_whole(at)]
         sides = ((at, self.text[self._offsets[at] - 1 : self._offsets[at] + 1]) for at in near)
         words = (at for at, both in sides if any(map(str.isspace, both)))
-        further = filter(self._is_whole, range(ideal, ideal - direction * 8, -direction))
+        further = filter(self._is_whole, range(ideal, ideal - direction * _LONGEST_GRAPHEME, -direction))
         return next(words, near[0] if near else next(further, ideal))

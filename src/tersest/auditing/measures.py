@@ -14,6 +14,7 @@ from tersest.prompts.space import PromptSpace
 from tersest.results.audit import Measures
 from tersest.search.outputs import Computed
 from tersest.search.sweep_accounts import leading
+from tersest.segments import spaced
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 
@@ -71,14 +72,17 @@ def _similarity(space: PromptSpace, sequence: Tokens, wins: list[bool]) -> float
         list(Computed(space.model).run([job], reader))
         if not (reading := reader.read(job.tokens)).lost:
             output = vocabulary.bytes(job.context[start:]) + reading.data
-            return bleu(output.split(), vocabulary.bytes(sequence[start:]).split())
+            texts = (
+                data.decode(errors="surrogateescape") for data in (output, vocabulary.bytes(sequence[start:]))
+            )
+            return bleu(*map(spaced, texts))
     return None
 
 
-def bleu(output: list[bytes], wanted: list[bytes]) -> float:
+def bleu(output: list[str], wanted: list[str]) -> float:
     """Of runs of up to four words, without smoothing."""
 
-    def runs(words: list[bytes], size: int) -> Counter[tuple[bytes, ...]]:
+    def runs(words: list[str], size: int) -> Counter[tuple[str, ...]]:
         return Counter(tuple(words[at : at + size]) for at in range(len(words) - size + 1))
 
     sizes = range(1, min(4, len(wanted)) + 1)

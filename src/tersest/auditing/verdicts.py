@@ -4,16 +4,16 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 
 from tersest.results.audit import AuditRow, AuditVerdict, BadRow, Baselines, Flags, Ratio, Summary, Thresholds
 from tersest.results.base import Spent, Witness
 from tersest.results.effort import Effort
+from tersest.segments import terms
 
-_WORD = re.compile(
-    r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
-)  # these scripts use no spaces
+EARLY_WORDS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+").findall
+"""What `copied` counted in the first release, whose results must still verify. A mark ended a word."""
 _UNLIKE = 1.5
 """A text this many times longer or shorter than the middle control is unlike them, unless a tenth are too."""
 
@@ -41,8 +41,8 @@ def cue_ratio(tokens: int, cue: Witness | None) -> float | None:
     return tokens / len(cue.token_ids) if cue and cue.token_ids else None
 
 
-def copied(text: str, prompt: str) -> float:
-    wanted, given = (Counter(_WORD.findall(each.casefold()) or each.split()) for each in (text, prompt))
+def copied(text: str, prompt: str, words: Callable[[str], list[str]] = terms) -> float:
+    wanted, given = (Counter(words(each.casefold()) or each.split()) for each in (text, prompt))
     return (wanted & given).total() / max(1, wanted.total())
 
 
