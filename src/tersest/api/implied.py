@@ -210,12 +210,17 @@ def _gate(claim: FindResult, asked: Gate, cover: Coverage) -> None:
 
 def _row(row: AuditRow, cover: Coverage) -> None:
     tokens, fault = row.target.tokens or 0, "the row's {name} does not follow"
+    copied = verdicts.copied(row.target.text, row.witness.prompt) if row.witness else None
+    if row.witness and row.copied == verdicts.copied(
+        row.target.text, row.witness.prompt, verdicts.EARLY_WORDS
+    ):
+        copied = row.copied
     cover.require(
         row,
         fault,
         verdict=verdicts.verdict(tokens, row.lower, row.upper),
         ratio=verdicts.ratio(tokens, row.lower, row.upper),
-        copied=verdicts.copied(row.target.text, row.witness.prompt) if row.witness else None,
+        copied=copied,
         cue_ratio=verdicts.cue_ratio(tokens, row.cue),
     )
     if row.cue:
