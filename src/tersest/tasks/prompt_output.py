@@ -20,7 +20,9 @@ def file_text(
     """With any notices."""
     prompt = result.prompt or ""
     own, named = parse(prompt).kind, _KINDS.get(Path(path).suffix.lower())
-    if isinstance(result, ShrinkResult) or (own == "text" and not named):
+    if isinstance(result, ShrinkResult):  # after prose, a last line break would be a part of the prompt
+        return prompt + "\n" * (own == "json"), []
+    if own == "text" and not named:
         return prompt, []
     if result.messages is None:
         return prompt, [f"This model has no chat template, so {path} holds the prompt as plain text."]
