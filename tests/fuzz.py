@@ -39,8 +39,8 @@ from tersest.targets.base import Verdict
 from tersest.targets.checked import Undecided
 from tersest.targets.isolated import CheckTimeout
 from tersest.targets.programs import split_command
+from tersest.tasks.cuts import Cuts
 from tersest.tasks.dataset import read_pairs
-from tersest.tasks.outline import Outline, Span
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import placeholders as names_in
 from tersest.tasks.placement import prose, require_fillable
@@ -250,9 +250,9 @@ def placeholders(draw, folder):
     assert prose(prompt, pair, ["query"]) == expected, prompt
     prompt = damaged(draw, prompt)
     prose(prompt, pair, ["query"])
-    outline = Outline(prompt, [])
-    cut = outline.without(prompt, [Span(*sorted(draw.randint(0, len(prompt)) for _ in range(2)))])
-    assert all(part in cut for part in {prompt[slice(*span)] for span in outline.protected(prompt)}), prompt
+    cuts = Cuts(prompt).refine() if draw.random() < 0.5 else Cuts(prompt)
+    cut = cuts.only([piece for piece in cuts.free if draw.random() < 0.5])
+    assert set(names_in(prompt)) <= set(names_in(cut)) or not cuts.allows(cut), prompt
 
 
 def tables(draw, folder):
