@@ -10,10 +10,9 @@ It needs `pip install llmlingua`.
 import argparse
 import copy
 import json
-import os
 import random
 from functools import cache
-from itertools import groupby
+from itertools import groupby, takewhile
 from pathlib import Path
 
 import torch
@@ -80,7 +79,8 @@ class Stock:
     def replies(self, turns, rows):
         """Rows of one length go together, so nothing is padded, and all go on from one cached start."""
         contexts = [self.context(turns, row["query"]) for row in rows]
-        start = self.model(torch.tensor([os.path.commonprefix(contexts)]), logits_to_keep=1).past_key_values
+        shared = takewhile(lambda tokens: len(set(tokens)) == 1, zip(*contexts, strict=False))
+        start = self.model(torch.tensor([[tokens[0] for tokens in shared]]), logits_to_keep=1).past_key_values
         found = {}
         for length, group in groupby(
             sorted(range(len(rows)), key=lambda n: len(contexts[n])), lambda n: len(contexts[n])

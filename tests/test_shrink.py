@@ -5,17 +5,15 @@ from pathlib import Path
 
 import pytest
 import tiny
-from hypothesis import given
-from hypothesis import strategies as st
 
 import tersest
-from tersest.tasks.edits import word_diff
 from tersest.results.tasks import Grading
 from tersest.tasks import setup
+from tersest.tasks.edits import is_within, word_diff
 from tersest.tasks.graders.base import Grade
-from tersest.tasks.outline import SECTION, SENTENCE, WORD, Outline
 from tersest.tasks.pairs import Pair, quoted_in
 from tersest.tasks.placement import prose
+from tersest.tasks.prompt_file import parse
 
 PROMPT = (
     "Be kind. Be brief.\n\n# Facts\nThe sky is wide. The code is plum.\nCats nap.\nDogs bark. "
@@ -24,6 +22,10 @@ PROMPT = (
 ROWS = [
     {"query": f"q{number}", "answer": ("plum", "nine")[number % 2], "Tone": "dry"} for number in range(40)
 ]
+MODEL = {
+    "model": tiny.network(vocab_size=259, max_position_embeddings=512),
+    "tokenizer": tiny.any_text_tokenizer(),
+}
 
 
 class Reads:
@@ -47,13 +49,11 @@ class Reads:
 
 @pytest.fixture
 def shrink(monkeypatch):
-    model = tiny.network(vocab_size=259, max_position_embeddings=512)
-
     def call(prompt, rule=lambda shown, pair: pair.answer in shown, **options):
         grading = Grading(objective="check", rule="a stand-in")
         monkeypatch.setattr(setup, "open_grader", lambda space, *_: (Reads(space, rule), grading))
         options = {"data": ROWS, "budget": 30000, **options}
-        return tersest.shrink(prompt, model=model, tokenizer=tiny.any_text_tokenizer(), **options)
+        return tersest.shrink(prompt, **MODEL, **options)
 
     return call
 
@@ -68,6 +68,85 @@ def test_two_spans_in_the_middle_both_survive_and_their_worth_is_shown(shrink):
     for kinds, text in ((("kept", "removed"), PROMPT), (("kept", "added"), result.prompt)):
         assert "".join(edit.text for edit in result.diff if edit.kind in kinds) == text
     assert result.space.rho == 1
+
+
+def test_each_grain_is_shown_on_the_same_rows_and_only_leaves_things_out(shrink):
+    result = shrink(PROMPT, cut="tokens", budget=20000)
+    sentences, words, tokens = result.grains
+    assert sentences.prompt == "# Facts\nThe code is plum.\nThe room is nine."
+    assert (words.prompt.split(), "".join(tokens.prompt.split())) == (["plum.", "nine."], "plumnine")
+    assert [(grain.rows, grain.accuracy) for grain in result.grains] == [(28, 1)] * 3
+    assert result.prompt == tokens.prompt
+    assert {edit.kind for edit in result.diff} == {"kept", "removed"}
+
+
+def test_a_finer_cut_that_saves_little_or_breaks_a_word_is_shown_but_not_chosen(shrink):
+    def rule(shown, pair):
+        return "Answer with the fruit" in shown
+
+    result = shrink("Be kind. Answer with the fruits ok. Bye.", rule, budget=12000, data=ROWS[:6])
+    assert [grain.prompt for grain in result.grains] == [
+        "Answer with the fruits ok.",
+        "Answer with the fruits",
+        "Answer with the fruit",
+    ]
+    assert result.prompt == "Answer with the fruits ok."
+
+
+def test_the_shortest_set_of_sentences_is_found_when_some_stand_in_for_others(shrink):
+    def rule(shown, pair):
+        return (
+            "Cats" in shown and ("plum" in shown or "Fish" in shown) and ("Dogs" in shown or "kind" in shown)
+        )
+
+    result = shrink(PROMPT, rule, cut="sentences", budget=15000)
+    assert result.prompt == "Be kind.\n\n# Facts\nCats nap.\nFish swim."
+    assert [part.kept for part in result.parts] == [1, 0, 0, 0, 1, 0, 0, 1, 0]
+
+
+def test_a_sentence_that_few_rows_need_stays(shrink):
+    rows = [{"query": f"q{number}", "answer": "plum" if number % 25 else "nine"} for number in range(100)]
+    result = shrink(PROMPT, data=rows, cut="sentences", holdout=0, budget=16000)
+    assert (result.prompt, result.searched.correct) == ("# Facts\nThe code is plum.\nThe room is nine.", 100)
+
+
+def test_the_result_is_no_worse_than_no_prompt(shrink):
+    def rule(shown, pair):
+        return "." not in shown or pair.answer == "plum"
+
+    assert shrink(PROMPT, rule, cut="sentences", budget=5000).prompt == ""
+    kept = shrink(PROMPT, rule, cut="sentences", budget=5000, keep="nap")
+    assert (kept.prompt, kept.recommended) == ("# Facts\nCats nap.", False)
+
+
+@pytest.mark.parametrize("kind", ["json", "yaml"])
+def test_a_conversation_comes_back_in_its_format_and_verifies(shrink, tmp_path, kind):
+    def written(system, *examples):
+        turns = [("system", system), *examples, ("user", "Now {{ query }}")]
+        if kind == "yaml":
+            return "".join(f"- role: {role}\n  content: {json.dumps(text)}\n" for role, text in turns)
+        return json.dumps([{"role": role, "content": text} for role, text in turns], indent=1)
+
+    needed = ("user", "Which room? Tell."), ("assistant", "It is nine.")
+    rules = '{% if tone %}Be {{ tone }}. Smile.{% endif %}\nSay "plum". Rest.\nSay "no".'
+    original, path = written(rules, ("user", "Hi."), ("assistant", "Hello."), *needed), tmp_path / "short"
+    result = shrink(original, cut="sentences", role="system", keep='"no"', budget=8000, output=path)
+    expected = written('{% if tone %}Be {{ tone }}.{% endif %}\nSay "plum".\nSay "no".', *needed)
+    assert (result.prompt, path.read_text()) == (expected, expected.strip() + "\n")
+    assert parse(result.prompt).kind == kind
+    assert is_within(result.prompt, original) and "added" not in {edit.kind for edit in result.diff}
+    assert [part.text for part in result.parts if part.protected][1:] == ['Say "no".', "Now {{ query }}"]
+    assert [(part.text, part.kept) for part in result.parts if part.worth] == [
+        ('Say "plum".', 1),
+        ("Which room? Tell.\nIt is nine.", 1),
+    ]
+    assert tersest.verify(result, **MODEL).passed
+
+
+def test_a_larger_limit_goes_on_from_the_prompts_of_the_run(shrink, tmp_path):
+    first, second = (shrink(PROMPT, cut="words", run=tmp_path, budget=budget) for budget in (5000, 12000))
+    assert second.tokens <= first.tokens < first.original_tokens
+    assert second.grains[0].prompt == "# Facts\nThe code is plum.\nThe room is nine."
 
 
 def test_a_kept_sentence_is_traced_to_where_it_stood():
@@ -90,6 +169,7 @@ def test_placeholders_and_kept_spans_stay_and_are_filled(shrink):
         "Be kind. Use a {tone} voice.\nRead <{query}> well. Cats nap. Sign as {name}.",
         rule,
         keep="Cats nap",
+        budget=8000,
     )
     assert result.searched.accuracy == 1
     assert all(span in result.prompt for span in ("{tone}", "<{query}>", "Cats nap", "{name}"))
@@ -129,19 +209,6 @@ def test_the_page_and_the_terminal_keep_text_as_text(shrink, tmp_path):
     assert "\x1b" not in page + "".join(map(visible, task_lines(result)))
 
 
-@given(
-    st.lists(st.sampled_from(["a", "Bb.", " ", "\n", "\n\n", "{query}", "x y", "?"]), max_size=14), st.data()
-)
-def test_no_cut_touches_what_is_protected(pieces, data):
-    text = "".join(pieces)
-    outline = Outline(text, ["x y"])
-    spans = outline.pieces(text, data.draw(st.sampled_from([SECTION, SENTENCE, WORD])))
-    assert "".join(text[start:end] for start, end in spans) == text
-    shorter = outline.without(text, [span for span in spans if data.draw(st.booleans())])
-    assert outline.intact(shorter)
-    assert len(shorter) <= len(text)
-
-
 def test_what_the_model_is_shown():
     pair = Pair("{query}!", "a", {"tone": "{query}"})
     assert (prose("", pair), prose("Do {query}", pair)) == ("{query}!", "Do {query}\n{query}!")
@@ -153,6 +220,8 @@ def test_what_the_model_is_shown():
     [
         (" \n", [], "empty"),
         ("a b", ["--keep", "c"], "is not in the prompt"),
+        ('[{"role": "user", "content": "a"}]', ["--keep", "role"], "is not in the prompt"),
+        ('[{"role": "user", "content": "a"}]', ["--rho", "0.9"], "is a conversation"),
         ("a " * 99, [], "The prompt has"),
     ],
 )
@@ -161,12 +230,6 @@ def test_bad_input_names_its_cause(run, folder, tmp_path, text, flags, cause):
     (tmp_path / "pairs.jsonl").write_text(json.dumps({"query": "a", "answer": "b"}))
     outcome = run("shrink", tmp_path / "prompt.txt", "--data", tmp_path / "pairs.jsonl", "-m", folder, *flags)
     assert (outcome.exit_code, cause in outcome.stderr) == (2, True)
-
-
-def test_a_cut_keeps_the_next_lines_indentation():
-    text = "def f():\n    a = 1\n    b = 2\n    return b"
-    outline = Outline(text, [])
-    assert outline.without(text, outline.pieces(text, SENTENCE)[1:2]) == "def f():\n    b = 2\n    return b"
 
 
 def test_an_original_that_gets_nothing_right_is_not_cut_to_nothing(shrink):

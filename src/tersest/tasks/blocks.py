@@ -8,11 +8,11 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from tersest.segments import has_an_end, sentences
-from tersest.tasks.outline import Span
 
 _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
 _MARKER = re.compile(
-    r"\s*(?:[-*+\u2022\u2013]|\(?(?:\d{1,3}(?:\.\d+)*|[a-zA-Z]|[ivx]{2,4})[.)]|Step \d+[.:])\s+(?:\[[ x]\] )?(?=\S)"
+    r"\s*(?:[-*+\u2022\u2013]|\(?(?:\d{1,3}(?:\.\d+)*|[a-zA-Z]|[ivx]{2,4})[.)]|Step \d+[.:])"
+    r"\s+(?:\[[ x]\] )?(?=\S)"
     r"|\s*(?:\u30fb|\d{1,3}[\u3001\uff0e\uff09])(?=\S)"
 )
 _HASHES = re.compile(r"\s*(#{1,6})\s")
@@ -32,6 +32,11 @@ _LONGEST_TITLE = 4
 """In words. A longer line that ends in a colon leads in only the list or examples that follow it."""
 _NARROWEST_WRAP = 30
 _UNDER_ANY_HEADING = 7
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
 
 
 class Unit(NamedTuple):
@@ -284,7 +289,7 @@ class Blocks:
         rest = self._lines[at : self._first(at + 1, lambda n: not self._is_prose(n))]
         stops = any(has_an_end(sentence) for each in rest for sentence in sentences(each))
         stops |= rest[-1].rstrip().endswith(_COLONS)
-        long = len(above) >= _NARROWEST_WRAP or (not surely and len(above.split()) > 2 and stops)
+        long = len(above) >= _NARROWEST_WRAP or (not surely and len(above.split()) > 1 and stops)
         return above.endswith((",", "\uff0c", "\u3001")) or stops + long + (not line[0].isupper()) > 1
 
     def _sentences(self, at: int, end: int, start: int) -> None:

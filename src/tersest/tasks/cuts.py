@@ -11,8 +11,7 @@ from tersest.errors import InputError
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.segments import graphemes, word_spans
 from tersest.tasks import templates
-from tersest.tasks.blocks import Blocks, Support, Unit
-from tersest.tasks.outline import Span
+from tersest.tasks.blocks import Blocks, Span, Support, Unit
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import PromptFile, parse
 
@@ -92,11 +91,13 @@ class Cuts:
         return self.rewritten(self._contents(self._staying(kept)))
 
     def rewritten(self, contents: Sequence[str | None]) -> str:
-        """An example that has lost either of its turns goes altogether."""
+        """An example that has lost either of its turns goes altogether, or if it must stay, stays whole."""
         contents = list(contents)
         for index in self._pairs:
-            if None in contents[index : index + 2]:
-                contents[index : index + 2] = None, None
+            both = slice(index, index + 2)
+            if None in contents[both]:
+                stays = any(map(self.pinned, self._turns[both]))
+                contents[both] = (turn.content if stays else None for turn in self.file.turns[both])
         if contents.count(None) == len(contents):  # a conversation needs a turn
             contents[0] = ""
         return self.file.rewritten(contents)
@@ -109,7 +110,7 @@ class Cuts:
             else self.body[turn.start : turn.end]
             for turn in self._turns
         ]
-        return self.rewritten(contents if self.file.kind != "text" else [contents[0].strip()])
+        return self.rewritten(contents)
 
     def traced(self, text: str) -> frozenset[int] | None:
         """The pieces that give `text`, if any are found to."""

@@ -196,10 +196,15 @@ class Cutter(Racer):
         whole = subsets.kept[base] = frozenset(range(len(free)))
 
         def tried(kept: Subset, rows: int = 0) -> Draft | None:
-            draft = self._draft(cuts.only({free[index] for index in kept}), stage)
+            text = cuts.only({free[index] for index in kept})
+            subsets.repeats = (subsets.repeats + 1) * (text in self.trials.drafts)
+            draft = self._draft(text, stage)
             if draft:
                 subsets.kept.setdefault(draft, kept)
-                self.trials.grade(draft, rows) if rows else self._screen(draft, stage)
+                if rows:
+                    self.trials.grade(draft, rows)
+                else:
+                    self._screen(draft, stage)
             return draft
 
         if not stage:
@@ -212,8 +217,8 @@ class Cutter(Racer):
         while True:
             parent, move = subsets.kept.get(self.trials.parent(stage), whole), self.random.random()
             if parent and move < 0.6:
-                known, draft = len(self.trials.drafts), tried(subsets.cut(parent))
-                if draft is None or len(self.trials.drafts) > known or not draft.holds:
+                draft = tried(subsets.cut(parent))
+                if not (draft and subsets.repeats and draft.holds):
                     subsets.note(draft is self.trials.parent(stage))
             elif parent:
                 share = self.random.uniform(0.3, 0.95)
@@ -222,10 +227,11 @@ class Cutter(Racer):
 
     def _screen(self, draft: Draft, stage: int) -> None:
         self.trials.screen(draft, self.trials.champion(stage))
-        mendable = not draft.admissible and self.space.rho < 1 and self.finest == REWORDING
-        if mendable and (entrant := self._mended(draft.text, _STAGES[REWORDING], MENDABLE_FLAWS)):
-            if mended := self._draft(entrant.text, REWORDING):
-                self.trials.screen(mended, self.trials.champion(REWORDING))
+        if draft.admissible or self.space.rho == 1 or self.finest < REWORDING:
+            return
+        entrant = self._mended(draft.text, _STAGES[REWORDING], MENDABLE_FLAWS)
+        if entrant and (mended := self._draft(entrant.text, REWORDING)):
+            self.trials.screen(mended, self.trials.champion(REWORDING))
 
     def _retrace(self, subsets: Subsets, free: list[int]) -> None:
         for draft in self.trials.drafts.values():

@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 from typing import Literal
 
 from rapidfuzz.distance import LCSseq
@@ -40,10 +40,7 @@ def _changes(old: str, new: str, splitters: Sequence[Callable[[str], list[str]]]
     cut_only = is_within(new, old)
     if old and new and splitters:
         same = [(0, 0, 0), *_matches(splitters[0](old), splitters[0](new)), (len(old), len(new), 0)]
-        gaps = [
-            (old[a + size : c], new[b + size : d])
-            for (a, b, size), (c, d, _) in zip(same, same[1:], strict=False)
-        ]
+        gaps = [(old[a + size : c], new[b + size : d]) for (a, b, size), (c, d, _) in pairwise(same)]
         if cut_only and not all(is_within(after, before) for before, after in gaps):
             yield from _changes(old, new, splitters[1:])
             return

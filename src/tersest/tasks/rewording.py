@@ -29,7 +29,8 @@ def reworded(cuts: Cuts, original: str, lexicon: Lexicon, proposer: Proposer | N
     span = spans[random.choice(len(spans), p=[size / sum(sizes) for size in sizes])]
     sentence, space = cuts.body[span.start : span.end], lexicon.space
     if random.random() < _REWRITING_SHARE:
-        yield from (cuts.replaced(span, line) for line in _rewrites(sentence, original, lexicon, proposer))
+        lines = map(str.strip, _rewrites(sentence, original, lexicon, proposer))
+        yield from (cuts.replaced(span, line) for line in lines if line)
     elif tokens := space.vocabulary.spell(sentence):
         line = space.frame.loose_text(edited(lexicon, tokens, len(tokens) + 1)).strip()
         new = set(terms(line)) - set(terms(original))

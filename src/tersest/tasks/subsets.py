@@ -16,6 +16,7 @@ _REMEMBERED = 200
 _PRICE = 0.25
 """Of all a parent's tokens, in accuracy. It only orders the pieces."""
 _BOLDNESS = 0.4
+_BOLDEST = 12
 _CAUTION = 0.9
 _LONGEST_STRIDE = 0.5
 
@@ -35,6 +36,8 @@ class Subsets:
         self._groups = np.unique(np.array(groups, int), return_inverse=True)[1]
         self.kept: dict[Draft, Subset] = {}
         self._stride = _LONGEST_STRIDE
+        self.repeats = 0
+        """Proposals in a row that were not new. Each makes the next bolder."""
 
     def note(self, success: bool) -> None:
         """Cuts grow while they succeed."""
@@ -76,6 +79,7 @@ class Subsets:
         return taken
 
     def _ranked(self, around: Subset, boldness: float) -> list[int]:
+        boldness *= min(_BOLDEST, 1 + self.repeats / 3)
         net = self._drawn(around, boldness) - _PRICE * self._sizes / max(
             self._size(around), self._sizes.max()
         )

@@ -22,6 +22,7 @@ _ALLOWED = 0.015
 _FRAGILE = 0.06
 """A prompt that is this much less sure was lucky to get as many rows right."""
 _OWN_LUCK = 0.4
+_MOST_TELLING, _PER_TELLING = 8, 0.3
 _NO_LOSS = 100.0
 _DEAD, _LIKELY = 0.15, 0.4
 _NEARLY_AS_DEEP = 0.75
@@ -70,6 +71,8 @@ class Trials:
         self._loss_unit = 1.0
         self._originals: list[float] = []
         """Its mean softened score on its first row, its first two, and so on."""
+        self._telling: list[int] = []
+        """Late rows that undid a draft which had looked sound. Others meet them early."""
 
     def plan(self, positions: float) -> None:
         """Ask for as many rows as one prompt can meet with so many positions. The original meets them."""
@@ -107,10 +110,32 @@ class Trials:
             task.grade([draft.text], [*task.must_pass[: None if last else rows], *task.searched[:rows]])
         finally:
             self._update(draft)
+        if not draft.chance and rows > self.first_rows and self._purpose.goal is None:
+            self._learn_from(draft)
+
+    def _learn_from(self, draft: Draft) -> None:
+        """If it lost rows and won hardly any, it lacks something that only those rows need."""
+        changes = self._changes(draft)
+        lost = [row for row, change in changes.items() if change < 0]
+        one_sided = 3 * sum(change > 0 for change in changes.values()) < len(lost)
+        if one_sided and set(lost).isdisjoint([*range(self.first_rows), *self._telling]):
+            self._telling = [*self._telling, lost[0]][-_MOST_TELLING:]
+            for each in self.drafts.values():
+                self._update(each)
+
+    def _changes(self, draft: Draft) -> dict[int, int]:
+        """For each of the rows that both have met, 1 if only it is right, and -1 if only the original is."""
+        own, theirs = (self.task.grades[each.text] for each in (draft, self.original))
+        rows = [] if self._purpose.by_loss else sorted(own.keys() & theirs.keys())
+        return {row: bool(own[row].passed) - bool(theirs[row].passed) for row in rows if row < self.rows}
 
     def deepen(self, draft: Draft) -> None:
-        """By half as many rows again."""
-        self.grade(draft, min(self.rows, draft.rows + max(self.first_rows, draft.rows // 2)))
+        """By the telling rows, or else by half as many rows again."""
+        if unmet := [row for row in self._telling if row not in self.task.grades[draft.text]]:
+            self.task.grade([draft.text], unmet)
+            self._update(draft)
+        else:
+            self.grade(draft, min(self.rows, draft.rows + max(self.first_rows, draft.rows // 2)))
 
     def screen(self, draft: Draft, rival: Draft) -> None:
         """Up to the working rows, unless it falls behind or could not beat `rival` anyway."""
@@ -223,7 +248,15 @@ class Trials:
         # Some of the original's luck on the first rows is its own, and not the rows'.
         luck = self._originals[len(own) - 1] - self._originals[-1] if len(own) < len(self._originals) else 0
         lead = max(draft.lead + _ALLOWED, draft.gain - _ALLOWED if draft.holds else -math.inf)
-        draft.chance = self._chance(leads, lead + _OWN_LUCK * luck)
+        changes = self._changes(draft)
+        ahead = sum(changes.get(row, 0) for row in self._telling if row >= draft.rows) / self.rows
+        draft.chance = self._chance(leads, lead + _OWN_LUCK * luck + ahead)
+        draft.signal -= _PER_TELLING * any(changes.get(row, 0) < 0 for row in self._telling)
+        winnable = sum(
+            not grade.passed for row, grade in enumerate(theirs[: self.rows]) if row not in changes
+        )
+        if len(theirs) >= self.rows and sum(changes.values()) + winnable < 0:
+            draft.holds, draft.chance = False, 0.0
         # A few rows are mostly luck, so their gain counts for little.
         draft.worth = draft.gain * min(1, draft.rows / self.rows) - purpose.token_price * draft.length
         if purpose.goal is not None:
