@@ -14,6 +14,7 @@ import random
 from functools import cache
 from itertools import groupby, takewhile
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from ruamel.yaml import YAML
@@ -113,11 +114,13 @@ class Stock:
         )
 
 
-def rivals(original, ours, length):
+def rivals(original, ours, stock):
     """LLMLingua-2 at the lowest rate that leaves at least as many tokens as ours has."""
     from llmlingua import PromptCompressor
 
-    compressor = PromptCompressor(LLMLINGUA, use_llmlingua2=True, device_map="cpu")
+    # It counts a rate in GPT-3.5's tokens, which it would download. Here the model's own are what counts.
+    with patch("tiktoken.encoding_for_model", return_value=stock.tokenizer):
+        compressor = PromptCompressor(LLMLINGUA, use_llmlingua2=True, device_map="cpu")
     network = compressor.model
 
     @cache
@@ -137,7 +140,7 @@ def rivals(original, ours, length):
                 else turn
                 for turn in turns
             ]
-            if length(rival) >= length(ours):
+            if stock.length(rival) >= stock.length(ours):
                 break
         return rival
 
@@ -193,7 +196,7 @@ def main():
         original[0]["content"] = original[0]["content"].strip()
     stock.show("original", original, test)
     stock.show("shrink", ours, test)
-    for name, turns in rivals(original, ours, stock.length):
+    for name, turns in rivals(original, ours, stock):
         stock.show(name, turns, test)
 
 

@@ -22,7 +22,6 @@ from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task import tally
 from tersest.tasks.task_search import TaskSearch
-from tersest.tasks.trials import Trials
 
 _HOPELESS = 0.1
 _CONVINCING_ROWS = 200
@@ -75,8 +74,7 @@ def _shrink(
     cutter.on_leader = lambda text: setattr(setup, "leader", text)
     chosen = task_search.run(cutter, cutter.search, lambda: cutter.choose().entrant)
     assert chosen is not None
-    setup.notices += _cautions(task_search, cutter.trials, chosen, options)
-    task_search.standings.refresh()
+    setup.notices += _cautions(task_search, chosen, options)
     fields = task_search.fields(chosen, [*(draft.entrant for draft in cutter.trials.frontier()), baseline])
     if fields["change"] and fields["change"].high < 0:
         fields["notices"].append(
@@ -95,9 +93,7 @@ def _shrink(
     )
 
 
-def _cautions(
-    task_search: TaskSearch, trials: Trials, chosen: Entrant, options: ShrinkOptions
-) -> Iterator[str]:
+def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) -> Iterator[str]:
     standings, task = task_search.standings, task_search.task
     original = tally(task.known(standings.baseline.text, task.searched))
     if not standings.purpose.by_loss and original.accuracy < _HOPELESS:
@@ -107,8 +103,6 @@ def _cautions(
             f"The original gets only {original.correct:,} of {original.rows:,} rows right, so there is "
             f"little to keep.{advice}"
         )
-    if trials.trails_the_empty(trials.drafts[chosen.text]):
-        yield "On the searched rows, the empty prompt did better than this one."
     if chosen is standings.baseline:
         yield "Nothing shorter was shown to be as good, so this is the original."
     elif (rows := min(original.rows, standings.depth(chosen))) < min(len(task.searched), _CONVINCING_ROWS):

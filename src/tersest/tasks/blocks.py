@@ -30,7 +30,7 @@ _ENCLOSED = re.compile(
 _COLONS = (":", "\uff1a", ":**")
 _LONGEST_TITLE = 4
 """In words. A longer line that ends in a colon leads in only the list or examples that follow it."""
-_NARROWEST_WRAP = 30
+_NARROWEST_WRAP, _MOST_WRAPS = 30, 12
 _UNDER_ANY_HEADING = 7
 
 
@@ -286,7 +286,7 @@ class Blocks:
         above, line = self._lines[at - 1].rstrip(), self._lines[at].strip()
         if has_an_end(above) or self._labels[at] or _ONE_LINE_EXAMPLE.search(above):
             return False
-        rest = self._lines[at : self._first(at + 1, lambda n: not self._is_prose(n))]
+        rest = self._lines[at : self._first(at + 1, lambda n: n - at == _MOST_WRAPS or not self._is_prose(n))]
         stops = any(has_an_end(sentence) for each in rest for sentence in sentences(each))
         stops |= rest[-1].rstrip().endswith(_COLONS)
         long = len(above) >= _NARROWEST_WRAP or (not surely and len(above.split()) > 1 and stops)

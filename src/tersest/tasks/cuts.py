@@ -141,7 +141,7 @@ class Cuts:
 
     def _tokens(self, word: Span, vocabulary: Vocabulary) -> list[Span]:
         text = self.body[word.start : word.end]
-        spelling = vocabulary.spell(" " * self.body[: word.start].endswith(" ") + text)
+        spelling = vocabulary.spell(" " * self.body.endswith(" ", 0, word.start) + text)
         from_the_end = set(accumulate(len(vocabulary.bytes((token,))) for token in reversed(spelling)))
         places = accumulate(map(len, graphemes(text)))
         cuts = {0, len(text), *(place for place in places if len(text[place:].encode()) in from_the_end)}

@@ -13,7 +13,7 @@ from tersest.tasks.race import Race
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task import tally
 
-FEWEST_TO_REPLACE = 20
+_FEWEST_TO_REPLACE = 20
 _MOST_ROWS = 600
 _SURE_MARGIN = 0.75
 _LEAST_SPREAD = 0.15
@@ -66,7 +66,7 @@ class Trials:
         self._race, self._purpose, self.task = race, race.standings.purpose, race.standings.task
         self.original = Draft(race.standings.baseline, 0)
         self.drafts = {self.original.text: self.original}
-        self.first_rows = self.rows = race.rungs[0]
+        self.first_rows, self.rows = race.rungs[0], min(_FEWEST_TO_REPLACE, len(self.task.searched))
         """`rows` are those on which a draft must hold."""
         self._loss_unit = 1.0
         self._originals: list[float] = []
@@ -83,7 +83,7 @@ class Trials:
         rows = (
             2 * affordable if whole and 2 * affordable >= len(task.searched) else min(affordable, _MOST_ROWS)
         )
-        self.rows = min(len(task.searched), max(FEWEST_TO_REPLACE, int(rows)))
+        self.rows = min(len(task.searched), max(_FEWEST_TO_REPLACE, int(rows)))
         self._loss_unit = max(tally(task.known(text, range(self.first_rows))).loss or 1, 1e-6)
         try:
             for rows in range(self.first_rows, self.rows + self.first_rows, self.first_rows):
@@ -180,7 +180,7 @@ class Trials:
         champion = self.champion(fineness)
         return champion if champion is not self.original else self._most_promising(deep, champion) or champion
 
-    def trails_the_empty(self, draft: Draft) -> bool:
+    def _trails_the_empty(self, draft: Draft) -> bool:
         empty, own = (self.task.known(text, range(self.rows)) for text in ("", draft.text))
         met = len(empty) == len(own) == self.rows
         return met and sum(map(self._value, own)) < sum(map(self._value, empty)) - 1e-9
@@ -268,10 +268,10 @@ class Trials:
             else:  # if none reaches the goal, the nearest is taken
                 draft.worth -= 1 - 100 * over
         # A few rows, or rows that both get wrong, show nothing.
-        draft.holds &= draft.rows >= min(FEWEST_TO_REPLACE, self.rows) and (purpose.by_loss or value > 0)
+        draft.holds &= draft.rows >= min(_FEWEST_TO_REPLACE, self.rows) and (purpose.by_loss or value > 0)
         if draft.rows >= self.rows:
             draft.chance = float(draft.holds)
-        if self.trails_the_empty(draft):
+        if self._trails_the_empty(draft):
             draft.worth -= 1
         if failed := sum(not grade.passed for grade in task.known(draft.text, task.must_pass)):
             draft.holds, draft.chance, draft.worth = False, 0.0, draft.worth - 1000
