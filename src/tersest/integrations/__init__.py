@@ -1,0 +1,1 @@
+"""Other tools' prompts: promptfoo's configs and DSPy's programs."""
