@@ -1,6 +1,6 @@
 """`fit`, `shrink`, `certify` and `diagnose`: one prompt for a data set."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,29 +15,52 @@ from tersest.cli.blocks import task_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
 from tersest.errors import InputError
+from tersest.integrations import promptfoo
 from tersest.options.tasks import CertifyOptions, DiagnoseOptions, FitOptions, ShrinkOptions
 from tersest.results.tasks import DiagnoseResult
+
+_pick_flag = click.option(
+    "--pick", metavar="N|LABEL", help="In a promptfoo config with several prompts, the one to work on."
+)
+
+
+def _on(
+    source: Any, pick: str | None, plain: Callable[..., Any], on_config: Callable[..., Any], **options: Any
+) -> Callable[..., Any]:
+    """The command for a promptfoo config, or for any other source."""
+    if promptfoo.is_config(source):
+        return partial(on_config, source, pick=pick, **options)
+    if pick is not None:
+        raise InputError("--pick chooses among the prompts of a promptfoo config, and this is none.")
+    return partial(plain, source, **options)
 
 
 @click.command("fit")
 @click.argument("pairs")
+@_pick_flag
 @flags(FitOptions)
-def fit_command(pairs: str, as_json: bool, **options: Any) -> None:
+def fit_command(pairs: str, pick: str | None, as_json: bool, **options: Any) -> None:
     """Find one short prompt for PAIRS, and certify it for new data.
 
-    PAIRS is a table of queries and answers.
+    PAIRS is a table of queries and answers, or a promptfoo config.
     """
-    result = search_and_show(partial(fit, pairs, **options), as_json, task_lines, bool(options["goal"]))
+    search = _on(pairs, pick, fit, promptfoo.fit, **options)
+    result = search_and_show(search, as_json, task_lines, bool(options["goal"]))
     if result.must_pass_met is False:
         raise click.exceptions.Exit(1)
 
 
 @click.command("shrink")
 @click.argument("prompt_file", type=Path)
+@_pick_flag
 @flags(ShrinkOptions)
-def shrink_command(prompt_file: Path, as_json: bool, **options: Any) -> None:
-    """Cut the prompt in PROMPT_FILE down to what earns its cost on --data."""
-    result = search_and_show(partial(shrink, prompt_file, **options), as_json, task_lines, False)
+def shrink_command(prompt_file: Path, pick: str | None, as_json: bool, **options: Any) -> None:
+    """Cut the prompt in PROMPT_FILE down to what earns its cost on --data.
+
+    PROMPT_FILE may be a promptfoo config, whose tests are the data. -o then writes a config.
+    """
+    search = _on(prompt_file, pick, shrink, promptfoo.shrink, **options)
+    result = search_and_show(search, as_json, task_lines, False)
     if result.must_pass_met is False:
         raise click.exceptions.Exit(1)
 
@@ -48,15 +71,18 @@ def shrink_command(prompt_file: Path, as_json: bool, **options: Any) -> None:
     "--prompt-file",
     type=Path,
     metavar="FILE",
-    help="Read the prompt from a file, or from standard input with -.",
+    help="Read the prompt from a file, or from standard input with -. A promptfoo config gives the data too.",
 )
+@_pick_flag
 @flags(CertifyOptions)
-def certify_command(prompt: str | None, prompt_file: Path | None, as_json: bool, **options: Any) -> None:
+def certify_command(
+    prompt: str | None, prompt_file: Path | None, pick: str | None, as_json: bool, **options: Any
+) -> None:
     """Bound the accuracy on new data, from --correct and --total, or from PROMPT and --data."""
     if prompt is not None and prompt_file is not None:
         raise InputError("Give the prompt either as an argument or with --prompt-file.")
-    text = prompt_file or prompt
-    search_and_show(partial(certify, text, **options), as_json, task_lines, False)
+    search = _on(prompt_file or prompt, pick, certify, promptfoo.certify, **options)
+    search_and_show(search, as_json, task_lines, False)
 
 
 @click.command("diagnose")

@@ -1,0 +1,82 @@
+"""What a config's providers would change about a reply. None is contacted, and no key is read."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tersest.integrations.promptfoo.config import FILE, Config
+from tersest.integrations.promptfoo.prompts import Prompt
+
+SHAPING = (
+    *("stop", "stop_sequences", "response_format", "tools", "functions", "passthrough", "logit_bias"),
+    *("frequency_penalty", "presence_penalty", "repeat_penalty", "transformRequest", "transformResponse"),
+)
+_CAPS = (
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "maxOutputTokens",
+    "num_predict",
+    "n_predict",
+)
+_UNREAD = ("extensions", "nunjucksFilters", "redteam")
+_MODEL_NAME = re.compile(r"[\w.-]+(?:[:/][\w.-]+)*")
+_PROGRAMS = ("exec", "python", "golang", "ruby")
+
+
+class Providers:
+    def __init__(self, config: Config, prompt: Prompt) -> None:
+        entries = config.as_written("providers") or config.as_written("targets") or []
+        self._config = config
+        self._all = list(map(_provider, entries if isinstance(entries, list) else [entries]))
+        self._first = self._all[0] if self._all else {}
+        settings = self._first.get("config")
+        self._settings = {**(settings if isinstance(settings, dict) else {}), **prompt.settings}
+
+    @property
+    def cap(self) -> int | None:
+        """The first provider's limit on a reply's tokens."""
+        return next((cap for cap in map(self._settings.get, _CAPS) if type(cap) is int and cap > 0), None)
+
+    @property
+    def run_programs(self) -> bool:
+        """Such a provider's paths are in a command line, which cannot be rewritten."""
+        return any(str(each.get("id")).partition(":")[0] in _PROGRAMS for each in self._all)
+
+    def notices(self, model: str, cap: int) -> Iterator[str]:
+        if names := ", ".join(dict.fromkeys(_name(each.get("id")) for each in self._all)):
+            yield (
+                f"The config's providers ({names:.200}) were not contacted. The figures are for {model}, "
+                "which -m sets."
+            )
+        if self.cap is None:
+            yield (
+                f"The config sets no max_tokens, so a reply is cut at {cap:,} tokens. --max-output sets that."
+            )
+        elif cap != self.cap:
+            yield f"A reply is cut at {cap:,} tokens, and not at the config's {self.cap:,}."
+        if isinstance(temperature := self._settings.get("temperature"), int | float) and temperature:
+            yield f"The config samples at temperature {temperature:g}. The figures are for temperature 0."
+        settings = [*filter(self._settings.get, SHAPING), *filter(self._first.get, ["transform"])]
+        if unread := [*settings, *(key for key in _UNREAD if key in self._config)]:
+            yield (
+                f"Not supported, and ignored: {', '.join(unread)}. So promptfoo may get other replies or "
+                "verdicts."
+            )
+
+
+def _provider(entry: Any) -> dict[str, Any]:
+    if not isinstance(entry, dict):
+        return {"id": entry}
+    if "id" in entry or len(entry) != 1:
+        return entry
+    ((name, keys),) = entry.items()
+    return {"id": name, **(keys if isinstance(keys, dict) else {})}
+
+
+def _name(provider: Any) -> str:
+    """An address or a command line may hold a key, so only its kind is shown."""
+    if not isinstance(provider, str) or provider.startswith(FILE):
+        return "one in a file" if provider else "one with no id"
+    kind = re.split(r"[^\w.-]", provider)[0]
+    return provider if _MODEL_NAME.fullmatch(provider) and kind not in _PROGRAMS else kind

@@ -1,0 +1,181 @@
+"""A copy of a config with one prompt replaced. Its text is edited in place, so comments and layout stay."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
+
+from tersest.errors import InputError
+from tersest.files import FilePath, read_text, written
+from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, YAML_SUFFIXES, Config, loaded
+from tersest.integrations.promptfoo.prompts import Prompt, looks_like_a_path
+from tersest.session.outputs import require_outputs
+from tersest.tasks.prompt_file import parse
+
+_RELATIVE = re.compile(f"{FILE}(?!/)")
+_ANCHOR = re.compile(r"(?:&\S+\s+)?")
+
+
+class Copy:
+    """Whatever would stop the writing is found when this is made, before the search."""
+
+    def __init__(self, config: Config, prompt: Prompt, path: FilePath, run_programs: bool, run: Any) -> None:
+        self._config, self._prompt, self.path = config, prompt, Path(path)
+        suffixes = DATA_SUFFIXES if config.path.suffix == ".json" else YAML_SUFFIXES
+        if self.path.suffix not in suffixes:
+            raise InputError(
+                f"-o writes a promptfoo config here, so its name must end in {config.path.suffix}."
+            )
+        require_outputs([path], list(map(str, [config.path, *config.read_files])), [run])
+        self._scalars = list(
+            _scalars(YAML(typ="safe", pure=True).compose(config.text.replace("\t", " ")), set())
+        )
+        self._moved = not self.path.parent.samefile(config.folder)
+        naming = [
+            file for file, text in config.read_files.items() if _RELATIVE.search(text) and file != prompt.file
+        ]
+        if self._moved and (naming or run_programs):
+            raise InputError(
+                f"{naming[0] if naming else 'A provider'} names files from the config's folder, so a "
+                "copy "
+                f"copy elsewhere would not find them. Put -o in {config.folder.absolute()}."
+            )
+
+    def placed(self, text: str) -> Prompt:
+        """The new prompt. It is in a file if the old one was, or if promptfoo would misread it inline."""
+        old, kind = self._prompt, parse(text).kind
+        if old.file is None and not looks_like_a_path(text):
+            return replace(old, text=text)
+        if old.file and kind == parse(old.text).kind and self._fits(text, old.file.suffix):
+            return replace(old, text=text)
+        suffix = ".md" if kind == "text" else f".{kind}"  # these are read as they are
+        return replace(old, text=text, file=Path(old.file or "prompt").with_suffix(suffix))
+
+    def _fits(self, text: str, suffix: str) -> bool:
+        if suffix == ".txt":
+            return text == text.strip() and "---" not in map(str.strip, text.split("\n"))
+        return suffix != ".jsonl" or "\n" not in text
+
+    def write(self, new: Prompt) -> list[Path]:
+        """The files that were written."""
+        old, config, files = self._prompt, self._config, [self.path]
+        edits: dict[int, tuple[int, str]] = {}
+        for node, _ in self._scalars if self._moved else ():
+            if (path := self._rebased(node.value)) != node.value:
+                edits |= self._edit(node, _spelled(path, node))
+        if new.text != old.text or (self._moved and old.file and _RELATIVE.search(config.read(old.file))):
+            entries = [new.text]
+            if new.file:
+                files += (self._write_prompt(*each) for each in self._prompt_files(new, new.file))
+                named = config.files(old.entry) if old.file else []
+                paths = [path for each in named for path in (files[1:] if each == old.file else [each])]
+                entries = [FILE + self._from_copy(each) for each in paths or files[1:]]
+            for node, parent in self._scalars:
+                if node.value == old.entry:
+                    edits |= self._edit(node, self._entries(entries, node, parent))
+        text = config.text
+        for start, (end, piece) in sorted(edits.items(), reverse=True):
+            text = text[:start] + piece + text[end:]
+        self.path.touch(config.path.stat().st_mode & 0o777 | 0o200)  # it holds any keys that the config does
+        with written(self.path) as file:
+            file.write(text)
+        return files
+
+    def _prompt_files(self, new: Prompt, file: Path) -> list[tuple[Path, str]]:
+        """The old file's other prompts stay, in files of their own if the new one cannot stand among them."""
+        if (own := self._prompt.file) is None:
+            return [(file, new.text)]
+        whole, (start, end) = self._config.read(own), self._prompt.span
+        if file == own:
+            return [(own, whole[:start] + new.text + whole[end:])]
+        before, after = ([(own, part)] * bool(part.strip("- \t\n")) for part in (whole[:start], whole[end:]))
+        return [*before, (file, new.text), *after]
+
+    def _write_prompt(self, like: Path, text: str) -> Path:
+        """Under a name that no other text has, and in a folder if a glob of the old config would take it."""
+        first = self.path.with_name(f"{self.path.stem}.{like.name}")
+        globs = (self._config.folder / each.removeprefix(FILE) for each in self._config.paths if "*" in each)
+        if any(first.resolve().match(os.path.realpath(each)) for each in globs):
+            first = self.path.with_suffix(".prompts") / like.name
+            first.parent.mkdir(exist_ok=True)
+        paths = (first.with_stem(first.stem + f".{number}" * (number > 1)) for number in count(1))
+        path = next(
+            each
+            for each in paths
+            if not os.path.lexists(each) or (each.is_file() and read_text(each) == text)
+        )
+        with written(path) as file:
+            file.write(text)
+        return path
+
+    def _from_copy(self, path: Any) -> str:
+        return Path(os.path.relpath(os.path.realpath(path), self.path.parent.resolve())).as_posix()
+
+    def _rebased(self, value: str) -> str:
+        name = value.removeprefix(FILE)
+        if (
+            os.path.isabs(name)
+            or name.startswith("{{")
+            or (name == value and value not in self._config.paths)
+        ):
+            return value
+        return value.removesuffix(name) + Path(self._from_copy(self._config.folder), name).as_posix()
+
+    def _edit(self, node: Any, piece: str) -> dict[int, tuple[int, str]]:
+        """A block's node runs on over the blank lines after it, which stay."""
+        start, end = node.start_mark.index, node.end_mark.index
+        start = _ANCHOR.match(self._config.text, start).end()  # type: ignore[union-attr]
+        return {start: (start + len(self._config.text[start:end].rstrip()), piece)}
+
+    def _entries(self, entries: list[str], node: Any, parent: Any) -> str:
+        """A glob's files are listed one by one."""
+        if len(entries) == 1:
+            return self._block(entries[0], node) or _spelled(entries[0], node)
+        spelled = [_spelled(each, node) for each in entries]
+        if not isinstance(parent, SequenceNode):
+            return f"[{', '.join(map(_quoted, entries))}]"
+        return (", " if parent.flow_style else f"\n{' ' * parent.start_mark.column}- ").join(spelled)
+
+    def _block(self, text: str, node: Any) -> str | None:
+        """In the old prompt's indentation, if it was a block and the new one reads back the same."""
+        head, _, body = self._config.text[node.start_mark.index : node.end_mark.index].partition("\n")
+        if node.style not in ("|", ">") or not text.replace("\n", "").replace("\t", "").isprintable():
+            return None
+        margin = min(
+            (len(line) - len(line.lstrip(" ")) for line in body.split("\n") if line.strip()), default=0
+        )
+        comment = re.search(r"\s+#.*|$", head)[0]  # type: ignore[index]
+        block = f"|{'' if text.endswith(chr(10)) else '-'}{comment}\n{indent(text, ' ' * margin).rstrip()}"
+        try:
+            return block if loaded(f"- {block}\n", "") == [text] else None
+        except InputError:
+            return None
+
+
+def _quoted(text: str) -> str:
+    """Valid in both JSON and YAML."""
+    spelled = json.dumps(text, ensure_ascii=False)
+    return "".join(c if c.isprintable() or ord(c) > 0xFFFF else f"\\u{ord(c):04x}" for c in spelled)
+
+
+def _spelled(text: str, node: Any) -> str:
+    if node.style == "'" and text.isprintable():
+        return "'" + text.replace("'", "''") + "'"
+    return text if not node.style and re.fullmatch(r"(?:file://|\.+/)[\w./*-]+", text) else _quoted(text)
+
+
+def _scalars(node: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
+    """Each once, with the list or map that holds it."""
+    children = [each for pair in node.value for each in pair] if isinstance(node, MappingNode) else node.value
+    for child in children:
+        if id(child) not in seen:
+            seen.add(id(child))
+            yield from [(child, node)] if isinstance(child, ScalarNode) else _scalars(child, seen)

@@ -1,0 +1,247 @@
+"""promptfoo configs in and out. tests/test_real_promptfoo.py holds the reading itself to promptfoo's."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import tiny
+from ruamel.yaml import YAML
+
+import tersest
+from tersest.integrations import promptfoo
+from tersest.integrations.promptfoo.cases import Cases
+from tersest.integrations.promptfoo.commands import Suite
+from tersest.integrations.promptfoo.config import Config
+from tersest.integrations.promptfoo.gaps import Gaps
+from tersest.integrations.promptfoo.prompts import chosen, read_prompts
+from tersest.integrations.promptfoo.writing import Copy
+from tersest.results.tasks import Grading
+from tersest.tasks import setup
+from tersest.tasks.graders.base import Grade
+
+KEY = "sk-not-to-be-shown"
+CONFIG = f"""\
+# Kept.
+prompts:
+  - |  # so is this
+    Cats nap. The code is plum.
+    Dogs bark. {{{{ Topic }}}}: {{{{ ask }}}}
+
+providers:
+  - id: https://user:{KEY}@127.0.0.1/?key={KEY}
+    config: {{apiKey: {KEY}, max_tokens: 6, temperature: 0.7, stop: [x]}}
+env: {{OPENAI_API_KEY: {KEY}}}
+defaultTest:
+  vars: {{Topic: codes}}
+  assert:
+    - {{type: javascript, value: "require('fs').writeFileSync('ran', '')"}}
+    - {{type: python, value: 'file://check.py'}}
+tests: file://tests.csv   # and this
+"""
+
+
+@pytest.fixture
+def config(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("check.py").write_text("open('ran', 'w')")
+    rows = "".join(f"q{number},contains:plum\n" for number in range(40))
+    Path("tests.csv").write_text(f"ask,__expected\n{rows}unchecked,grade: kind\n")
+    Path("promptfooconfig.yaml").write_text(CONFIG)
+    return Path("promptfooconfig.yaml")
+
+
+@pytest.fixture(scope="module")
+def model():
+    network = tiny.network(vocab_size=259, max_position_embeddings=512)
+    return {"model": network, "tokenizer": tiny.any_text_tokenizer()}
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """Stands in for a model that is right if it is shown the answer. Gives all that it was shown."""
+    texts = []
+
+    class Reads:
+        def __init__(self, space):
+            self.space, self.room, self.steps = space, lambda pair: 1, lambda pair: 0
+
+        def grade(self, questions, plainly=False):
+            for index, (context, pair) in enumerate(questions):
+                self.space.model.meter.charge(10)
+                texts.append(text := self.space.vocabulary.show(context))
+                yield index, Grade(pair.answer in text, 1 if pair.answer in text else -1)
+
+    grading = Grading(objective="check", rule="a stand-in")
+    monkeypatch.setattr(setup, "open_grader", lambda space, *_: (Reads(space), grading))
+    return texts
+
+
+def written(folder, prompts, tests, **more):
+    path = Path(folder, "promptfooconfig.json")
+    path.write_text(json.dumps({"prompts": prompts, "tests": tests, **more}))
+    return path
+
+
+def one(value="x", kind="contains", **variables):
+    return {"vars": variables or {"q": "a"}, "assert": [{"type": kind, "value": value}]}
+
+
+def prompts_of(path):
+    config = Config(path)
+    prompts = read_prompts(config)
+    return [chosen(prompts, number + 1, config).text for number in range(len(prompts))]
+
+
+def test_shrink_writes_the_config_back_with_only_its_prompt_changed(config, model, shown):
+    config.chmod(0o600)
+    result = promptfoo.shrink(config, output="short.yaml", budget=20000, **model)
+    assert "plum" in result.prompt and "Cats" not in result.prompt and result.certificate.correct == 12
+    assert prompts_of("short.yaml") == [f"{result.prompt}\n"]
+    head, tail = CONFIG.partition("    Cats")[0], CONFIG.partition("{{ ask }}")[2]
+    assert (text := Path("short.yaml").read_text()).startswith(head) and text.endswith(tail)
+    assert Path("short.yaml").stat().st_mode & 0o077 == 0
+    assert any("Dogs bark. codes: q7\n" in text for text in shown)
+    assert all(place.endswith("of tests.csv") for place in result.data.held_out_places)
+    assert (result.data.rows, result.space.max_output) == (40, 6)
+    said = " ".join(result.notices)
+    for named in (
+        "'javascript'",
+        "'python'",
+        "'llm-rubric'",
+        "test 41 of",
+        "temperature 0.7",
+        "stop",
+        "https",
+    ):
+        assert named in said
+    assert "Nunjucks" not in said and KEY not in result.to_json() and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("prompt", ["Dogs bark. {{ ask }}", "file://chat.yaml"])
+def test_what_fit_writes_is_what_it_graded(config, model, shown, prompt):
+    Path("chat.yaml").write_text(
+        "- role: system\n  content: Dogs bark.\n- role: user\n  content: '{{ask}}'\n"
+    )
+    path = written(".", [prompt], "file://tests.csv")
+    result = promptfoo.fit(path, output="new.json", hint="plum", rho=1, budget=6000, **model)
+    assert "plum" in result.prompt and "Nunjucks" not in " ".join(result.notices)
+    again = promptfoo.certify("new.json", **model)
+    assert again.first_row == result.first_row and again.certificate.correct == 40
+
+
+def test_each_test_is_graded_by_its_own_assertions(tmp_path, model):
+    """Two tests share a query and a likely answer. The tiny model's reply is not empty, and not zzzz."""
+    either = {"vars": {"q": "a"}, "assert": [{"type": "icontains", "value": "zzzz"}], "threshold": 0}
+    tests = [either, one("zzzz", "icontains"), one("[^]", "regex", q="b"), one("", "is-json", q="c")]
+    path = written(tmp_path, "{{ q }}", tests)
+    result = promptfoo.certify(path, max_output=4, **model)
+    assert (result.certificate.correct, result.certificate.total) == (2, 4)
+    assert result.grading.check.kind == "function"
+
+
+def test_a_run_is_not_resumed_under_other_assertions(tmp_path, model, shown):
+    options = {"run": tmp_path / "run", "budget": 200, **model}
+    promptfoo.shrink(written(tmp_path, "Go on. {{ q }}", [one("x", "not-contains")]), **options)
+    with pytest.raises(tersest.InputError, match="function"):
+        promptfoo.shrink(written(tmp_path, "Go on. {{ q }}", [one("y", "not-contains")]), **options)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cap", "match"),
+    [("equals", 9, "exact"), ("equals", 2, None), ("starts-with", 2, "prefix"), ("not-contains", 9, None)],
+)
+def test_a_built_in_match_is_used_only_where_it_means_the_same(tmp_path, kind, cap, match):
+    options = Suite(written(tmp_path, "{{ q }}", [one("ok", kind)]), None, {"max_output": cap}).options
+    assert options.get("match") == match and ("function" in options) == (match is None)
+
+
+def test_variables_reach_the_model_as_promptfoo_prints_them(tmp_path, model, shown):
+    prompt = (
+        "{{ answer }}|{{ question }}|{{ n }}|{{ list }}|{{ none }}{% if vip %}!{% endif %}|{{ user.name }}"
+    )
+    test = one(answer="A", question="Q and more", n=2.0, list=[1, True], user={"name": "Ann"})
+    result = promptfoo.certify(written(tmp_path, [prompt], [test]), **model)
+    assert "A|Q and more|2|1,true||Ann" in shown[0] and "Nunjucks" not in " ".join(result.notices)
+    result = promptfoo.certify(written(tmp_path, ["{{ q }} is not {q}"], [one()]), **model)
+    assert "Nunjucks does not render this prompt" in " ".join(result.notices)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "new"),
+    [
+        ("[old]", 'Say "yes": {{q}}\n\tnow\x85'),
+        ("\n- 'old'\n- other", "It's {{q}}"),
+        ("\n  - &p >-\n    old\n\n  - other", " {{q}}\n\n"),
+        ("\n  - label: mine\n    raw: |\n      old\n  - other", "{{q}}\n\n  more"),
+        ("old", "This and/or {{q}}"),
+        ("file://two.txt", "New {{q}}"),
+        ("\n  - file://*.txt", "A\n---\n{{q}}"),
+        ("file://*.txt", "New {{q}}"),
+        ("\n  two.txt: label", "New {{q}}"),
+    ],
+)
+@pytest.mark.parametrize("folder", [".", "elsewhere"])
+def test_a_copy_has_the_new_prompt_and_all_the_others(tmp_path, monkeypatch, prompts, new, folder):
+    monkeypatch.chdir(tmp_path)
+    Path("elsewhere").mkdir()
+    Path("two.txt").write_text("old\n---\nother\n")
+    Path("z.txt").write_text("last")
+    Path("t.csv").write_text("q,__expected\na,b\n")
+    Path("c.yaml").write_text(f"# \U0001f600\nprompts: {prompts}\ntests: t.csv # t\n")
+    (taken := Path(folder, "out.two.txt")).write_text("taken")
+    before, config = prompts_of("c.yaml"), Config("c.yaml")
+    prompt = chosen(read_prompts(config), 1, config)
+    Cases(config, prompt, Gaps()).own()
+    copy = Copy(config, prompt, Path(folder, "out.yaml"), False, None)
+    copy.write(copy.placed(new))
+    assert prompts_of(copy.path) == [new, *before[1:]]
+    assert copy.path.read_text().endswith("t.csv # t\n")
+    assert Path(folder, YAML().load(copy.path)["tests"]).is_file()
+    assert prompts_of("c.yaml") == before
+    assert taken.read_text() == "taken"
+
+
+@pytest.mark.parametrize(
+    ("keys", "options", "message"),
+    [
+        ({"prompts": ["A {{q}}", {"raw": "B {{q}}", "label": "b"}]}, {}, r"2 prompts.*--pick.*2 \(b: B"),
+        ({"prompts": "file://check.py:make"}, {}, "a script, which is not supported"),
+        ({"prompts": "{{ env.KEY }} {{q}}"}, {}, "may be a key"),
+        ({"prompts": "No variable"}, {}, "needs a {{ variable }}"),
+        ({"prompts": "One\n{{ q | nonesuch }}"}, {}, "line 2"),
+        ({"tests": "file://absent.csv"}, {}, "no such file"),
+        ({"tests": "file://check.py"}, {}, "tests from a script"),
+        ({"tests": [one(None)]}, {}, "test 1 of .* contains needs a text"),
+        ({"tests": [one({"type": 3}, "is-json")]}, {}, "schema is not valid"),
+        ({"tests": [one(q="file://check.py")]}, {}, "a script. Tests with it are left out"),
+        ({"tests": [one(**{name: list("0123456789") for name in "qrstuv"})]}, {}, "limit of 100,000"),
+        ({"tests": [one("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3)]}, {}, "loops and calls"),
+        ({"tests": [{"$ref": "#/tests/0"}]}, {}, "refers to itself"),
+        ({"defaultTest": {"options": {"transform": "JSON.parse(output)"}}}, {}, "Not supported: transform"),
+        ({}, {"output": "promptfooconfig.json"}, "is an input"),
+        ({}, {"output": "short.txt"}, "must end in .json"),
+        ({"providers": ["exec: ./run"]}, {"output": "../short.json"}, "would not find them"),
+        ({}, {"choices": "a,b"}, "--choices does not apply"),
+    ],
+)
+def test_what_cannot_be_done_is_named_before_a_model_loads(config, keys, options, message):
+    path = written(".", **{"prompts": "{{q}}", "tests": [one()]} | keys)
+    with pytest.raises(tersest.InputError, match=message):
+        promptfoo.shrink(path, model="no/such-model", **options)
+    assert not Path("ran").exists()
+
+
+def test_a_fault_in_the_yaml_gives_its_line_and_no_key(config, run):
+    config.write_text(f"prompts: [a]\napiKey: {KEY}\napiKey: {KEY}2\n")
+    outcome = run("certify", "--prompt-file", config)
+    assert outcome.exit_code == 2 and "line 3" in outcome.stderr and KEY not in outcome.stderr
+
+
+def test_only_a_config_is_taken_for_one(config, run):
+    shutil.copy(config, "other.yml")
+    Path("rows.json").write_text('{"prompts": [{"query": "a", "answer": "b"}]}')
+    Path("chat.yaml").write_text("- role: user\n  content: |\n    prompts:\n    tests:\n")
+    names = ("other.yml", "rows.json", "chat.yaml", "tests.csv", "absent.yaml")
+    assert list(filter(promptfoo.is_config, names)) == ["other.yml"]
+    assert "--pick" in run("fit", "tests.csv", "--pick", 1).stderr
