@@ -178,6 +178,9 @@ def test_variables_reach_the_model_as_promptfoo_prints_them(tmp_path, model, sho
         ("file://two.txt", "New {{q}}"),
         ("\n  - file://*.txt", "A\n---\n{{q}}"),
         ("file://*.txt", "New {{q}}"),
+        ("\n  - id: file://*.txt\n    label: all\n  - other", "New {{q}}"),
+        ("\n  file://two.txt: label", "{{q}}\n"),
+        ("\n  - |\n    a\tb\n  - |\n    a\tb", "c\td\n"),
         ("\n  two.txt: label", "New {{q}}"),
     ],
 )
@@ -193,7 +196,7 @@ def test_a_copy_has_the_new_prompt_and_all_the_others(tmp_path, monkeypatch, pro
     before, config = prompts_of("c.yaml"), Config("c.yaml")
     prompt = chosen(read_prompts(config), 1, config)
     Cases(config, prompt, Gaps()).own()
-    copy = Copy(config, prompt, Path(folder, "out.yaml"), False, None)
+    copy = Copy(config, prompt, Path(folder, "out.yaml"), None)
     copy.write(copy.placed(new))
     assert prompts_of(copy.path) == [new, *before[1:]]
     assert copy.path.read_text().endswith("t.csv # t\n")

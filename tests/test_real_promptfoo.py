@@ -118,7 +118,7 @@ def test_the_same_turns_are_sent_and_the_same_replies_pass(tmp_path):
     config = Config(home / "promptfooconfig.yaml")
     inline = chosen(read_prompts(config), 7, config)
     Cases(config, inline, Gaps()).own()
-    copy = Copy(config, inline, tmp_path / "short.yaml", False, None)
+    copy = Copy(config, inline, tmp_path / "short.yaml", None)
     copy.write(copy.placed("New:\n\n  {{ q }}\n"))
 
     theirs, config = promptfoo_cli.evaluate(copy.path), Config(copy.path)

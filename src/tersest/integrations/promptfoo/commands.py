@@ -90,9 +90,9 @@ class Suite:
         self.table.compare(self.prompt, parse(self.prompt.text).turns, "this prompt")
         output, cap = options.get("output"), options.get("max_output")
         cap = cap if isinstance(cap, int) else self._providers.cap or DEFAULT_MAX_OUTPUT
-        self._copy = output and Copy(
-            self.config, self.prompt, output, self._providers.run_programs, options.get("run")
-        )
+        if output and data is not None:  # so that the files of the config's own tests are known
+            Cases(self.config, self.prompt, Gaps()).own()
+        self._copy = output and Copy(self.config, self.prompt, output, options.get("run"))
         own = {name: value for name, value in options.items() if name not in ("output", *_FROM_THE_CONFIG)}
         self.options = own | self.table.options(cap)
         if own.get("max_output") is None:

@@ -18,6 +18,7 @@ FILE = "file://"
 YAML_SUFFIXES = (".yaml", ".yml")
 DATA_SUFFIXES = (*YAML_SUFFIXES, ".json")
 CODE = re.compile(r"(?:exec|package):.*|.*\.(?:[cm]?[jt]s|py|rb|go|sh|bash|exe|bat|cmd|ps1|pl)(?::[\w.]+)?")
+PROGRAM = re.compile(r"(?:exec|python|golang|ruby):")
 _MOST_VALUES = 2_000_000
 _BESIDE_PROMPTS = ("providers", "targets", "tests")
 
@@ -89,9 +90,10 @@ class Config:
         name, folder = reference.removeprefix(FILE), folder or self.folder
         if "://" in name:
             raise Unsupported(f"a source at {name.partition('://')[0]:.20}://")
+        if not name.startswith("package:"):
+            self.paths.add(reference)
         if CODE.fullmatch(name):
             raise Unsupported("a script")
-        self.paths.add(reference)
         if not (
             found := [name]
             if (folder / name).is_file()

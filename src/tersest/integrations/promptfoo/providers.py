@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tersest.integrations.promptfoo.config import FILE, Config
+from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, PROGRAM, Config, loaded
 from tersest.integrations.promptfoo.prompts import Prompt
 
 SHAPING = (
@@ -21,14 +21,13 @@ _CAPS = (
 )
 _UNREAD = ("extensions", "nunjucksFilters", "redteam")
 _MODEL_NAME = re.compile(r"[\w.-]+(?:[:/][\w.-]+)*")
-_PROGRAMS = ("exec", "python", "golang", "ruby")
 
 
 class Providers:
     def __init__(self, config: Config, prompt: Prompt) -> None:
         entries = config.as_written("providers") or config.as_written("targets") or []
         self._config = config
-        self._all = list(map(_provider, entries if isinstance(entries, list) else [entries]))
+        self._all = [_provider(each) for entry in _listed(entries) for each in _listed(_read(entry, config))]
         self._first = self._all[0] if self._all else {}
         settings = self._first.get("config")
         self._settings = {**(settings if isinstance(settings, dict) else {}), **prompt.settings}
@@ -37,11 +36,6 @@ class Providers:
     def cap(self) -> int | None:
         """The first provider's limit on a reply's tokens."""
         return next((cap for cap in map(self._settings.get, _CAPS) if type(cap) is int and cap > 0), None)
-
-    @property
-    def run_programs(self) -> bool:
-        """Such a provider's paths are in a command line, which cannot be rewritten."""
-        return any(str(each.get("id")).partition(":")[0] in _PROGRAMS for each in self._all)
 
     def notices(self, model: str, cap: int) -> Iterator[str]:
         if names := ", ".join(dict.fromkeys(_name(each.get("id")) for each in self._all)):
@@ -65,6 +59,17 @@ class Providers:
             )
 
 
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _read(entry: Any, config: Config) -> Any:
+    if not (isinstance(entry, str) and entry.startswith(FILE) and entry.endswith(DATA_SUFFIXES)):
+        return entry
+    file = config.folder / entry.removeprefix(FILE)
+    return loaded(config.read(file), file) if file.is_file() else entry
+
+
 def _provider(entry: Any) -> dict[str, Any]:
     if not isinstance(entry, dict):
         return {"id": entry}
@@ -79,4 +84,4 @@ def _name(provider: Any) -> str:
     if not isinstance(provider, str) or provider.startswith(FILE):
         return "one in a file" if provider else "one with no id"
     kind = re.split(r"[^\w.-]", provider)[0]
-    return provider if _MODEL_NAME.fullmatch(provider) and kind not in _PROGRAMS else kind
+    return provider if _MODEL_NAME.fullmatch(provider) and not PROGRAM.match(provider) else kind

@@ -15,7 +15,7 @@ from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from tersest.errors import InputError
 from tersest.files import FilePath, read_text, written
-from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, YAML_SUFFIXES, Config, loaded
+from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, PROGRAM, YAML_SUFFIXES, Config, loaded
 from tersest.integrations.promptfoo.prompts import Prompt, looks_like_a_path
 from tersest.session.outputs import require_outputs
 from tersest.tasks.prompt_file import parse
@@ -27,7 +27,7 @@ _ANCHOR = re.compile(r"(?:&\S+\s+)?")
 class Copy:
     """Whatever would stop the writing is found when this is made, before the search."""
 
-    def __init__(self, config: Config, prompt: Prompt, path: FilePath, run_programs: bool, run: Any) -> None:
+    def __init__(self, config: Config, prompt: Prompt, path: FilePath, run: Any) -> None:
         self._config, self._prompt, self.path = config, prompt, Path(path)
         suffixes = DATA_SUFFIXES if config.path.suffix == ".json" else YAML_SUFFIXES
         if self.path.suffix not in suffixes:
@@ -35,16 +35,22 @@ class Copy:
                 f"-o writes a promptfoo config here, so its name must end in {config.path.suffix}."
             )
         require_outputs([path], list(map(str, [config.path, *config.read_files])), [run])
-        self._scalars = list(
-            _scalars(YAML(typ="safe", pure=True).compose(config.text.replace("\t", " ")), set())
-        )
+        # YAML takes no tab between values, where JSON does.
+        text = config.text.replace("\t", " ") if config.path.suffix == ".json" else config.text
+        root = YAML(typ="safe", pure=True).compose(text)
+        self._scalars = list(_scalars(root, set()))
+        self._holder = _member(root, "prompts")
+        self._node = _entry(self._holder, prompt.index)
+        if not isinstance(self._node, ScalarNode):
+            raise InputError("-o cannot replace a prompt that comes by $ref or <<. Write it under prompts.")
         self._moved = not self.path.parent.samefile(config.folder)
         naming = [
             file for file, text in config.read_files.items() if _RELATIVE.search(text) and file != prompt.file
         ]
-        if self._moved and (naming or run_programs):
+        programs = "nunjucksFilters" in config or any(PROGRAM.match(node.value) for node in self._scalars)
+        if self._moved and (naming or programs):
             raise InputError(
-                f"{naming[0] if naming else 'A provider'} names files from the config's folder, so a "
+                f"{naming[0] if naming else 'A command or filter'} has paths from the config's folder, so a "
                 "copy "
                 f"copy elsewhere would not find them. Put -o in {config.folder.absolute()}."
             )
@@ -68,7 +74,7 @@ class Copy:
         """The files that were written."""
         old, config, files = self._prompt, self._config, [self.path]
         edits: dict[int, tuple[int, str]] = {}
-        for node, _ in self._scalars if self._moved else ():
+        for node in self._scalars if self._moved else ():
             if (path := self._rebased(node.value)) != node.value:
                 edits |= self._edit(node, _spelled(path, node))
         if new.text != old.text or (self._moved and old.file and _RELATIVE.search(config.read(old.file))):
@@ -78,9 +84,7 @@ class Copy:
                 named = config.files(old.entry) if old.file else []
                 paths = [path for each in named for path in (files[1:] if each == old.file else [each])]
                 entries = [FILE + self._from_copy(each) for each in paths or files[1:]]
-            for node, parent in self._scalars:
-                if node.value == old.entry:
-                    edits |= self._edit(node, self._entries(entries, node, parent))
+            edits |= self._edit(self._node, self._entries(entries))
         text = config.text
         for start, (end, piece) in sorted(edits.items(), reverse=True):
             text = text[:start] + piece + text[end:]
@@ -135,14 +139,24 @@ class Copy:
         start = _ANCHOR.match(self._config.text, start).end()  # type: ignore[union-attr]
         return {start: (start + len(self._config.text[start:end].rstrip()), piece)}
 
-    def _entries(self, entries: list[str], node: Any, parent: Any) -> str:
-        """A glob's files are listed one by one."""
+    def _entries(self, entries: list[str]) -> str:
+        """A glob's files are listed one by one, each with any label that it had."""
+        node, holder = self._node, self._holder
         if len(entries) == 1:
             return self._block(entries[0], node) or _spelled(entries[0], node)
-        spelled = [_spelled(each, node) for each in entries]
-        if not isinstance(parent, SequenceNode):
+        if holder is node:
             return f"[{', '.join(map(_quoted, entries))}]"
-        return (", " if parent.flow_style else f"\n{' ' * parent.start_mark.column}- ").join(spelled)
+        margin = "\n" + " " * holder.start_mark.column
+        item = holder.value[self._prompt.index]
+        is_list = isinstance(holder, SequenceNode)
+        first, last = (item, item) if is_list else item
+        text = self._config.text
+        before, after = (
+            text[first.start_mark.index : node.start_mark.index],
+            text[node.end_mark.index : last.end_mark.index],
+        )
+        gap = ", " if holder.flow_style else margin + "- " * is_list
+        return (after.rstrip() + gap + before).join(_spelled(each, node) for each in entries)
 
     def _block(self, text: str, node: Any) -> str | None:
         """In the old prompt's indentation, if it was a block and the new one reads back the same."""
@@ -172,10 +186,23 @@ def _spelled(text: str, node: Any) -> str:
     return text if not node.style and re.fullmatch(r"(?:file://|\.+/)[\w./*-]+", text) else _quoted(text)
 
 
-def _scalars(node: Any, seen: set[int]) -> Iterator[tuple[Any, Any]]:
-    """Each once, with the list or map that holds it."""
+def _member(node: Any, *keys: str) -> Any:
+    members = {key.value: value for key, value in node.value if isinstance(key, ScalarNode)}
+    return next((members[key] for key in keys if key in members), None)
+
+
+def _entry(prompts: Any, index: int) -> Any:
+    """The node that is a prompt or names its file: a map's key, a list's item, or that item's raw or id."""
+    if isinstance(prompts, MappingNode):
+        return None if _member(prompts, "$ref", "<<") else prompts.value[index][0]
+    item = prompts.value[index] if isinstance(prompts, SequenceNode) else prompts
+    return _member(item, "raw", "id") if isinstance(item, MappingNode) else item
+
+
+def _scalars(node: Any, seen: set[int]) -> Iterator[Any]:
+    """Each once, though an alias repeats it."""
     children = [each for pair in node.value for each in pair] if isinstance(node, MappingNode) else node.value
     for child in children:
         if id(child) not in seen:
             seen.add(id(child))
-            yield from [(child, node)] if isinstance(child, ScalarNode) else _scalars(child, seen)
+            yield from [child] if isinstance(child, ScalarNode) else _scalars(child, seen)
