@@ -30,8 +30,8 @@ from servers import gguf_file, llama  # noqa: E402
 def verdicts(config, model):
     """Whether each test passes in `certify`, in order."""
     with mock.patch.object(Task, "_keep", autospec=True, side_effect=Task._keep) as keep:
-        promptfoo.certify(config, model=model)
-    graded = {row: bool(grade.passed) for (_, _, row, grade), _ in keep.call_args_list}
+        own = promptfoo.certify(config, model=model).prompt  # it grades the empty prompt too
+    graded = {row: bool(grade.passed) for (_, prompt, row, grade), _ in keep.call_args_list if prompt == own}
     return [graded[row] for row in range(len(graded))]
 
 
@@ -44,6 +44,13 @@ def narrowest_margin(model, turns, reply):
     ids = torch.tensor([context + tokenizer.encode(reply, add_special_tokens=False)])
     top = network(ids).logits[0, len(context) - 1 :].topk(2).values
     return float((top[:, 0] - top[:, 1]).min())
+
+
+def shrink(config, **options):
+    result = promptfoo.shrink(config, **options)
+    print(result.prompt, *result.notices, sep="\n")
+    print(f"{result.original_tokens} -> {result.tokens} tokens. Held out: {result.change}")
+    print(f"Certificate: {result.certificate.lower:.3f}. Spent: {result.spent}", flush=True)
 
 
 def compare(config, url, model):
@@ -69,17 +76,19 @@ def main():
     parser.add_argument("--config", type=Path, default=ROOT / "examples/promptfoo/promptfooconfig.yaml")
     parser.add_argument("--budget", type=int, default=30000)
     parser.add_argument("--cut", default="sentences")
-    parser.add_argument("--keep", type=Path, help="leave the shrunk config in this folder")
+    parser.add_argument(
+        "--keep", type=Path, help="keep the shrunk config in this folder, or reuse the one there"
+    )
     asked = parser.parse_args()
     network = transformers.AutoModelForCausalLM.from_pretrained(DEFAULT_MODEL, dtype=torch.float32)
     model = network, transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL)
     with tempfile.TemporaryDirectory() as scratch:
-        folder = shutil.copytree(asked.config.parent, asked.keep or Path(scratch, "config"))
+        folder = shutil.copytree(
+            asked.config.parent, asked.keep or Path(scratch, "config"), dirs_exist_ok=True
+        )
         original, short = folder / asked.config.name, folder / f"short{asked.config.suffix}"
-        result = promptfoo.shrink(original, output=short, model=model, budget=asked.budget, cut=asked.cut)
-        print(result.prompt, *result.notices, sep="\n")
-        print(f"{result.original_tokens} -> {result.tokens} tokens. Held out: {result.change}")
-        print(f"Certificate: {result.certificate.lower:.3f}. Spent: {result.spent}", flush=True)
+        if not short.exists():
+            shrink(original, output=short, model=model, budget=asked.budget, cut=asked.cut)
         gguf = gguf_file.write(Path(scratch, "model.gguf"), *model, DEFAULT_MODEL, splitter="smollm")
         with llama.serve(gguf, slots=4, context=512) as url:
             for config in (original, short):
