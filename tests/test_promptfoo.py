@@ -95,7 +95,7 @@ def prompts_of(path):
 
 def test_shrink_writes_the_config_back_with_only_its_prompt_changed(config, model, shown):
     config.chmod(0o600)
-    result = promptfoo.shrink(config, output="short.yaml", budget=20000, **model)
+    result = promptfoo.shrink(config, output="short.yaml", cut="sentences", budget=6000, **model)
     assert "plum" in result.prompt and "Cats" not in result.prompt and result.certificate.correct == 12
     assert prompts_of("short.yaml") == [f"{result.prompt}\n"]
     head, tail = CONFIG.partition("    Cats")[0], CONFIG.partition("{{ ask }}")[2]
