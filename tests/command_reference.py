@@ -13,7 +13,7 @@ from tersest.cli.main import COMMANDS, cli
 PAGE = Path(__file__).parents[1] / "docs" / "commands.md"
 OPENING = """# Commands
 
-`make reference` writes this page from the command line's own help. From [Python](reference.md#python), \
+`make reference` writes this page from the command line's own help. From [Python](python.md), \
 each flag but `--json`, `--file` and `certify`'s `--prompt-file` is a keyword, with underscores. \
 `bench` and `study` are experimental, and may change.
 """
@@ -24,7 +24,7 @@ MORE = {
     "audit": "audit.md",
     "report": "audit.md#the-report",
     "fit": "tasks.md#fit",
-    "shrink": "tasks.md#shrink",
+    "shrink": "shrink.md",
     "certify": "certificates.md",
     "diagnose": "tasks.md#diagnose",
     "distance": "measures.md#tersest-distance-a-b",

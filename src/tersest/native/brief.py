@@ -57,6 +57,7 @@ def _facts(result: Document) -> _Facts:
             yield _certificate(result.certificate)
             if found := result.certificate:
                 yield f"{found.correct:,} of {found.total:,} right"
+            yield _replies(result)
             yield f"rows_needed has the rows for a gap of {result.gap:g}" if result.gap else ""
         case DiagnoseResult():
             yield f"{plural(len(result.points), 'prompt')} on {plural(result.rows, 'row')}"
@@ -87,13 +88,20 @@ def _recommendation(result: Recommendation) -> _Facts:
             else ""
         )
         yield f"{_quoted(result.prompt)}, {of or plural(result.tokens, 'token')}"
+    yield "NOT recommended" * (result.recommended is False and result.prompt is not None)
     if change := result.change:
         rows = plural(change.rows, "held-out row")
         yield f"{percent(change.after)} of {rows}, from {percent(change.before)}"
     yield _certificate(result.certificate)
+    yield _replies(result)
     yield "FAILED its must-pass rows" * (result.must_pass_met is False)
     yield "the goal was not reached" * bool(result.goal and not result.goal.met)
     yield "interrupted" * (result.ended == "interrupted")
+
+
+def _replies(result: Recommendation | CertifyResult) -> str:
+    real = result.generated
+    return f"that is for the likeliest label, and real replies got {percent(real.accuracy)}" if real else ""
 
 
 def _certificate(found: Certificate | None) -> str:

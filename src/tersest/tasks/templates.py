@@ -21,7 +21,9 @@ TAG = re.compile(
     re.DOTALL,
 )
 """A placeholder, or any of Jinja's tags. A cut takes one whole or not at all."""
-_JINJA = re.compile(r"\{\{-?\s*[^\W\d]|\{%[-+]?\s*[a-z]|\{#[^#]*#\}")
+_JINJA = re.compile(
+    r"""\{\{-?\s*(?:[^\W\d]|(?:"[^"\n]*"|'[^'\n]*'|\d+)\s*(?:\}\}|[|~+*-]|if\b))|\{%[-+]?\s*[a-z]|\{#[^#]*#\}"""
+)
 _BRACED = "braced_by_tersest"
 _OPTIONAL = ("default", "d", "defined", "undefined")
 _STEPS = "steps_by_tersest"

@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tersest.search.strategies.base import FIRST, Proposal, Proposer, Strategy
+from tersest.tasks.editing import crossings, edits
 from tersest.tasks.fitting.drafts import TURNS, Draft
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.naming import Namer
 from tersest.tasks.fitting.revising import guesses, one_line, revisions
 from tersest.tasks.fitting.wording import CLOSERS, LAYOUTS, VOICES
-from tersest.tasks.inventing import crossings, edits
 from tersest.tasks.race import MENDABLE_FLAWS, repeated
 
 _Item = TypeVar("_Item")
@@ -88,7 +88,7 @@ def _varied(fitter: Fitter, change: Callable[[Fitter, Draft], Draft]) -> list[st
 
 
 def _any(fitter: Fitter, items: Sequence[_Item]) -> _Item:
-    return items[fitter.random.integers(len(items))]
+    return items[int(fitter.random.integers(len(items)))]
 
 
 def _reworded(fitter: Fitter, draft: Draft) -> Draft:

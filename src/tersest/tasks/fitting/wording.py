@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from statistics import fmean
@@ -47,7 +47,7 @@ _MOST = 0.9
 _MOST_LABELS = 12
 _LABELLED_CHARACTERS = 200
 _ALIKE = 0.5
-_COMPARED_CHARACTERS = 200
+_COMPARED = 200
 
 
 @dataclass(frozen=True)
@@ -69,9 +69,7 @@ class Wording:
         repeats = 1 < len(counts) <= min(_MOST_LABELS, len(answers) / 4)
         labels = choices or (sorted(counts, key=lambda label: -counts[label]) if repeats else [])
         likeness = [
-            SequenceMatcher(
-                None, *(t[:_COMPARED_CHARACTERS] for t in (pair.query, pair.answer or ""))
-            ).ratio()
+            SequenceMatcher(None, pair.query[:_COMPARED], (pair.answer or "")[:_COMPARED]).ratio()
             for pair in pairs
         ]
         return cls(
@@ -113,7 +111,7 @@ def _either(labels: Sequence[str]) -> str:
 
 
 def _kind(texts: Sequence[str]) -> str | None:
-    kinds = {
+    kinds: dict[str, Callable[[str], object]] = {
         "number": _NUMBER.fullmatch,
         "letter": lambda text: len(text) == 1 and text.isalpha(),
         "word": lambda text: len(text.split()) == 1,
