@@ -15,7 +15,7 @@ from tersest.tasks.fitting.drafts import Draft
 from tersest.tasks.fitting.wording import Wording
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.pairs import Pair
-from tersest.tasks.prompt_file import parse
+from tersest.tasks.prompt_file import Turn, parse
 
 ROWS = [{"query": f"q{number}", "answer": f"word{number}x", "tone": "dry"} for number in range(40)]
 TOKENIZER = tiny.any_text_tokenizer()
@@ -141,6 +141,42 @@ def test_rules_are_worded_for_the_rows():
     assert {"Answer no or yes", "Answer with one lowercase word"} < set(wording.rules)
     assert "Give the {name} of this sentence" in wording.named_forms
     assert "Answer in one number" in Wording.of([Pair("a b", str(n)) for n in range(12)], ()).rules
+
+
+@pytest.mark.parametrize(
+    ("original", "kept", "name"),
+    [
+        (
+            "# Mine.\nmodel: small\nmessages:\n  - role: system\n    content: Help.\n"
+            "  - role: user\n    content: 'Say {{ text }}!'\n",
+            "# Mine.\nmodel: small\nmessages:\n  - role: system\n",
+            "new.prompt",
+        ),
+        (
+            '{"model": "small", "messages": [{"role": "user", "content": "Say {{ text }}!"}], "n": 1}',
+            '{"model": "small", "messages": [{"role": "user", ',
+            "new.json",
+        ),
+    ],
+    ids=["yaml", "json"],
+)
+def test_the_written_conversation_keeps_the_users_tags_keys_and_comments(fit, tmp_path, original, kept, name):
+    result = fit(
+        lambda shown, pair: "<s>a\nword" in shown, prompt=original, output=tmp_path / name, budget=4000
+    )
+    written = (tmp_path / name).read_text()
+    assert (result.searched.accuracy, written.strip()) == (1, result.prompt.strip())
+    assert written.startswith(kept)
+    assert parse(written).turns[-1].content.endswith("{{ text }}!")
+
+
+@pytest.mark.parametrize(
+    "source", ['[\n {"role": "system", "content": "a"}\n]', "- {role: system, content: a}"]
+)
+def test_turns_are_added_at_either_end_of_a_conversation(source):
+    file, added = parse(source), (Turn("user", "b\n: c"), Turn("assistant", "true"))
+    assert parse(file.with_turns(0, added)).turns == added + file.turns
+    assert parse(file.with_turns(1, added)).turns == file.turns + added
 
 
 @pytest.mark.real

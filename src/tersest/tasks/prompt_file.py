@@ -54,6 +54,10 @@ class PromptFile:
             return contents[0] or ""
         return (_json_with if self.kind == "json" else _yaml_with)(self.source, contents)
 
+    def with_turns(self, index: int, turns: Sequence[Turn]) -> str:
+        """The same conversation with more turns, before the one at `index` or after the last."""
+        return (_json_adding if self.kind == "json" else _yaml_adding)(self.source, index, turns)
+
     def line(self, turn: int, within: int = 1) -> int:
         """The file's line for line `within` of a turn's content."""
         if self.kind == "text":
@@ -159,13 +163,34 @@ def _json_with(source: str, contents: Sequence[str | None]) -> str:
     return "".join([source[: items[0].whole.start], *pieces, source[items[-1].whole.stop :]])
 
 
-def _yaml_with(source: str, contents: Sequence[str | None]) -> str:
+def _json_adding(source: str, index: int, turns: Sequence[Turn]) -> str:
+    items = _json_items(source)
+    lead = source[: items[0].whole.start]
+    gap = "," + (lead[len(lead.rstrip()) :] or " ")
+    added = gap.join(json.dumps(turn._asdict(), ensure_ascii=False) for turn in turns)
+    at = items[index].whole.start if index < len(items) else items[-1].whole.stop
+    return source[:at] + (added + gap if index < len(items) else gap + added) + source[at:]
+
+
+def _editable(source: str) -> tuple[Any, YAML]:
     """Comments, quotes and block styles stay."""
     yaml = YAML()
     yaml.preserve_quotes = True
     value, indent, offset = load_yaml_guess_indent(source, yaml=yaml)
     yaml.indent(sequence=indent or 2, offset=offset or 0)
     yaml.explicit_start = source.startswith("---")
+    return value, yaml
+
+
+def _yaml_adding(source: str, index: int, turns: Sequence[Turn]) -> str:
+    value, yaml = _editable(source)
+    for role, content in reversed(turns):
+        _records(value).insert(index, {"role": role, "content": _styled(content, str)})
+    return _dumped(value, yaml)
+
+
+def _yaml_with(source: str, contents: Sequence[str | None]) -> str:
+    value, yaml = _editable(source)
     records = _records(value)
     for index, content in reversed(list(enumerate(contents))):
         key = _key(records[index], "content")

@@ -26,8 +26,11 @@ def file_text(
         return prompt, []
     if result.messages is None:
         return prompt, [f"This model has no chat template, so {path} holds the prompt as plain text."]
-    if prompt == result.original and own == named:
-        return prompt, []
+    if own != "text" and parse(result.original or "").kind != "text":  # it takes the place of the user's file
+        same = named in (None, own)
+        return prompt + "\n" * (own == "json") if same else conversation_text(
+            parse(prompt).turns, named or own
+        ), []
     if placement.query_names:  # the prompt is a template, and only the turns around it are not
         fixed = {turn.content for turn in placement.frame.messages or [] if QUERY not in turn.content}
         turns = [

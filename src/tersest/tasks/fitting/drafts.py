@@ -85,13 +85,14 @@ class Draft:
             return conversation_text([*system, *worked, Turn("user", QUERY)]) if worked else instruction
         turns, own = list(self.within.turns), _instructing(self.within)
         turns[own] = turns[own]._replace(content=instruction)
+        text = self.within.rewritten([turn.content for turn in turns])
         if not shown:
-            return self.within.rewritten([turn.content for turn in turns])
+            return text
         asking = (i for i, turn in enumerate(turns) if turn.role == "user" and TAG.search(turn.content))
         last = max(asking, default=len(turns) - (turns[-1].role == "user"))
         asked = turns[last].content if last < len(turns) else ""
         worked = [turn for pair in shown for turn in _worked(pair, asked)]
-        return conversation_text([*turns[:last], *worked, *turns[last:]], self.within.kind)
+        return parse(text).with_turns(last, worked)
 
 
 def _worked(pair: Pair, asked: str = "") -> list[Turn]:
