@@ -8,6 +8,7 @@ import tiny
 
 import tersest
 from tersest import InputError
+from tersest.prompts.frame import Frame
 from tersest.results.tasks import Grading
 from tersest.tasks import setup
 from tersest.tasks.fitting import revising, strategies
@@ -177,6 +178,17 @@ def test_turns_are_added_at_either_end_of_a_conversation(source):
     file, added = parse(source), (Turn("user", "b\n: c"), Turn("assistant", "true"))
     assert parse(file.with_turns(0, added)).turns == added + file.turns
     assert parse(file.with_turns(1, added)).turns == file.turns + added
+
+
+def test_a_resumed_run_counts_the_tokens_of_a_prompt_that_cannot_be_pasted(fit, tmp_path, monkeypatch):
+    """As where a template merges a prompt's last mark with the text after it."""
+    pasted = Frame.tokens
+    monkeypatch.setattr(
+        Frame, "tokens", lambda frame, text: None if "colour" in text else pasted(frame, text)
+    )
+    for budget in (5000, 6000):
+        result = fit(lambda shown, pair: "colour" in shown, run=tmp_path, budget=budget)
+        assert result.tokens == len(result.prompt) > 0
 
 
 @pytest.mark.real

@@ -142,7 +142,8 @@ class TaskSearch:
                 elif self.setup.replies:
                     self.setup.replies.task.grades[prompt][~row] = Grade(*grade)
             self.race.restore(
-                Entrant(text, racer.tokens(text) or (), name) for text, name in stored.entries()
+                Entrant(text, racer.tokens(text) or self.task.tokens(text), name)
+                for text, name in stored.entries()
             )
             self.task.on_grade = stored.keep
             if self.setup.replies:  # the grades of real replies are stored as rows below 0
