@@ -191,6 +191,16 @@ def test_a_resumed_run_counts_the_tokens_of_a_prompt_that_cannot_be_pasted(fit, 
         assert result.tokens == len(result.prompt) > 0
 
 
+def test_a_token_edit_leaves_every_tag_whole(fit, monkeypatch):
+    original = "Go {{ tone | upper }}{{query}}"
+    edited = ["Go {{ tone }}{{query}}", "Go {{ tone | upper }}{query}}", "G {{ tone | upper }}{{query}}"]
+    monkeypatch.setattr(strategies, "edits", lambda fitter: edited)
+    seen = set()
+    fit(lambda shown, pair: seen.add(shown), prompt=original, budget=5000)
+    assert any("G DRY" in shown for shown in seen)
+    assert not any("dry" in shown or "}" in shown for shown in seen)
+
+
 @pytest.mark.real
 def test_the_default_model_names_a_task_from_its_rows():
     rows = "France:Paris Japan:Tokyo Italy:Rome Spain:Madrid Egypt:Cairo Peru:Lima"

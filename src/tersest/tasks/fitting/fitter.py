@@ -13,9 +13,14 @@ from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.race import Race, Racer
 from tersest.tasks.standings import EDITING, Entrant
+from tersest.tasks.templates import TAG
 
 _POOL_SHARE = 0.35
 _LOSS_SCALE = 4.0
+
+
+def _tags(prompt: str) -> tuple[str, ...]:
+    return tuple(tag[0] for tag in TAG.finditer(prompt))
 
 
 class Fitter(Racer):
@@ -42,6 +47,8 @@ class Fitter(Racer):
         self._allowed = (
             {name for prompt in own for name in placeholders(prompt)} if placement.query_names else set()
         )
+        self._tags = {(), *map(_tags, own)}
+        """A token edit may not touch a tag."""
         self._drafts = dict(zip(own, self.starts, strict=True))
         self._surrogate, self._learnt = Surrogate(self.space.vocabulary.pieces), set[str]()
 
@@ -54,7 +61,9 @@ class Fitter(Racer):
                 return None
             if not is_prose:
                 return self.task.tokens(text) if self.takes_turns else None
-            if self._mould.within:
+            if self._mould.within or (
+                templated and text not in self._drafts and _tags(text) not in self._tags
+            ):
                 return None
             if self.space.rho == 1 and text in self._drafts and self.space.frame.tokens(text) is None:
                 return self.task.tokens(text)  # with no nucleus test, it need not keep its tokens when pasted
