@@ -48,11 +48,11 @@ def fit(monkeypatch):
     monkeypatch.setattr(strategies.Namer, "names", lambda namer, examples: ["shade", "colour"])
     monkeypatch.setattr(revising, "sample_lines", lambda *_: [])
 
-    def call(rule, **options):
+    def call(rule, rows=ROWS, **options):
         grading = Grading(objective="check", rule="a stand-in")
         monkeypatch.setattr(setup, "open_grader", lambda space, *_, **__: (Reads(space, rule), grading))
         options = {"budget": 14000, "rho": 1, "no_sweep": True, **options}
-        result = tersest.fit(ROWS, model=model, tokenizer=TOKENIZER, **options)
+        result = tersest.fit(rows, model=model, tokenizer=TOKENIZER, **options)
         assert tersest.verify(result, model=model, tokenizer=TOKENIZER).passed
         return result
 
@@ -199,6 +199,29 @@ def test_a_token_edit_leaves_every_tag_whole(fit, monkeypatch):
     fit(lambda shown, pair: seen.add(shown), prompt=original, budget=5000)
     assert any("G DRY" in shown for shown in seen)
     assert not any("dry" in shown or "}" in shown for shown in seen)
+
+
+def test_chat_rows_with_only_a_system_turn_before_the_query_serve_as_examples(fit):
+    def chat(row):
+        turns = zip(("system", "user", "assistant"), ("Hi.", row["query"], row["answer"]), strict=True)
+        return {"messages": [{"role": role, "content": content} for role, content in turns]}
+
+    result = fit(lambda shown, pair: "<s>a\nword" in shown, list(map(chat, ROWS)), role="system", budget=4000)
+    assert result.searched.accuracy == 1
+
+
+@pytest.mark.parametrize("tag", ["{# note #}", "{query}"])
+def test_a_row_that_reads_as_a_template_is_no_worked_example(fit, tag):
+    rows = [row | {"query": row["query"] + tag * (number % 4 == 0)} for number, row in enumerate(ROWS)]
+    asked = set()
+    fit(
+        lambda shown, pair: asked.update(re.findall("<s>b\n(.*?)</s><s>a\nword", shown)),
+        rows,
+        role="system",
+        budget=5000,
+    )
+    assert asked
+    assert asked <= {row["query"] for row in rows if tag not in row["query"]}
 
 
 @pytest.mark.real

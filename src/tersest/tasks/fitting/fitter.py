@@ -9,14 +9,26 @@ from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.surrogate import Surrogate
 from tersest.tasks.fitting.drafts import Draft
 from tersest.tasks.fitting.wording import Wording
-from tersest.tasks.placement import placeholders
+from tersest.tasks.pairs import Pair
+from tersest.tasks.placement import INSTRUCTING, placeholders
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.race import Race, Racer
+from tersest.tasks.shapes import PLACE_NAMES
 from tersest.tasks.standings import EDITING, Entrant
-from tersest.tasks.templates import TAG
+from tersest.tasks.templates import TAG, is_jinja
+from tersest.tasks.templates import names as names_in
 
 _POOL_SHARE = 0.35
 _LOSS_SCALE = 4.0
+
+
+def _stands_alone(pair: Pair) -> bool:
+    return bool(pair.answer) and all(role in INSTRUCTING for role, _ in pair.turns)
+
+
+def _would_be_filled(pair: Pair) -> bool:
+    """In a prompt file, its own text would be taken for a template."""
+    return any(is_jinja(text) or set(names_in(text)) & set(PLACE_NAMES) for text in pair.fields.values())
 
 
 def _tags(prompt: str) -> tuple[str, ...]:
@@ -34,7 +46,7 @@ class Fitter(Racer):
         """For the task, as they are found."""
         # A race meets the rows from the first, so examples from the end flatter a prompt last.
         rows = range(len(self.pairs) - max(1, int(_POOL_SHARE * len(self.pairs))), len(self.pairs))
-        self.pool = [row for row in rows if self.pairs[row].answer and not self.pairs[row].turns]
+        self.pool = [row for row in rows if _stands_alone(self.pairs[row])]
         placement, own = self.task.placement, [*filter(None, [original, *hints])]
         conversing = placement.apart or parse(original).kind != "text"
         # A goal's witness is one text, like the prompts that its sweep refutes.
@@ -75,6 +87,8 @@ class Fitter(Racer):
         """Those that are new, and that the model can read as they are written."""
         found = []
         for draft in drafts:
+            if any(_would_be_filled(self.pairs[row]) for row in draft.examples):
+                continue
             draft = replace(
                 draft, within=self._mould.within or draft.within, tail=self._mould.tail or draft.tail
             )
