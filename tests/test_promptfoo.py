@@ -248,3 +248,11 @@ def test_only_a_config_is_taken_for_one(config, run):
     names = ("other.yml", "rows.json", "chat.yaml", "tests.csv", "absent.yaml")
     assert list(filter(promptfoo.is_config, names)) == ["other.yml"]
     assert "--pick" in run("fit", "tests.csv", "--pick", 1).stderr
+
+
+def test_fit_shows_no_answer_that_only_names_a_test(tmp_path, model, shown):
+    tests = [one("plum", "not-contains" if n % 2 else "icontains", q=f"q{n}") for n in range(20)]
+    chat = json.dumps([{"role": "system", "content": "Hi."}, {"role": "user", "content": "{{ q }}"}])
+    promptfoo.fit(written(tmp_path, [chat], tests), budget=5000, max_output=4, **model)
+    assert any("a\nplum" in text for text in shown)
+    assert not any("(test" in text for text in shown)

@@ -1,5 +1,6 @@
 """Find one short prompt for a data set, and certify it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, que
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.strategies import fit_strategies
 from tersest.tasks.goal import Bar, BestByLength, GoalProblem, GoalSearch
+from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
@@ -37,6 +39,13 @@ def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitR
 
     `pairs` is a file, or a list of dicts or of (query, answer) tuples. Ctrl-C raises `Interrupted`.
     """
+    return fit_showing(pairs, lambda pair: True, progress=progress, **options)
+
+
+def fit_showing(
+    pairs: Any, is_reply: Callable[[Pair], bool], *, progress: Listener | None = None, **options: Any
+) -> FitResult:
+    """`fit`, for rows of which some have an answer that only names their check, and is never to be shown."""
     settings, around = fixed_text(FitOptions.parse(**options))
     given = Path(settings.prompt_file) if settings.prompt_file else settings.prompt
     original = prompt_text("" if given is None else given)
@@ -53,7 +62,11 @@ def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitR
     ):
         proposer = open_proposer(settings, session.meter)
         return run_task(
-            lambda: _Fit(setup, settings, proposer).result(), setup, settings, progress, setup.prompt or None
+            lambda: _Fit(setup, settings, proposer, is_reply).result(),
+            setup,
+            settings,
+            progress,
+            setup.prompt or None,
         )
 
 
@@ -62,7 +75,13 @@ def _is_template(prompt: str) -> bool:
 
 
 class _Fit:
-    def __init__(self, setup: TaskSetup, options: FitOptions, proposer: Proposer | None) -> None:
+    def __init__(
+        self,
+        setup: TaskSetup,
+        options: FitOptions,
+        proposer: Proposer | None,
+        is_reply: Callable[[Pair], bool],
+    ) -> None:
         self._options, self._task, self._original = options, setup.task, setup.prompt
         task_search = self._search = TaskSearch(
             setup,
@@ -76,7 +95,7 @@ class _Fit:
         task_search.race.keeps_outsiders = options.level is None
         lexicon = task_search.lexicon(spoken(setup.prompt))
         self._racer = Fitter(
-            task_search.race, lexicon, options.choices or (), setup.prompt, task_search.hints
+            task_search.race, lexicon, options.choices or (), setup.prompt, task_search.hints, is_reply
         )
         self._racer.portfolio.strategies += fit_strategies(self._racer, proposer)
         self._goal_search = None

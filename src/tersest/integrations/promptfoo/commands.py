@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from tersest.api.certify import certify as certify_prompt
-from tersest.api.fit import fit as fit_prompt
+from tersest.api.fit import fit_showing
 from tersest.api.shrink import shrink as shrink_prompt
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.files import FilePath
@@ -57,7 +57,7 @@ def fit(config: FilePath, *, pick: int | str | None = None, **options: Any) -> F
     rows, text = suite.options.pop("data"), suite.prompt.text
     if parse(text).turns[0].role in INSTRUCTING:
         suite.options["role"] = "system"
-    return suite.run(lambda: fit_prompt(rows, prompt=text, **suite.options))
+    return suite.run(lambda: fit_showing(rows, suite.table.is_reply, prompt=text, **suite.options))
 
 
 def certify(config: FilePath, *, pick: int | str | None = None, **options: Any) -> CertifyResult:

@@ -12,6 +12,7 @@ from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, string
 from tersest.integrations.promptfoo.prompts import Prompt
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.tasks import templates
+from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import Turn, parse
 
@@ -63,6 +64,11 @@ class Table:
         if (frame := self.around(PLACEHOLDER)) != PLACEHOLDER:
             options["messages"] = [{"role": "user", "content": frame}]
         return options | {"query_column": self.query, "answer_column": ANSWER_COLUMN, "keep_whitespace": True}
+
+    def is_reply(self, pair: Pair) -> bool:
+        """False if the row's answer was made up only to name its test."""
+        test = self._answers.get((pair.query, pair.answer or ""))
+        return test is None or _example(test.value) == pair.answer
 
     def around(self, text: str) -> str:
         """With the whitespace around the config's prose, which promptfoo sends and a prompt file loses."""

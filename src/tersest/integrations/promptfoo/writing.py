@@ -51,7 +51,6 @@ class Copy:
         if self._moved and (naming or programs):
             raise InputError(
                 f"{naming[0] if naming else 'A command or filter'} has paths from the config's folder, so a "
-                "copy "
                 f"copy elsewhere would not find them. Put -o in {config.folder.absolute()}."
             )
 

@@ -1,6 +1,6 @@
 """The workspace of `fit`'s strategies: the drafts behind the prompts that are racing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 from tersest.errors import InputError
@@ -37,10 +37,17 @@ def _tags(prompt: str) -> tuple[str, ...]:
 
 class Fitter(Racer):
     def __init__(
-        self, race: Race, lexicon: Lexicon, labels: Sequence[str], original: str, hints: Sequence[str]
+        self,
+        race: Race,
+        lexicon: Lexicon,
+        labels: Sequence[str],
+        original: str,
+        hints: Sequence[str],
+        is_reply: Callable[[Pair], bool],
     ) -> None:
         super().__init__(race, lexicon)
-        self.pairs = [self.task.pairs[row] for row in self.task.searched]
+        searched = (self.task.pairs[row] for row in self.task.searched)
+        self.pairs = [pair if is_reply(pair) else replace(pair, answer=None) for pair in searched]
         self.wording = Wording.of(self.pairs, labels)
         self.names: list[str] = []
         """For the task, as they are found."""
