@@ -224,6 +224,17 @@ def test_a_row_that_reads_as_a_template_is_no_worked_example(fit, tag):
     assert asked <= {row["query"] for row in rows if tag not in row["query"]}
 
 
+def test_a_prompt_that_loses_the_users_placeholders_says_so(fit):
+    result = fit(lambda shown, pair: "dry" not in shown, prompt="Be {tone}: {query}", budget=2000)
+    assert result.prompt == ""
+    assert any("has no place for query, tone" in notice for notice in result.notices)
+
+
+def test_a_goal_refuses_a_conversation_that_it_could_not_rewrite():
+    with pytest.raises(InputError, match="cannot start from a conversation"):
+        tersest.fit(ROWS, prompt=[{"role": "user", "content": "a"}], goal="accuracy:1", model="no/such-model")
+
+
 @pytest.mark.real
 def test_the_default_model_names_a_task_from_its_rows():
     rows = "France:Paris Japan:Tokyo Italy:Rome Spain:Madrid Egypt:Cairo Peru:Lima"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import FitOptions
@@ -49,6 +50,10 @@ def fit_showing(
     settings, around = fixed_text(FitOptions.parse(**options))
     given = Path(settings.prompt_file) if settings.prompt_file else settings.prompt
     original = prompt_text("" if given is None else given)
+    if settings.level and parse(original).kind != "text":
+        raise InputError(
+            "--goal looks for the shortest prose, so it cannot start from a conversation. Use `shrink --goal`."
+        )
     if original and settings.rho is None and not (settings.level or settings.sweep_only):
         settings = settings.model_copy(update={"rho": 1.0})  # many human instructions fail the nucleus test
     rows, own = divided(pairs, settings, around, original), [*filter(None, [original, settings.hint])]
@@ -115,6 +120,11 @@ class _Fit:
         result = FitResult(**task_search.fields(chosen, shown), original=self._original or None)
         if chosen and (outsider := finals.better_outside(task_search.race, chosen)):
             result.without_nucleus = task_search.tried(outsider)
+        if chosen and (lost := self._racer.lacking(chosen.text)):
+            result.notices.append(
+                f"The prompt is no rewrite of yours, and has no place for {', '.join(sorted(lost)):.200}. "
+                "See the first row."
+            )
         if goal_search and result.goal:
             ledger = goal_search.ledger
             ledger.keeps_proof()

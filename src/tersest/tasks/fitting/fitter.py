@@ -90,6 +90,10 @@ class Fitter(Racer):
         except InputError:  # it reads as a broken template, or the chat template refuses it
             return None
 
+    def lacking(self, text: str) -> set[str]:
+        """The original's placeholders that it does not have, as the empty prompt or a sweep's may not."""
+        return self._required and self._required.difference(placeholders(text))
+
     def texts(self, drafts: Iterable[Draft]) -> list[str]:
         """Those that are new, and that the model can read as they are written."""
         found = []
