@@ -235,6 +235,19 @@ def test_a_goal_refuses_a_conversation_that_it_could_not_rewrite():
         tersest.fit(ROWS, prompt=[{"role": "user", "content": "a"}], goal="accuracy:1", model="no/such-model")
 
 
+def test_rows_that_a_shared_column_works_through_are_not_certified_on(fit):
+    """As promptfoo's defaultTest gives every test the same examples."""
+    rows = [row | {"shots": "q1 -> word1x\nq2 -> word2x"} for row in ROWS]
+    prompt = "{{ shots }}\n{{ query }}"
+    result = fit(
+        lambda shown, pair: pair.answer in shown, rows[10:], test=rows[:10], prompt=prompt, budget=3000
+    )
+    assert (result.data.overlap, result.certificate.total) == (2, 8)
+    model = {"model": tiny.network(vocab_size=259), "tokenizer": TOKENIZER}
+    certificate = tersest.certify(prompt, data=rows[:10], cost="none", **model).certificate
+    assert (certificate.correct, certificate.total) == (0, 8)
+
+
 @pytest.mark.real
 def test_the_default_model_names_a_task_from_its_rows():
     rows = "France:Paris Japan:Tokyo Italy:Rome Spain:Madrid Egypt:Cairo Peru:Lima"

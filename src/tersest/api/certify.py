@@ -23,7 +23,7 @@ from tersest.tasks.dataset import (
     spoken,
     whole,
 )
-from tersest.tasks.pairs import quoted_in, unseen
+from tersest.tasks.pairs import quoted_in, shared_text, unseen
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task
@@ -110,6 +110,12 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
             f"The text around the prompt works through the row at {shown[0].place}. A frame or a prior that "
             "depends on the sample is not valid. Remove such rows, or move that text into the prompt."
         )
+    if shown := quoted_in(shared_text(rows.searched), rows.searched):
+        cause = f"A column or turn that all rows share works through {len(shown):,} of them"
+        if not (others := unseen(rows.searched, shown)):
+            raise InputError(f"{cause}, which leaves none to certify on.")
+        rows.searched = others
+        rows.notices.append(f"{cause}, so the certificate leaves those out.")
     fresh = unseen(rows.searched, [*seen, *quoted_in(spoken(prompt), rows.searched)])
     if options.cost == "none":
         rows.searched = leave_out(rows, rows.searched, seen, spoken(prompt))

@@ -17,7 +17,7 @@ from tersest.options.tasks import PromptSearchOptions, TaskOptions
 from tersest.results.tasks import Data
 from tersest.tables.columns import folded
 from tersest.tasks import templates
-from tersest.tasks.pairs import Pair, conflicts, distinct, quoted_in, unseen
+from tersest.tasks.pairs import Pair, conflicts, distinct, quoted_in, shared_text, unseen
 from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
 from tersest.tasks.prompt_file import parse, wraps_conversation
 from tersest.tasks.reading import Pairs
@@ -181,6 +181,7 @@ def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str 
         held_out = [test.searched[index] for index in random.permutation(len(test.searched))]
         rows.data.duplicates += test.data.duplicates
         rows.notices += [f"In --test: {notice}" for notice in test.notices if notice not in pairs.notices]
+    around += f"\n{shared_text(pairs)}"
     rows.held_out = leave_out(
         rows, held_out, rows.searched + rows.must_pass, f"{around}\n{spoken(prompt)}\n{options.hint or ''}"
     )

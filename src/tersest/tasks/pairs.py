@@ -103,6 +103,19 @@ def unseen(pairs: Iterable[Pair], seen: Iterable[Pair]) -> list[Pair]:
     return [pair for pair in pairs if pair.input not in known]
 
 
+def shared_text(pairs: Sequence[Pair]) -> str:
+    """The columns and turns that are the same in every row, and so in effect a part of the prompt."""
+
+    def beside(pair: Pair) -> list[str]:
+        columns = (text for name, text in pair.others.items() if name != pair.query_name)
+        return [*columns, *(text for _, text in pair.turns)]
+
+    if len({pair.query for pair in pairs}) < 2:
+        return ""
+    common = set(beside(pairs[0])).intersection(*map(beside, pairs))
+    return "\n".join(text for text in beside(pairs[0]) if text in common)
+
+
 def quoted_in(text: str, pairs: Iterable[Pair]) -> list[Pair]:
     """The rows whose query `text` spells out. A word or two counts only if the answer stands near it.
 
