@@ -114,7 +114,7 @@ class Stock:
         )
 
 
-def rivals(original, ours, stock):
+def rivals(original, ours, stock, forced):
     """LLMLingua-2 at the lowest rate that leaves at least as many tokens as ours has."""
     from llmlingua import PromptCompressor
 
@@ -135,7 +135,7 @@ def rivals(original, ours, stock):
     def shortest(turns, roles):
         for percent in range(1, 101):
             rival = [
-                turn | {"content": compressed(compressor, turn["content"], percent / 100)}
+                turn | {"content": compressed(compressor, turn["content"], percent / 100, forced)}
                 if turn["role"] in roles and "{{" not in turn["content"]
                 else turn
                 for turn in turns
@@ -160,9 +160,8 @@ def padded(output, width):
     return output
 
 
-def compressed(compressor, text, rate):
-    """With the settings of its README."""
-    return compressor.compress_prompt(text, rate=rate, force_tokens=["\n", "?"])["compressed_prompt"]
+def compressed(compressor, text, rate, forced):
+    return compressor.compress_prompt(text, rate=rate, force_tokens=forced)["compressed_prompt"]
 
 
 def main():
@@ -196,8 +195,9 @@ def main():
         original[0]["content"] = original[0]["content"].strip()
     stock.show("original", original, test)
     stock.show("shrink", ours, test)
-    for name, turns in rivals(original, ours, stock):
-        stock.show(name, turns, test)
+    for forced in ([], ["\n", "?"]):  # its default, and its README's
+        for name, turns in rivals(original, ours, stock, forced):
+            stock.show(f"{name}, keeping {forced}", turns, test)
 
 
 if __name__ == "__main__":
