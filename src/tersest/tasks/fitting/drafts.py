@@ -11,6 +11,7 @@ from tersest.tasks.templates import TAG
 
 TURNS = "turns"
 """The layout in which each worked example is a turn of the user's and one of the assistant's."""
+_HEADING = "Here are some examples:"  # a bare "Examples:" is too rare an opening for the default nucleus
 _QUESTIONS = ("What ", "Which ", "Is ")
 
 
@@ -75,7 +76,7 @@ class Draft:
         instruction, shown = self.instruction, [pairs[row] for row in self.examples]
         if shown and self.layout != TURNS:
             lines = "\n".join(self.layout.format(pair.query, pair.answer) for pair in shown)
-            instruction = f"Examples:\n{lines}\n\n{instruction}" if instruction else lines
+            instruction = f"{_HEADING}\n{lines}\n\n{instruction}" if instruction else lines
         if self.tail and not TAG.search(instruction):
             instruction = f"{instruction}\n{self.tail}".lstrip()
         shown *= self.layout == TURNS
