@@ -39,12 +39,12 @@ from tersest.targets.base import Verdict
 from tersest.targets.checked import Undecided
 from tersest.targets.isolated import CheckTimeout
 from tersest.targets.programs import split_command
-from tersest.tasks.cuts import Cuts
 from tersest.tasks.dataset import read_pairs
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import placeholders as names_in
 from tersest.tasks.placement import prose, require_fillable
 from tersest.tasks.prompt_file import Turn, conversation_text, parse
+from tersest.tasks.shrinking.cuts import Cuts
 from tersest.theory.formula import Formula, read_dimacs
 
 CASE_SECONDS = 5

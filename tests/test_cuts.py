@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.segments import graphemes
-from tersest.tasks.cuts import Cuts
-from tersest.tasks.edits import is_within, word_diff
 from tersest.tasks.prompt_file import parse
+from tersest.tasks.shrinking.cuts import Cuts
+from tersest.tasks.shrinking.differences import is_within, word_diff
 
 TOKENIZER = tiny.any_text_tokenizer()
 VOCABULARY = LocalVocabulary(TOKENIZER, len(TOKENIZER))

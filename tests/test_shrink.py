@@ -9,11 +9,11 @@ import tiny
 import tersest
 from tersest.results.tasks import Grading
 from tersest.tasks import setup
-from tersest.tasks.edits import is_within, word_diff
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.pairs import Pair, quoted_in
 from tersest.tasks.placement import prose
 from tersest.tasks.prompt_file import parse
+from tersest.tasks.shrinking.differences import is_within, word_diff
 
 PROMPT = (
     "Be kind. Be brief.\n\n# Facts\nThe sky is wide. The code is plum.\nCats nap.\nDogs bark. "

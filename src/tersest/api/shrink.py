@@ -11,14 +11,14 @@ from tersest.results.tasks import Grain, Part, ShrinkResult
 from tersest.search.strategies.base import Proposer
 from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
-from tersest.tasks.blocks import Span
 from tersest.tasks.certificates import change
-from tersest.tasks.cuts import CUTS
-from tersest.tasks.cutting import Cutter
 from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names, spoken
-from tersest.tasks.edits import word_diff
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
+from tersest.tasks.shrinking.blocks import Span
+from tersest.tasks.shrinking.cuts import CUTS
+from tersest.tasks.shrinking.cutting import Cutter
+from tersest.tasks.shrinking.differences import word_diff
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task import tally
 from tersest.tasks.task_search import TaskSearch

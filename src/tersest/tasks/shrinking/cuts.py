@@ -11,9 +11,9 @@ from tersest.errors import InputError
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.segments import graphemes, word_spans
 from tersest.tasks import templates
-from tersest.tasks.blocks import Blocks, Span, Support, Unit
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import PromptFile, parse
+from tersest.tasks.shrinking.blocks import Blocks, Span, Support, Unit
 
 Cut = Literal["sentences", "words", "tokens"]
 CUTS: tuple[Cut, ...] = ("sentences", "words", "tokens")

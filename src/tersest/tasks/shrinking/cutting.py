@@ -14,14 +14,14 @@ from tersest.search.strategies.base import Proposer
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.segments import terms, word_spans
-from tersest.tasks.cuts import CUTS, Cuts
 from tersest.tasks.dataset import spoken
-from tersest.tasks.edits import is_within
 from tersest.tasks.race import MENDABLE_FLAWS, Race, Racer
-from tersest.tasks.rewording import reworded
+from tersest.tasks.shrinking.cuts import CUTS, Cuts
+from tersest.tasks.shrinking.differences import is_within
+from tersest.tasks.shrinking.rewording import reworded
+from tersest.tasks.shrinking.subsets import Subset, Subsets
+from tersest.tasks.shrinking.trials import Draft, Trials
 from tersest.tasks.standings import Entrant
-from tersest.tasks.subsets import Subset, Subsets
-from tersest.tasks.trials import Draft, Trials
 
 REWORDING = len(CUTS)
 _STAGES = (*CUTS, "rewording")

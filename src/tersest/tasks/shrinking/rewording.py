@@ -7,8 +7,8 @@ from tersest.search.strategies.guesses import sample_lines
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.segments import terms
-from tersest.tasks.cuts import Cuts
 from tersest.tasks.editing import edited
+from tersest.tasks.shrinking.cuts import Cuts
 
 _REWRITING_SHARE = 0.25
 _LONGEST_REWRITE = 24

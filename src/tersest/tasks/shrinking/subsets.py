@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tersest.models.base import Floats
-from tersest.tasks.trials import Draft
+from tersest.tasks.shrinking.trials import Draft
 
 Subset = frozenset[int]
 _OWN, _SHARED, _COMMON = 0.1, 0.025, 0.3
