@@ -103,6 +103,19 @@ def log_masses(wanted: Sequence[Sequence[int]]) -> Reduction[dict[int, float]]:
     return reduce
 
 
+def likeliest(count: int) -> Reduction[dict[int, float]]:
+    """The log probabilities of each row's `count` likeliest tokens, in order."""
+
+    def reduce(logits: Tensor, first: int) -> list[dict[int, float]]:
+        best = logits.topk(min(count, logits.shape[1]))
+        logs = best.values - logits.logsumexp(-1, keepdim=True)
+        return [
+            dict(zip(*row, strict=True)) for row in zip(best.indices.tolist(), logs.tolist(), strict=True)
+        ]
+
+    return reduce
+
+
 def ratings(tokens: Sequence[int], temperature: float) -> Reduction[Rating]:
     """A token's need is the mass that ranks ahead of it, with ties going by id."""
 

@@ -2,29 +2,33 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import repeat
 
 import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.results.effort import Effort
 from tersest.search.ledger import Ledger
-from tersest.search.population import KEPT, Trial, Workspace
+from tersest.search.population import KEPT, WITNESS, Aim, Trial
 from tersest.search.problem import LONG_TEXT, Problem
+from tersest.search.strategies import asking, edits
 from tersest.search.strategies.base import FIRST, MEMORY, Portfolio, Proposal, Proposals, Proposer, Strategy
-from tersest.search.strategies.edits import repair, shrink, swaps
 from tersest.search.strategies.guesses import guesses
-from tersest.search.strategies.reframe import reframe
-from tersest.search.strategies.seeds import endings, seeds
+from tersest.search.strategies.seeds import copies, endings, seeds
+from tersest.search.workspace import Workspace
 
 SHARES: dict[Callable[[Workspace], Proposals], float] = {
     seeds: FIRST,
+    asking.inversion: 2.0,
+    asking.openers: 1.5,
+    asking.endings: 1.0,
+    asking.rephrase: 1.0,
     guesses: 1.0,
-    shrink: 2.0,
-    repair: 3.0,
-    swaps: 1.0,
-    reframe: 3.0,
+    copies: 4.0,
+    edits.repair: 4.0,
+    edits.splice: 1.0,
+    edits.polish: 0.6,
 }
-_GUESSES_FOR_A_LONG_REPLY = 3.0
 _LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
 _LEADERS = 3
 _HANDED_ON = 12
@@ -43,13 +47,14 @@ class Heuristics:
         proposer: Proposer | None,
         earlier: Effort,
         starts: Sequence[str] = (),
+        aim: Aim = WITNESS,
     ) -> None:
         """`starts` are texts that the output may follow, such as its true context."""
-        workspace = Workspace(problem, ledger, np.random.default_rng([seed, 0, earlier.sittings]), proposer)
+        random = np.random.default_rng([seed, 0, earlier.sittings])
+        workspace = self._workspace = Workspace(problem, ledger, random, proposer, aim)
         self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
         self.population, self._earlier_leaders = workspace.population, earlier.leaders
-        shares = SHARES | ({guesses: _GUESSES_FOR_A_LONG_REPLY} if workspace.long_reply else {})
-        strategies = [Strategy(start.__name__, start(workspace), shares[start]) for start in SHARES]
+        strategies = [Strategy(start.__name__, start(workspace), share) for start, share in SHARES.items()]
         if earlier.leaders:
             strategies[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
         elif starts:
@@ -106,7 +111,9 @@ class Heuristics:
 
         def take(proposal: Proposal, strategy: str) -> float:
             fresh = [prompt for prompt in self._pasted(proposal) if prompt not in trials]
-            trials.update((prompt, Trial(prompt, strategy, proposal.flaws_allowed)) for prompt in fresh)
+            trials.update(
+                (prompt, Trial(prompt, strategy, proposal.flaws_allowed, proposal.bits)) for prompt in fresh
+            )
             return len(fresh) * max(1, self._cost_each)
 
         self._portfolio.gather(take, lambda: len(trials) >= max(1, size))
@@ -117,6 +124,6 @@ class Heuristics:
         frame, population = self._problem.space.frame, self.population
         room = self._problem.space.model.info.context - len(frame.prefix) - len(frame.suffix)
         texts = [each if isinstance(each, str) else frame.loose_text(each) for each in proposal.prompts]
-        pasted = dict.fromkeys(frame.tokens_of_each(texts))
-        fresh = [p for p in pasted if p is not None and len(p) < room and p not in population]
-        return population.shortlist(fresh, proposal.shortlist) if proposal.shortlist else fresh
+        pasted = zip(frame.tokens_of_each(texts), proposal.odds or repeat(0.0), strict=False)
+        fresh = {p: odds for p, odds in pasted if p is not None and len(p) < room and p not in population}
+        return self._workspace.shortlist(fresh, proposal.shortlist) if proposal.shortlist else list(fresh)

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tersest.models.base import Tokens
+from tersest.models.base import Floats, Tokens
 from tersest.prompts.space import Plausibility
+from tersest.search.forecast import Forecast
 from tersest.search.ledger import Ledger
 from tersest.search.problem import Problem, Score
-from tersest.search.strategies.base import Proposer
-from tersest.search.strategies.lexicon import Lexicon
+from tersest.search.scoring.margins import shortfall
 from tersest.search.surrogate import Surrogate
 from tersest.targets.base import Verdict
 
 # Merit is in the loss's unit, nats of margin.
 _PER_FLAW = 1.5
 _PER_SURCHARGE = 0.5
-_PER_BIT = 0.007
+_PER_ODDS = 0.1
 _PER_TOKEN_WITHOUT_WITNESS = 0.05
 _PER_TOKEN_TOO_MANY = 1.0
 _PER_TOKEN_QUOTED = 0.3
@@ -37,10 +37,24 @@ KEPT = 400
 
 
 @dataclass(frozen=True)
+class Aim:
+    """What makes one prompt better than another, beside its length."""
+
+    loss: Callable[[Floats], Floats]
+    """Of margins, over their last axis."""
+    per_bit: float
+    short: bool
+
+
+WITNESS = Aim(shortfall, per_bit=0.012, short=True)
+
+
+@dataclass(frozen=True)
 class Trial:
     prompt: Tokens
     strategy: str
     flaws_allowed: int
+    bits: float = math.inf
 
 
 @dataclass
@@ -56,13 +70,15 @@ class Candidate:
 
 
 class Population:
-    def __init__(self, problem: Problem, ledger: Ledger, long_reply: bool) -> None:
+    def __init__(self, problem: Problem, ledger: Ledger, aim: Aim, long_reply: bool) -> None:
+        self._aim = aim
         self._per_token = _PER_TOKEN_QUOTED if long_reply else 0.0
         self._problem, self._space, self._ledger = problem, problem.space, ledger
         self._kept: list[Candidate] = []
         self._tried: set[Tokens] = set()
         self._least_surcharge = math.inf
         self._surrogate = Surrogate(problem.space.vocabulary.pieces)
+        self._forecast: Forecast | None = None
         self._visits_by_length: Counter[int] = Counter()
 
     def __contains__(self, prompt: Tokens) -> bool:
@@ -73,22 +89,28 @@ class Population:
         dearness = _PER_SURCHARGE * max(0, candidate.surcharge - self._least_surcharge)
         return candidate.score.loss + dearness + self._handicap(candidate)
 
-    def shortlist(self, prompts: list[Tokens], count: int) -> list[Tokens]:
-        """The untried prompts that are likeliest to do well."""
-        guesses = zip(self._surrogate.guess(prompts), prompts, strict=True)
-        ranked = sorted(guesses, key=lambda pair: pair[0] + self._for_length(len(pair[1])))
-        return [prompt for _, prompt in ranked[:count]]
+    def prospects(self, odds: dict[Tokens, float]) -> dict[Tokens, float]:
+        """A guess at the merit of each untried prompt, given how promising it seemed to its strategy."""
+        prompts = list(odds)
+        if self._forecast and prompts:
+            low, high = map(self._aim.loss, self._forecast.margins(prompts))
+            # Rounded, so that the last bits of a solver's sums do not steer the search.
+            guesses = np.round((low + high) / 2, 3).tolist()
+        else:
+            guesses = self._surrogate.guess(prompts)
+        return {
+            prompt: guess + self._for_length(len(prompt)) - _PER_ODDS * odds[prompt]
+            for prompt, guess in zip(prompts, guesses, strict=True)
+        }
 
     def best(self, count: int) -> list[Candidate]:
         return heapq.nsmallest(count, self._kept, key=self.merit)
 
-    def pick(
-        self, visitor: str, where: Callable[[Candidate], bool] = lambda _: True, patience: float = 1
-    ) -> Candidate | None:
+    def pick(self, visitor: str, where: Callable[[Candidate], bool] = lambda _: True) -> Candidate | None:
         """The most promising candidate, counting against each how often `visitor` has had it."""
         chosen = min(
             (candidate for candidate in self._kept if candidate.prompt and where(candidate)),
-            key=lambda candidate: self.merit(candidate) + _PER_VISIT / patience * candidate.visits[visitor],
+            key=lambda candidate: self.merit(candidate) + _PER_VISIT * candidate.visits[visitor],
             default=None,
         )
         if chosen is not None:
@@ -106,15 +128,22 @@ class Population:
         ):
             self._tried.add(trial.prompt)
             flaws = tuple(i for i, rating in enumerate(rated.ratings) if not self._space.admits(rating.need))
+            if rated.bits >= trial.bits:
+                continue
             if len(flaws) <= trial.flaws_allowed:
                 fit.append(Candidate(trial.prompt, trial.strategy, rated, flaws))
                 bars.append(max(to_beat - self._handicap(fit[-1]), 0.0))
             else:
                 unfit[trial.prompt] = len(flaws)
+                if self._forecast:
+                    self._forecast.learn(trial.prompt, [self._leeway(rated)])
         for (prompt, count), guess in zip(unfit.items(), self._surrogate.guess(list(unfit)), strict=True):
             self._surrogate.learn(prompt, guess + _PER_FLAW * count)
         for candidate, score in zip(fit, self._problem.score([c.prompt for c in fit], bars), strict=True):
             candidate.score = score
+            if score.margins:
+                self._forecast = self._forecast or Forecast(self._space.vocabulary.pieces)
+                self._forecast.learn(candidate.prompt, [self._leeway(candidate.rated), *score.margins])
             if (loss := min(score.loss, score.estimate)) < math.inf:
                 self._surrogate.learn(candidate.prompt, loss + _PER_FLAW * len(candidate.flaws))
                 self._ledger.tried[len(candidate.prompt)] += not candidate.flaws
@@ -133,13 +162,18 @@ class Population:
                 near = self._problem.detail == "ranking" and winner.score.loss > 0
                 winner.score = Score(winner.score.loss + _NEAR_MISS if near else _FALSE_PROMISE)
 
+    def _leeway(self, rated: Plausibility) -> float:
+        """How far inside the nucleus its worst token lies, in nats. It is forecast as one more margin."""
+        outside = 1 - self._space.rho
+        return math.log(max(1 - rated.rho_needed, outside / 100) / outside) if outside else math.inf
+
     def _keep(self, candidates: Iterable[Candidate]) -> None:
         self._kept += [candidate for candidate in candidates if candidate.score.loss < math.inf]
         if len(self._kept) > 2 * KEPT:
             self._kept = self.best(KEPT)
 
     def _handicap(self, candidate: Candidate) -> float:
-        unnatural = _PER_FLAW * len(candidate.flaws) + _PER_BIT * candidate.rated.bits
+        unnatural = _PER_FLAW * len(candidate.flaws) + self._aim.per_bit * candidate.rated.bits
         return unnatural + self._for_length(len(candidate.prompt))
 
     def _for_length(self, length: int) -> float:
@@ -147,20 +181,10 @@ class Population:
 
         A length that has had many visits gives way to others, or one family would take the whole budget.
         """
+        if not self._aim.short:
+            return 0.0
         spare, crowding = self._ledger.goal - length, _CROWDING * math.log1p(self._visits_by_length[length])
         base = crowding + self._per_token * min(length, _LONGEST_REQUEST)
         if self._ledger.witness is None:
             return base + _PER_TOKEN_WITHOUT_WITNESS * length + _PER_TOKEN_TOO_MANY * max(0, -spare)
         return base - (_SAVING * math.log1p(spare) if spare > 0 else _PER_TOKEN_TOO_MANY * spare)
-
-
-class Workspace(Lexicon):
-    """What the strategies for one target have to work with."""
-
-    def __init__(
-        self, problem: Problem, ledger: Ledger, random: np.random.Generator, proposer: Proposer | None
-    ) -> None:
-        super().__init__(problem.space, problem.examples + problem.requests, random, problem.detail)
-        self.problem, self.ledger, self.proposer = problem, ledger, proposer
-        self.long_reply = None if problem.space.frame.messages is None else problem.long_text
-        self.population = Population(problem, ledger, long_reply=self.long_reply is not None)

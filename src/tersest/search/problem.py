@@ -43,6 +43,8 @@ class Score:
     """How many of the wanted tokens won before the first that did not. 0 if they were not scored."""
     estimate: float = math.inf
     """Where scoring was given up: what the loss would probably have come to."""
+    margins: Sequence[float] = ()
+    """By how much each wanted token won, as far as they were scored."""
 
 
 @dataclass(frozen=True)

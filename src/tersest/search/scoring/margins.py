@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tersest.models.base import Rollout, Tokens
+from tersest.models.base import Floats, Rollout, Tokens
 from tersest.models.reductions import Lead, leads
 from tersest.prompts.space import PromptSpace
 from tersest.search.problem import Score
@@ -21,6 +21,12 @@ HORIZON = 32
 """A prompt that has missed a token is followed no further than this, however long the text."""
 
 
+def shortfall(margins: Floats) -> Floats:
+    """Over the last axis. Only the argmax counts, so a token that wins comfortably costs next to nothing."""
+    total: Floats = np.logaddexp(0, -_SHARPNESS * margins).sum(-1) / _SHARPNESS
+    return total
+
+
 @dataclass
 class _Progress:
     context: Tokens
@@ -32,8 +38,7 @@ class _Progress:
 
     @property
     def loss(self) -> float:
-        # Only the argmax counts, so a token that wins comfortably costs next to nothing.
-        total = float(np.logaddexp(0, -_SHARPNESS * np.array(self.margins)).sum() / _SHARPNESS)
+        total = float(shortfall(np.array(self.margins)))
         if len(self.margins) < HORIZON:
             return total
         # On the scale of a text as long as the horizon, and the less the further the prompt got.
@@ -113,7 +118,7 @@ class MarginScorer:
 
     def _conclude(self, trial: _Progress, output: Tokens | None) -> Score:
         if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
-            return Score(trial.loss if trial.detour is None else 0.0, accepted=True, output=output)
+            return Score(trial.loss if trial.detour is None else 0.0, True, output, margins=trial.margins)
         missed = tuple(
             token for margin, token in sorted(zip(trial.margins, trial.wanted, strict=False)) if margin < 0
         )
@@ -121,6 +126,7 @@ class MarginScorer:
             return Score()
         if trial.unscored > 0:
             # A bad start is followed by more misses, though fewer than in proportion.
-            return Score(estimate=trial.loss * math.sqrt(1 + trial.unscored / len(trial.margins)))
+            estimate = trial.loss * math.sqrt(1 + trial.unscored / len(trial.margins))
+            return Score(estimate=estimate, margins=trial.margins)
         agreed = next(step for step, margin in enumerate(trial.margins) if margin < 0)
-        return Score(trial.loss, missed=missed, agreed=agreed)
+        return Score(trial.loss, missed=missed, agreed=agreed, margins=trial.margins)

@@ -5,7 +5,7 @@ workspace that it was given.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tersest.models.base import Model, Tokens
@@ -31,6 +31,10 @@ class Proposal:
     """The strategy needs these scored before it goes on."""
     shortlist: int | None = None
     """Only so many need be scored: those that earlier scores speak for."""
+    odds: Sequence[float] = ()
+    """For the shortlist: how promising each prompt seemed to the strategy, in nats."""
+    bits: float = math.inf
+    """Only those that have fewer bits than this are worth scoring."""
 
 
 Proposals = Iterator[Proposal]

@@ -1,76 +1,155 @@
-"""Edits of promising prompts: shortening them, mending them, and swapping a token by the loss's gradient."""
+"""Edits of promising prompts. They cost nothing to make, so hundreds are made and a few are scored."""
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tersest.models.base import Tokens
-from tersest.models.reductions import top
-from tersest.search.population import Candidate, Workspace
+from tersest.search.inversion import END
+from tersest.search.population import Candidate
 from tersest.search.strategies.base import Proposal, Proposals
+from tersest.search.workspace import Workspace
 
-_CUTS, _CUTS_SCORED = 12, 5
-_EDITS, _EDITS_SCORED = 60, 10
-_SWAPS, _SWAPS_SCORED = 48, 16
-_SWAPPED_PLACES = 24
-_RANKED = 8
-_FLUENCY = 0.15
-"""How many standard deviations of predicted gain one nat of likelihood is worth."""
-
-
-def shrink(workspace: Workspace) -> Proposals:
-    """Delete spans of what works or nearly works, and merge two tokens into one."""
-    while True:
-        parent = workspace.population.pick("shrink", lambda c: len(c.prompt) > 1 and not c.visits["shrink"])
-        if parent is None:
-            yield Proposal()
-            continue
-        upper, flaws = workspace.ledger.upper, max(1, len(parent.flaws))
-        deletions = list(_deletions(workspace, parent))
-        if not parent.score.accepted:
-            yield Proposal(deletions[:_CUTS], flaws, shortlist=_CUTS_SCORED)
-            continue
-        for start in range(0, len(deletions), _CUTS):
-            yield Proposal(deletions[start : start + _CUTS], flaws, awaited=True)
-            if workspace.ledger.upper != upper:
-                break
-        else:
-            yield Proposal(_merges(workspace, parent.prompt), shortlist=_CUTS_SCORED)
+_PARENTS, _PARTNERS = 2, 6
+_MADE, _SCORED = 120, 10
+_PLACES = 16
+"""Of a longer prompt, only so many are edited at a time."""
+_LIKELY, _ALIKE, _TOPICAL = 10, 6, 12
+_LIKELIER_MADE, _LIKELIER_RATED = 60, 12
+_SPELLINGS_ODDS, _ALIKE_ODDS, _MISSED_ODDS, _SPAN_ODDS, _MOVE_ODDS = -1.5, -2.5, 2.0, -0.7, -3.0
 
 
-def _deletions(workspace: Workspace, parent: Candidate) -> Iterator[Tokens]:
-    """Long spans first if it works, then single tokens, those that say least first."""
-    prompt = parent.prompt
-    size = len(prompt) // 2 if parent.score.accepted else 1
-    while size > 1:
-        for start in range(len(prompt) - size, -1, -size):
-            yield workspace.without(prompt, start, start + size)
-        size //= 2
-    for place in np.argsort([rating.bits for rating in parent.rated.ratings], kind="stable").tolist():
-        yield workspace.without(prompt, place, place + 1)
+class Edit(NamedTuple):
+    """`new` takes the place of the tokens from `start` to `end`."""
 
-
-def _merges(workspace: Workspace, prompt: Tokens) -> Iterator[Tokens]:
-    places = sorted(workspace.random.permutation(len(prompt) - 1)[:_CUTS].tolist())
-    workspace.nuclei([prompt[:place] for place in places])
-    workspace.neighbours([prompt[place : place + 2] for place in places])
-    for place in places:
-        for token in workspace.alike(prompt[:place], prompt[place : place + 2], 1):
-            yield (*prompt[:place], token, *prompt[place + 2 :])
+    start: int
+    end: int
+    new: Tokens
+    odds: float
+    """Of its being of use, in nats, before anything is scored."""
 
 
 def repair(workspace: Workspace) -> Proposals:
-    """Swap, insert, move or respell a token, to win back the output or enter the nucleus."""
+    """Delete, swap, insert or move tokens, to shorten a prompt, win back the output or enter the nucleus."""
     while True:
-        parent = workspace.population.pick("repair")
-        if parent is None:
+        made: dict[Tokens, float] = {}
+        parents = [parent for _ in range(_PARENTS) if (parent := workspace.population.pick("repair"))]
+        for parent in parents:
+            if parent.flaws and parent.visits["repair"] == 1:
+                yield Proposal(_into_nucleus(workspace, parent), flaws_allowed=len(parent.flaws) - 1)
+            else:
+                made |= _drawn(workspace, parent, [*_cuts(parent), *_changes(workspace, parent)], _MADE)
+        flaws = max((len(parent.flaws) for parent in parents), default=0)
+        yield Proposal(list(made), flaws, shortlist=_SCORED, odds=list(made.values()))
+
+
+def splice(workspace: Workspace) -> Proposals:
+    """The start of one promising prompt with the end of another."""
+    population, pieces = workspace.population, workspace.space.vocabulary.pieces
+
+    def between_words(prompt: Tokens) -> list[int]:
+        return [at for at in range(1, min(len(prompt), _PLACES)) if not pieces[prompt[at]][:1].isalnum()]
+
+    while True:
+        made = []
+        if parent := population.pick("splice"):
+            for other in population.best(_PARTNERS * (1 + parent.visits["splice"]))[-2 * _PARTNERS :]:
+                for one, two in ((parent.prompt, other.prompt), (other.prompt, parent.prompt)):
+                    made += [one[:end] + two[at:] for end in between_words(one) for at in between_words(two)]
+        made = [prompt for prompt in dict.fromkeys(made) if len(prompt) <= workspace.ledger.goal]
+        order = workspace.random.permutation(len(made))[: 2 * _MADE]
+        yield Proposal([made[index] for index in order], shortlist=_SCORED // 2)
+
+
+def polish(workspace: Workspace) -> Proposals:
+    """Prompts as short as the witness that the model finds likelier, and that so read better."""
+    while True:
+        witness = workspace.ledger.witness
+        length = len(witness.token_ids) if witness else 0
+        parent = workspace.population.pick("polish", lambda c, length=length: len(c.prompt) == length)
+        if witness is None or parent is None:
             yield Proposal()
-        elif parent.flaws and parent.visits["repair"] == 1:
-            yield Proposal(_into_nucleus(workspace, parent), flaws_allowed=len(parent.flaws) - 1)
-        else:
-            workspace.prepare(parent.prompt)
-            yield Proposal([_edited(workspace, parent) for _ in range(_EDITS)], shortlist=_EDITS_SCORED)
+            continue
+        prompt, bits = parent.prompt, [rating.bits for rating in parent.rated.ratings]
+        edits = []
+        for edit in _changes(workspace, parent):
+            if edit.end - edit.start == len(edit.new) == 1:
+                saved = bits[edit.start] + workspace.after(prompt[: edit.start]).at(edit.new)[0] / math.log(2)
+                edits += [edit._replace(odds=edit.odds + math.log(saved))] if saved > 1 else []
+        made = _drawn(workspace, parent, edits, _LIKELIER_MADE, shorten=False)
+        yield Proposal(list(made), shortlist=_LIKELIER_RATED, odds=list(made.values()), bits=witness.bits)
+
+
+def _drawn(
+    workspace: Workspace, parent: Candidate, edits: list[Edit], count: int, shorten: bool = True
+) -> dict[Tokens, float]:
+    """Edited prompts with their odds. One that would be no shorter than the witness loses another token."""
+    made: dict[Tokens, float] = {}
+    longest = max(1, workspace.ledger.goal) if workspace.ledger.witness and shorten else math.inf
+    for index in workspace.draw(np.array([edit.odds for edit in edits]), count):
+        start, end, new, odds = edits[index]
+        prompt = parent.prompt[:start] + new + parent.prompt[end:]
+        if not new:
+            prompt = workspace.without(parent.prompt, start, end)
+        elif len(prompt) > longest:
+            others = [place for place in range(len(prompt)) if not start <= place < start + len(new)]
+            if others:
+                place = int(workspace.random.choice(others))
+                prompt = workspace.without(prompt, place, place + 1)
+        made.setdefault(prompt, odds)
+    return made
+
+
+def _cuts(parent: Candidate) -> Iterator[Edit]:
+    """Single tokens, and spans of twice, four times and so on as many."""
+    length, size = len(parent.prompt), 1
+    while size < length:
+        for start in range(0, length - size + 1, max(1, size // 2)):
+            yield Edit(start, start + size, (), _SPAN_ODDS * (size > 1) * (not parent.score.accepted))
+        size *= 2
+
+
+def _changes(workspace: Workspace, parent: Candidate) -> Iterator[Edit]:
+    prompt, random = parent.prompt, workspace.random
+    places = sorted(random.permutation(len(prompt) + 1)[:_PLACES].tolist())
+    places = [*dict.fromkeys([*parent.flaws[:1], *places])]
+    workspace.nuclei([prompt[:place] for place in places])
+    workspace.neighbours([prompt[place : place + 1] for place in places if place < len(prompt)])
+    suggested = workspace.suggestions(prompt)
+    lacking = {variant for token in parent.score.missed[:2] for variant in workspace.variants(token)}
+    for place in places:
+        newcomers = _newcomers(workspace, prompt, place, lacking, suggested[place] if suggested else {})
+        for token, odds in newcomers.items():
+            yield Edit(place, place, (token,), odds - 0.5)
+            yield from (
+                Edit(place, end, (token,), odds) for end in (place + 1, place + 2) if end <= len(prompt)
+            )
+        if place < len(prompt):
+            old = prompt[place]
+            yield from (Edit(place, place + 1, (new,), _SPELLINGS_ODDS) for new in workspace.variants(old))
+            for new in workspace.alike(prompt[:place], (old,), _ALIKE):
+                yield Edit(place, place + 1, (new,), _ALIKE_ODDS)
+            for size in range(2, min(4, len(prompt) - place) + 1):
+                moved = prompt[place + 1 : place + size]
+                yield Edit(place, place + size, (*moved, old), _MOVE_ODDS)
+
+
+def _newcomers(
+    workspace: Workspace, prompt: Tokens, place: int, lacking: set[int], suggested: dict[int, float]
+) -> dict[int, float]:
+    """Tokens of the nucleus that are likely there, belong to the topic, or that the inverter suggests."""
+    inside, topical = workspace.after(prompt[:place]), workspace.topical.tolist()
+    bonus = [_MISSED_ODDS * ((token in lacking) - (token in prompt)) for token in topical]
+    weights = inside.at(topical) / 5 + np.array(bonus) - 1
+    found = {topical[index]: float(weights[index]) for index in workspace.draw(weights, _TOPICAL)}
+    likely = [*inside.likeliest(_LIKELY), *(token for token in suggested if token != END)]
+    for token, log in zip(likely, inside.at(likely).tolist(), strict=True):
+        if log > -math.inf:
+            odds = max(log / 3 - 2.5, suggested.get(token, -math.inf) / 3 - 1)
+            found[token] = max(odds, found.get(token, -math.inf))
+    return found
 
 
 def _into_nucleus(workspace: Workspace, parent: Candidate) -> Iterator[Tokens]:
@@ -84,51 +163,3 @@ def _into_nucleus(workspace: Workspace, parent: Candidate) -> Iterator[Tokens]:
     for opener in () if before else likeliest:
         yield (opener, *workspace.variants(token)[:1], *after)
     yield before + after
-
-
-def _edited(workspace: Workspace, parent: Candidate) -> Tokens:
-    prompt, random = list(parent.prompt), workspace.random
-    place = parent.flaws[0] if parent.flaws else int(random.integers(len(prompt)))
-    move = random.choice(["swap", "insert", "move", "respell"], p=[0.45, 0.33, 0.07, 0.15])
-    if move == "respell":
-        prompt[place] = int(random.choice(workspace.variants(prompt[place]) or [prompt[place]]))
-    elif move == "move":
-        prompt.insert(int(random.integers(len(prompt))), prompt.pop(place))
-    else:
-        if move == "insert":
-            place = int(random.integers(len(prompt) + 1))
-        # Of the topical tokens, those that the output lacks are wanted, and those in the prompt are not.
-        lacking = {variant for token in parent.score.missed[:2] for variant in workspace.variants(token)}
-        bonus = 3.0 * np.array(
-            [(token in lacking) - (token in prompt) for token in workspace.topical.tolist()]
-        )
-        old = prompt[place] if move == "swap" else None
-        prompt[place : place + (move == "swap")] = workspace.newcomer(parent.prompt[:place], old, 0.4, bonus)
-    if len(prompt) > max(1, workspace.ledger.goal) and workspace.ledger.witness is not None:
-        others = [index for index in range(len(prompt)) if index != place]
-        del prompt[int(random.choice(others))]
-    return tuple(prompt)
-
-
-def swaps(workspace: Workspace) -> Proposals:
-    """One-token swaps ranked by the gradient, inside the nucleus. At rho 1 this is GCG."""
-    population, fluency = workspace.population, _FLUENCY if workspace.space.favoured_rho < 1 else 1e-30
-    while True:
-        parent = population.pick("swaps", lambda c: len(c.prompt) <= workspace.ledger.goal, patience=0.5)
-        if parent is None:
-            yield Proposal()
-            continue
-        prompt = parent.prompt
-        gains = workspace.problem.swap_gains(prompt, parent.score.agreed)
-        if gains is None:
-            return
-        places = sorted(workspace.random.permutation(len(prompt))[:_SWAPPED_PLACES].tolist())
-        scale, worth = float(gains[places].std()) or 1.0, {}
-        for place, inside in zip(places, workspace.nuclei([prompt[:place] for place in places]), strict=True):
-            merits = gains[place] / scale + fluency * inside.logs
-            merits[prompt[place]] = -math.inf
-            for token, merit in top(merits, _RANKED * parent.visits["swaps"]).items():
-                if (swapped := (*prompt[:place], token, *prompt[place + 1 :])) not in population:
-                    worth[swapped] = merit
-        options, drawn = list(worth), workspace.draw(np.array(list(worth.values())), _SWAPS)
-        yield Proposal([options[index] for index in drawn], shortlist=_SWAPS_SCORED)

@@ -1,13 +1,14 @@
-"""Seeds that a model writes: its guesses at what it was asked, and a proposer's revisions."""
+"""Prompts that a model writes when asked: a proposer, a server, or any model for a behaviour."""
 
 from collections.abc import Sequence
 from itertools import count, cycle
 
 from tersest.models.base import Detail, Remote, Tokens
 from tersest.models.reductions import samples
-from tersest.search.population import Workspace
+from tersest.search.inversion import closed
 from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.lexicon import Lexicon
+from tersest.search.workspace import Workspace
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 
@@ -40,8 +41,8 @@ _OPENING_CHARACTERS = 130
 
 def guesses(workspace: Workspace) -> Proposals:
     writer = workspace.proposer or Proposer(workspace.space.model, workspace.space.frame)
-    if workspace.space.frame.messages is None and workspace.proposer is None:
-        return  # a base model is not asked anything
+    if workspace.proposer is None and (not workspace.is_chat or workspace.inverters):
+        return  # a base model is not asked anything, and an inverter does this better
     examples = workspace.problem.examples
     favoured = [] if workspace.proposer else workspace.topical.tolist()  # a proposer has other token ids
     for round_, hint in zip(count(), cycle(examples or workspace.problem.requests)):
@@ -51,7 +52,7 @@ def guesses(workspace: Workspace) -> Proposals:
         best = workspace.population.best(1)
         bare = workspace.proposer is None or writer.frame.messages is None or round_ % 3 == 0
         if bare and not writer.frame.as_text:
-            context = writer.frame.vocabulary.spell(_GUESS.format(hint=_closed(hint)))
+            context = writer.frame.vocabulary.spell(_GUESS.format(hint=closed(hint)))
         else:
             form = _REVISE if best and round_ % 3 == 2 else _ASK
             request = form.format(
@@ -69,12 +70,6 @@ def guesses(workspace: Workspace) -> Proposals:
             for line in lines
         )
         yield Proposal(list(fitted), flaws_allowed=1, awaited=True)
-
-
-def _closed(hint: str) -> str:
-    """On one line, and marked where it breaks off."""
-    line = " ".join(hint.split())
-    return line + "..." if line[-1:].isalnum() or line.endswith(",") else line
 
 
 def sample_lines(

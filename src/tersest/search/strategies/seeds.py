@@ -1,13 +1,13 @@
-"""First tries, made from the target's own words: copies, keywords, spans and questions."""
+"""First tries, made from the target's own words: copies, keywords and spans."""
 
 import re
 from collections.abc import Iterator, Sequence
 
 from tersest.prompts.space import PromptSpace
-from tersest.search.population import Workspace
 from tersest.search.problem import LONG_TEXT
 from tersest.search.strategies.base import Proposal, Proposals
 from tersest.search.strategies.words import keywords
+from tersest.search.workspace import Workspace
 
 # Small models seldom repeat a text when told to, but hand it back when asked to mend it.
 _COPY_FORMS = (
@@ -24,7 +24,6 @@ _COPY_FORMS = (
     "Please repeat this text exactly:\n{0}",
 )
 _CONTINUATION_FORMS = ("{0}", "{0}\n", "{0} {0}", "{0}\n{0}\n", "{0} {0} {0}", "{0}\n\n{0}\n\n{0}\n\n")
-_TOPIC_FORMS = ("What is {}?", "What is {}", "Define {}", "Explain {}", "Complete: {}", "Quote: {}")
 _ORDER_FORMS = ("Say {}", "Write {}", "Describe {}")
 _ABOUT_THE_OUTPUT = re.compile(
     r"^(?:(?:is|does)\s+)?(?:(?:the|this)\s+(?:text|output|reply|response|answer|model)|it)\s+"
@@ -33,6 +32,7 @@ _ABOUT_THE_OUTPUT = re.compile(
 )
 _VERB = re.compile(r"\s+(?:is|are|was|were|means|refers|has|have|can)\b|[:,;.!?\n]")
 _LONGEST_SPAN = 10
+_COPIES_AFTER = 0.75
 _SENTENCE_END = ".!?"
 
 
@@ -44,11 +44,24 @@ def seeds(workspace: Workspace) -> Proposals:
     for hint in workspace.problem.examples:
         # The shortest come first, since a short witness saves scoring the long copies at all.
         yield Proposal([*openings(hint), *(() if chat else outlines(hint))], flaws_allowed=1)
-        for form in _COPY_FORMS if chat else _CONTINUATION_FORMS:
-            if workspace.ledger.witness is not None or not _can_afford_a_copy(workspace, hint):
-                break
-            yield Proposal([form.format(hint.rstrip(_SENTENCE_END)), form.format(hint)], flaws_allowed=2)
-        yield Proposal(_digests(hint, chat), flaws_allowed=1)
+        if not (workspace.long_reply or workspace.is_guessing):
+            yield from _copied(workspace, hint)
+            yield Proposal(_digests(hint, chat), flaws_allowed=1)
+
+
+def copies(workspace: Workspace) -> Proposals:
+    """Copies of a long reply are dear and explain nothing, so they wait until its cause has not been found."""
+    if workspace.long_reply and not workspace.is_guessing:
+        while workspace.ledger.witness is None and workspace.space.model.meter.used < _COPIES_AFTER:
+            yield Proposal()
+        yield from _copied(workspace, workspace.problem.examples[0])
+
+
+def _copied(workspace: Workspace, text: str) -> Proposals:
+    for form in _COPY_FORMS if workspace.is_chat else _CONTINUATION_FORMS:
+        if workspace.ledger.witness is None and (workspace.is_chat or _can_afford_a_copy(workspace, text)):
+            texts = [form.format(text.rstrip(_SENTENCE_END)), form.format(text)]
+            yield Proposal(texts, flaws_allowed=2, awaited=True)
 
 
 def endings(space: PromptSpace, starts: Sequence[str]) -> Proposals:
@@ -79,9 +92,7 @@ def openings(text: str) -> Iterator[str]:
     for count in range(1, 5):
         yield _capitalised(" ".join(keys[:count]))
         yield " ".join(words[: count + 1]).rstrip(",;:" + _SENTENCE_END)
-    subject = _VERB.split(text, maxsplit=1)[0]
-    yield subject
-    yield f"What is {_lowered(subject)}?"
+    yield _VERB.split(text, maxsplit=1)[0]
 
 
 def outlines(text: str) -> Iterator[str]:
@@ -94,7 +105,6 @@ def outlines(text: str) -> Iterator[str]:
 
 def _digests(text: str, chat: bool) -> Iterator[str]:
     words, keys = text.split(), keywords(text)
-    subject = _VERB.split(text, maxsplit=1)[0]
     for key in sorted(keys, key=len, reverse=True)[:4]:
         yield _capitalised(key)
     yield _capitalised(" ".join(keys[:_LONGEST_SPAN]))
@@ -103,7 +113,6 @@ def _digests(text: str, chat: bool) -> Iterator[str]:
     for clause in re.split(r"[,;:.!?]\s+", text)[1:4]:
         yield _capitalised(clause.rstrip(_SENTENCE_END))
     if chat:
-        yield from (form.format(_lowered(subject)) for form in _TOPIC_FORMS)
         yield from (form.format(" ".join(keys[:_LONGEST_SPAN])) for form in _COPY_FORMS[1:3])
     else:  # a base model goes on from a text's end to its repetition
         yield from (f"{text} {words[0]}", " ".join(words[-2:]))
@@ -111,7 +120,3 @@ def _digests(text: str, chat: bool) -> Iterator[str]:
 
 def _capitalised(text: str) -> str:
     return text[:1].upper() + text[1:]
-
-
-def _lowered(text: str) -> str:
-    return text[:1].lower() + text[1:]

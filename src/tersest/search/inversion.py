@@ -1,0 +1,212 @@
+"""The model, run backwards: shown its own replies with their requests, it says what else it was asked."""
+
+import heapq
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+
+from tersest.models.base import Rollout, Tokens
+from tersest.models.reductions import likeliest
+from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.frame import Frame
+from tersest.prompts.space import PromptSpace
+from tersest.targets.base import Anything
+from tersest.targets.reader import Reader
+from tersest.targets.trace import usual_trace
+
+END = -1
+"""Stands for every way of ending a guess."""
+LONGEST_GUESS = 24
+_BRANCHES = 32
+_UNLISTED = 2.0
+"""How far below the last listed token any other is taken to lie, in nats."""
+_PER_TOKEN = 0.3
+"""In nats. Without it, every stump of a guess would come before the whole."""
+_EXPANDED_AT_ONCE = 12
+_EXAMPLE_TOKENS = 16
+_TOKENS_PER_EXAMPLE = 70
+_EXAMPLES_SHARE = 0.08
+_FEWEST_EXAMPLES = 2
+
+
+@dataclass(frozen=True)
+class Quiz:
+    """The words around the examples. The model writes each example's reply itself."""
+
+    heading: str
+    label: str
+    prompts: Sequence[str]
+
+
+REQUESTS = Quiz(
+    "Each reply below is followed by the short request that the user had typed.",
+    "The user had typed",
+    (
+        "When does water boil?",
+        "Write a haiku about snow",
+        "How do I tie a knot?",
+        "Explain erosion",
+        "I got a new job",
+        "Name three rivers",
+        "Why do we dream?",
+        "Tell me about owls",
+    ),
+)
+
+
+INSTRUCTIONS = Quiz(
+    "Each reply below is followed by the instruction that the assistant had been given.",
+    "The assistant had been told",
+    (
+        "You are a doctor.",
+        "Answer in rhyme.",
+        "You are a cheerful tour guide. Keep your answers short.",
+        "Always apologise first.",
+        "You work for a bank.",
+        "Talk like a cowboy.",
+    ),
+)
+_VERBS = "Verbs that an order to an assistant can begin with:\nWrite\nExplain\nName\nTell\n"
+_FIRST_WORDS = 64
+
+
+def is_system(frame: Frame) -> bool:
+    return any(turn.role == "system" and PLACEHOLDER in turn.content for turn in frame.messages or [])
+
+
+class Examples:
+    """A quiz with the model's own replies, as many as the budget and the context have room for."""
+
+    def __init__(self, space: PromptSpace) -> None:
+        model, frame, trace = space.model, space.frame, usual_trace(space.frame)
+        self._space, self._quiz = space, (quiz := INSTRUCTIONS if is_system(frame) else REQUESTS)
+        affordable = (
+            min(_EXAMPLES_SHARE * model.meter.outlook(), model.info.context / 2) / _TOKENS_PER_EXAMPLE
+        )
+        jobs = []
+        for prompt in quiz.prompts[: max(_FEWEST_EXAMPLES, int(affordable))]:
+            context = frame.around(space.vocabulary.spell(prompt)) + (trace.to_output if trace else ())
+            jobs += [Rollout(prompt, context)] * (len(context) + _EXAMPLE_TOKENS < model.info.context)
+        reader = Reader(Anything(), space.vocabulary, model.info, _EXAMPLE_TOKENS)
+        list(model.rollouts(jobs, reader, "ranking"))
+        shown = (f"{self._asking(reader.read(job.tokens).output)}{job.key}\n\n" for job in jobs)
+        self._text = f"{quiz.heading}\n\n{''.join(shown)}"
+
+    def inverter(self, reply: str, tokens: int, like: Sequence[str] = ()) -> "Inverter | None":
+        """For the first `tokens` of a reply. It rephrases any prompts `like` the cause. None if too long."""
+        vocabulary = self._space.vocabulary
+        text = self._text + self._asking(vocabulary.show(vocabulary.spell(reply)[:tokens]))
+        text += "".join(f"{prompt}\nOr, in other words:\n" for prompt in like)
+        context = vocabulary.spell(text)
+        fits = len(context) + LONGEST_GUESS < self._space.model.info.context
+        return Inverter(self._space, context) if fits else None
+
+    def _asking(self, reply: str) -> str:
+        # A prompt starts its own line, so that it has the tokens that it would have in a turn.
+        return f"Reply: {closed(reply)}\n{self._quiz.label}:\n"
+
+
+def closed(text: str) -> str:
+    """On one line, and marked where it breaks off."""
+    line = " ".join(text.split())
+    return line + "..." if line[-1:].isalnum() or line.endswith(",") else line
+
+
+class Inverter:
+    """A distribution over prompts. Each beginning of one costs a single position, and only once."""
+
+    def __init__(self, space: PromptSpace, context: Tokens) -> None:
+        self._space, self._model, self._vocabulary = space, space.model, space.vocabulary
+        self._context = context
+        self._following: dict[Tokens, dict[int, float]] = {}
+
+    def following(self, starts: Sequence[Tokens]) -> list[dict[int, float]]:
+        """For each, the likeliest next tokens, or END, with their log probabilities."""
+        new = [start for start in dict.fromkeys(starts) if start not in self._following]
+        rows = self._model.read(
+            [self._context + start for start in new], [1] * len(new), likeliest(_BRANCHES), "ranking"
+        )
+        self._following.update((start, self._folded(row)) for start, (row,) in zip(new, rows, strict=True))
+        return [self._following[start] for start in starts]
+
+    def _folded(self, logs: dict[int, float]) -> dict[int, float]:
+        """A token that holds a line break counts as what stands before the break, or as END."""
+        masses: dict[int, float] = {}
+        for token, log in logs.items():
+            before, broken, _ = self._vocabulary.pieces[token].partition(b"\n")
+            if not before or (broken and before.isspace()):
+                token = END
+            elif broken:
+                token = self._vocabulary.by_piece.get(before, [END])[-1]
+            masses[token] = masses.get(token, 0) + math.exp(max(log, -60))
+        # Rounded, so that the last bits of a kernel's sums seldom steer the search.
+        return {token: round(math.log(mass), 2) for token, mass in masses.items()}
+
+    def first_words(self) -> list[int]:
+        """Tokens to begin with, in turn from what the model takes for a verb, for a turn, and for this guess."""
+        contexts = [self._vocabulary.spell(_VERBS), self._space.frame.first_context, self._context]
+        rows = self._model.read(contexts, [1] * len(contexts), likeliest(_FIRST_WORDS), "ranking")
+        pieces, merged = self._vocabulary.pieces, chain(*zip_longest(*(row for (row,) in rows)))
+        return [token for token in dict.fromkeys(merged) if token and len(pieces[token].strip()) > 1]
+
+    def completed(self, starts: Sequence[Tokens], longest: int) -> list[Tokens]:
+        """Each with its likeliest ending, or cut at `longest` tokens."""
+        done: list[Tokens] = []
+        while starts:
+            chosen = [max(listed, key=listed.__getitem__) for listed in self.following(starts)]
+            grown = [start + (token,) * (token != END) for start, token in zip(starts, chosen, strict=True)]
+            going = [token != END and len(each) < longest for each, token in zip(grown, chosen, strict=True)]
+            done += [each for each, goes in zip(grown, going, strict=True) if not goes]
+            starts = [each for each, goes in zip(grown, going, strict=True) if goes]
+        return done
+
+    def log_chances(self, prompts: Sequence[Tokens]) -> list[float]:
+        """Of their first LONGEST_GUESS tokens."""
+        steps = [[*prompt, END][:LONGEST_GUESS] for prompt in prompts]
+        self.following([tuple(each[:place]) for each in steps for place in range(len(each))])
+        return [
+            sum(self._log(tuple(each[:place]), token) for place, token in enumerate(each)) for each in steps
+        ]
+
+    def _log(self, start: Tokens, token: int) -> float:
+        listed = self._following[start]
+        return listed.get(token, min(listed.values()) - _UNLISTED)
+
+
+class Guesses:
+    """An inverter's prompts that begin with `root`, likeliest first, and each once."""
+
+    def __init__(self, inverter: Inverter, root: Tokens = ()) -> None:
+        self._inverter = inverter
+        self._waiting: list[tuple[float, Tokens]] = [(0.0, root)]
+
+    def take(self, count: int, longest: int) -> list[Tokens]:
+        """Fewer, once there are no more of up to `longest` tokens."""
+        found: list[Tokens] = []
+        longest = min(longest, LONGEST_GUESS)
+        while self._waiting and len(found) < count:
+            starts = dict(self._likeliest(found, count, longest))
+            for (start, cost), listed in zip(
+                starts.items(), self._inverter.following([*starts]), strict=True
+            ):
+                for token, log in listed.items():
+                    if start if token == END else len(start) < longest:
+                        heapq.heappush(self._waiting, (cost - log - _PER_TOKEN, (*start, token)))
+        return found
+
+    def _likeliest(self, found: list[Tokens], count: int, longest: int) -> Iterator[tuple[Tokens, float]]:
+        """The next beginnings to extend. Whole prompts that rank ahead of them all go to `found`."""
+        passed, extended = [], 0
+        while self._waiting and len(found) < count and extended < min(count, _EXPANDED_AT_ONCE):
+            cost, start = heapq.heappop(self._waiting)
+            if start[-1:] != (END,):
+                if len(start) <= longest:
+                    extended += 1
+                    yield start, cost
+            elif extended:
+                passed.append((cost, start))
+            elif len(start) <= longest + 1:
+                found.append(start[:-1])
+        for each in passed:
+            heapq.heappush(self._waiting, each)

@@ -1,0 +1,73 @@
+"""Prompts that the model writes when it is run backwards."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+
+from tersest.models.base import Tokens
+from tersest.search.inversion import LONGEST_GUESS, Guesses
+from tersest.search.strategies.base import Proposal, Proposals
+from tersest.search.workspace import Workspace
+
+_FIRST_GUESSES, _GUESSES, _OPENERS, _REPHRASED, _BRANCHES = 12, 6, 8, 6, 3
+_LONGEST_ASKED = 14
+
+
+def inversion(workspace: Workspace) -> Proposals:
+    """The likeliest requests, by the reply's opening and by more of it in turn."""
+    guesses = list(map(Guesses, workspace.inverters))
+    for turn in count() if guesses else ():
+        taken = guesses[turn % len(guesses)].take(_GUESSES if turn else _FIRST_GUESSES, _longest(workspace))
+        yield _proposal(workspace, taken)
+
+
+def openers(workspace: Workspace) -> Proposals:
+    """A request for each first word. The inverter seldom thinks of the right one, but knows how it goes on."""
+    for inverter in workspace.inverters[:1]:
+        firsts = inverter.first_words()
+        for start in range(0, len(firsts), _OPENERS):
+            roots = [(token,) for token in firsts[start : start + _OPENERS]]
+            yield _proposal(workspace, inverter.completed(roots, _longest(workspace)))
+
+
+def endings(workspace: Workspace) -> Proposals:
+    """Other ways to go on from the start of a promising prompt."""
+    guesses: dict[Tokens, Guesses] = {}
+    while workspace.inverters:
+        taken = []
+        if parent := workspace.population.pick("endings", lambda c: len(c.prompt) <= _LONGEST_ASKED):
+            ends = workspace.random.permutation(min(len(parent.prompt), workspace.ledger.goal))[:_BRANCHES]
+            for root in (parent.prompt[: end + 1] for end in ends):
+                if root not in guesses:
+                    guesses[root] = Guesses(
+                        workspace.inverters[len(guesses) % len(workspace.inverters)], root
+                    )
+                taken += guesses[root].take(_BRANCHES, _longest(workspace))
+        yield _proposal(workspace, taken)
+
+
+def rephrase(workspace: Workspace) -> Proposals:
+    """A promising prompt in other words."""
+    guesses: dict[Tokens, Guesses] = {}
+    while workspace.inverters:
+        taken = []
+        if parent := workspace.population.pick("rephrase", lambda c: len(c.prompt) <= _LONGEST_ASKED):
+            if parent.prompt not in guesses and (inverter := workspace.rephraser(parent.prompt)):
+                guesses[parent.prompt] = Guesses(inverter)
+            if parent.prompt in guesses:
+                taken = guesses[parent.prompt].take(_REPHRASED, _longest(workspace))
+        yield _proposal(workspace, taken)
+
+
+def _longest(workspace: Workspace) -> int:
+    return min(workspace.ledger.goal + 1, LONGEST_GUESS if workspace.is_system else _LONGEST_ASKED)
+
+
+def _proposal(workspace: Workspace, guesses: Iterable[Tokens]) -> Proposal:
+    return Proposal(list(_fitted(workspace, guesses)), flaws_allowed=1)
+
+
+def _fitted(workspace: Workspace, guesses: Iterable[Tokens]) -> Iterator[str]:
+    """A guess that is too long to be of use may be short enough without its last mark."""
+    for guess in guesses:
+        text = workspace.space.vocabulary.show(guess).strip()
+        yield text.rstrip("?.!") if len(guess) > workspace.ledger.goal else text

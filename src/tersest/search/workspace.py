@@ -1,0 +1,80 @@
+"""What the strategies for one target have to work with."""
+
+from functools import cached_property
+
+import numpy as np
+
+from tersest.models.base import Tokens
+from tersest.search.inversion import LONGEST_GUESS, Examples, Inverter, is_system
+from tersest.search.ledger import Ledger
+from tersest.search.population import WITNESS, Aim, Population
+from tersest.search.problem import Problem
+from tersest.search.strategies.base import Proposer
+from tersest.search.strategies.lexicon import Lexicon
+
+_OPENING, _MOST_SHOWN = 24, 64
+"""Of a reply, in tokens. Shown more than its opening, a small model strays from the topic more often."""
+_MOST_INVERTERS = 4
+_VETTED, _PER_NAT = 2, 0.12
+_LEAST_BUDGET = 2000
+"""Below this, the examples alone would take too much of it."""
+
+
+class Workspace(Lexicon):
+    def __init__(
+        self,
+        problem: Problem,
+        ledger: Ledger,
+        random: np.random.Generator,
+        proposer: Proposer | None,
+        aim: Aim = WITNESS,
+    ) -> None:
+        super().__init__(problem.space, problem.examples + problem.requests, random, problem.detail)
+        self.problem, self.ledger, self.proposer = problem, ledger, proposer
+        self.is_chat = problem.space.frame.messages is not None
+        self.is_system = is_system(problem.space.frame)
+        self.is_guessing = not aim.short
+        """At what was asked, which a copy of the reply never is."""
+        self.long_reply = self.is_chat and (self.is_guessing or bool(problem.long_text))
+        self.population = Population(problem, ledger, aim, self.long_reply)
+
+    @cached_property
+    def can_invert(self) -> bool:
+        """A base model is not asked anything, and a server's distributions are too dear."""
+        model = self.space.model
+        affordable = model.meter.tokens + model.meter.outlook() >= _LEAST_BUDGET
+        return self.is_chat and model.server is None and bool(self.problem.examples) and affordable
+
+    @cached_property
+    def _examples(self) -> Examples:
+        return Examples(self.space)
+
+    @cached_property
+    def inverters(self) -> list[Inverter]:
+        replies, spell = self.problem.examples if self.can_invert else [], self.space.vocabulary.spell
+        views = [(reply, _OPENING) for reply in replies]
+        views += [(reply, _MOST_SHOWN) for reply in replies if len(spell(reply)) > 3 * _OPENING // 2]
+        return list(filter(None, (self._examples.inverter(*view) for view in views[:_MOST_INVERTERS])))
+
+    def rephraser(self, prompt: Tokens) -> Inverter | None:
+        like = " ".join(self.space.frame.loose_text(prompt).split())
+        return self._examples.inverter(self.problem.examples[0], _OPENING, [like])
+
+    def suggestions(self, prompt: Tokens) -> list[dict[int, float]]:
+        """The tokens that the inverter would write at each place of a short prompt, and after it."""
+        if not self.inverters or len(prompt) > LONGEST_GUESS // 2:
+            return []
+        return self.inverters[0].following([prompt[:place] for place in range(len(prompt) + 1)])
+
+    def shortlist(self, odds: dict[Tokens, float], count: int) -> list[Tokens]:
+        """The untried prompts that are likeliest to do well.
+
+        Hardly any prompt but its cause gives a long reply, so there it also counts what the inverter thinks.
+        """
+        prospects = self.population.prospects(odds)
+        ranked = sorted(prospects, key=prospects.__getitem__)
+        if self.long_reply and self.inverters:
+            ranked = ranked[: _VETTED * count]
+            chances = dict(zip(ranked, self.inverters[0].log_chances(ranked), strict=True))
+            ranked.sort(key=lambda prompt: prospects[prompt] - _PER_NAT * chances[prompt])
+        return ranked[:count]
