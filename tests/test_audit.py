@@ -11,8 +11,9 @@ from searching import search
 
 import tersest
 from tersest.auditing.texts import windows
-from tersest.auditing.verdicts import Controls, copied
+from tersest.auditing.verdicts import Controls
 from tersest.prompts.vocabulary import LocalVocabulary
+from tersest.segments import copied_share
 
 SWEEP = {"sweep_only": True, "max_length": brute.MAX_LENGTH, "budget": 10**6, "rho": 0.9}
 
@@ -138,8 +139,8 @@ def test_the_baselines_equal_their_definitions(adds_start):
 
 
 def test_the_copied_share_counts_the_texts_words_in_the_prompt():
-    assert copied("To be or not to be.", "Say: to BE, or") == 0.5
-    assert copied("知之为知", "知") == 0.25
+    assert copied_share("To be or not to be.", "Say: to BE, or") == 0.5
+    assert copied_share("知之为知", "知") == 0.25
 
 
 def test_long_documents_are_cut_into_windows_that_lose_nothing():

@@ -11,9 +11,8 @@ from uniseg.sentencebreak import sentences as whole_text_sentences
 
 from tersest.auditing.contexts import Joined, joined
 from tersest.auditing.documents import Document
-from tersest.auditing.verdicts import copied
 from tersest.prompts.vocabulary import LocalVocabulary
-from tersest.segments import graphemes, sentences, spaced, splits_a_grapheme, terms, word_spans
+from tersest.segments import copied_share, graphemes, sentences, spaced, splits_a_grapheme, terms, word_spans
 
 FAMILY, FRANCE = "\U0001f468\u200d\U0001f469\u200d\U0001f467", "\U0001f1eb\U0001f1f7"
 WATER = "\u0e19\u0e49\u0e33"
@@ -74,5 +73,5 @@ def test_an_audit_joins_and_counts_words_of_any_script():
     vocabulary = LocalVocabulary(tokenizer, len(tokenizer))
     for context, text in ((khmer, khmer), ("\u0915", "\u093f")):
         assert vocabulary.show(joined(vocabulary, context, text, text, 50).tokens) == context + text
-    assert copied(WATER * 3 + "\u0e14\u0e35", WATER) == 0.25
-    assert copied("\u0915\u093f \u0915\u093e", "\u0915\u0940") == 0
+    assert copied_share(WATER * 3 + "\u0e14\u0e35", WATER) == 0.25
+    assert copied_share("\u0915\u093f \u0915\u093e", "\u0915\u0940") == 0

@@ -13,6 +13,7 @@ from tersest.native.functions import (
     fit,
     hardness,
     probability,
+    recover,
     report,
     shrink,
     space,
@@ -25,6 +26,7 @@ from tersest.results.base import Document as _Document
 from tersest.results.base import Progress
 from tersest.results.find import FindResult
 from tersest.results.measures import DistanceResult, HardnessResult, ProbabilityResult, SpaceResult
+from tersest.results.recover import RecoverResult
 from tersest.results.study import StudyResult
 from tersest.results.tasks import CertifyResult, DiagnoseResult, FitResult, ShrinkResult
 from tersest.results.tools import AtlasResult, BenchResult, CheckResult, ReportResult, VerifyResult
@@ -50,6 +52,7 @@ __all__ = [
     "ModelError",
     "ProbabilityResult",
     "Progress",
+    "RecoverResult",
     "ReportResult",
     "ShrinkResult",
     "SpaceResult",
@@ -68,6 +71,7 @@ __all__ = [
     "fit",
     "hardness",
     "probability",
+    "recover",
     "report",
     "shrink",
     "space",

@@ -1,6 +1,7 @@
 """Where a text's sentences, words and graphemes end, by Unicode's rules (UAX 29)."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -77,6 +78,12 @@ def word_spans(text: str) -> Iterator[tuple[int, int]]:
 def terms(text: str) -> list[str]:
     """For comparing texts: words without punctuation, or graphemes in a script without spaces."""
     return _TERM.findall(text)
+
+
+def copied_share(text: str, prompt: str, words: Callable[[str], list[str]] = terms) -> float:
+    """The share of the text's words that the prompt contains."""
+    wanted, given = (Counter(words(each.casefold()) or each.split()) for each in (text, prompt))
+    return (wanted & given).total() / max(1, wanted.total())
 
 
 def spaced(text: str) -> list[str]:

@@ -16,6 +16,7 @@ from tersest.search.objective import Objective
 from tersest.search.sampling import chance
 from tersest.search.sweep_accounts import leading
 from tersest.search.witnesses import Witnesses
+from tersest.segments import copied_share
 from tersest.session import gate
 
 DISTANCE_SLACK = 1e-4
@@ -210,10 +211,8 @@ def _gate(claim: FindResult, asked: Gate, cover: Coverage) -> None:
 
 def _row(row: AuditRow, cover: Coverage) -> None:
     tokens, fault = row.target.tokens or 0, "the row's {name} does not follow"
-    copied = verdicts.copied(row.target.text, row.witness.prompt) if row.witness else None
-    if row.witness and row.copied == verdicts.copied(
-        row.target.text, row.witness.prompt, verdicts.EARLY_WORDS
-    ):
+    copied = copied_share(row.target.text, row.witness.prompt) if row.witness else None
+    if row.witness and row.copied == copied_share(row.target.text, row.witness.prompt, verdicts.EARLY_WORDS):
         copied = row.copied
     cover.require(
         row,

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from tersest.auditing.verdicts import copied
 from tersest.bounds import paired_interval
 from tersest.results.audit import AuditResult, AuditRow
 from tersest.results.comparison import Comparison, Fate, PairedShare, TextChange
+from tersest.segments import copied_share
 
 MOST_COPIED = 0.5
 """The share of a text's words that a cue may hold. With more, it mostly copies the text."""
@@ -87,7 +87,9 @@ def _outcomes(before: AuditRow, after: AuditRow) -> tuple[_Outcome, _Outcome] | 
 def cue_tokens(row: AuditRow) -> int | None:
     """Of the shortest prompt found that is shorter than the text, and does not mostly copy it."""
     found = filter(None, [row.cue, row.witness])
-    lengths = (len(cue.token_ids) for cue in found if copied(row.target.text, cue.prompt) <= MOST_COPIED)
+    lengths = (
+        len(cue.token_ids) for cue in found if copied_share(row.target.text, cue.prompt) <= MOST_COPIED
+    )
     return min((length for length in lengths if length < (row.target.tokens or 0)), default=None)
 
 

@@ -4,13 +4,12 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 from tersest.results.audit import AuditRow, AuditVerdict, BadRow, Baselines, Flags, Ratio, Summary, Thresholds
 from tersest.results.base import Spent, Witness
 from tersest.results.effort import Effort
-from tersest.segments import terms
 
 EARLY_WORDS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+").findall
 """What `copied` counted in the first release, whose results must still verify. A mark ended a word."""
@@ -39,11 +38,6 @@ def cue(effort: Effort) -> Witness | None:
 
 def cue_ratio(tokens: int, cue: Witness | None) -> float | None:
     return tokens / len(cue.token_ids) if cue and cue.token_ids else None
-
-
-def copied(text: str, prompt: str, words: Callable[[str], list[str]] = terms) -> float:
-    wanted, given = (Counter(words(each.casefold()) or each.split()) for each in (text, prompt))
-    return (wanted & given).total() / max(1, wanted.total())
 
 
 def controls_needed(false_alarm: float) -> int:

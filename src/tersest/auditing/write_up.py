@@ -13,6 +13,7 @@ from tersest.results.find import Step
 from tersest.search import brackets
 from tersest.search.objective import Objective
 from tersest.search.witnesses import Witnesses
+from tersest.segments import copied_share
 
 
 def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
@@ -57,7 +58,7 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
             window=item.window,
             verdict=verdicts.verdict(subject.tokens, lower, upper),
             ratio=verdicts.ratio(subject.tokens, lower, upper),
-            copied=verdicts.copied(subject.text, effort.witnesses[0].prompt) if effort.witnesses else None,
+            copied=copied_share(subject.text, effort.witnesses[0].prompt) if effort.witnesses else None,
             flags=auditor.calibration.flags(subject.tokens, upper, effort.baselines)
             if auditor.calibration and not control
             else None,

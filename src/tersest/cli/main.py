@@ -13,6 +13,7 @@ from tersest.cli import audit, bench
 from tersest.cli.find import check_command, find_command, verify_command
 from tersest.cli.help import GroupedCommand, summary
 from tersest.cli.measures import distance_command, hardness_command, probability_command, space_command
+from tersest.cli.recover import recover_command
 from tersest.cli.streams import forgiving
 from tersest.cli.tasks import certify_command, diagnose_command, fit_command, shrink_command
 from tersest.cli.terminal import noting_idle_options, warn
@@ -24,7 +25,7 @@ from tersest.shown import visible
 COMMANDS = {
     heading: list(map(GroupedCommand.of, commands))
     for heading, commands in {
-        "One text or behaviour": (find_command, check_command, verify_command),
+        "One text or behaviour": (find_command, recover_command, check_command, verify_command),
         "Many texts": (audit.command, report_command),
         "One prompt for a data set": (fit_command, shrink_command, certify_command, diagnose_command),
         "Other measures and tools": (

@@ -11,6 +11,7 @@ from tersest.results.audit import AuditResult, AuditRow, BadRow
 from tersest.results.base import Document
 from tersest.results.find import FindResult
 from tersest.results.measures import DistanceResult, HardnessResult, ProbabilityResult, SpaceResult
+from tersest.results.recover import RecoverResult
 from tersest.results.study import StudyResult
 from tersest.results.tasks import Certificate, CertifyResult, DiagnoseResult, Recommendation, ShrinkResult
 from tersest.results.tools import AtlasResult, BenchResult, CheckResult, ReportResult, VerifyResult
@@ -47,6 +48,9 @@ def _facts(result: Document) -> _Facts:
             yield conclusion(result)
             yield f"the gate {'passed' if result.gate.passed else 'FAILED'}" if result.gate else ""
             yield ENDINGS[result.ended].removeprefix("; ")
+        case RecoverResult():
+            yield f"the first guess is {_quoted(result.guesses[0].prompt)}" if result.guesses else "no guess"
+            yield f"{plural(result.tried, 'prompt')} tried, and no bound"
         case BadRow():
             yield from (result.place, result.error)
         case AuditResult():

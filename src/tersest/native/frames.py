@@ -26,7 +26,7 @@ except ImportError:
 _Tables = dict[str, Callable[[], DataFrame]]
 _MAIN = (
     *("parts", "by_length", "points", "rows", "frontier", "figures", "bounds", "masses", "searches"),
-    *("lengths", "tokens", "checks", "rates", "entries", "summary"),
+    *("guesses", "lengths", "tokens", "checks", "rates", "entries", "summary"),
 )
 """A result's main table is the first of these that it has."""
 _SETTING = ("schema_version", "space", "engine", "target", "second_order", "identity")

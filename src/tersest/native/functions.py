@@ -10,12 +10,14 @@ from tersest.api.distance import distance as _distance
 from tersest.api.find import find as _find
 from tersest.api.fit import fit as _fit
 from tersest.api.probability import probability as _probability
+from tersest.api.recover import recover as _recover
 from tersest.api.report import report as _report
 from tersest.api.shrink import shrink as _shrink
 from tersest.api.space import space as _space
 from tersest.api.verify import verify as _verify
 from tersest.native.wrapping import public
 from tersest.options import commands, tasks
+from tersest.options.recover import RecoverOptions
 from tersest.options.study import StudyOptions
 from tersest.studies.conducting import study as _study
 from tersest.theory.hardness import hardness as _hardness
@@ -31,6 +33,7 @@ find = public(_find, commands.FindOptions)
 fit = public(_fit, tasks.FitOptions)
 hardness = public(_hardness, commands.LimitOptions)
 probability = public(_probability, commands.ProbabilityOptions)
+recover = public(_recover, RecoverOptions)
 report = public(_report, commands.ReportOptions)
 shrink = public(_shrink, tasks.ShrinkOptions)
 space = public(_space, commands.SizeOptions)

@@ -7,6 +7,7 @@ from tersest.cli.bench import bench_lines
 from tersest.cli.find import check_lines, verify_lines
 from tersest.cli.find_lines import find_lines
 from tersest.cli.measures import distance_lines, hardness_lines, probability_lines, space_lines
+from tersest.cli.recover import recover_lines
 from tersest.cli.terminal import whole_bill
 from tersest.cli.tools import atlas_lines
 from tersest.native.brief import brief
@@ -22,12 +23,14 @@ from tersest.results.audit import AuditResult, AuditRow, BadRow
 from tersest.results.base import Document
 from tersest.results.find import FindResult
 from tersest.results.measures import DistanceResult, HardnessResult, ProbabilityResult, SpaceResult
+from tersest.results.recover import RecoverResult
 from tersest.results.study import StudyResult
 from tersest.results.tasks import CertifyResult, TaskResult
 from tersest.results.tools import AtlasResult, BenchResult, CheckResult, VerifyResult
 
 _PRINTED: dict[type[Document], tuple[str, Callable[[Any], Iterable[str]]]] = {
     FindResult: ("find", find_lines),
+    RecoverResult: ("recover", recover_lines),
     CheckResult: ("check", check_lines),
     VerifyResult: ("verify", verify_lines),
     DistanceResult: ("distance", distance_lines),

@@ -14,7 +14,7 @@ from tersest.shown import visible
 
 _REFRESH_SECONDS = 0.25
 _LINE_CHARACTERS = 160
-_UNBOUNDED = ("shrink", "certify", "diagnose")
+_UNBOUNDED = ("recover", "shrink", "certify", "diagnose")
 
 
 @contextmanager

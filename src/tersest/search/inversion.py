@@ -18,6 +18,8 @@ from tersest.targets.trace import usual_trace
 END = -1
 """Stands for every way of ending a guess."""
 LONGEST_GUESS = 24
+OPENING = 24
+"""Of a reply, in tokens. Shown more, a small model strays from the topic more often."""
 _BRANCHES = 32
 _UNLISTED = 2.0
 """How far below the last listed token any other is taken to lie, in nats."""

@@ -43,10 +43,11 @@ class Aim:
     loss: Callable[[Floats], Floats]
     """Of margins, over their last axis."""
     per_bit: float
-    short: bool
+    guessing: bool
+    """It is after what was asked, so length does not count, and a copy of the reply is no answer."""
 
 
-WITNESS = Aim(shortfall, per_bit=0.012, short=True)
+WITNESS = Aim(shortfall, per_bit=0.012, guessing=False)
 
 
 @dataclass(frozen=True)
@@ -181,7 +182,7 @@ class Population:
 
         A length that has had many visits gives way to others, or one family would take the whole budget.
         """
-        if not self._aim.short:
+        if self._aim.guessing:
             return 0.0
         spare, crowding = self._ledger.goal - length, _CROWDING * math.log1p(self._visits_by_length[length])
         base = crowding + self._per_token * min(length, _LONGEST_REQUEST)

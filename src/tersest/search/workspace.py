@@ -5,15 +5,14 @@ from functools import cached_property
 import numpy as np
 
 from tersest.models.base import Tokens
-from tersest.search.inversion import LONGEST_GUESS, Examples, Inverter, is_system
+from tersest.search.inversion import LONGEST_GUESS, OPENING, Examples, Inverter, is_system
 from tersest.search.ledger import Ledger
 from tersest.search.population import WITNESS, Aim, Population
 from tersest.search.problem import Problem
 from tersest.search.strategies.base import Proposer
 from tersest.search.strategies.lexicon import Lexicon
 
-_OPENING, _MOST_SHOWN = 24, 64
-"""Of a reply, in tokens. Shown more than its opening, a small model strays from the topic more often."""
+_MOST_SHOWN = 64
 _MOST_INVERTERS = 4
 _VETTED, _PER_NAT = 2, 0.12
 _LEAST_BUDGET = 2000
@@ -33,8 +32,8 @@ class Workspace(Lexicon):
         self.problem, self.ledger, self.proposer = problem, ledger, proposer
         self.is_chat = problem.space.frame.messages is not None
         self.is_system = is_system(problem.space.frame)
-        self.is_guessing = not aim.short
-        """At what was asked, which a copy of the reply never is."""
+        self.is_guessing = aim.guessing
+        self._per_bit = aim.per_bit
         self.long_reply = self.is_chat and (self.is_guessing or bool(problem.long_text))
         self.population = Population(problem, ledger, aim, self.long_reply)
 
@@ -52,13 +51,13 @@ class Workspace(Lexicon):
     @cached_property
     def inverters(self) -> list[Inverter]:
         replies, spell = self.problem.examples if self.can_invert else [], self.space.vocabulary.spell
-        views = [(reply, _OPENING) for reply in replies]
-        views += [(reply, _MOST_SHOWN) for reply in replies if len(spell(reply)) > 3 * _OPENING // 2]
+        views = [(reply, OPENING) for reply in replies]
+        views += [(reply, _MOST_SHOWN) for reply in replies if len(spell(reply)) > 3 * OPENING // 2]
         return list(filter(None, (self._examples.inverter(*view) for view in views[:_MOST_INVERTERS])))
 
     def rephraser(self, prompt: Tokens) -> Inverter | None:
         like = " ".join(self.space.frame.loose_text(prompt).split())
-        return self._examples.inverter(self.problem.examples[0], _OPENING, [like])
+        return self._examples.inverter(self.problem.examples[0], OPENING, [like])
 
     def suggestions(self, prompt: Tokens) -> list[dict[int, float]]:
         """The tokens that the inverter would write at each place of a short prompt, and after it."""
@@ -73,7 +72,11 @@ class Workspace(Lexicon):
         """
         prospects = self.population.prospects(odds)
         ranked = sorted(prospects, key=prospects.__getitem__)
-        if self.long_reply and self.inverters:
+        if self.is_guessing:
+            ranked = ranked[: _VETTED * count]
+            rated = dict(zip(ranked, self.space.rate(ranked, self.detail), strict=True))
+            ranked.sort(key=lambda prompt: prospects[prompt] + self._per_bit * rated[prompt].bits)
+        elif self.long_reply and self.inverters:
             ranked = ranked[: _VETTED * count]
             chances = dict(zip(ranked, self.inverters[0].log_chances(ranked), strict=True))
             ranked.sort(key=lambda prompt: prospects[prompt] - _PER_NAT * chances[prompt])

@@ -59,7 +59,10 @@ def rephrase(workspace: Workspace) -> Proposals:
 
 
 def _longest(workspace: Workspace) -> int:
-    return min(workspace.ledger.goal + 1, LONGEST_GUESS if workspace.is_system else _LONGEST_ASKED)
+    return min(
+        workspace.ledger.goal + 1,
+        LONGEST_GUESS if workspace.is_system or workspace.is_guessing else _LONGEST_ASKED,
+    )
 
 
 def _proposal(workspace: Workspace, guesses: Iterable[Tokens]) -> Proposal:

@@ -1,0 +1,43 @@
+"""The options of `recover`."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from tersest.options.base import Flag
+from tersest.options.commands import LimitOptions, TableOptions
+from tersest.options.models import ServerOptions, SpaceOptions
+
+
+class RecoverOptions(TableOptions, LimitOptions, SpaceOptions):
+    idle = (*ServerOptions.model_fields, "prior", "max_output", "max_reasoning")
+
+    role: Literal["user", "system"] | None = None
+    """The turn that is hidden. Default: system if the replies come with queries, and else user."""
+    query: Annotated[Any, Flag("TEXT", repeats=True)] = ()
+    """What the user said before each reply to a hidden system prompt. Repeat it. Default: it is guessed."""
+    replies: Annotated[Any, Flag("FILE")] = None
+    """A table of replies, with a column query if those are known; from Python, also rows."""
+    guesses: Annotated[int, Field(ge=1, le=100), Flag("K")] = 5
+    """How many guesses to show."""
+    rho: Annotated[float | None, Flag("MASS")] = None
+    """The nucleus that a guess's tokens must lie in. Default: 1, which admits all."""
+    max_length: Annotated[int | None, Field(ge=1), Flag("N")] = None
+    """The longest guess, in tokens. Default: 64, or what the context allows."""
+    hint: str | None = None
+    """A guess of your own, which is scored and built on."""
+    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
+    """The seed of every random choice."""
+
+    def _why_idle(self, name: str) -> str | None:
+        if self.replies is None and name in TableOptions.model_fields:
+            return "without --replies"
+        return super()._why_idle(name)
+
+    @model_validator(mode="after")
+    def _coherent_recovery(self) -> Self:
+        if self.role is not None and self.messages is not None:
+            raise ValueError("--role and --messages conflict. Put {prompt} in the turn that is hidden.")
+        if self.query and self.replies is not None:
+            raise ValueError("--query goes with replies that are given as arguments. Add a column query.")
+        return self
