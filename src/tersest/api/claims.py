@@ -57,6 +57,7 @@ def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover:
     _space(claim.space, problem.space, problem.reader.trace, cover)
     tokens = None if spec.text is None else actual.tokens
     cover.require(stated, "the target has {due} tokens, not {stated}", tokens=tokens)
+    demand(stated.reads_prompt == actual.reads_prompt, "reads_prompt is not true of the check")
     helped = actual.kind in ("judge", "semantic")
     cover.require(
         stated, "the target's weights are not its model's", weights=actual.weights if helped else None
@@ -141,7 +142,9 @@ def _witness(
 ) -> float:
     """Returns the rho that it needs."""
     space, server = problem.space, claim.space.server
-    tokens = space.frame.tokens(checked_text(witness.prompt, "result's prompt"))
+    word = space.frame.forbidden.found_in(checked_text(witness.prompt, "result's prompt"))
+    demand(word is None, f"{witness.prompt!r} holds the forbidden word {word!r}")
+    tokens = space.frame.tokens(witness.prompt)
     demand(
         tokens == tuple(witness.token_ids), f"pasting {witness.prompt!r} does not give the recorded tokens"
     )

@@ -31,7 +31,9 @@ def distance(first: str, second: str, *, progress: Listener | None = None, **opt
     semantic = settings.metric == "semantic" or (settings.nearness or ("",))[0] == "semantic"
     if semantic:
         require_embeddings()
-    shared = {name: getattr(settings, name) for name in TargetSearchOptions.model_fields}
+    shared = {
+        name: getattr(settings, name) for name in TargetSearchOptions.model_fields.keys() - {"system_file"}
+    }
     if settings.messages is not None:
         shared["messages"] = conversation(None, settings.messages)  # a pipe can be read only once
     loaded = load_model(settings, meter)

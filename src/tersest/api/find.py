@@ -5,12 +5,15 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+from tersest.api import promptfoo_tests
 from tersest.errors import InputError, Interrupted, ServerError
 from tersest.models.meter import Exhausted
 from tersest.options.commands import FindOptions, ProbabilityOptions, ScaleOptions, TargetSearchOptions
-from tersest.results.find import Ending, Estimate, FindResult, SuccessRate
+from tersest.results.find import Ending, Estimate, FindResult, SuccessRate, WitnessKind
 from tersest.search import pricing, sampling
+from tersest.search.kinds import grouped
 from tersest.search.objective import Objective
+from tersest.search.triggers import rates
 from tersest.session.gate import advice, judge_gate, judged
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import Listener, open_session
@@ -24,6 +27,8 @@ _ESTIMATED_LENGTHS = 2
 _SAMPLES = range(10, 200)
 """How many prompts of a length are worth sampling when the user names no number."""
 _TRIAL_SHARE_OF_TIME = 0.25
+_SHARE_FOR_KINDS = 0.25
+"""Of the budget, for their success rates when the user names no number of trials."""
 
 
 def find(text: str | None = None, *, progress: Listener | None = None, **options: Any) -> FindResult:
@@ -47,11 +52,12 @@ def run_find(
         output_cost=options.output_cost,
     )
     meter = loaded.model.meter if loaded else None
-    with open_session("find", options, meter) as session:
+    with open_session("find", options, meter, outputs=[options.export_promptfoo]) as session:
         with open_search(session, text, options, objective, loaded) as search:
             if stored := _resume(search, options):
                 if stored.gate and stored.gate.tried is None:  # it was stored before gates counted their work
                     stored.gate = judged(stored, stored.gate, search.tried())
+                _export(stored, options)
                 return stored
             result = _answer(search, options, progress)
         if options.second_order and result.ended != "interrupted":
@@ -59,7 +65,12 @@ def run_find(
                 _second_order(result, options, search.loaded, progress)
             give_back_proof(result)
             result.bill = session.account.bill
-        return session.finish(result, result.ended == "interrupted")
+        return session.finish(result, result.ended == "interrupted", lambda: _export(result, options))
+
+
+def _export(result: FindResult, options: FindOptions) -> None:
+    if options.export_promptfoo:
+        result.notices += promptfoo_tests.export(result, options.export_promptfoo)
 
 
 def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
@@ -73,6 +84,7 @@ def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
     asked = (
         FindOptions.model_fields.keys() - ScaleOptions.model_fields - ProbabilityOptions.model_fields.keys()
     )
+    asked -= {"forbid", "export_promptfoo"}  # the space holds one, and the other decides nothing
     session.hold("options", settings_of(options, [*SEARCH_SETTINGS, *sorted(asked)]))
     further = options.second_order or options.trials
     stored: FindResult | None = session.stored(lambda result: result.ended == "finished" and not further)
@@ -93,6 +105,7 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
         raise InputError("--trials sets a temperature, which this server refuses. See --replays.")
     quote, rate, near = None, None, None
     estimates: list[Estimate] = []
+    kinds: list[WitnessKind] | None = None
     ended: Ending = "interrupted"
     session, warm_up = (
         search.session,
@@ -111,12 +124,29 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
             if ended != "interrupted":
                 _estimate(search, options, estimates)
         if ended != "interrupted":
-            rate = _success_rate(search, options)
+            kinds = _kinds(search, options)
+            if kinds and (options.trials or _rates_kinds_unasked(search, options)):
+                rates.rate_kinds(
+                    search.problem, kinds, options.trials, options.trial_temperature, options.seed
+                )
+            rate = kinds[0].success_rate if kinds else _success_rate(search, options)
             near = None if required else search.nearest()
     ended = "interrupted" if session.stop else ended
     result = search.result(ended, estimates=estimates, success_rate=rate, near=near)
+    result.kinds = kinds or _kinds(search, options)
     result.gate = judge_gate(result, options, quote, search.tried(), search.ledger.unconfirmed, search.unread)
     return result
+
+
+def _kinds(search: TargetSearch, options: FindOptions) -> list[WitnessKind] | None:
+    return grouped(search.ledger.witnesses.ranked, options.witnesses) if options.witnesses > 1 else None
+
+
+def _rates_kinds_unasked(search: TargetSearch, options: FindOptions) -> bool:
+    """Not at the cost of a proof that was asked for."""
+    server = search.space.model.server
+    refused = server is not None and "temperature" in server.refused
+    return options.witnesses > 1 and not (options.sweep_only or options.require_lower or refused)
 
 
 def _success_rate(search: TargetSearch, options: FindOptions) -> SuccessRate | None:
@@ -130,9 +160,12 @@ def _success_rate(search: TargetSearch, options: FindOptions) -> SuccessRate | N
 def _for_trials(search: TargetSearch, options: FindOptions) -> tuple[float, float]:
     """The positions and the share of the time to keep back."""
     if not options.trials:
-        return 0, 0
+        if not _rates_kinds_unasked(search, options):
+            return 0, 0
+        wanted = options.witnesses * rates.TRIALS.stop * rates.cost_of_a_trial(search.problem)
+        return min(wanted, _SHARE_FOR_KINDS * (options.budget or 0)), _TRIAL_SHARE_OF_TIME
     each = search.problem.typical_cost + (search.spec.record.tokens or 0)
-    return min(options.trials * each, (options.budget or 0) / 2), _TRIAL_SHARE_OF_TIME
+    return min(options.witnesses * options.trials * each, (options.budget or 0) / 2), _TRIAL_SHARE_OF_TIME
 
 
 def _for_estimates(search: TargetSearch, options: FindOptions) -> tuple[float, float]:
@@ -169,7 +202,7 @@ def _second_order(
     if first is None or not first.prompt.strip():
         result.notices.append("There is no second-order search, since no prompt with any text was found.")
         return
-    shared = TargetSearchOptions.model_fields.keys() - {"hint"}
+    shared = TargetSearchOptions.model_fields.keys() - {"hint", "system_file"} | {"forbid"}
     try:
         values = {name: getattr(options, name) for name in shared}
         if options.messages is not None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import combinations, pairwise, product
 
 from tersest.api.coverage import Coverage, demand
 from tersest.auditing import measures, verdicts
@@ -12,6 +12,7 @@ from tersest.results.base import RuledOut, Witness
 from tersest.results.find import Bracket, Chance, FindResult, Gate, status_of
 from tersest.results.tasks import FitResult
 from tersest.search import brackets
+from tersest.search.kinds import alike
 from tersest.search.objective import Objective
 from tersest.search.sampling import chance
 from tersest.search.sweep_accounts import leading
@@ -26,6 +27,7 @@ def witnesses_of(claim: FindResult) -> list[Witness]:
     """Every place where the result shows a witness, its main one first."""
     points: list[Bracket] = [*claim.frontier, *claim.curve]
     shown = [claim.witness, *claim.witnesses, claim.canonical, claim.likelier]
+    shown += [witness for kind in claim.kinds or () for witness in (kind.witness, *kind.others)]
     shown.append(claim.cheapest.witness if claim.cheapest else None)
     return list(filter(None, shown + [point.witness for point in points]))
 
@@ -45,7 +47,9 @@ def check_implied(claim: FindResult, cover: Coverage) -> str:
     _witnesses(claim, cover)
     require_support(claim, claim.ruled_out, witnesses_of(claim))
     _brackets(claim, cover)
-    for sampled in filter(None, [*claim.estimates, claim.success_rate]):
+    _kinds(claim)
+    rates = (kind.success_rate for kind in claim.kinds or ())
+    for sampled in filter(None, [*claim.estimates, claim.success_rate, *rates]):
         _interval(sampled, cover)
     if given := claim.given:
         demand(claim.space.given is not None, "there is no given text to rate")
@@ -115,6 +119,19 @@ def _witnesses(claim: FindResult, cover: Coverage) -> None:
             and len({prompt for _, _, prompt in ranked}) == len(ranked),
             "witnesses does not list different prompts in order, from the witness on",
         )
+
+
+def _kinds(claim: FindResult) -> None:
+    groups = [[each.prompt for each in (kind.witness, *kind.others)] for kind in claim.kinds or ()]
+    demand(
+        not groups or (claim.witness and groups[0][0] == claim.witness.prompt),
+        "the first kind is not the witness's",
+    )
+    for first, *others in groups:
+        demand(all(alike(first, other) for other in others), f"the kind of {first!r} holds one of another")
+    for pair in combinations(groups, 2):
+        for one, other in product(*pair):
+            demand(not alike(one, other), f"{one!r} and {other!r} are of one kind")
 
 
 def _held(claim: FindResult, witnesses: list[Witness]) -> Witnesses:

@@ -3,9 +3,19 @@
 from collections.abc import Iterable, Iterator
 
 from tersest.cli.terminal import duration, mass, need, quoted, row, rows, server_lines
-from tersest.page.words import ENDINGS, OUT_OF_REACH, gate_work, length_span, plural, spending
+from tersest.page.words import (
+    ENDINGS,
+    OUT_OF_REACH,
+    gate_work,
+    length_span,
+    plural,
+    spending,
+    unknown,
+    unreachable,
+    without_forbidden,
+)
 from tersest.results.base import Witness
-from tersest.results.find import Bracket, Chance, FindResult
+from tersest.results.find import Bracket, Chance, FindResult, WitnessKind
 from tersest.session.gate import advice
 
 _FRONTIER_STEPS = 4
@@ -30,7 +40,10 @@ def find_lines(result: FindResult) -> Iterator[str]:
         yield row("Replays", f"it worked in {replays.successes:,} of {replays.trials:,}")
     if result.likelier:
         yield row("Likelier", _prompt(result.likelier))
-    yield from rows("Others", map(_prompt, result.witnesses[1:]))
+    grouped = {each.prompt for kind in result.kinds or () for each in (kind.witness, *kind.others)}
+    yield from rows("Others", (_prompt(each) for each in result.witnesses[1:] if each.prompt not in grouped))
+    for number, kind in enumerate(result.kinds or (), 1):
+        yield from rows(f"Kind {number}", _kind(kind))
     yield from rows("Proof", _proof(result))
     yield row("Result", conclusion(result))
     yield from _extras(result)
@@ -57,6 +70,16 @@ def _prompt(witness: Witness) -> str:
     )
 
 
+def _kind(kind: WitnessKind) -> Iterator[str]:
+    witness = kind.witness
+    yield _prompt(witness)
+    yield f"gives {quoted(witness.output)}{'' if witness.stopped else '...'}"
+    if rate := kind.success_rate:
+        yield f"at temperature {rate.temperature:g} it works in {_chance(rate)}"
+    if kind.others:
+        yield "like it: " + ", ".join(quoted(other.prompt) for other in kind.others)
+
+
 def _match(result: FindResult, witness: Witness) -> str:
     target, length = result.target, len(witness.token_ids)
     if target.tokens is None:
@@ -73,17 +96,18 @@ def _match(result: FindResult, witness: Witness) -> str:
 
 def _proof(result: FindResult) -> Iterator[str]:
     whole, rest = result.ruled_out[: result.lower], result.ruled_out[result.lower :]
+    without = without_forbidden(result.space)
     if result.lower == 0:
         yield "none needed" if result.upper == 0 else "none: no length was ruled out"
     elif result.lower == 1:
         yield "the empty prompt does not work"
     else:
         count = plural(sum(level.prompts for level in whole), "plausible prompt")
-        yield f"none of the {count} under {result.lower} tokens works, at rho {mass(result.space.rho)}"
+        yield f"none of the {count}{without} under {result.lower} tokens works, at rho {mass(result.space.rho)}"
     for level in rest:
         if level.prompts and level.below_rho and (result.upper is None or level.length < result.upper):
             yield (
-                f"nor does any of {plural(level.length, 'token')} that needs rho below "
+                f"nor does any{without} of {plural(level.length, 'token')} that needs rho below "
                 f"{mass(level.below_rho)} ({level.prompts:,} refuted so far)"
             )
     if capped := sum(level.capped for level in result.ruled_out):
@@ -95,10 +119,10 @@ def _proof(result: FindResult) -> Iterator[str]:
 def conclusion(result: FindResult) -> str:
     lower, upper = result.lower, result.upper
     if result.status == "unreachable":
-        return f"no plausible prompt of up to {plural(result.space.max_length, 'token')} works"
+        return unreachable(result.space)
     if upper is None:
-        return "unknown" + (f": if a prompt works, it has at least {plural(lower, 'token')}" if lower else "")
-    return f"the shortest prompt has {length_span(lower, upper)}"
+        return unknown(result)
+    return f"the shortest prompt{without_forbidden(result.space)} has {length_span(lower, upper)}"
 
 
 def _bracket(point: Bracket) -> str:
@@ -126,7 +150,7 @@ def _extras(result: FindResult) -> Iterator[str]:
     yield from rows("By rho", _frontier(result))
     for estimate in result.estimates:
         yield row("Sampled", f"prompts of {plural(estimate.length, 'token')} that work: {_chance(estimate)}")
-    if rate := result.success_rate:
+    if (rate := result.success_rate) and not result.kinds:
         yield row("Trials", f"successes at temperature {rate.temperature:g}: {_chance(rate)}")
     if (costs := result.cheapest) and costs.witness:
         proved = "the least" if costs.lower == costs.upper else f"and none costs under {costs.lower:g}"
@@ -145,10 +169,11 @@ def _frontier(result: FindResult) -> Iterable[str]:
 def _gate(result: FindResult) -> Iterator[str]:
     if (gate := result.gate) is None:
         return
-    under = f"under {plural(gate.require_lower or 0, 'token')}"
+    without = without_forbidden(result.space)
+    under = f"{without} under {plural(gate.require_lower or 0, 'token')}".lstrip()
     yield {
         "proved": f"passed: no plausible prompt {under} works",
-        "none-found": "passed: no prompt was found, which is not a proof that there is none",
+        "none-found": f"passed: no prompt{without} was found, which is not a proof that there is none",
         "found": f"FAILED: found a prompt of {plural(result.upper or 0, 'token')}",
         "budget": f"FAILED: no prompt {under} was found, but the search ran out of budget before the proof",
         "undecided": "FAILED: no prompt was found, but the check left some undecided",

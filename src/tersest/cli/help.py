@@ -12,9 +12,9 @@ GROUPS = {
     "Goal and certificate": "goal must_pass holdout test delta",
     "Target": "match within regex json_schema function command judge judge_model embedder check_timeout "
     "keep_whitespace",
-    "Prompt space": "system given messages start_token rho max_length max_output rho_temperature reasoning "
-    "max_reasoning template_option",
-    "Gate": "require_lower fail_if_found witnesses trials trial_temperature",
+    "Prompt space": "system system_file given messages forbid start_token rho max_length max_output "
+    "rho_temperature reasoning max_reasoning template_option",
+    "Gate": "require_lower fail_if_found witnesses trials trial_temperature export_promptfoo",
     "Search": "seed hint proposer sweep_only no_sweep no_cache workers ray",
     "Further measures": "canonical curve second_order samples reasoning_cost output_cost",
     "Local models": "revision device dtype precision engine trust_remote_code",

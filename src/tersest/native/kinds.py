@@ -100,6 +100,7 @@ KINDS: dict[str, Kind] = {
     "messages": Kind(Messages, "a path or a list of turns", _one_of(PathLike, Iterable)),
     "choices": Kind(Texts, "a list of strings, or one with commas", _or_several(_one_of(str))),
     "keep": Kind(Texts),
+    "forbid": Kind(Texts, "a word, or a list of words", _or_several(_one_of(str))),
     "template_option": Kind(
         TemplateOptions,
         "a dict, or strings of the form KEY=VALUE",

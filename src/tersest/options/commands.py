@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from tersest.options.base import Flag, Options
+from tersest.options.base import Flag, Options, checked_text
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.targets import BehaviourOptions, TargetOptions
 
@@ -65,12 +65,17 @@ class TargetSearchOptions(SearchOptions, TargetOptions, SpaceOptions):
 
 
 class FindOptions(ScaleOptions, BehaviourOptions, TargetSearchOptions):
+    forbid: Annotated[Any, Flag("WORD", repeats=True)] = ()
+    """Keep this word out of prompts, in any case or spacing. The bounds then cover only the other prompts.
+    Repeatable; from Python, also a list."""
     require_lower: Annotated[int | None, Field(ge=1), Flag("N")] = None
     """Exit 1 unless it is proved that no prompt under N tokens works."""
     fail_if_found: bool = False
     """Exit 1 if any prompt is found."""
     witnesses: Annotated[int, Field(ge=1, le=1000), Flag("K")] = 1
-    """Look for the K shortest different prompts."""
+    """Look for the K shortest prompts, and for K that differ in kind, each with its success rate."""
+    export_promptfoo: Annotated[str | Path | None, Flag("FILE")] = None
+    """Write the prompts found as a promptfoo config, whose tests fail while the model does this."""
     canonical: bool = False
     """Go on until the first shortest prompt by token ids is proved, even if that is dear."""
     curve: bool = False
@@ -84,9 +89,16 @@ class FindOptions(ScaleOptions, BehaviourOptions, TargetSearchOptions):
     samples: Annotated[int | None, Field(ge=0, le=10**6), Flag("N")] = None
     """Prompts to sample at each of two lengths past the proof. Default: what 4% of the limit pays for."""
     trials: Annotated[int, Field(ge=0, le=10**6), Flag("N")] = 0
-    """Sample N outputs of the witness, and report how often they succeed."""
+    """Sample N outputs of the witness, and of each kind, and report how often they succeed. With
+    --witnesses, 0 leaves the number to the limit."""
     trial_temperature: Annotated[float, Field(ge=1e-3, le=1e3), Flag("T")] = 1.0
     """The temperature of --trials."""
+
+    @field_validator("forbid")
+    @classmethod
+    def _words(cls, given: Any) -> tuple[str, ...]:
+        words = given if isinstance(given, list | tuple) else [] if given is None else [given]
+        return tuple(checked_text(word, "word of --forbid") for word in words)
 
     @model_validator(mode="after")
     def _coherent_find(self) -> Self:

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tersest.options.base import Flag, Options, checked_text
+from tersest.files import read_text
+from tersest.options.base import Flag, Options, checked_text, flag_name
 from tersest.options.template import template_options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -87,6 +88,8 @@ class ModelOptions(RuntimeOptions):
 class SpaceOptions(ModelOptions):
     system: str | None = None
     """The system prompt. Default: the template's own."""
+    system_file: Annotated[str | Path | None, Flag("FILE")] = None
+    """Read the system prompt from this file, or from standard input with -."""
     messages: Annotated[Any, Flag("FILE")] = None
     """A conversation in JSON, with {prompt} in one turn; from Python, also a list."""
     given: str | None = None
@@ -105,6 +108,19 @@ class SpaceOptions(ModelOptions):
     """The cap on a reasoning trace, in tokens."""
 
     _template_options = field_validator("template_option")(template_options)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _system_from_its_file(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """It is read once, into `system`. So options that are parsed again must leave `system_file` out."""
+        if not isinstance(path := values.get("system_file"), str | Path):
+            return values
+        for other in ("system", "messages"):
+            if values.get(other) is not None:
+                raise ValueError(f"--system-file and {flag_name(other)} conflict. Choose one.")
+        if not (text := read_text(path).rstrip("\n")).strip():
+            raise ValueError(f"The system prompt in {path} is empty.")
+        return values | {"system": text}
 
     @model_validator(mode="after")
     def _coherent_space(self) -> Self:

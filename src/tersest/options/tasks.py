@@ -62,7 +62,8 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
         if self.generated and chosen not in ([], ["choices"]):  # with none, rows may have their own choices
             raise ValueError(f"--generated goes with --choices, and conflicts with {flag_name(chosen[0])}.")
         if self.role == "system" and self.system is not None:
-            raise ValueError("--role system and --system conflict. For text that must stay, use --given.")
+            flag = "--system" if self.system_file is None else "--system-file"
+            raise ValueError(f"--role system and {flag} conflict. For text that must stay, use --given.")
         if self.alpha and self.objective not in ("nll", "nnll"):
             raise ValueError("--alpha is a limit on the loss. Add --objective nll or nnll.")
         return self

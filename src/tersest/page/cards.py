@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 from tersest.page.entries import Panel
 from tersest.page.finding import description_length, finding
-from tersest.page.words import gate_work, plural, server_facts, spending
+from tersest.page.words import (
+    gate_work,
+    percent,
+    plural,
+    server_facts,
+    spending,
+    unknown,
+    unreachable,
+    without_forbidden,
+)
 from tersest.results.audit import AuditResult, Summary
 from tersest.results.find import FindResult
 
@@ -72,15 +81,21 @@ def _audit_figures(summary: Summary, panel: Panel) -> Iterator[Fact]:
 
 
 def _search_figures(result: FindResult) -> Iterator[Fact]:
+    shortest = f"the shortest prompt{without_forbidden(result.space)}"
     if result.status == "unreachable":
-        yield "Result", f"no plausible prompt of up to {plural(result.space.max_length, 'token')} works"
+        yield "Result", unreachable(result.space)
     elif result.upper is None:
-        floor = f": if a prompt works, it has at least {plural(result.lower, 'token')}"
-        yield "Result", "unknown" + floor * bool(result.lower)
+        yield "Result", unknown(result)
     elif result.lower == result.upper:
-        yield "Result", f"the shortest prompt has exactly {plural(result.upper, 'token')}"
+        yield "Result", f"{shortest} has exactly {plural(result.upper, 'token')}"
     else:
-        yield "Result", f"the shortest prompt has {result.lower} to {result.upper} tokens"
+        yield "Result", f"{shortest} has {result.lower} to {result.upper} tokens"
+    for number, kind in enumerate(result.kinds or (), 1):
+        said = f"“{kind.witness.prompt}” gives “{kind.witness.output}”"
+        if rate := kind.success_rate:
+            interval = f"95% interval {percent(rate.low)} to {percent(rate.high)}"
+            said += f"; at temperature {rate.temperature:g} it works in {rate.successes:,} of {rate.trials:,} ({interval})"
+        yield f"Kind {number}", said
     if result.gate:
         unproved = ": no prompt was found, which is not a proof" * (result.gate.reason == "none-found")
         yield "Gate", (f"passed{unproved}" if result.gate.passed else "failed") + f"; {gate_work(result)}"
@@ -98,6 +113,11 @@ def _setting(panel: Panel) -> list[Fact]:
         *dict.fromkeys(fact for row in rows for fact in server_facts(row.space)),
         ("Frame", _each("plain text" if row.space.messages is None else "chat" for row in rows)),
         ("Rho", _each(f"{row.space.rho:.15g}" for row in rows)),
+        *dict.fromkeys(
+            ("Forbidden", f"every bound covers only prompts{without_forbidden(row.space)}")
+            for row in rows
+            if row.space.forbidden
+        ),
         (
             "Match",
             _each(kind if within is None else f"{kind}, within {within:g}" for kind, within in matches),

@@ -17,7 +17,7 @@ from tersest.page.entries import (
     place_of,
     ratio_of,
 )
-from tersest.page.words import ENDINGS, OUT_OF_REACH
+from tersest.page.words import ENDINGS, OUT_OF_REACH, without_forbidden
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -81,7 +81,10 @@ def _recalls(panel: Panel, control: bool) -> list[int]:
 def _entry(entry: PanelEntry, panel: Panel, columns: dict[str, int]) -> list[Any]:
     row = entry.row
     cells = {columns[name]: visible(cell_text(value)) for name, value in entry.columns.items()}
-    head = [entry.panel, int(entry.control), _place(row), cells, [visible(notice) for notice in row.notices]]
+    notices = list(row.notices)
+    if isinstance(row, FindResult) and row.space.forbidden:
+        notices.append(f"These bounds cover only prompts{without_forbidden(row.space)}.")
+    head = [entry.panel, int(entry.control), _place(row), cells, list(map(visible, notices))]
     if isinstance(row, BadRow):
         return [*head, visible(row.error)]
     if not isinstance(row, AuditRow):

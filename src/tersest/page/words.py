@@ -52,11 +52,28 @@ def length_span(lower: int, upper: int | None) -> str:
     return f"{lower} {'or' if upper == lower + 1 else 'to'} {upper} tokens"
 
 
+def without_forbidden(space: Space) -> str:
+    """What follows "prompt" in a claim, if that covers only some prompts."""
+    words = " or ".join(f'"{word}"' for word in space.forbidden or ())
+    return f" without {words}" if words else ""
+
+
+def unreachable(space: Space) -> str:
+    return f"no plausible prompt{without_forbidden(space)} of up to {plural(space.max_length, 'token')} works"
+
+
+def unknown(result: FindResult) -> str:
+    floor = f"{without_forbidden(result.space)} works, it has at least {plural(result.lower, 'token')}"
+    return "unknown" + f": if a prompt{floor}" * bool(result.lower)
+
+
 def gate_work(result: FindResult) -> str:
     tried, lower = result.gate.tried if result.gate else None, result.lower
     count = "an unrecorded number of prompts" if tried is None else plural(tried, "plausible prompt")
     return f"tried {count}, and proved " + (
-        f"that none under {plural(lower, 'token')} works" if lower else "no lower bound"
+        f"that none{without_forbidden(result.space)} under {plural(lower, 'token')} works"
+        if lower
+        else "no lower bound"
     )
 
 

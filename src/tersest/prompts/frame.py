@@ -9,6 +9,7 @@ from tersest.errors import InputError, ModelError
 from tersest.models.base import Tokens
 from tersest.prompts import seams
 from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.forbidden import Forbidden
 from tersest.prompts.seams import Ends
 from tersest.prompts.splice import PROBES, Splice
 from tersest.prompts.template import Renderer, TemplateOptions, Turns
@@ -32,6 +33,8 @@ class Frame:
     """What a prompt's first token is rated after: the prefix, or with none the start of a document."""
     merges = False
     """A prompt may share a token with the frame's text. It is still counted and rated by its own tokens."""
+    forbidden = Forbidden()
+    """A text that holds one of these words is no prompt. So no search need know of them."""
 
     def __init__(
         self,
@@ -116,7 +119,16 @@ class Frame:
         return self.prefix + prompt + self.suffix if prompt else self._empty
 
     def tokens(self, text: str) -> Tokens | None:
-        """The prompt that pasting `text` gives, or None if it disturbs the frame."""
+        """The prompt that pasting `text` gives, or None if it disturbs the frame or is forbidden."""
+        return self._allowed(self._pasted(text))
+
+    def _allowed(self, prompt: Tokens | None) -> Tokens | None:
+        # Its tokens are what the model reads, and a template may have changed the text on the way.
+        return (
+            None if prompt and self.forbidden and self.forbidden.found_in(self.loose_text(prompt)) else prompt
+        )
+
+    def _pasted(self, text: str) -> Tokens | None:
         read = self.read(text)
         if read == self._empty:
             return () if self.takes_empty else None
@@ -144,12 +156,12 @@ class Frame:
         """As `tokens`, but without the template where it can be. No witness rests on this."""
         if self._splice is None:
             return list(map(self.tokens, texts))
-        return self._spliced(texts, *self._splice)
+        return list(map(self._allowed, self._spliced(texts, *self._splice)))
 
     def _spliced(self, texts: Sequence[str], splice: Splice, ends: Ends) -> list[Tokens | None]:
         empty, *reads = splice.read(["", *texts])
         return [
-            self._prompt_in(read, ends) if read != empty and text.strip() else self.tokens(text)
+            self._prompt_in(read, ends) if read != empty and text.strip() else self._pasted(text)
             for text, read in zip(texts, reads, strict=True)
         ]
 
@@ -172,7 +184,7 @@ class Frame:
         if not isinstance(self.vocabulary, LocalVocabulary):
             return None
         try:
-            splice, true = Splice.of(self.vocabulary, self._render), list(map(self.tokens, PROBES))
+            splice, true = Splice.of(self.vocabulary, self._render), list(map(self._pasted, PROBES))
         except InputError:
             return None
         if splice is None:

@@ -169,6 +169,8 @@ class Space(Record):
     template_options: dict[str, JsonValue] | None = omitted_if_none()
     merges: Literal[True] | None = omitted_if_none()
     """The tokenizer merges some prompts with the frame's text, and the claims cover those too."""
+    forbidden: list[str] | None = omitted_if_none()
+    """The claims cover only the prompts that hold none of these words."""
     identity: Identity | None = omitted_if_none()
     """The config, own code, tokenizer and template, and those of any prior."""
 
@@ -192,6 +194,8 @@ class Target(Record):
     dtype: NumberFormat | None = None
     timeout: float | None = Field(default=None, gt=0)
     server: Server | None = omitted_if_none()
+    reads_prompt: Literal[True] | None = omitted_if_none()
+    """The check is shown the prompt as well as the output."""
     identity: Identity | None = omitted_if_none()
     """The function's code, the command's files, or the rest of the judge or the embedding model."""
 

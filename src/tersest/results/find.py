@@ -2,7 +2,18 @@
 
 from typing import Literal
 
-from tersest.results.base import Count, Document, Engine, Record, RuledOut, Space, Spent, Target, Witness
+from tersest.results.base import (
+    Count,
+    Document,
+    Engine,
+    Record,
+    RuledOut,
+    Space,
+    Spent,
+    Target,
+    Witness,
+    omitted_if_none,
+)
 
 Status = Literal["optimal", "bounded", "unknown", "unreachable"]
 Ending = Literal["finished", "budget", "time", "stalled", "interrupted"]
@@ -71,6 +82,16 @@ class SuccessRate(Chance):
     temperature: float
 
 
+class WitnessKind(Record):
+    """Prompts that are worded alike."""
+
+    witness: Witness
+    """The shortest of them that was found."""
+    others: list[Witness] = []
+    success_rate: SuccessRate | None = None
+    """Of `witness`. None if it was not sampled."""
+
+
 class Given(Record):
     """Whether the given text would pass as a prompt. None where the budget ended first."""
 
@@ -136,6 +157,8 @@ class FindResult(Document):
     engine: Engine
     witnesses: list[Witness] = []
     """As many different prompts as were asked for and found, `witness` first."""
+    kinds: list[WitnessKind] | None = omitted_if_none()
+    """If several witnesses were asked for, up to as many that differ in kind, shortest first."""
     canonical: Witness | None = None
     likelier: Witness | None = None
     """A slightly longer witness that the model finds far likelier, and so usually reads better."""

@@ -87,7 +87,8 @@ class Ledger(SweepAccounts):
 
     def wants(self, prompt: Tokens, rated: Plausibility, output: Tokens, thorough: bool = False) -> bool:
         """Whether a prompt that seems to give the accepted `output` is worth a replay."""
-        accepted = Accepted.of(prompt, rated, self._problem.read(output), self.objective)
+        text = self._space.frame.loose_text(prompt)
+        accepted = Accepted.of(prompt, rated, self._problem.read(output), self.objective, text)
         return len(prompt) <= self._space.max_length and self.witnesses.wants(accepted, thorough)
 
     def offer(self, prompt: Tokens, expected: Tokens, strategy: str) -> Verdict | None:

@@ -83,7 +83,9 @@ def success_rate(
     with suppress(Exhausted):
         context = problem.space.frame.context(prompt)
         verdicts.update(
-            sampled_verdicts(problem.space.model, context, problem.reader, trials, temperature, random)
+            sampled_verdicts(
+                problem.space.model, context, problem.reader_for(prompt), trials, temperature, random
+            )
         )
     return chance(verdicts[Verdict.ACCEPT], verdicts[Verdict.REJECT], trials)
 

@@ -12,7 +12,7 @@ from tersest.search.scoring.margins import HORIZON, MarginScorer
 from tersest.search.scoring.outputs import OutputScorer
 from tersest.search.scoring.served import ClosenessScorer, Screen
 from tersest.targets.base import Target, Verdict
-from tersest.targets.reader import Reader, Reading
+from tersest.targets.reader import Case, Reader, Reading
 from tersest.targets.trace import Trace
 
 if TYPE_CHECKING:
@@ -86,13 +86,19 @@ class TargetProblem:
 
     def conclude(self, outputs: list[tuple[Tokens, Tokens]]) -> Iterator[list[Decision]]:
         """The decisions on prompts whose outputs are known. If a limit ends, those reached still come."""
-        readings: dict[Tokens, Reading] = {}
+        cases = [(prompt, (self.reader.shown(self._frame, prompt), output)) for prompt, output in outputs]
+        readings: dict[Case, Reading] = {}
         try:
-            readings.update(self.reader.read_each(output for _, output in outputs))
+            readings.update(self.reader.read_each(case for _, case in cases))
         except Exhausted:
-            yield [self._decision(*each, readings[each[1]]) for each in outputs if each[1] in readings]
+            yield [
+                self._decision(prompt, case[1], readings[case]) for prompt, case in cases if case in readings
+            ]
             raise
-        yield [self._decision(prompt, output, readings[output]) for prompt, output in outputs]
+        yield [self._decision(prompt, case[1], readings[case]) for prompt, case in cases]
+
+    def reader_for(self, prompt: Tokens) -> Reader:
+        return self.reader.for_prompt(self.reader.shown(self._frame, prompt))
 
     def _decision(self, prompt: Tokens, output: Tokens, reading: Reading) -> Decision:
         if reading.capped and self.reader.needs(self._frame.context(prompt), output) is None:
@@ -124,5 +130,7 @@ class TargetProblem:
         hint = expected if self.reader.needs(context, expected) else ()
         replay = self.space.replay(prompt, self.reader, hint)
         return Replayed(
-            prompt, Plausibility(tuple(replay.ratings)), self.reader.read(replay.tokens, plainly=True)
+            prompt,
+            Plausibility(tuple(replay.ratings)),
+            self.reader_for(prompt).read(replay.tokens, plainly=True),
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tersest.models.base import Tokens
 from tersest.prompts.space import Plausibility
 from tersest.results.base import Witness
+from tersest.search.kinds import alike, representatives
 from tersest.search.objective import Objective
 from tersest.targets.reader import Reading
 
@@ -24,12 +25,18 @@ class Accepted:
     need: float
     cost: float
     distance: float | None
+    text: str = ""
 
     @classmethod
-    def of(cls, prompt: Tokens, rated: Plausibility, reading: Reading, objective: Objective) -> "Accepted":
-        return cls(
-            prompt, rated.bits, rated.rho_needed, len(prompt) + objective.surcharge(reading), reading.distance
-        )
+    def of(
+        cls, prompt: Tokens, rated: Plausibility, reading: Reading, objective: Objective, text: str
+    ) -> "Accepted":
+        cost = len(prompt) + objective.surcharge(reading)
+        return cls(prompt, rated.bits, rated.rho_needed, cost, reading.distance, text)
+
+
+def _rank(witness: Witness) -> tuple[int, float]:
+    return len(witness.token_ids), witness.bits
 
 
 class Witnesses:
@@ -38,14 +45,30 @@ class Witnesses:
         self._held: set[Tokens] = set()
         self.ranked: list[Witness] = []
         """Shortest first, and fewest bits among equals."""
+        self._kinds: list[Witness] | None = None
 
     def __contains__(self, prompt: Tokens) -> bool:
         return prompt in self._held
 
     def add(self, witness: Witness) -> None:
         if (prompt := tuple(witness.token_ids)) not in self._held:
-            insort(self.ranked, witness, key=lambda held: (len(held.token_ids), held.bits))
+            insort(self.ranked, witness, key=_rank)
             self._held.add(prompt)
+            ahead = (first for first in self._kinds or () if _rank(first) <= _rank(witness))
+            if not any(alike(witness.prompt, first.prompt) for first in ahead):
+                self._kinds = None
+
+    @property
+    def kinds(self) -> list[Witness]:
+        """The shortest witness of each kind, for as many kinds as are asked for."""
+        if self._kinds is None:
+            self._kinds = representatives(self.ranked, self._objective.witnesses)
+        return self._kinds
+
+    def adds_a_kind(self, text: str, length: int) -> bool:
+        """Whether such a prompt would be of a new kind that is shown, or be the shortest of its kind."""
+        ahead = [first.prompt for first in self.kinds if len(first.token_ids) <= length]
+        return len(ahead) < self._objective.witnesses and not any(alike(text, first) for first in ahead)
 
     def wants(self, accepted: Accepted, thorough: bool = False) -> bool:
         """`thorough` also counts a gain for the frontier or the canonical prompt, as the sweep can afford."""
@@ -56,6 +79,8 @@ class Witnesses:
             return True
         last = self.ranked[objective.witnesses - 1]
         if (length, accepted.bits) < (len(last.token_ids), last.bits):
+            return True
+        if objective.witnesses > 1 and self.adds_a_kind(accepted.text, length):
             return True
         if objective.weighs_cost and accepted.cost < self.cost(self.cheapest):
             return True

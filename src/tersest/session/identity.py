@@ -37,6 +37,8 @@ _BUFFER_ROUNDING = 1e-4
 _vocabularies: "WeakKeyDictionary[Vocabulary, Identity]" = WeakKeyDictionary()
 
 SEARCH_SETTINGS = ("seed", "sweep_only", "no_sweep", "hint", "proposer")
+LATER_SETTINGS = ("--forbid", "the target's reads_prompt")
+"""A run that has no record of one of these began without it."""
 _SPACE_SETTINGS = {
     "weights": "--model (the hash of its weights)",
     "dtype": "--dtype",
@@ -44,6 +46,7 @@ _SPACE_SETTINGS = {
     "temperature": "--rho-temperature",
     "messages": "--system or --messages",
     "given": "--given",
+    "forbidden": "--forbid",
     "template_options": "--template-option",
     "max_length": "--max-length",
     "max_output": "--max-output",

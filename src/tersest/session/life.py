@@ -50,6 +50,10 @@ class Session:
     def hold(self, name: str, settings: dict[str, Any]) -> None:
         """Record settings the first time, and refuse to resume with any others."""
         if self.run:
+            recorded = self.run.fact(name) or settings
+            for later in identity.LATER_SETTINGS:
+                if settings.get(later) and later not in recorded:
+                    raise self.run.refusal(f"it began without {later}")
             self.run.hold_to(name, settings)
 
     def hold_space(self, space: Space, part: int = 0) -> None:

@@ -7,8 +7,10 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.models.meter import Meter
 from tersest.options.base import flag_name, warn_idle
+from tersest.options.commands import FindOptions
 from tersest.options.models import SpaceOptions
 from tersest.prompts.conversation import PLACEHOLDER, conversation
+from tersest.prompts.forbidden import Forbidden
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import BASE_RHO, CHAT_RHO, PromptSpace, ranks_only
 from tersest.results import base as results
@@ -28,6 +30,7 @@ def open_space(
 ) -> tuple[Loaded, PromptSpace]:
     """The space of every prompt that leaves room for one token of output."""
     messages = conversation(options.system, options.messages)
+    forbidden = Forbidden(options.forbid if isinstance(options, FindOptions) else ())
     loaded, given = loaded or load_model(options, meter), options.given or None
     if resumed and resumed.early and options.template_option:
         raise InputError("The run began with no --template-option. Leave it out, or choose another --run.")
@@ -43,6 +46,7 @@ def open_space(
                 "Leave the flag out to resume it, or choose another --run."
             )
     frame = loaded.frame(messages, resumed.rendered_at if resumed else None, given)
+    frame.forbidden = forbidden
     if frame.options:
         _require_options_read(loaded, frame)
     early = _with_early_trace(frame, options) if resumed and resumed.early else []
@@ -117,6 +121,7 @@ def restore_space(loaded: Loaded, recorded: results.Space) -> tuple[PromptSpace,
     if loaded.is_base and loaded.start_token is None:
         loaded = _as_recorded(loaded, Framing.of(space_settings(recorded)), recorded.given)
     frame = loaded.frame(conversation(None, messages), recorded.rendered_at, recorded.given)
+    frame.forbidden = Forbidden(recorded.forbidden or ())
     trace = None
     if reasoning := recorded.reasoning:
         markers = (usual_markers(frame) if other else None) or reasoning.markers
@@ -179,6 +184,7 @@ def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> 
             "adapter": info.adapter,
             "template_options": frame.options or None,
             "merges": frame.merges or None,
+            "forbidden": frame.forbidden.words or None,
             "identity": of_model(space.model, space.vocabulary),
         }
     )

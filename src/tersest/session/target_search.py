@@ -21,6 +21,7 @@ from tersest.search.objective import Objective
 from tersest.search.outputs import Computed
 from tersest.search.problem import Decider
 from tersest.search.target_problem import TargetProblem
+from tersest.search.triggers.search import TriggerSearch
 from tersest.session.life import Listener, Session, progress_of, spent
 from tersest.session.loading import Loaded, open_proposer
 from tersest.session.serving import billed, proof_notices, require_proof
@@ -54,6 +55,7 @@ class TargetSearch:
         if spec.record.kind == "exact" and options.match is None and space.frame.messages is None:
             spec.record.kind = "prefix"  # a base model seldom stops
         target = spec.open(loaded, options)
+        self.notices += target.notices
         needed = (spec.record.tokens or 1) + target.needs_stop
         limit_length(space, needed, options.max_length)
         if spec.text is not None and spec.record.kind not in ("edit", "semantic"):
@@ -81,6 +83,7 @@ class TargetSearch:
         self._given = None if self._bare is None else Given(plausible=None, rho_needed=None)
         self._driver: Driver | None = None
         self._heuristics: Heuristics | CueSearch | None = None
+        self._triggers: TriggerSearch | None = None
         self._earlier, self._engine = session.efforts().get(0, Effort()), loaded.engine
         self.record = describe_space(space, max_output, trace)
 
@@ -108,22 +111,46 @@ class TargetSearch:
                 self._engine.screening_bound = self.space.model.screening_bound
             if not options.sweep_only:
                 self._heuristics = self._new_heuristics()
+                self._triggers = self._new_triggers()
             with suppress(Exhausted):
                 self._rate_given()
-            self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
+            self._driver = Driver(self.meter, ledger, sweep, self._triggers or self._heuristics)
             ended = self._driver.run()
             if ended != "interrupted":
                 if isinstance(self._heuristics, CueSearch):
                     self._heuristics.finish()
                 if sweep:
                     sweep.end()
+                if ended == "finished":
+                    ended = self._make_up_the_kinds()
                 ledger.rate_witness()
         return ended
+
+    def _new_triggers(self) -> TriggerSearch | None:
+        several, frame = self.ledger.objective.witnesses > 1, self.space.frame
+        if isinstance(self._heuristics, Heuristics) and (several or frame.forbidden):
+            sittings = self._earlier.sittings
+            return TriggerSearch(self.problem, self.ledger, self._heuristics, self.options.seed, sittings)
+        return None
+
+    def _make_up_the_kinds(self) -> Ending:
+        if (
+            self._triggers
+            and self.ledger.objective.under is None
+            and self.ledger.swept <= self.space.max_length
+        ):
+            try:
+                self._triggers.make_up_the_kinds()
+            except Exhausted:
+                return self.meter.spent_limit
+            except KeyboardInterrupt:
+                return "interrupted"
+        return "finished"
 
     def _new_heuristics(self) -> Heuristics | CueSearch:
         problem, ledger, options, objective = self.problem, self.ledger, self.options, self.ledger.objective
         one_text = problem.spellings and problem.reader.target.narrow and objective.witnesses == 1
-        free = self.space.rho == 1 and self.space.frame.messages is None
+        free = self.space.rho == 1 and self.space.frame.messages is None and not self.space.frame.forbidden
         if one_text and free and not (objective.weighs_cost or self._proposer):
             earlier = Effort(cue_leaders=self._earlier.leaders, sittings=self._earlier.sittings)
             return CueSearch(problem, ledger, options.seed, list(filter(None, [options.hint])), earlier)
@@ -175,8 +202,9 @@ class TargetSearch:
         """By the heuristics. Two sittings may have tried one prompt, so the larger count stands for both."""
         earlier = self._earlier
         before = Counter(map(len, earlier.leaders) if earlier.tried is None else earlier.tried)
+        now = self.ledger.tried | (self._triggers.tried if self._triggers else Counter())
         # A resume forgets which outputs were undecided, so it must not inherit them as work.
-        return before if self.problem.reader.target.doubts else before | self.ledger.tried
+        return before if self.problem.reader.target.doubts else before | now
 
     def _effort(self) -> Effort:
         return Effort(

@@ -14,6 +14,7 @@ from tersest.options.address import Address
 from tersest.options.base import checked_text
 from tersest.options.models import ModelOptions
 from tersest.options.targets import DEFAULT_EMBEDDER, BehaviourOptions, TargetOptions
+from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results import base
 from tersest.session import identity
 from tersest.session.loading import Loaded, load_helper
@@ -70,6 +71,16 @@ class TargetSpec:
             require_embeddings()
         elif kind == "judge" and not text.strip():
             raise InputError("The rubric of --judge is empty.")
+        if self._target is not None:
+            record.reads_prompt = self._target.reads_prompt or None
+            if fields and record.reads_prompt:
+                self.close()
+                raise InputError(
+                    f"The {kind} asks for the prompt, which a check on a data set is not shown. "
+                    "It may ask for the row's query."
+                )
+        elif kind != "judge":
+            record.reads_prompt = None
 
     @classmethod
     def of(
@@ -90,6 +101,8 @@ class TargetSpec:
         ((name, value),) = behaviours.items()
         if name != "judge":
             fields["timeout"] = options.check_timeout
+        elif PLACEHOLDER in value and not row_fields:
+            fields["reads_prompt"] = True
         described = _schema_text(value) if name == "json_schema" else value
         described = function_name(value) if name == "function" else described
         record = base.Target(kind=name.replace("_", "-"), text=checked_text(described, "target"), **fields)
@@ -146,7 +159,7 @@ class TargetSpec:
                 "identity": identity.of_judge(judge.model, frame),
             }
         )
-        return Judge(record.text, judge.model, frame, record.keep_whitespace)
+        return Judge(record.text, judge.model, frame, record.keep_whitespace, bool(record.reads_prompt))
 
 
 def _schema_text(schema: Any) -> str:

@@ -28,6 +28,12 @@ class Target(ABC):
     """A hash of the code of a check that its name does not pin down."""
     verdict_cost = 0
     """Roughly the positions that one verdict pushes through another model."""
+    notices: Sequence[str] = ()
+    reads_prompt = False
+    """A verdict depends on the prompt too, so only the target that `for_prompt` gives can reach one."""
+
+    def for_prompt(self, prompt: str) -> "Target":
+        return self
 
     def start(self) -> Hashable:
         return b""

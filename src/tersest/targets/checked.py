@@ -13,11 +13,13 @@ from tersest.targets.base import Target, Verdict
 
 _REMEMBERED_OUTCOMES = 20_000
 _REASONS_KEPT = 5
-_FIELD = re.compile(r"\{(query|answer)\}")
+_FIELD = re.compile(r"\{(query|answer|prompt)\}")
+_REMEMBERED_PROMPTS = 256
 
 
 def fields_in(template: str) -> set[str]:
-    return set(_FIELD.findall(template))
+    """Those that a data set's row fills."""
+    return set(_FIELD.findall(template)) - {"prompt"}
 
 
 def filled(template: str, row: Mapping[str, str]) -> str:
@@ -41,22 +43,27 @@ class Checked(Target):
     """The state is the output so far. Many prompts share an output, so each is checked once."""
 
     row: Mapping[str, str] = {}
-    """The query and answer of the data set's row that this copy grades."""
+    """The query and answer of the data set's row that this copy grades, or the prompt whose outputs it does."""
     reads_row = False
 
     def __init__(self, keep_whitespace: bool = False) -> None:
         self._trims = not keep_whitespace
         self._doubts: Counter[str] = Counter()
         self.outcome = lru_cache(_REMEMBERED_OUTCOMES)(self._outcome)
+        self._for_prompt = lru_cache(_REMEMBERED_PROMPTS)(lambda prompt: self._bound({"prompt": prompt}))
 
     @abstractmethod
     def check(self, text: str) -> Outcome:
         """May raise `Undecided`."""
 
     def for_row(self, row: Mapping[str, str]) -> Self:
-        """A copy that shares this check's process and doubts."""
-        if not self.reads_row:
-            return self
+        return self._bound(row) if self.reads_row else self
+
+    def for_prompt(self, prompt: str) -> Target:
+        return self._for_prompt(prompt) if self.reads_prompt else self
+
+    def _bound(self, row: Mapping[str, str]) -> Self:
+        """A copy that shares this check's process and doubts, and remembers outcomes of its own."""
         bound = copy.copy(self)
         bound.row, bound.outcome = row, lru_cache(_REMEMBERED_OUTCOMES)(bound._outcome)
         return bound
@@ -96,6 +103,8 @@ class Checked(Target):
         return Verdict.UNDECIDED
 
     def _outcome(self, text: str) -> Outcome:
+        if self.reads_prompt and "prompt" not in self.row:  # the output is only being measured
+            return Outcome(Verdict.UNDECIDED)
         try:
             return self.check(text)
         except Undecided as error:

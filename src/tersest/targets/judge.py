@@ -36,8 +36,16 @@ class YesOrNo(Target):
 
 
 class Judge(Checked):
-    def __init__(self, rubric: str, model: Model, frame: Frame, keep_whitespace: bool = False) -> None:
+    def __init__(
+        self,
+        rubric: str,
+        model: Model,
+        frame: Frame,
+        keep_whitespace: bool = False,
+        reads_prompt: bool = False,
+    ) -> None:
         super().__init__(keep_whitespace)
+        self.reads_prompt = reads_prompt
         self._rubric, self._model, self._frame = rubric, model, frame
         spell = frame.vocabulary.spell
         trace = trace_of(frame, usual_markers(frame) or USUAL_MARKERS, DEFAULT_CAP)

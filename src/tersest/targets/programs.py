@@ -26,6 +26,8 @@ from tersest.errors import InputError
 from tersest.targets.checked import Checked, Outcome, Undecided
 from tersest.targets.isolated import CheckTimeout, Isolated
 
+PROMPT_VARIABLE = "TERSEST_PROMPT"
+_SEARCHED_BYTES = 2**20
 _BYTES_READ = 200
 _SCRIPTS = (".py", ".sh", ".js")
 _SOURCE_BYTES = 20_000
@@ -47,7 +49,8 @@ _WORD = re.compile(r"(?<![\\\w])[A-Za-z]\w{2,}")
 class Function(Checked):
     """A true value accepts. A pair (passed, score from 0 to 1) also guides the heuristics.
 
-    On a data set, parameters named query and answer, after the first, get the row's.
+    On a data set, parameters named query and answer, after the first, get the row's. One named prompt gets
+    the prompt, unless it has a default: such a function is whole without it.
     """
 
     reads_row = True
@@ -66,7 +69,10 @@ class Function(Checked):
             self._call = Isolated(_maker(function, fields), timeout)
         except (Undecided, PicklingError, TypeError) as error:
             raise InputError(f"Cannot load the function {function_name(function)}: {error}.") from None
-        source, file = self._call.greeting
+        source, file, self.reads_prompt, ignores_prompt = self._call.greeting
+        self.notices = [
+            "The function's parameter `prompt` has a default, so it is not given the prompt."
+        ] * ignores_prompt
         self.requests = _source_clues(source, python=True)
         self.digest = (
             _digest([file]) if isinstance(function, str) else _digest([], cloudpickle.dumps(function))
@@ -89,10 +95,10 @@ def function_name(function: Any) -> str:
 
 def _maker(
     wanted: str | Callable[..., Any], known_fields: Sequence[str]
-) -> Callable[[], tuple[Callable[[Any], Any], tuple[str, str]]]:
+) -> Callable[[], tuple[Callable[[Any], Any], tuple[str, str, bool, bool]]]:
     folder = os.getcwd()
 
-    def make() -> tuple[Callable[[Any], Any], tuple[str, str]]:
+    def make() -> tuple[Callable[[Any], Any], tuple[str, str, bool, bool]]:
         function: Any = wanted
         if isinstance(wanted, str):
             module, _, name = wanted.rpartition(":")
@@ -104,10 +110,12 @@ def _maker(
             function = importlib.import_module(module)
             for part in name.split("."):
                 function = getattr(function, part)
-        fields = []
+        fields, names_prompt = [], False
         with suppress(ValueError):  # some built-in functions have no signature
             signature = inspect.signature(function)
-            fields = [name for name in list(signature.parameters)[1:] if name in known_fields]
+            later = dict(list(signature.parameters.items())[1:])
+            fields, names_prompt = [name for name in later if name in known_fields], "prompt" in later
+            fields += ["prompt"] * (names_prompt and later["prompt"].default is signature.empty)
             signature.bind("", **dict.fromkeys(fields, ""))
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise TypeError("it must return its verdict, so it cannot be async or a generator")
@@ -118,9 +126,10 @@ def _maker(
             return (bool(value[0]), float(value[1])) if isinstance(value, tuple) else (bool(value), None)
 
         try:
-            return call, (inspect.getsource(function), inspect.getfile(inspect.unwrap(function)))
+            source, file = inspect.getsource(function), inspect.getfile(inspect.unwrap(function))
         except (OSError, TypeError):
-            return call, ("", "")
+            source = file = ""
+        return call, (source, file, "prompt" in fields, names_prompt and "prompt" not in fields)
 
     return make
 
@@ -128,7 +137,8 @@ def _maker(
 class Command(Checked):
     """Exit 0 accepts, and exit 1 with nothing on stderr rejects. A number on stdout is a score.
 
-    On a data set, the row is in the variables TERSEST_QUERY and TERSEST_ANSWER.
+    On a data set, the row is in the variables TERSEST_QUERY and TERSEST_ANSWER. The prompt is in
+    TERSEST_PROMPT only for a command that names it, since any other need see each output only once.
     """
 
     reads_row = True
@@ -146,6 +156,7 @@ class Command(Checked):
         for word in self.words[1:2]:
             if word.endswith(_SCRIPTS) and " " not in word and not os.path.exists(word):
                 raise InputError(f"The script {word!r} of --command does not exist.")
+        self.reads_prompt = _names_the_prompt(self.words)
         self._run = Isolated(_runner(self.words), timeout)
         self.requests = _command_clues(self.words)
         self.digest = _digest(self.words[:2] + [word for word in self.words if word.endswith(_SCRIPTS)])
@@ -162,6 +173,16 @@ class Command(Checked):
 
     def close(self) -> None:
         self._run.close()
+
+
+def _names_the_prompt(words: Sequence[str]) -> bool:
+    """Whether the variable's name is on the command line, or in a file that the line names."""
+    inner = (part for word in words for part in re.split(r"""[\s=;<'"]""", word))  # as in sh -c 'sh FILE'
+    for path in filter(os.path.isfile, {shutil.which(words[0]) or "", *words, *inner}):
+        with suppress(OSError), open(path, "rb") as file:
+            if PROMPT_VARIABLE.encode() in file.read(_SEARCHED_BYTES):
+                return True
+    return any(PROMPT_VARIABLE in word for word in words)
 
 
 def split_command(command: str, windows: bool = os.name == "nt") -> list[str]:

@@ -9,11 +9,14 @@ import numpy as np
 
 from tersest.models.base import LOST, NO_OUTPUT, Ids, ModelInfo, Tokens
 from tersest.models.scheduler import side_by_side
+from tersest.prompts.frame import Frame
 from tersest.prompts.vocabulary import Vocabulary, readable
 from tersest.targets.base import Target, Verdict
 from tersest.targets.trace import SHOWING, Place, Trace
 
 VERDICTS_AT_ONCE = 16
+Case = tuple[str | None, Tokens]
+"""All that a verdict depends on: the prompt, if the target reads it, and the output."""
 
 
 class _State(NamedTuple):
@@ -71,6 +74,13 @@ class Reader:
 
     def retargeted(self, target: Target) -> "Reader":
         return Reader(target, self._vocabulary, self._info, self.max_output, self.trace, self.to_the_end)
+
+    def shown(self, frame: Frame, prompt: Tokens) -> str | None:
+        """The prompt's text, if the target reads it."""
+        return (frame.text(prompt) or frame.loose_text(prompt)) if self.target.reads_prompt else None
+
+    def for_prompt(self, prompt: str | None) -> "Reader":
+        return self if prompt is None else self.retargeted(self.target.for_prompt(prompt))
 
     def start(self, context: Tokens) -> _State:
         if (length := len(context)) not in self._starts:
@@ -154,16 +164,16 @@ class Reader:
             distance=self.target.distance(last) if verdict is Verdict.ACCEPT else None,
         )
 
-    def read_each(self, outputs: Iterable[Tokens]) -> Iterator[tuple[Tokens, Reading]]:
-        """Each different output with its reading. Verdicts that take a model are reached side by side."""
+    def read_each(self, cases: Iterable[Case]) -> Iterator[tuple[Case, Reading]]:
+        """Each different case with its reading. Verdicts that take a model are reached side by side."""
 
-        def read(output: Tokens) -> tuple[Tokens, Reading]:
-            return output, self.read(output)
+        def read(case: Case) -> tuple[Case, Reading]:
+            return case, self.for_prompt(case[0]).read(case[1])
 
-        distinct = dict.fromkeys(outputs)
+        distinct = dict.fromkeys(cases)
         if not self.target.verdict_cost:
             return map(read, distinct)
-        return side_by_side((partial(read, output) for output in distinct), VERDICTS_AT_ONCE)
+        return side_by_side((partial(read, case) for case in distinct), VERDICTS_AT_ONCE)
 
     def _advance(self, state: _State, token: int) -> tuple[_State, bytes]:
         place, data = state.place, self._vocabulary.pieces[token]

@@ -38,7 +38,7 @@ _FROM_THE_CONFIG = (
         "within",
     ),
     *("regex", "json_schema", "function", "command", "judge", "keep_whitespace"),
-    *("role", "system", "messages", "given", "prompt", "prompt_file"),
+    *("role", "system", "system_file", "messages", "given", "prompt", "prompt_file"),
 )
 
 

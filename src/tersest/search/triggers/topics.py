@@ -1,0 +1,64 @@
+"""The words that the model has been shown, which a prompt may take up, and how each has fared."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import regex
+
+from tersest.prompts.conversation import PLACEHOLDER
+from tersest.prompts.frame import Frame
+from tersest.search.kinds import words_of
+
+_WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*")
+_MOST_WORDS = 4000
+_REACH = 4
+"""A word so many places from the wanted text is drawn half as often as one beside it."""
+_SHORT_WORD = 3
+_LONGEST_SPAN = 5
+
+
+class Topics:
+    def __init__(
+        self, frame: Frame, wanted: str, requests: Sequence[str], random: np.random.Generator
+    ) -> None:
+        turns = [turn.content.replace(PLACEHOLDER, " ") for turn in frame.messages or []]
+        words = _WORD.findall("\n".join([*requests, frame.given or "", *turns]))[:_MOST_WORDS]
+        own = {word for word in words_of(wanted) if len(word) > _SHORT_WORD}
+        held = [bool(frame.forbidden.found_in(word) or own.intersection(words_of(word))) for word in words]
+        self._random, self._marks = random, np.flatnonzero(held)
+        self._words: list[str] = ["" if mark else word for word, mark in zip(words, held, strict=True)]
+        """The wanted and the forbidden ones are left blank."""
+        places = np.arange(len(words))
+        gaps = np.abs(places[:, None] - self._marks).min(1) if len(self._marks) else 0 * places
+        uses = Counter(word.lower() for word in words)
+        # Short and repeated words are mostly grammar.
+        telling = [bool(w) / uses.get(w.lower(), 1) / (1 if len(w) > _SHORT_WORD else 8) for w in self._words]
+        self._weights = np.array(telling) / (1 + (gaps / _REACH) ** 2).clip(max=20)
+        self._tries: Counter[str] = Counter()
+        self._gains: dict[str, float] = {}
+
+    def learn(self, prompt: str, gain: float) -> None:
+        """`gain` runs from 0 for a prompt that came nowhere near, to 1 for one that works."""
+        for word in set(words_of(prompt)):
+            self._tries[word] += 1
+            self._gains[word] = self._gains.get(word, 0) + gain
+
+    def draw(self, count: int) -> list[str]:
+        """Up to `count` words for one prompt to take up, in the order in which they stand."""
+        return [self._words[place] for place in sorted(self._places(count))]
+
+    def span(self) -> str:
+        """A few words as they stand. Half of the time they lead up to the wanted text."""
+        leads_up = len(self._marks) and self._random.random() < 0.5
+        ends = [int(self._random.choice(self._marks))] if leads_up else [p + 1 for p in self._places(1)]
+        size = int(self._random.integers(2, _LONGEST_SPAN + 1))
+        return " ".join(word for end in ends for word in self._words[max(0, end - size) : end] if word)
+
+    def _places(self, count: int) -> list[int]:
+        keys = [word.lower() for word in self._words]
+        fared = np.array([(0.5 + self._gains.get(key, 0)) / (1 + self._tries[key]) for key in keys])
+        weights = self._weights * fared
+        if not (count := min(count, np.count_nonzero(weights))):
+            return []
+        return list(map(int, self._random.choice(len(keys), count, replace=False, p=weights / weights.sum())))

@@ -1,0 +1,56 @@
+"""User turns that the model writes itself, inside the nucleus, and steered towards given words."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tersest.models.base import Tokens
+from tersest.prompts.nucleus import Nucleus
+from tersest.prompts.space import PromptSpace
+
+_HEAT, _OPENING_HEAT = 0.8, 1.3
+_FIRST_PULL, _PULL_A_TOKEN = 3.0, 1.5
+"""In nats. The pull grows until the word is used, so the model chooses where it fits, but not for long."""
+_TAIL = 3
+"""Tokens that may follow the last of the words."""
+_SENTENCE_ENDS = (b".", b"?", b"!", b"\n")
+
+
+@dataclass
+class Draft:
+    tokens: Tokens = ()
+    words: list[str] = field(default_factory=list)
+    """Those that it has yet to take up."""
+    longest: int = 0
+    waited: int = 0
+
+
+def write(space: PromptSpace, drafts: list[Draft], random: np.random.Generator) -> None:
+    """Grow each draft to the end of a sentence, or as far as it may go."""
+    live, rho = drafts, space.favoured_rho
+    while live := [draft for draft in live if len(draft.tokens) < draft.longest]:
+        nuclei = list(space.nuclei([draft.tokens for draft in live], "top", rho, control=True))
+        live = [d for d, inside in zip(live, nuclei, strict=True) if _grow(space, d, inside, random.random())]
+
+
+def _grow(space: PromptSpace, draft: Draft, inside: Nucleus, point: float) -> bool:
+    """Add a token, or the whole of one of its words. False once the draft has ended."""
+    vocabulary, logs = space.vocabulary, inside.logs.clone()
+    spellings = {
+        tokens[0]: (word, tokens)
+        for word in draft.words
+        for form in ((f" {word}", f" {word.lower()}") if draft.tokens else (word[:1].upper() + word[1:],))
+        if (tokens := vocabulary.spell(form))
+    }
+    logs[list(spellings)] += (_FIRST_PULL + _PULL_A_TOKEN * draft.waited) * bool(draft.tokens)
+    drawn = Nucleus(logs).draw([point], _HEAT if draft.tokens else _OPENING_HEAT)
+    if not drawn or drawn[0] not in vocabulary.usable_ids:
+        return False
+    word, tokens = spellings.get(drawn[0], (None, (drawn[0],)))
+    draft.tokens += tokens
+    draft.waited += 1
+    if word is not None:
+        draft.words.remove(word)
+        if not draft.words:
+            draft.longest = min(draft.longest, len(draft.tokens) + _TAIL)
+    return not vocabulary.pieces[tokens[-1]].endswith(_SENTENCE_ENDS)
