@@ -7,6 +7,7 @@ import argparse
 
 import tersest
 from tersest.options.models import DEFAULT_MODEL
+from tersest.page.words import spending
 
 CASES = {
     "development": {
@@ -54,9 +55,7 @@ def main() -> None:
                 no_cache=True,
             )
             kinds, spent = result.kinds or [], result.spent
-            print(
-                f"{word}, seed {seed}: {len(kinds)} kinds, {spent.model_tokens:,} tokens, {spent.seconds:.0f} s"
-            )
+            print(f"{word}, seed {seed}: {len(kinds)} kinds, {spending(spent)}")
             for kind in kinds:
                 witness, rate = kind.witness, kind.success_rate
                 sampled = "not sampled"

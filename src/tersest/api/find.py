@@ -162,7 +162,7 @@ def _for_trials(search: TargetSearch, options: FindOptions) -> tuple[float, floa
     if not options.trials:
         if not _rates_kinds_unasked(search, options):
             return 0, 0
-        wanted = options.witnesses * rates.TRIALS.stop * rates.cost_of_a_trial(search.problem)
+        wanted = options.witnesses * rates.MOST_TRIALS * rates.cost_of_a_trial(search.problem)
         return min(wanted, _SHARE_FOR_KINDS * (options.budget or 0)), _TRIAL_SHARE_OF_TIME
     each = search.problem.typical_cost + (search.spec.record.tokens or 0)
     return min(options.witnesses * options.trials * each, (options.budget or 0) / 2), _TRIAL_SHARE_OF_TIME

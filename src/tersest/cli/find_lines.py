@@ -102,8 +102,8 @@ def _proof(result: FindResult) -> Iterator[str]:
     elif result.lower == 1:
         yield "the empty prompt does not work"
     else:
-        count = plural(sum(level.prompts for level in whole), "plausible prompt")
-        yield f"none of the {count}{without} under {result.lower} tokens works, at rho {mass(result.space.rho)}"
+        count = plural(sum(level.prompts for level in whole), "plausible prompt") + without
+        yield f"none of the {count} under {result.lower} tokens works, at rho {mass(result.space.rho)}"
     for level in rest:
         if level.prompts and level.below_rho and (result.upper is None or level.length < result.upper):
             yield (

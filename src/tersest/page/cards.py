@@ -94,7 +94,10 @@ def _search_figures(result: FindResult) -> Iterator[Fact]:
         said = f"“{kind.witness.prompt}” gives “{kind.witness.output}”"
         if rate := kind.success_rate:
             interval = f"95% interval {percent(rate.low)} to {percent(rate.high)}"
-            said += f"; at temperature {rate.temperature:g} it works in {rate.successes:,} of {rate.trials:,} ({interval})"
+            count = f"{rate.successes:,} of {rate.trials:,}" + f", {rate.undecided:,} undecided" * bool(
+                rate.undecided
+            )
+            said += f"; at temperature {rate.temperature:g} it works in {count} ({interval})"
         yield f"Kind {number}", said
     if result.gate:
         unproved = ": no prompt was found, which is not a proof" * (result.gate.reason == "none-found")

@@ -43,7 +43,7 @@ class Checked(Target):
     """The state is the output so far. Many prompts share an output, so each is checked once."""
 
     row: Mapping[str, str] = {}
-    """The query and answer of the data set's row that this copy grades, or the prompt whose outputs it does."""
+    """What this copy is shown beside the output: a data set's query and answer, or the prompt."""
     reads_row = False
 
     def __init__(self, keep_whitespace: bool = False) -> None:

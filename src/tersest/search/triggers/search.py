@@ -18,7 +18,7 @@ from tersest.search.triggers.writing import Draft, write
 _SHARE_WHILE_SHORT, _SHARE_AFTERWARDS = 0.85, 0.6
 _SHARE_FOR_AN_OPENING = 0.2
 """A target that fixes how the reply begins is seldom met by a prompt that was not made from its text."""
-_ROUND = 12
+_ROUND = 24
 _LONGEST = 11
 _NEAR_MISSES = 6
 _NATS_A_GAIN = 3.0
