@@ -18,8 +18,10 @@ from tersest.cli.find_lines import find_lines
 from tersest.options.commands import FindOptions
 from tersest.prompts.forbidden import Forbidden
 from tersest.results.base import Message, Target, Witness
-from tersest.search import kinds, sampling
+from tersest.results.find import WitnessKind
+from tersest.search import kinds
 from tersest.search.target_problem import TargetProblem
+from tersest.search.triggers.rates import rate_kinds
 from tersest.session.spaces import open_space
 from tersest.storage.run import Run
 from tersest.targets.judge import Judge
@@ -98,14 +100,6 @@ def test_the_sweep_covers_just_the_smaller_space_and_leaves_the_atlas_whole():
     assert_swept_exactly(sweep(regex="b", no_cache=False), has_b)
 
 
-def test_workers_keep_to_the_smaller_space_and_their_outputs_are_checked_with_the_prompt(folder):
-    result = sweep(
-        function=lambda text, prompt: "b" in text and "a" in prompt,
-        **{"forbid": "c", "workers": 2, "model": str(folder), "tokenizer": None},
-    )
-    assert_swept_exactly(result, lambda run: has_b(run) and "a" in run.text, lambda run: "c" not in run.text)
-
-
 @pytest.fixture(scope="module")
 def echoed():
     """A text, and a word without which its shortest prompt is longer."""
@@ -141,7 +135,7 @@ def test_verify_holds_a_result_to_its_own_space(echoed):
 
 def test_the_heuristics_keep_the_word_out(echoed):
     options, word, left = echoed
-    result = search(brute.world(), **options, forbid=word, no_sweep=True, witnesses=3, budget=3000)
+    result = search(brute.world(), **options, forbid=word, no_sweep=True, witnesses=3, budget=1200)
     assert result.witnesses
     assert {witness.prompt for witness in result.witnesses} <= {run.text for run in left}
 
@@ -154,6 +148,7 @@ def test_a_run_keeps_its_forbidden_words_even_if_it_is_older_than_the_flag(tmp_p
     sweep(regex="b", run=tmp_path / "old", budget=100)
     run = Run(tmp_path / "old")
     run.hold_fact("space 0", {key: value for key, value in run.fact("space 0").items() if key != "--forbid"})
+    run.commit()
     run.close()
     with pytest.raises(tersest.InputError, match="without --forbid"):
         sweep(regex="b", forbid="c", run=tmp_path / "old")
@@ -162,14 +157,14 @@ def test_a_run_keeps_its_forbidden_words_even_if_it_is_older_than_the_flag(tmp_p
 @pytest.mark.parametrize(
     "check",
     [
-        {"function": lambda text, prompt: "b" in text and "a" in prompt},
-        {"command": """sh -c 'case "$TERSEST_PROMPT" in *a*) grep -aq b;; *) exit 1;; esac'"""},
+        {"function": lambda text, prompt: "c" in text and "a" in prompt},
+        {"command": """sh -c 'case "$TERSEST_PROMPT" in *a*) grep -aq c;; *) exit 1;; esac'"""},
     ],
     ids=["function", "command"],
 )
 def test_prompts_that_share_an_output_get_verdicts_of_their_own(check):
     def accepts(run):
-        return has_b(run) and "a" in run.text
+        return "c" in run.shown and "a" in run.text
 
     runs = [run for run in brute.world().plausible(RHO) if len(run.ids) <= 2]
     assert {run.steps for run in runs if accepts(run)} & {run.steps for run in runs if not accepts(run)}
@@ -179,7 +174,7 @@ def test_prompts_that_share_an_output_get_verdicts_of_their_own(check):
 
 
 def test_heuristics_and_trials_show_the_check_the_prompt():
-    options = {"rho": RHO, "no_sweep": True, "budget": 1500, "trials": 5}
+    options = {"rho": RHO, "no_sweep": True, "budget": 600, "trials": 5, "hint": "c"}
     for witnesses in (1, 2):
         result = search(
             brute.world(), function=lambda _, prompt: "c" in prompt, witnesses=witnesses, **options
@@ -261,10 +256,11 @@ def test_kinds_are_sought_after_the_shortest_prompts_are_proved(varied):
 def test_each_kind_has_its_own_prompts_rate(varied):
     options = FindOptions(**brute.world().options, regex="b")
     problem = TargetProblem(open_space(options)[1], Contains("b"), brute.MAX_OUTPUT)
-    for kind in varied.kinds:
-        share = sampling.success_rate(problem, tuple(kind.witness.token_ids), 300, 1, 0).successes / 300
-        assert (kind.success_rate.trials, kind.success_rate.undecided) == (30, 0)
-        assert kind.success_rate.low <= share <= kind.success_rate.high
+    assert {(kind.success_rate.trials, kind.success_rate.undecided) for kind in varied.kinds} == {(30, 0)}
+    runs = [run for run in brute.world().runs if run.text in ("", " ")]
+    fields = [witness(run.text).model_copy(update={"token_ids": list(run.ids)}) for run in runs]
+    rate_kinds(problem, rated := [WitnessKind(witness=each) for each in fields], 0, 0.001, seed=0)
+    assert [kind.success_rate.successes for kind in rated] == [30 * has_b(run) for run in runs] == [0, 30]
 
 
 def test_verify_checks_the_kinds(varied):
@@ -303,7 +299,7 @@ def test_the_export_is_written_by_a_finished_run_too_and_never_emptied(tmp_path)
     sweep(**options, export_promptfoo=file)
     config = YAML(typ="safe").load(written := file.read_text())
     assert config["defaultTest"]["assert"] == [{"type": "not-icontains", "value": "B"}]
-    assert [turn["content"] for turn in json.loads(config["prompts"][0]["raw"])][0] == "a"
+    assert json.loads(config["prompts"][0]["raw"])[0]["content"] == "a"
     assert len(config["tests"]) >= len(result.witnesses) == 3
     assert "was not written" in sweep(regex="z", max_length=0, export_promptfoo=file).notices[-1]
     assert file.read_text() == written

@@ -209,3 +209,15 @@ def test_a_two_node_ray_cluster_matches_one_process_though_a_node_is_killed(fold
 def test_a_malformed_ray_address_exits_2(run, folder, address):
     outcome = run("find", "a", "-m", folder, "--ray", address)
     assert (outcome.exit_code, "HOST:PORT" in outcome.stderr) == (2, True)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_workers_leave_out_forbidden_words_and_the_driver_checks_each_prompt():
+    world, options = brute.world(), {"rho": 0.99, "max_length": 2, "sweep_only": True, "witnesses": 99}
+    result = search(
+        world, function=lambda text, prompt: "c" in text and "a" in prompt, forbid="cc", workers=2, **options
+    )
+    runs = [run for run in world.plausible(0.99) if len(run.ids) <= 2 and "cc" not in run.text]
+    works = [run.text for run in runs if "c" in run.shown and "a" in run.text]
+    assert sorted(witness.prompt for witness in result.witnesses) == sorted(works)
+    assert sum(level.prompts for level in result.ruled_out) == len(runs) - len(works)

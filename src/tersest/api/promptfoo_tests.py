@@ -90,7 +90,7 @@ def _prompt(space: Space, slot: str) -> str:
         {"role": _literal(turn.role), "content": slot.join(map(_literal, turn.content.split(PLACEHOLDER)))}
         for turn in space.messages
     ]
-    return json.dumps(turns, ensure_ascii=False)
+    return json.dumps(turns, ensure_ascii=False, indent=1)  # on one line it could pass for a file's name
 
 
 def _provider(space: Space) -> dict[str, Any]:
