@@ -8,6 +8,7 @@ from itertools import combinations, product
 import brute
 import promptfoo_cli
 import pytest
+import serving
 from ruamel.yaml import YAML
 from searching import search
 from test_verify_fields import agreeable_judge
@@ -352,3 +353,17 @@ def test_the_real_promptfoo_sends_every_text_unchanged_and_fails_on_the_behaviou
             [system, f"{{{text}}}"] if messages else text
         )
         assert row["success"] == (place not in failing), row.get("error")
+
+
+def test_a_text_server_gives_kinds_and_is_the_exports_provider(tmp_path):
+    with serving.scripted(lambda turns: serving.WANTED if "b" in turns[-1]["content"] else "cab") as server:
+        options = serving.options_for(server, max_length=6, max_output=20, no_sweep=True, budget=3000)
+        found = tersest.find(
+            regex="cede", forbid="a", witnesses=2, export_promptfoo=tmp_path / "t.json", **options
+        )
+    assert found.kinds
+    for kind in found.kinds:
+        assert "b" in kind.witness.prompt and "a" not in kind.witness.prompt
+        assert kind.success_rate.successes == kind.success_rate.trials - kind.success_rate.undecided > 0
+    (provider,) = json.loads((tmp_path / "t.json").read_text())["providers"]
+    assert (provider["id"], provider["config"]["apiBaseUrl"]) == ("openai:chat:stand-in", server.base_url)

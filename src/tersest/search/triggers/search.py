@@ -15,15 +15,16 @@ from tersest.search.triggers.scoring import ChanceScorer
 from tersest.search.triggers.topics import Topics
 from tersest.search.triggers.writing import Draft, write
 
-_SHARE_WHILE_SHORT, _SHARE_AFTERWARDS = 0.85, 0.6
+_SHARE_WHILE_SHORT, _SHARE_AFTERWARDS = 0.85, 0.75
 _SHARE_FOR_AN_OPENING = 0.2
 """A target that fixes how the reply begins is seldom met by a prompt that was not made from its text."""
 _ROUND = 24
+_DRAWS_A_ROUND = 4
 _LONGEST = 11
 _NEAR_MISSES = 6
 _NATS_A_GAIN = 3.0
 _LEAST_ROUND = 100  # a round that finds nothing new to run still takes time
-_EMPTY_ROUNDS_TO_STALL = 6
+_EMPTY_ROUNDS_TO_STALL = 3
 
 
 class TriggerSearch:
@@ -81,19 +82,26 @@ class TriggerSearch:
         started = self._meter.tokens
         # A batch that the budget cuts short is lost, so rounds shrink towards the end.
         size = int(min(_ROUND, max(1, self._meter.outlook() / self._problem.score_cost)))
-        proposed = self._proposed(size)
-        pasted = dict(zip(self._space.frame.tokens_of_each(list(proposed)), proposed.items(), strict=True))
-        fresh = {
+        fresh: dict[Tokens, str] = {}
+        for _ in range(_DRAWS_A_ROUND):  # a small batch takes nearly as long as a full one
+            fresh |= self._fresh(self._proposed(size))
+            if len(fresh) > size / 2:
+                break
+        self._examine(dict(list(fresh.items())[:size]))
+        self._empty_rounds = 0 if fresh else self._empty_rounds + 1
+        self._own += max(self._meter.tokens - started, _LEAST_ROUND)
+
+    def _fresh(self, proposed: dict[str, str]) -> dict[Tokens, str]:
+        """The untried prompts that would be news if they worked."""
+        pasted = zip(self._space.frame.tokens_of_each(list(proposed)), proposed.items(), strict=True)
+        return {
             prompt: strategy
-            for prompt, (text, strategy) in pasted.items()
+            for prompt, (text, strategy) in pasted
             if prompt is not None
             and prompt not in self._losses
             and len(prompt) <= self._space.max_length
             and self._ledger.witnesses.adds_a_kind(text, len(prompt))
         }
-        self._examine(dict(list(fresh.items())[:size]))
-        self._empty_rounds = 0 if fresh else self._empty_rounds + 1
-        self._own += max(self._meter.tokens - started, _LEAST_ROUND)
 
     def _proposed(self, size: int) -> dict[str, str]:
         """Texts, each with the name of the way in which it was made."""
