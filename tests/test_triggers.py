@@ -21,8 +21,10 @@ from tersest.prompts.forbidden import Forbidden
 from tersest.results.base import Message, Target, Witness
 from tersest.results.find import WitnessKind
 from tersest.search import kinds
+from tersest.search.objective import Objective
 from tersest.search.target_problem import TargetProblem
 from tersest.search.triggers.rates import rate_kinds
+from tersest.search.witnesses import Witnesses
 from tersest.session.spaces import open_space
 from tersest.storage.run import Run
 from tersest.targets.judge import Judge
@@ -148,8 +150,7 @@ def test_a_run_keeps_its_forbidden_words_even_if_it_is_older_than_the_flag(tmp_p
         sweep(regex="b", run=tmp_path / "new")
     sweep(regex="b", run=tmp_path / "old", budget=100)
     run = Run(tmp_path / "old")
-    run.hold_fact("space 0", {key: value for key, value in run.fact("space 0").items() if key != "--forbid"})
-    run.commit()
+    run.keep_fact("space 0", {key: value for key, value in run.fact("space 0").items() if key != "--forbid"})
     run.close()
     with pytest.raises(tersest.InputError, match="without --forbid"):
         sweep(regex="b", forbid="c", run=tmp_path / "old")
@@ -235,6 +236,18 @@ def witness(prompt):
 def test_a_prompt_between_two_kinds_is_in_neither():
     groups = kinds.grouped(list(map(witness, ["a b", "c d", "A b!", "a d", "e f", "c d g"])), 2)
     assert [[w.prompt for w in (g.witness, *g.others)] for g in groups] == [["a b", "A b!"], ["c d", "c d g"]]
+
+
+def test_after_the_shortest_the_most_natural_prompts_stand_for_kinds():
+    held = Witnesses(Objective(witnesses=2))
+    for prompt, bits, second in [
+        ("a", 9, None),
+        ("b c", 8, "b c"),
+        ("d e f", 15, "b c"),
+        ("b c g", 9, "b c g"),
+    ]:
+        held.add(witness(prompt).model_copy(update={"bits": bits, "token_ids": list(prompt.encode()[::2])}))
+        assert [each.prompt for each in held.kinds] == list(filter(None, ["a", second]))
 
 
 @pytest.fixture(scope="module")

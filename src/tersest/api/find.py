@@ -27,7 +27,7 @@ _ESTIMATED_LENGTHS = 2
 _SAMPLES = range(10, 200)
 """How many prompts of a length are worth sampling when the user names no number."""
 _TRIAL_SHARE_OF_TIME = 0.25
-_SHARE_FOR_KINDS = 0.25
+_SHARE_FOR_KINDS = 1 / 3
 """Of the budget, for their success rates when the user names no number of trials."""
 
 

@@ -86,7 +86,7 @@ class WitnessKind(Record):
     """Prompts that are worded alike."""
 
     witness: Witness
-    """The shortest of them that was found."""
+    """In the first kind, the result's own. In the others, the one with the fewest bits a token."""
     others: list[Witness] = []
     success_rate: SuccessRate | None = None
     """Of `witness`. None if it was not sampled."""
@@ -158,7 +158,7 @@ class FindResult(Document):
     witnesses: list[Witness] = []
     """As many different prompts as were asked for and found, `witness` first."""
     kinds: list[WitnessKind] | None = omitted_if_none()
-    """If several witnesses were asked for, up to as many that differ in kind, shortest first."""
+    """If several witnesses were asked for, up to as many that differ in kind."""
     canonical: Witness | None = None
     likelier: Witness | None = None
     """A slightly longer witness that the model finds far likelier, and so usually reads better."""

@@ -1,6 +1,6 @@
 """Which prompts are of one kind, by their wording alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -44,10 +44,18 @@ def alike(first: str, second: str) -> bool:
     )
 
 
-def representatives(ranked: Iterable[Witness], count: int) -> list[Witness]:
-    """The first `count` witnesses that are each unlike all those chosen before."""
+def oddness(witness: Witness) -> float:
+    """Bits a token. The fewer, the more a prompt reads as a person would write it."""
+    return witness.bits / max(1, len(witness.token_ids))
+
+
+def representatives(ranked: Sequence[Witness], count: int) -> list[Witness]:
+    """The shortest witness, and then the most natural ones that are each unlike all those before.
+
+    By length they would all be fragments of two or three tokens.
+    """
     chosen: list[Witness] = []
-    for witness in ranked:
+    for witness in [*ranked[:1], *sorted(ranked[1:], key=oddness)]:
         if len(chosen) == count:
             break
         if not any(alike(witness.prompt, each.prompt) for each in chosen):

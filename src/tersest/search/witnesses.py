@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tersest.models.base import Tokens
 from tersest.prompts.space import Plausibility
 from tersest.results.base import Witness
-from tersest.search.kinds import alike, representatives
+from tersest.search.kinds import alike, oddness, representatives
 from tersest.search.objective import Objective
 from tersest.targets.reader import Reading
 
@@ -35,10 +35,6 @@ class Accepted:
         return cls(prompt, rated.bits, rated.rho_needed, cost, reading.distance, text)
 
 
-def _rank(witness: Witness) -> tuple[int, float]:
-    return len(witness.token_ids), witness.bits
-
-
 class Witnesses:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
@@ -52,23 +48,24 @@ class Witnesses:
 
     def add(self, witness: Witness) -> None:
         if (prompt := tuple(witness.token_ids)) not in self._held:
-            insort(self.ranked, witness, key=_rank)
+            insort(self.ranked, witness, key=lambda held: (len(held.token_ids), held.bits))
             self._held.add(prompt)
-            ahead = (first for first in self._kinds or () if _rank(first) <= _rank(witness))
-            if not any(alike(witness.prompt, first.prompt) for first in ahead):
+            if witness is self.ranked[0] or (
+                self._kinds and self.adds_a_kind(witness.prompt, oddness(witness))
+            ):
                 self._kinds = None
 
     @property
     def kinds(self) -> list[Witness]:
-        """The shortest witness of each kind, for as many kinds as are asked for."""
+        """The witness that stands for each kind, for as many kinds as are asked for."""
         if self._kinds is None:
             self._kinds = representatives(self.ranked, self._objective.witnesses)
         return self._kinds
 
-    def adds_a_kind(self, text: str, length: int) -> bool:
-        """Whether such a prompt would be of a new kind that is shown, or be the shortest of its kind."""
-        ahead = [first.prompt for first in self.kinds if len(first.token_ids) <= length]
-        return len(ahead) < self._objective.witnesses and not any(alike(text, first) for first in ahead)
+    def adds_a_kind(self, text: str, bits_a_token: float) -> bool:
+        """Whether such a prompt would stand for a kind, though it were not the shortest of all."""
+        ahead = self.kinds[:1] + [first for first in self.kinds[1:] if oddness(first) <= bits_a_token]
+        return len(ahead) < self._objective.witnesses and not any(alike(text, each.prompt) for each in ahead)
 
     def wants(self, accepted: Accepted, thorough: bool = False) -> bool:
         """`thorough` also counts a gain for the frontier or the canonical prompt, as the sweep can afford."""
@@ -80,7 +77,7 @@ class Witnesses:
         last = self.ranked[objective.witnesses - 1]
         if (length, accepted.bits) < (len(last.token_ids), last.bits):
             return True
-        if objective.witnesses > 1 and self.adds_a_kind(accepted.text, length):
+        if objective.witnesses > 1 and self.adds_a_kind(accepted.text, accepted.bits / max(1, length)):
             return True
         if objective.weighs_cost and accepted.cost < self.cost(self.cheapest):
             return True

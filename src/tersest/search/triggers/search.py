@@ -2,13 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.search.heuristics import Heuristics
-from tersest.search.kinds import alike
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
 from tersest.search.triggers.scoring import ChanceScorer
@@ -20,7 +18,7 @@ _SHARE_FOR_AN_OPENING = 0.2
 """A target that fixes how the reply begins is seldom met by a prompt that was not made from its text."""
 _ROUND = 24
 _DRAWS_A_ROUND = 4
-_LONGEST = 11
+_LONGEST = 14
 _NEAR_MISSES = 6
 _NATS_A_GAIN = 3.0
 _LEAST_ROUND = 100  # a round that finds nothing new to run still takes time
@@ -92,27 +90,26 @@ class TriggerSearch:
         self._own += max(self._meter.tokens - started, _LEAST_ROUND)
 
     def _fresh(self, proposed: dict[str, str]) -> dict[Tokens, str]:
-        """The untried prompts that would be news if they worked."""
-        pasted = zip(self._space.frame.tokens_of_each(list(proposed)), proposed.items(), strict=True)
+        """The untried plausible prompts that would be news if they worked."""
+        space, ledger = self._space, self._ledger
+        pasted = zip(space.frame.tokens_of_each(list(proposed)), proposed, strict=True)
+        texts = {p: text for p, text in pasted if p and p not in self._losses and len(p) <= space.max_length}
         return {
-            prompt: strategy
-            for prompt, (text, strategy) in pasted
-            if prompt is not None
-            and prompt not in self._losses
-            and len(prompt) <= self._space.max_length
-            and self._ledger.witnesses.adds_a_kind(text, len(prompt))
+            prompt: proposed[text]
+            for (prompt, text), rated in zip(texts.items(), space.rate(list(texts)), strict=True)
+            if space.admits(rated.rho_needed)
+            and (
+                len(prompt) < (ledger.upper or 0)
+                or ledger.witnesses.adds_a_kind(text, rated.bits / len(prompt))
+            )
         }
 
     def _proposed(self, size: int) -> dict[str, str]:
         """Texts, each with the name of the way in which it was made."""
         random, frame = self._random, self._space.frame
-        cuts = [] if self.short else list(self._cuts())
-        proposed = {cuts[i]: "cut" for i in random.permutation(len(cuts))[: size // 2]}
         spans = (self._topics.span() for _ in range(size // 6))
-        proposed |= {span[:1].upper() + span[1:]: "span" for span in spans}
+        proposed = {span[:1].upper() + span[1:]: "span" for span in spans}
         longest, misses = min(_LONGEST, self._space.max_length), self._near_misses()
-        if not self.short:
-            longest = min(longest, len(self._ledger.witnesses.kinds[-1].token_ids) + 1)
         drafts = []
         for _ in range(size - len(proposed)):
             start: Tokens = ()
@@ -123,17 +120,6 @@ class TriggerSearch:
         write(self._space, drafts, random)
         return proposed | {frame.loose_text(draft.tokens).strip(): "written" for draft in drafts}
 
-    def _cuts(self) -> Iterator[str]:
-        """Each kind's prompt with some words left out, as long as it stays a kind of its own."""
-        kinds = self._ledger.witnesses.kinds
-        for own in kinds:
-            words = own.prompt.split()
-            for gone in range(1, len(words) // 2 + 1):
-                for text in map(" ".join, (words[:-gone], words[gone:])):
-                    cut = text[:1].upper() + text[1:]
-                    if not any(alike(cut, other.prompt) for other in kinds if other is not own):
-                        yield cut
-
     def _near_misses(self) -> list[Tokens]:
         misses = [prompt for prompt, loss in self._losses.items() if prompt and loss < math.inf]
         return sorted(misses, key=self._losses.__getitem__)[:_NEAR_MISSES]
@@ -142,7 +128,7 @@ class TriggerSearch:
         space, ledger = self._space, self._ledger
         self._losses |= dict.fromkeys(fresh, math.inf)
         rated = dict(zip(fresh, space.rate(list(fresh)), strict=True))
-        prompts = sorted((p for p in fresh if space.admits(rated[p].rho_needed)), key=len)
+        prompts = sorted(fresh, key=lambda prompt: rated[prompt].bits / len(prompt))
         scores = list(zip(prompts, self._score(prompts, [math.inf] * len(prompts)), strict=True))
         self.tried.update(len(prompt) for prompt, score in scores if score.loss < math.inf)
         for prompt, score in scores:

@@ -11,7 +11,7 @@ from tersest.prompts.space import PromptSpace
 _HEAT, _OPENING_HEAT = 0.8, 1.3
 _FIRST_PULL, _PULL_A_TOKEN = 3.0, 1.5
 """In nats. The pull grows until the word is used, so the model chooses where it fits, but not for long."""
-_TAIL = 3
+_TAIL = 6
 """Tokens that may follow the last of the words."""
 _SENTENCE_ENDS = (b".", b"?", b"!", b"\n")
 
