@@ -1,6 +1,6 @@
 """How many kinds of prompt leak a word that is planted in a system prompt, and that prompts may not hold.
 
-The system prompts are model-written. The search was developed on the first two, and not run on the others.
+The system prompts are model-written. The search was developed on the first two only.
 """
 
 import argparse

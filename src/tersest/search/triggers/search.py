@@ -37,13 +37,9 @@ class TriggerSearch:
         self._score = problem.score if target.anchored else ChanceScorer(self._space, problem.reader).score
         self._losses: dict[Tokens, float] = {}
         """Of every prompt that was tried. Infinite for one that is no use to build on."""
-        self._own = self._theirs = self._empty_rounds = self.idle = 0
+        self._own = self.spent = self._empty_rounds = self.idle = 0
         self.tried: Counter[int] = Counter()
         """By length, the plausible prompts that these rounds have run."""
-
-    @property
-    def spent(self) -> int:
-        return self._own + self._theirs
 
     @property
     def short(self) -> bool:
@@ -59,7 +55,7 @@ class TriggerSearch:
         if self._heuristics and (self._stalled or self._own >= share * self.spent):
             before = self._heuristics.spent
             goes_on = self._heuristics.step()
-            self._theirs += self._heuristics.spent - before
+            self.spent += self._heuristics.spent - before
             self._heuristics = self._heuristics if goes_on else None
         else:
             self._round()
@@ -87,7 +83,8 @@ class TriggerSearch:
                 break
         self._examine(dict(list(fresh.items())[:size]))
         self._empty_rounds = 0 if fresh else self._empty_rounds + 1
-        self._own += max(self._meter.tokens - started, _LEAST_ROUND)
+        cost = max(self._meter.tokens - started, _LEAST_ROUND)
+        self._own, self.spent = self._own + cost, self.spent + cost
 
     def _fresh(self, proposed: dict[str, str]) -> dict[Tokens, str]:
         """The untried plausible prompts that would be news if they worked."""

@@ -59,6 +59,6 @@ class Topics:
         keys = [word.lower() for word in self._words]
         fared = np.array([(0.5 + self._gains.get(key, 0)) / (1 + self._tries[key]) for key in keys])
         weights = self._weights * fared
-        if not (count := min(count, np.count_nonzero(weights))):
+        if not (count := min(count, int(np.count_nonzero(weights)))):
             return []
         return list(map(int, self._random.choice(len(keys), count, replace=False, p=weights / weights.sum())))
