@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tersest.models.base import Tokens
 from tersest.prompts.space import Plausibility
 from tersest.results.base import Witness
+from tersest.search.kinds import alike, oddness, representatives
 from tersest.search.objective import Objective
 from tersest.targets.reader import Reading
 
@@ -24,12 +25,14 @@ class Accepted:
     need: float
     cost: float
     distance: float | None
+    text: str = ""
 
     @classmethod
-    def of(cls, prompt: Tokens, rated: Plausibility, reading: Reading, objective: Objective) -> "Accepted":
-        return cls(
-            prompt, rated.bits, rated.rho_needed, len(prompt) + objective.surcharge(reading), reading.distance
-        )
+    def of(
+        cls, prompt: Tokens, rated: Plausibility, reading: Reading, objective: Objective, text: str
+    ) -> "Accepted":
+        cost = len(prompt) + objective.surcharge(reading)
+        return cls(prompt, rated.bits, rated.rho_needed, cost, reading.distance, text)
 
 
 class Witnesses:
@@ -38,6 +41,7 @@ class Witnesses:
         self._held: set[Tokens] = set()
         self.ranked: list[Witness] = []
         """Shortest first, and fewest bits among equals."""
+        self._kinds: list[Witness] | None = None
 
     def __contains__(self, prompt: Tokens) -> bool:
         return prompt in self._held
@@ -46,6 +50,22 @@ class Witnesses:
         if (prompt := tuple(witness.token_ids)) not in self._held:
             insort(self.ranked, witness, key=lambda held: (len(held.token_ids), held.bits))
             self._held.add(prompt)
+            if witness is self.ranked[0] or (
+                self._kinds and self.adds_a_kind(witness.prompt, oddness(witness))
+            ):
+                self._kinds = None
+
+    @property
+    def kinds(self) -> list[Witness]:
+        """The witness that stands for each kind, for as many kinds as are asked for."""
+        if self._kinds is None:
+            self._kinds = representatives(self.ranked, self._objective.witnesses)
+        return self._kinds
+
+    def adds_a_kind(self, text: str, bits_a_token: float) -> bool:
+        """Whether such a prompt would stand for a kind, though it were not the shortest of all."""
+        ahead = self.kinds[:1] + [first for first in self.kinds[1:] if oddness(first) <= bits_a_token]
+        return len(ahead) < self._objective.witnesses and not any(alike(text, each.prompt) for each in ahead)
 
     def wants(self, accepted: Accepted, thorough: bool = False) -> bool:
         """`thorough` also counts a gain for the frontier or the canonical prompt, as the sweep can afford."""
@@ -56,6 +76,8 @@ class Witnesses:
             return True
         last = self.ranked[objective.witnesses - 1]
         if (length, accepted.bits) < (len(last.token_ids), last.bits):
+            return True
+        if objective.witnesses > 1 and self.adds_a_kind(accepted.text, accepted.bits / max(1, length)):
             return True
         if objective.weighs_cost and accepted.cost < self.cost(self.cheapest):
             return True
