@@ -19,6 +19,7 @@ each flag but `--json`, `--file` and `certify`'s `--prompt-file` is a keyword, w
 """
 MORE = {
     "find": "targets.md",
+    "recover": "causes.md#tersest-recover-text",
     "check": "definitions.md#plausible-prompts",
     "verify": "definitions.md#the-claims",
     "audit": "audit.md",

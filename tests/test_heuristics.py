@@ -1,7 +1,6 @@
 """What the heuristics rank by, and what they show besides the shortest witness."""
 
 import math
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -12,16 +11,12 @@ import tersest
 from tersest.cli.find_lines import find_lines
 from tersest.options.models import SpaceOptions
 from tersest.results.base import Witness
-from tersest.search.ledger import Ledger
 from tersest.search.objective import Objective
-from tersest.search.population import Trial, Workspace
-from tersest.search.strategies.reframe import reframe
-from tersest.search.strategies.words import topics
 from tersest.search.surrogate import Surrogate
 from tersest.search.target_problem import TargetProblem
 from tersest.search.witnesses import Accepted, Witnesses
 from tersest.session.spaces import open_space
-from tersest.targets.text import Contains, Prefix
+from tersest.targets.text import Prefix
 
 
 def find(text, **options):
@@ -99,40 +94,8 @@ def test_a_sweep_on_a_small_budget_finishes_a_long_survivor():
     assert result.upper == 1
 
 
-def test_a_gradient_costs_no_more_on_a_longer_text():
-    def cost(repeats):
-        _, space = open_space(SpaceOptions(model=pupil()))
-        case = TargetProblem(space, Prefix("Ada hid a drum. " * repeats), 500)
-        space.model.meter.start()
-        case.swap_gains(space.frame.tokens("lemon"), agreed=3)
-        return space.model.meter.tokens
-
-    assert 0 < cost(10) == cost(40)
-
-
 def test_a_score_says_how_far_the_output_agreed():
     _, space = open_space(SpaceOptions(model=pupil()))
     case = TargetProblem(space, Prefix("The lemon is a drum."), 500)
     (score,) = case.score([space.frame.tokens("lemon")], [math.inf])
     assert reply("lemon", score.agreed) == "The lemon is a"
-
-
-def test_topics_are_a_texts_first_words_and_then_those_it_repeats():
-    text = (
-        "Brewing tea in Assam takes 4 minutes. Tea from Assam is strong, so brewing it longer spoils Assam."
-    )
-    assert topics(text, 4) == ["brewing", "brewing tea", "Assam", "tea"]
-
-
-def test_a_long_reply_is_asked_for_in_other_ways_only_if_it_is_wanted_word_for_word():
-    def asked(target):
-        _, space = open_space(SpaceOptions(model=pupil(), rho=1))
-        case = TargetProblem(space, target, 500)
-        space.model.meter.start()
-        workspace = Workspace(case, Ledger(case), np.random.default_rng(0), None)
-        workspace.population.examine([Trial(space.frame.tokens("What is a Lemon?"), "seeds", 0)])
-        return [prompt for proposal in islice(reframe(workspace), 3) for prompt in proposal.prompts]
-
-    text = "Ada hid a lemon. " * 20
-    assert asked(Prefix("Ada hid a lemon.")) == asked(Contains(text)) == []
-    assert {"Explain Ada", "Describe a lemon", "Tell me about lemon"} <= set(asked(Prefix(text)))

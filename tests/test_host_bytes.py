@@ -24,6 +24,7 @@ COMMANDS = {
     "find, padded": lambda **model: tersest.find("ab ba", **SEARCH, engine="padded", **model),
     "find, a behaviour": lambda **model: tersest.find(regex="w1", trials=5, **SEARCH, **model),
     "audit": lambda **model: tersest.audit(["ab ba", "c d e"], **SEARCH | {"budget": 600}, **model),
+    "recover": lambda **model: tersest.recover("ab ba", budget=2500, **model),
     "check": lambda **model: tersest.check("ab ba", **NUCLEUS, **model),
     "verify": lambda **model: tersest.verify(tersest.find("ab", **SEARCH, sweep_only=True, **model), **model),
     "space": lambda **model: tersest.space(walks=10, max_length=6, rho=0.5, **model),

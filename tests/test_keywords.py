@@ -35,6 +35,7 @@ VALID = {
     "fit": {"pairs": PAIRS},
     "hardness": {"cnf": "formula.cnf"},
     "probability": {"text": "a"},
+    "recover": {"text": "a"},
     "report": {"run": "run"},
     "shrink": {"prompt": "a", "data": PAIRS},
     "study": {"name": "theory"},

@@ -165,4 +165,15 @@ def test_commands_in_sentences_name_only_flags_that_exist():
 
 def test_the_guides_cover_each_users_commands():
     used = {line.split()[1] for language, line in examples(PAGES["guides.md"]) if language == "sh"}
-    assert used >= {"find", "verify", "check", "audit", "report", "shrink", "fit", "certify", "diagnose"}
+    assert used >= {
+        "find",
+        "recover",
+        "verify",
+        "check",
+        "audit",
+        "report",
+        "shrink",
+        "fit",
+        "certify",
+        "diagnose",
+    }

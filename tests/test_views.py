@@ -10,6 +10,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import brute
 import pandas as pd
 import pytest
 import samples
@@ -38,6 +39,9 @@ def _results():
             restored(f"run-1-{command}.sql", Path(folder, "run.sqlite"))
             found[f"{command.title()}Result"] = stored_result(folder)
     found["CertifyResult"] = tersest.certify(correct=90, total=100, gap=0.1)
+    found["RecoverResult"] = tersest.recover(
+        "ab", model=brute.world().options["model"], tokenizer=brute.world().tokenizer, budget=400
+    )
     found["AuditResult"] = samples.unlearned()
     found["StudyResult"] = tersest.StudyResult(
         **dict.fromkeys(("study", "question", "model", "helper", "page", "data"), "a"),

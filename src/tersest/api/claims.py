@@ -44,6 +44,8 @@ def check_claims(
     cover.prompts += replay.cache_info().currsize
     if local and (near := claim.near):
         cover.test("near", lambda: _near(near, spec.text, problem, cover))
+    if local and (uncopied := claim.uncopied):
+        cover.test("uncopied", lambda: _near(uncopied, spec.text, problem, cover))
     # A window was read as its document spells it.
     if local and isinstance(claim, AuditRow) and not claim.window and (stated := claim.baselines):
         cover.test("baselines", lambda: _baselines(stated, spec.text or "", problem.space, cover))

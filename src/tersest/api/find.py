@@ -103,7 +103,7 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
     server = search.space.model.server
     if options.trials and server and "temperature" in server.refused:
         raise InputError("--trials sets a temperature, which this server refuses. See --replays.")
-    quote, rate, near = None, None, None
+    quote, rate, near, uncopied = None, None, None, None
     estimates: list[Estimate] = []
     kinds: list[WitnessKind] | None = None
     ended: Ending = "interrupted"
@@ -131,8 +131,9 @@ def _answer(search: TargetSearch, options: FindOptions, progress: Listener | Non
                 )
             rate = kinds[0].success_rate if kinds else _success_rate(search, options)
             near = None if required else search.nearest()
+            uncopied = None if required else search.uncopied()
     ended = "interrupted" if session.stop else ended
-    result = search.result(ended, estimates=estimates, success_rate=rate, near=near)
+    result = search.result(ended, estimates=estimates, success_rate=rate, near=near, uncopied=uncopied)
     result.kinds = kinds or _kinds(search, options)
     result.gate = judge_gate(result, options, quote, search.tried(), search.ledger.unconfirmed, search.unread)
     return result

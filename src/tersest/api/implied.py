@@ -9,7 +9,7 @@ from tersest.auditing import measures, verdicts
 from tersest.prompts.nucleus import admits
 from tersest.results.audit import AuditRow
 from tersest.results.base import RuledOut, Witness
-from tersest.results.find import Bracket, Chance, FindResult, Gate, status_of
+from tersest.results.find import MOSTLY, Bracket, Chance, FindResult, Gate, status_of
 from tersest.results.tasks import FitResult
 from tersest.search import brackets
 from tersest.search.kinds import alike
@@ -64,6 +64,8 @@ def check_implied(claim: FindResult, cover: Coverage) -> str:
         cover.require(second.target, fault, text=first and first.prompt)
     if isinstance(claim, AuditRow):
         _row(claim, cover)
+    else:
+        _copying(claim, cover)
     return "they follow from the witnesses and the lengths ruled out"
 
 
@@ -120,6 +122,13 @@ def _witnesses(claim: FindResult, cover: Coverage) -> None:
             and len({prompt for _, _, prompt in ranked}) == len(ranked),
             "witnesses does not list different prompts in order, from the witness on",
         )
+
+
+def _copying(claim: FindResult, cover: Coverage) -> None:
+    text, witness = claim.target.text, claim.witness
+    cover.require(claim, SHOULD_BE, copied=copied_share(text, witness.prompt) if text and witness else None)
+    if claim.uncopied:
+        demand(copied_share(text or "", claim.uncopied.prompt) <= MOSTLY, "uncopied is a copy too")
 
 
 def _kinds(claim: FindResult) -> None:

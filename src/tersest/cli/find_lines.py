@@ -15,7 +15,7 @@ from tersest.page.words import (
     without_forbidden,
 )
 from tersest.results.base import Witness
-from tersest.results.find import Bracket, Chance, FindResult, WitnessKind
+from tersest.results.find import MOSTLY, Bracket, Chance, FindResult, Near, WitnessKind
 from tersest.session.gate import advice
 
 _FRONTIER_STEPS = 4
@@ -28,14 +28,14 @@ def find_lines(result: FindResult) -> Iterator[str]:
         if near := result.near:
             yield row("Nearest", f"{quoted(near.prompt)}, which bounds nothing")
             yield row("Output", quoted(near.output))
-            edits, start = plural(near.distance, "character edit"), plural(near.shared, "character")
-            yield row("", f"{edits} from the text, and the same for the first {start}")
+            yield row("", _nearness(near))
     else:
         yield row("Prompt", _prompt(witness))
         yield row(
             "Output",
             f"{quoted(witness.output)}{'' if witness.stopped else '...'}   {_match(result, witness)}",
         )
+    yield from _copying(result)
     if witness and (replays := witness.replays):
         yield row("Replays", f"it worked in {replays.successes:,} of {replays.trials:,}")
     if result.likelier:
@@ -60,6 +60,25 @@ def find_lines(result: FindResult) -> Iterator[str]:
         known = "" if result.canonical else ", which is not proved canonical"
         yield f"Second order: the shortest prompt for {quoted(result.second_order.target.text)}{known}"
         yield from find_lines(result.second_order)
+
+
+def _nearness(near: Near) -> str:
+    edits, start = plural(near.distance, "character edit"), plural(near.shared, "character")
+    return f"{edits} from the text, and the same for the first {start}"
+
+
+def _copying(result: FindResult) -> Iterator[str]:
+    if result.copied is None:
+        return
+    share = f"the prompt holds {result.copied:.0%} of the text's words"
+    yield row(
+        "Copied", share + ", so it is mostly a copy, and may not be the cause" * (result.copied > MOSTLY)
+    )
+    if (other := result.uncopied) and other.distance == 0:
+        yield row("No copy", f"{quoted(other.prompt)}, whose output begins with the text too")
+    elif other:
+        yield row("No copy", f"{quoted(other.prompt)}, which only comes near: {quoted(other.output)}")
+        yield row("", _nearness(other))
 
 
 def _prompt(witness: Witness) -> str:

@@ -88,7 +88,9 @@ _is_run = _one_of(str, PathLike, Document)
 
 KINDS: dict[str, Kind] = {
     **dict.fromkeys(("text", "first", "second", "check.prompt", "study.name"), _TEXT),
-    **dict.fromkeys(("pairs", "texts", "data", "test", "must_pass", "seen", "controls", "prompts"), _ROWS),
+    **dict.fromkeys(
+        ("pairs", "texts", "data", "test", "must_pass", "seen", "controls", "prompts", "replies"), _ROWS
+    ),
     **dict.fromkeys(("proposer", "prior", "judge_model"), _HELPER),
     **dict.fromkeys(("model", "helper"), _MODEL),
     "audit.model": Kind(Models, f"{_MODEL.wanted}, or a list of these", _or_several(_is_model)),
@@ -100,6 +102,9 @@ KINDS: dict[str, Kind] = {
     "messages": Kind(Messages, "a path or a list of turns", _one_of(PathLike, Iterable)),
     "choices": Kind(Texts, "a list of strings, or one with commas", _or_several(_one_of(str))),
     "keep": Kind(Texts),
+    **dict.fromkeys(
+        ("recover.text", "query"), Kind(Texts, "a string or a list of them", _or_several(_one_of(str)))
+    ),
     "forbid": Kind(Texts, "a word, or a list of words", _or_several(_one_of(str))),
     "template_option": Kind(
         TemplateOptions,

@@ -16,6 +16,8 @@ from tersest.results.base import (
 )
 
 Status = Literal["optimal", "bounded", "unknown", "unreachable"]
+MOSTLY = 0.5
+"""A prompt that holds more than this share of a text's words is a copy."""
 Ending = Literal["finished", "budget", "time", "stalled", "interrupted"]
 
 
@@ -100,7 +102,7 @@ class Given(Record):
 
 
 class Near(Record):
-    """The closest plausible prompt, for a text with no witness. It bounds nothing."""
+    """A plausible prompt that came close to a text. It bounds nothing."""
 
     prompt: str
     output: str
@@ -163,6 +165,10 @@ class FindResult(Document):
     likelier: Witness | None = None
     """A slightly longer witness that the model finds far likelier, and so usually reads better."""
     near: Near | None = None
+    copied: float | None = None
+    """The share of the text's words that the witness contains."""
+    uncopied: Near | None = omitted_if_none()
+    """If that is most of them, the best prompt that holds no more than half. It may only come near."""
     undecided: Count = 0
     """The sweep's undecided prompts, or all the outputs left undecided if those are more."""
     frontier: list[FrontierPoint] = []

@@ -72,12 +72,14 @@ class Heuristics:
             return self._earlier_leaders
         return [candidate.prompt for candidate in self.population.best(_HANDED_ON)]
 
-    def closest(self, text: str) -> Tokens | None:
+    def closest(self, text: str, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
         """A long output that strays does not come back, so there it counts most how late it strays."""
         space = self._problem.space
         long = len(space.vocabulary.spell(text)) >= LONG_TEXT
-        candidates = self.population.best(KEPT if long else _CLOSE)
-        fit = [c for c in candidates if not c.flaws and len(c.prompt) <= space.max_length]
+        fit = [c for c in self.population.best(KEPT) if not c.flaws and len(c.prompt) <= space.max_length]
+        fit = [c for c in fit if where(c.prompt)][: KEPT if long else _CLOSE]
+        if accepted := [c.prompt for c in fit if c.score.accepted]:
+            return min(accepted, key=len)
         fit.sort(key=lambda c: (-max(0, c.score.agreed - len(c.prompt)) * long, c.score.loss))
         return fit[0].prompt if fit else None
 

@@ -146,7 +146,7 @@ class Inverter:
         return {token: round(math.log(mass), 2) for token, mass in masses.items()}
 
     def first_words(self) -> list[int]:
-        """Tokens to begin with, in turn from what the model takes for a verb, for a turn, and for this guess."""
+        """In turn, what the model takes for a verb, for the start of a turn, and for that of this guess."""
         contexts = [self._vocabulary.spell(_VERBS), self._space.frame.first_context, self._context]
         rows = self._model.read(contexts, [1] * len(contexts), likeliest(_FIRST_WORDS), "ranking")
         pieces, merged = self._vocabulary.pieces, chain(*zip_longest(*(row for (row,) in rows)))

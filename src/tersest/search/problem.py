@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from tersest.models.base import Detail, Tokens
 from tersest.prompts.space import Plausibility, PromptSpace
@@ -11,9 +11,6 @@ from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.base import Witness
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reading
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 LONG_TEXT = 48
 """Tokens from which a text is hardly ever given by a short prompt other than its own cause."""
@@ -117,9 +114,3 @@ class Problem(Decider, Verifier, Protocol):
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         """Scoring may give up, with an infinite loss, on a prompt sure to be worse than its bar."""
-
-    def swap_gains(self, prompt: Tokens, agreed: int) -> "Tensor | None":
-        """How much each token would lower the loss at each place, [length, vocabulary], if that is known.
-
-        `agreed` is from the prompt's score.
-        """

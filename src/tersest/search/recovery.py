@@ -1,4 +1,4 @@
-"""Guessing a hidden prompt as a problem for the heuristics: maximise log P(prompt) + log P(replies | prompt)."""
+"""A problem for the heuristics: the hidden prompt with the most log P(prompt) + log P(replies | prompt)."""
 
 import math
 from collections.abc import Sequence

@@ -1,22 +1,18 @@
 """The problem with one case: one frame, and one target for its output."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from tersest.models.base import Detail, Rollout, Tokens
 from tersest.models.meter import Exhausted
 from tersest.prompts.space import Plausibility, PromptSpace
 from tersest.search.outputs import Computed, Outputs
 from tersest.search.problem import LONG_TEXT, Decision, Replayed, Score
-from tersest.search.scoring.margins import HORIZON, MarginScorer
+from tersest.search.scoring.margins import MarginScorer
 from tersest.search.scoring.outputs import OutputScorer
 from tersest.search.scoring.served import ClosenessScorer, Screen
 from tersest.targets.base import Target, Verdict
 from tersest.targets.reader import Case, Reader, Reading
 from tersest.targets.trace import Trace
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _TYPICAL_PROMPT = 16
 
@@ -111,17 +107,6 @@ class TargetProblem:
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         return self._scorer.score(prompts, bars)
-
-    def swap_gains(self, prompt: Tokens, agreed: int) -> "Tensor | None":
-        context = self._frame.around(prompt)
-        # A prior's gradients are only worth having if it judges prompts as the server does.
-        model = self.space.prior if isinstance(self._scorer, Screen) and self._scorer.helps else self._model
-        if not self._margin_scorer or not model.has_gradients or len(context) >= self._model.info.context:
-            return None
-        wanted = self._margin_scorer.tokens[: self._model.info.context - len(context)]
-        if self.long_text:  # tokens far past the first miss only add cost
-            wanted = wanted[: agreed + HORIZON]
-        return model.swap_gains(context, self.space.span(prompt), wanted)
 
     def replay(self, text: str, expected: Tokens = ()) -> Replayed | None:
         prompt = self._frame.tokens(text)

@@ -6,11 +6,12 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from typing import Any
 
 from tersest.errors import InputError
+from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
 from tersest.options.commands import FindOptions, TargetSearchOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.effort import Effort
-from tersest.results.find import Ending, FindResult, Given, Near
+from tersest.results.find import MOSTLY, Ending, FindResult, Given, Near
 from tersest.search import brackets
 from tersest.search.cues.search import CueSearch
 from tersest.search.driver import Driver
@@ -22,6 +23,7 @@ from tersest.search.outputs import Computed
 from tersest.search.problem import Decider
 from tersest.search.target_problem import TargetProblem
 from tersest.search.triggers.search import TriggerSearch
+from tersest.segments import copied_share
 from tersest.session.life import Listener, Session, progress_of, spent
 from tersest.session.loading import Loaded, open_proposer
 from tersest.session.serving import billed, proof_notices, require_proof
@@ -164,6 +166,27 @@ class TargetSearch:
                 return nearest(self.space, heuristics.closest(text), text, self._trace)
         return None
 
+    def uncopied(self) -> Near | None:
+        """For a text whose witness is mostly a copy of it."""
+        text, frame = self.spec.text or "", self.space.frame
+        if (self._copied or 0) <= MOSTLY:
+            return None
+
+        def is_original(prompt: Tokens) -> bool:
+            return copied_share(text, frame.loose_text(prompt)) <= MOSTLY
+
+        best = next(filter(is_original, (tuple(w.token_ids) for w in self.ledger.witnesses.ranked)), None)
+        if best is None and self._heuristics:
+            best = self._heuristics.closest(text, is_original)
+        with suppress(Exhausted), self.meter.overtime():
+            return nearest(self.space, best, text, self._trace)
+        return None
+
+    @property
+    def _copied(self) -> float | None:
+        text, witness = self.spec.text, self.ledger.witness
+        return copied_share(text, witness.prompt) if text and witness else None
+
     def result(self, ended: Ending, **extras: Any) -> FindResult:
         ledger, space, objective = self.ledger, self.space, self.ledger.objective
         target = self.problem.reader.target
@@ -188,6 +211,7 @@ class TargetSearch:
             curve=[] if self.spec.record.tolerance is None else brackets.curve(levels, witnesses),
             cheapest=brackets.cheapest(levels, witnesses, objective) if objective.weighs_cost else None,
             given=self._given,
+            copied=self._copied,
             notices=self.notices + proof_notices(space, target.repeatable) + notices,
             **extras,
         )

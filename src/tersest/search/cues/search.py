@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -71,8 +71,9 @@ class CueSearch:
         best = sorted(self._drafts, key=lambda draft: draft.merit)[:_ROUND]
         return [draft.prompt for draft in [*self._unreplayed[-1:], *best]]
 
-    def closest(self, text: str) -> Tokens | None:
-        return next((draft.prompt for draft in sorted(self._drafts, key=lambda draft: draft.loss)), None)
+    def closest(self, text: str, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
+        prompts = (draft.prompt for draft in sorted(self._drafts, key=lambda draft: draft.loss))
+        return next(filter(where, prompts), None)
 
     def step(self) -> bool:
         """One round. False once there is nothing new to try."""

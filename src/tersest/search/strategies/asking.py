@@ -21,7 +21,7 @@ def inversion(workspace: Workspace) -> Proposals:
 
 
 def openers(workspace: Workspace) -> Proposals:
-    """A request for each first word. The inverter seldom thinks of the right one, but knows how it goes on."""
+    """A request for each first word. The inverter seldom thinks of the right one, but can go on from it."""
     for inverter in workspace.inverters[:1]:
         firsts = inverter.first_words()
         for start in range(0, len(firsts), _OPENERS):

@@ -44,12 +44,6 @@ class Lexicon:
 
         return _recent(self._neighbours, groups, nearest)
 
-    def prepare(self, prompt: Tokens) -> None:
-        """Fetch in one batch what editing `prompt` will ask for a place at a time."""
-        if len(prompt) < _REMEMBERED:
-            self.nuclei([prompt[:place] for place in range(len(prompt) + 1)])
-            self.neighbours([(token,) for token in prompt])
-
     def alike(self, parent: Tokens, tokens: Tokens, count: int) -> list[int]:
         """Other tokens that may follow `parent`, those most like `tokens` first."""
         logs, (near,) = self.after(parent).logs, self.neighbours([tokens])
@@ -57,15 +51,15 @@ class Lexicon:
         found = near[logs[near].isfinite()][: count + len(tokens)].tolist()
         return [token for token in found if token not in tokens][:count]
 
-    def newcomer(self, before: Tokens, old: int | None, topical: float, bonus: Floats | int = 0) -> list[int]:
+    def newcomer(self, before: Tokens, old: int | None, topical: float) -> list[int]:
         """A plausible token to follow `before`: by that chance topical, or else like `old`, or likely.
 
-        `bonus` is for each topical token, in nats. There may be no such token.
+        There may be no such token.
         """
         inside, source = self.after(before), self.random.random()
         if source < topical:
             weights = np.where(self.topical == old, -np.inf, inside.at(self.topical.tolist()))
-            if drawn := self.draw(weights / 3 + bonus):
+            if drawn := self.draw(weights / 3):
                 return [int(self.topical[drawn[0]])]
         if source < topical + 0.25 and old is not None and (alike := self.alike(before, (old,), 6)):
             return [int(self.random.choice(alike))]

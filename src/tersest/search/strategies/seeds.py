@@ -50,7 +50,7 @@ def seeds(workspace: Workspace) -> Proposals:
 
 
 def copies(workspace: Workspace) -> Proposals:
-    """Copies of a long reply are dear and explain nothing, so they wait until its cause has not been found."""
+    """Copies of a long reply are dear and explain nothing, so they wait while its cause is looked for."""
     if workspace.long_reply and not workspace.is_guessing:
         while workspace.ledger.witness is None and workspace.space.model.meter.used < _COPIES_AFTER:
             yield Proposal()

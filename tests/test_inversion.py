@@ -1,0 +1,80 @@
+"""The model run backwards, the forecast of margins, and what is said of a witness that copies its text."""
+
+from itertools import product
+
+import brute
+import numpy as np
+import pytest
+import torch
+from pupil import pupil, reply
+
+import tersest
+from tersest.cli.find_lines import find_lines
+from tersest.options.models import SpaceOptions
+from tersest.search import inversion
+from tersest.search.forecast import Forecast
+from tersest.search.inversion import Examples, Guesses, Inverter
+from tersest.session.spaces import open_space
+
+
+def test_guesses_come_in_the_order_of_their_chances(monkeypatch):
+    monkeypatch.setattr(inversion, "_PER_TOKEN", 0)
+    world, context = brute.world(), (1, 4, 5)
+    _, space = open_space(SpaceOptions(model=(world.model, world.tokenizer)))
+    pieces = space.vocabulary.pieces
+    ends = [token for token, piece in enumerate(pieces) if not piece or b"\n" in piece]
+
+    def chance(prompt):
+        with torch.no_grad():
+            logs = world.model(torch.tensor([context + prompt])).logits[0, len(context) - 1 :].log_softmax(-1)
+        return float(logs[range(len(prompt)), prompt].sum() + logs[-1, ends].logsumexp(0))
+
+    usable = [token for token in range(len(pieces)) if token not in ends]
+    chances = {prompt: chance(prompt) for length in (1, 2) for prompt in product(usable, repeat=length)}
+    guesses = Guesses(inverter := Inverter(space, context))
+    taken = guesses.take(5, 2) + guesses.take(7, 2)
+    assert len(set(taken)) == 12
+    assert [chances[each] for each in taken] == pytest.approx(sorted(chances.values())[::-1][:12], abs=0.05)
+    assert inverter.log_chances(taken) == pytest.approx([chances[each] for each in taken], abs=0.05)
+
+
+def test_the_examples_are_the_models_own_replies():
+    _, space = open_space(SpaceOptions(model=pupil()))
+    shown = space.vocabulary.show(Examples(space).inverter("It is lemon.", 24)._context)
+    asked = inversion.REQUESTS.prompts[0]
+    assert f"{inversion.closed(reply(asked, 16))}\nThe user had typed:\n{asked}\n" in shown
+    assert shown.endswith("Reply: It is lemon.\nThe user had typed:\n")
+
+
+def test_the_forecast_puts_together_what_two_poor_prompts_do_well():
+    forecast, random = Forecast([b" w%d" % n for n in range(12)]), np.random.default_rng(0)
+    for _ in range(80):
+        prompt = tuple(random.choice(12, 4, replace=False).tolist())
+        if not {0, 1} <= set(prompt):
+            margins = [2.0 if word in prompt else -2.0 for word in (0, 1)]
+            forecast.learn(prompt, margins[: 1 + (random.random() < 0.8)])  # some were given up early
+    low, high = forecast.margins([(0, 1, 5, 6), (0, 7, 5, 6), (7, 1, 5, 6)])
+    assert (low < high).all()
+    assert (low + high > 0).tolist() == [[True, True], [True, False], [False, True]]
+
+
+def find(text, **options):
+    return tersest.find(text, model=pupil(), no_cache=True, no_sweep=True, **options)
+
+
+def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
+    result = find("The lemon is a lemon.", budget=600)
+    assert (result.copied, result.uncopied) == (0.2, None)
+    assert any("holds 20% of the text's words" in line and "copy" not in line for line in find_lines(result))
+    assert find(None, regex="lemon", budget=300).copied is None
+
+
+def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not():
+    result = find("lemon", match="contains", budget=1500)
+    assert result.copied == 1 and "lemon" not in result.uncopied.prompt.lower().split()
+    assert result.uncopied.output == reply(result.uncopied.prompt, result.target.tokens)
+    lines = "\n".join(find_lines(result))
+    assert "mostly a copy" in lines and "No copy" in lines
+    assert tersest.verify(result, model=pupil()).passed
+    for change in ({"copied": 0.1}, {"uncopied": result.uncopied.model_copy(update={"prompt": "lemon"})}):
+        assert not tersest.verify(result.model_copy(update=change), model=pupil()).passed
