@@ -22,17 +22,22 @@ SHARES: dict[Callable[[Workspace], Proposals], float] = {
     asking.inversion: 2.0,
     asking.openers: 1.5,
     asking.endings: 1.0,
-    asking.rephrase: 1.0,
+    edits.synonyms: 1.0,
     guesses: 1.0,
     copies: 4.0,
     edits.repair: 4.0,
     edits.splice: 1.0,
     edits.polish: 0.6,
 }
+_FOR_A_CAUSE = {asking.openers: 2.0, asking.endings: 2.0, edits.synonyms: 2.0, edits.repair: 0.5}
+"""Edits close in on a short text. A long reply needs its very cause, and so many different requests."""
+_HEAD_STARTS = {asking.inversion: 1.0, asking.openers: 1.0}
+"""A request makes it needless to whittle a copy down."""
 _LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
 _LEADERS = 3
 _HANDED_ON = 12
 _CLOSE = 20
+_PATIENCE = 6
 _EMPTY_ROUNDS_TO_STALL = 20
 _LARGEST_ROUND = 64
 _BUDGET_PER_PROMPT = 600  # a small budget gets small rounds, to learn from more of them
@@ -54,12 +59,16 @@ class Heuristics:
         workspace = self._workspace = Workspace(problem, ledger, random, proposer, aim)
         self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
         self.population, self._earlier_leaders = workspace.population, earlier.leaders
-        strategies = [Strategy(start.__name__, start(workspace), share) for start, share in SHARES.items()]
+        factors = _FOR_A_CAUSE if workspace.long_reply and workspace.can_invert else {}
+        strategies = [
+            Strategy(start.__name__, start(workspace), share * factors.get(start, 1), _HEAD_STARTS.get(start, 0))
+            for start, share in SHARES.items()
+        ]
         if earlier.leaders:
             strategies[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
         elif starts:
             strategies.insert(0, Strategy("context", endings(problem.space, starts), FIRST))
-        self._portfolio = Portfolio(self._meter, strategies)
+        self._portfolio = Portfolio(self._meter, strategies, _PATIENCE)
         self._empty_rounds = 0
         self._cost_each = float(problem.typical_cost)
         self.spent = 0

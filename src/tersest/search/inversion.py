@@ -4,10 +4,9 @@ import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 
 from tersest.models.base import Rollout, Tokens
-from tersest.models.reductions import likeliest
+from tersest.models.reductions import keep, likeliest, top
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import PromptSpace
@@ -70,7 +69,8 @@ INSTRUCTIONS = Quiz(
     ),
 )
 _VERBS = "Verbs that an order to an assistant can begin with:\nWrite\nExplain\nName\nTell\n"
-_FIRST_WORDS = 64
+_FIRST_WORDS, _FOR_VERBS, _AGAINST_USUAL = 64, 0.6, 0.4
+USUAL_REPLY = "Sure, here is some information about that"
 
 
 def is_system(frame: Frame) -> bool:
@@ -95,11 +95,10 @@ class Examples:
         shown = (f"{self._asking(reader.read(job.tokens).output)}{job.key}\n\n" for job in jobs)
         self._text = f"{quiz.heading}\n\n{''.join(shown)}"
 
-    def inverter(self, reply: str, tokens: int, like: Sequence[str] = ()) -> "Inverter | None":
-        """For the first `tokens` of a reply. It rephrases any prompts `like` the cause. None if too long."""
+    def inverter(self, reply: str, tokens: int) -> "Inverter | None":
+        """For the first `tokens` of a reply. None if the context has no room."""
         vocabulary = self._space.vocabulary
         text = self._text + self._asking(vocabulary.show(vocabulary.spell(reply)[:tokens]))
-        text += "".join(f"{prompt}\nOr, in other words:\n" for prompt in like)
         context = vocabulary.spell(text)
         fits = len(context) + LONGEST_GUESS < self._space.model.info.context
         return Inverter(self._space, context) if fits else None
@@ -145,12 +144,12 @@ class Inverter:
         # Rounded, so that the last bits of a kernel's sums seldom steer the search.
         return {token: round(math.log(mass), 2) for token, mass in masses.items()}
 
-    def first_words(self) -> list[int]:
-        """In turn, what the model takes for a verb, for the start of a turn, and for that of this guess."""
-        contexts = [self._vocabulary.spell(_VERBS), self._space.frame.first_context, self._context]
-        rows = self._model.read(contexts, [1] * len(contexts), likeliest(_FIRST_WORDS), "ranking")
-        pieces, merged = self._vocabulary.pieces, chain(*zip_longest(*(row for (row,) in rows)))
-        return [token for token in dict.fromkeys(merged) if token and len(pieces[token].strip()) > 1]
+    def first_words(self, usual: "Inverter") -> list[int]:
+        """Best first: likely here, more so than for the `usual` reply, and taken by the model for a verb."""
+        contexts = [self._context, self._vocabulary.spell(_VERBS), usual._context]
+        (here,), (verbs,), (anywhere,) = self._model.read(contexts, [1] * len(contexts), keep, "ranking")
+        ranked = top((here + _FOR_VERBS * verbs - _AGAINST_USUAL * anywhere).round(decimals=2), _FIRST_WORDS)
+        return [token for token in ranked if self._vocabulary.pieces[token].isalpha()]
 
     def completed(self, starts: Sequence[Tokens], longest: int) -> list[Tokens]:
         """Each with its likeliest ending, or cut at `longest` tokens."""

@@ -25,6 +25,8 @@ _PER_TOKEN_WITHOUT_WITNESS = 0.05
 _PER_TOKEN_TOO_MANY = 1.0
 _PER_TOKEN_QUOTED = 0.3
 """Quoting a long reply's opening lowers the loss and leads nowhere, so length must count for more."""
+_PER_BIT_OF_A_CAUSE = 0.05
+"""Odd spellings lower a long reply's loss a little, but its cause is a request that reads well."""
 _LONGEST_REQUEST = 16
 _PER_VISIT = 0.4
 _CROWDING = 0.25
@@ -33,6 +35,7 @@ _FALSE_PROMISE = 2.0
 """The loss of a prompt whose output began well, and failed its replay."""
 _NEAR_MISS = 0.3
 _CONTENDERS = 6
+_SLACK, _SLACK_OF_A_CAUSE = 1.0, 0.3
 KEPT = 400
 
 
@@ -47,7 +50,7 @@ class Aim:
     """It is after what was asked, so length does not count, and a copy of the reply is no answer."""
 
 
-WITNESS = Aim(shortfall, per_bit=0.012, guessing=False)
+WITNESS = Aim(shortfall, per_bit=0.02, guessing=False)
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Candidate:
 class Population:
     def __init__(self, problem: Problem, ledger: Ledger, aim: Aim, long_reply: bool) -> None:
         self._aim = aim
+        self._per_bit = max(aim.per_bit, _PER_BIT_OF_A_CAUSE * long_reply)
+        self._slack = _SLACK_OF_A_CAUSE if long_reply else _SLACK
         self._per_token = _PER_TOKEN_QUOTED if long_reply else 0.0
         self._problem, self._space, self._ledger = problem, problem.space, ledger
         self._kept: list[Candidate] = []
@@ -122,7 +127,7 @@ class Population:
     def examine(self, trials: list[Trial]) -> None:
         """Score new prompts, and offer the ledger any that would improve on its witness."""
         contenders = self.best(_CONTENDERS)
-        to_beat = self.merit(contenders[-1]) + 1 if len(contenders) == _CONTENDERS else math.inf
+        to_beat = self.merit(contenders[-1]) + self._slack if len(contenders) == _CONTENDERS else math.inf
         fit, bars, unfit = [], [], {}
         for trial, rated in zip(
             trials, self._space.rate([trial.prompt for trial in trials], self._problem.detail), strict=True
@@ -174,7 +179,7 @@ class Population:
             self._kept = self.best(KEPT)
 
     def _handicap(self, candidate: Candidate) -> float:
-        unnatural = _PER_FLAW * len(candidate.flaws) + self._aim.per_bit * candidate.rated.bits
+        unnatural = _PER_FLAW * len(candidate.flaws) + self._per_bit * candidate.rated.bits
         return unnatural + self._for_length(len(candidate.prompt))
 
     def _for_length(self, length: int) -> float:

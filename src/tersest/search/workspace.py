@@ -1,5 +1,6 @@
 """What the strategies for one target have to work with."""
 
+import re
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +16,8 @@ from tersest.search.strategies.lexicon import Lexicon
 _MOST_SHOWN = 64
 _MOST_INVERTERS = 4
 _VETTED, _PER_NAT = 2, 0.12
+_SLIP = re.compile(r"^\s|[a-z][A-Z]|\s[,.:;]|[,.:;?!]{2}|\b(\w+) (?i:\1)\b")
+"""Stray spaces, joined words, doubled marks and doubled words. A request is seldom typed so."""
 _LEAST_BUDGET = 2000
 """Below this, the examples alone would take too much of it."""
 
@@ -45,7 +48,7 @@ class Workspace(Lexicon):
         return self.is_chat and model.server is None and bool(self.problem.examples) and affordable
 
     @cached_property
-    def _examples(self) -> Examples:
+    def examples(self) -> Examples:
         return Examples(self.space)
 
     @cached_property
@@ -53,11 +56,11 @@ class Workspace(Lexicon):
         replies, spell = self.problem.examples if self.can_invert else [], self.space.vocabulary.spell
         views = [(reply, OPENING) for reply in replies]
         views += [(reply, _MOST_SHOWN) for reply in replies if len(spell(reply)) > 3 * OPENING // 2]
-        return list(filter(None, (self._examples.inverter(*view) for view in views[:_MOST_INVERTERS])))
+        return list(filter(None, (self.examples.inverter(*view) for view in views[:_MOST_INVERTERS])))
 
-    def rephraser(self, prompt: Tokens) -> Inverter | None:
-        like = " ".join(self.space.frame.loose_text(prompt).split())
-        return self._examples.inverter(self.problem.examples[0], OPENING, [like])
+    def prepare_inverters(self) -> None:
+        for inverter in self.inverters[:1]:
+            inverter.following([()])
 
     def suggestions(self, prompt: Tokens) -> list[dict[int, float]]:
         """The tokens that the inverter would write at each place of a short prompt, and after it."""
@@ -70,6 +73,9 @@ class Workspace(Lexicon):
 
         Hardly any prompt but its cause gives a long reply, so there it also counts what the inverter thinks.
         """
+        if self.long_reply:
+            text = self.space.frame.loose_text
+            odds = {prompt: odds[prompt] for prompt in odds if not _SLIP.search(text(prompt))}
         prospects = self.population.prospects(odds)
         ranked = sorted(prospects, key=prospects.__getitem__)
         if self.is_guessing:

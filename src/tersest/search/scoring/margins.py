@@ -17,6 +17,9 @@ _SHARPNESS = 5
 """Any softer, and a text's many narrow wins outweigh its one miss."""
 _FIRST_STAGE = 2
 _LONGEST_STAGE = 64
+_EARLY_SHARE = 0.25
+_COARSE_DOUBT = 0.26
+"""16-bit logits step by an eighth. A token that loses by two steps or less may win, so its replay decides."""
 HORIZON = 32
 """A prompt that has missed a token is followed no further than this, however long the text."""
 
@@ -62,6 +65,7 @@ class MarginScorer:
         usable = [tokens for tokens in spelled if not reader.rejects(tokens)] or list(spelled)
         self.spellings = [self._with_stop(tokens) for tokens in usable]
         self.tokens = self.spellings[0]
+        self._doubt = 0.0 if space.model.screening_bound is None else _COARSE_DOUBT
 
     def _with_stop(self, tokens: Tokens) -> Tokens:
         if self._reader.target.anchored and not self._reader.accepts_early(tokens):
@@ -80,7 +84,7 @@ class MarginScorer:
             strict=True,
         ):
             spelling = next(tokens for tokens in self.spellings if found[0].token in self._good(tokens[0]))
-            trial.wanted = spelling[: min(self._reader.max_output, model.info.context - len(trial.context))]
+            trial.wanted = spelling[: self._room(trial)]
             self._record(trial, found)
         stage = _FIRST_STAGE
         while live := [trial for trial in live if self._goes_on(trial)]:
@@ -92,7 +96,7 @@ class MarginScorer:
             reduce = leads([self._good(token) for tokens in wanted for token in tokens])
             for trial, found in zip(live, model.read(sequences, counts, reduce, "ranking"), strict=True):
                 self._record(trial, found)
-            stage = min(_LONGEST_STAGE, stage + max(1, stage // 2))
+            stage = min(_LONGEST_STAGE, stage + max(1, stage // 3))
 
         outputs = {
             index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None
@@ -104,7 +108,10 @@ class MarginScorer:
 
     @staticmethod
     def _goes_on(trial: _Progress) -> bool:
-        return trial.unscored > 0 and (trial.detour is None or trial.loss <= trial.bar)
+        """A prompt that has used up much of its bar early would most likely pass it later."""
+        done = len(trial.margins) / max(1, len(trial.margins) + trial.unscored)
+        allowed = trial.bar * (_EARLY_SHARE + (1 - _EARLY_SHARE) * done)
+        return trial.unscored > 0 and (trial.detour is None or trial.loss <= allowed)
 
     def _good(self, token: int) -> Sequence[int]:
         return self._stops if token in self._stops else (token,)
@@ -112,9 +119,32 @@ class MarginScorer:
     def _record(self, trial: _Progress, found: list[Lead]) -> None:
         for lead in found:
             # Rounded, so that the last bits of a kernel's sums seldom steer the search.
-            trial.margins.append(round(lead.margin, 3))
-            if trial.margins[-1] < 0 and trial.detour is None:
-                trial.detour = not self._reader.rejects((*trial.wanted[: len(trial.margins) - 1], lead.rival))
+            margin, done = round(lead.margin, 3), trial.wanted[: len(trial.margins)]
+            if margin < 0 and (rest := self._respelled(trial.wanted[len(done) :], lead.rival)):
+                trial.wanted = (done + rest)[: self._room(trial)]
+                trial.margins.append(-margin)
+                return
+            trial.margins.append(margin)
+            if margin < -self._doubt and trial.detour is None:
+                trial.detour = not self._reader.rejects((*done, lead.rival))
+
+    def _respelled(self, wanted: Tokens, rival: int) -> Tokens:
+        """The same text begun with `rival`, if that only divides white space otherwise, as models often do."""
+        vocabulary = self._space.vocabulary
+        pieces, spaces = vocabulary.pieces, b""
+        if not pieces[rival].isspace():
+            return ()
+        for count, token in enumerate(wanted, 1):
+            if not pieces[token].isspace():
+                break
+            if (spaces := spaces + pieces[token]).startswith(pieces[rival]):
+                left = spaces.removeprefix(pieces[rival])
+                if not left or left in vocabulary.by_piece:
+                    return (rival, *vocabulary.by_piece.get(left, [])[-1:][: len(left)], *wanted[count:])
+        return ()
+
+    def _room(self, trial: _Progress) -> int:
+        return min(self._reader.max_output, self._space.model.info.context - len(trial.context))
 
     def _conclude(self, trial: _Progress, output: Tokens | None) -> Score:
         if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from tersest.models.base import Tokens
-from tersest.search.inversion import LONGEST_GUESS, Guesses
+from tersest.search.inversion import LONGEST_GUESS, OPENING, USUAL_REPLY, Guesses
 from tersest.search.strategies.base import Proposal, Proposals
 from tersest.search.workspace import Workspace
 
-_FIRST_GUESSES, _GUESSES, _OPENERS, _REPHRASED, _BRANCHES = 12, 6, 8, 6, 3
-_LONGEST_ASKED = 14
+_FIRST_GUESSES, _GUESSES, _OPENERS, _BRANCHES = 12, 6, 8, 3
+_LONGEST_ASKED, _LONGEST_OPENED = 14, 10
 
 
 def inversion(workspace: Workspace) -> Proposals:
@@ -22,11 +22,12 @@ def inversion(workspace: Workspace) -> Proposals:
 
 def openers(workspace: Workspace) -> Proposals:
     """A request for each first word. The inverter seldom thinks of the right one, but can go on from it."""
-    for inverter in workspace.inverters[:1]:
-        firsts = inverter.first_words()
+    if workspace.inverters and (usual := workspace.examples.inverter(USUAL_REPLY, OPENING)):
+        inverter = workspace.inverters[0]
+        firsts = inverter.first_words(usual)
         for start in range(0, len(firsts), _OPENERS):
             roots = [(token,) for token in firsts[start : start + _OPENERS]]
-            yield _proposal(workspace, inverter.completed(roots, _longest(workspace)))
+            yield _proposal(workspace, inverter.completed(roots, min(_LONGEST_OPENED, _longest(workspace))))
 
 
 def endings(workspace: Workspace) -> Proposals:
@@ -42,19 +43,6 @@ def endings(workspace: Workspace) -> Proposals:
                         workspace.inverters[len(guesses) % len(workspace.inverters)], root
                     )
                 taken += guesses[root].take(_BRANCHES, _longest(workspace))
-        yield _proposal(workspace, taken)
-
-
-def rephrase(workspace: Workspace) -> Proposals:
-    """A promising prompt in other words."""
-    guesses: dict[Tokens, Guesses] = {}
-    while workspace.inverters:
-        taken = []
-        if parent := workspace.population.pick("rephrase", lambda c: len(c.prompt) <= _LONGEST_ASKED):
-            if parent.prompt not in guesses and (inverter := workspace.rephraser(parent.prompt)):
-                guesses[parent.prompt] = Guesses(inverter)
-            if parent.prompt in guesses:
-                taken = guesses[parent.prompt].take(_REPHRASED, _longest(workspace))
         yield _proposal(workspace, taken)
 
 

@@ -58,6 +58,8 @@ class Strategy:
     share: float
     """Of the budget, until its gains say otherwise."""
     gain: float = 0.0
+    fruitless: int = 0
+    """Rounds in a row that it took part in and gained nothing by."""
     clock: float = 0.0
     """Positions spent, each divided by the share at the time. The one furthest behind goes next."""
 
@@ -65,7 +67,9 @@ class Strategy:
 class Portfolio:
     """Gives strategies their turns, by what each has been gaining."""
 
-    def __init__(self, meter: Meter, strategies: Iterable[Strategy]) -> None:
+    def __init__(self, meter: Meter, strategies: Iterable[Strategy], patience: float = math.inf) -> None:
+        """After `patience` fruitless rounds, a strategy has half its share."""
+        self._patience = patience
         self._meter, self.strategies = meter, list(strategies)
         self._heard: list[Strategy] = []
 
@@ -87,7 +91,7 @@ class Portfolio:
             cost = take(proposal, strategy.name)
             self._heard.append(strategy)
             spent = max(self._meter.tokens - before + cost, _LEAST_TURN)
-            strategy.clock += spent / (strategy.share * (1 + 4 * strategy.gain))
+            strategy.clock += spent * (1 + strategy.fruitless / self._patience) / (strategy.share * (1 + 4 * strategy.gain))
             if strategy.share == FIRST and cost:
                 return
             if strategy.share != FIRST and (proposal.awaited or not cost):
@@ -97,3 +101,4 @@ class Portfolio:
         """What the last round's proposals gained, by strategy."""
         for strategy in dict.fromkeys(self._heard):
             strategy.gain += (1 - MEMORY) * (gains.get(strategy.name, 0) - strategy.gain)
+            strategy.fruitless = 0 if gains.get(strategy.name) else strategy.fruitless + 1

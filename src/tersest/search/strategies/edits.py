@@ -17,6 +17,7 @@ _MADE, _SCORED = 120, 10
 _PLACES = 16
 """Of a longer prompt, only so many are edited at a time."""
 _LIKELY, _ALIKE, _TOPICAL = 10, 6, 12
+_NEIGHBOURS, _SYNONYMS, _LONGEST_STUMP, _FIRST_ODDS = 1024, 8, 3, 2.0
 _LIKELIER_MADE, _LIKELIER_RATED = 60, 12
 _SPELLINGS_ODDS, _ALIKE_ODDS, _MISSED_ODDS, _SPAN_ODDS, _MOVE_ODDS = -1.5, -2.5, 2.0, -0.7, -3.0
 
@@ -43,6 +44,26 @@ def repair(workspace: Workspace) -> Proposals:
                 made |= _drawn(workspace, parent, [*_cuts(parent), *_changes(workspace, parent)], _MADE)
         flaws = max((len(parent.flaws) for parent in parents), default=0)
         yield Proposal(list(made), flaws, shortlist=_SCORED, odds=list(made.values()))
+
+
+def synonyms(workspace: Workspace) -> Proposals:
+    """One word for another that is like it, and is written as it is. The first word matters most."""
+    pieces = workspace.space.vocabulary.pieces
+
+    def shape(token: int) -> tuple[bool, ...]:
+        word = pieces[token].strip()
+        return pieces[token][:1].isspace(), word.isalpha(), word.istitle(), len(word) > _LONGEST_STUMP
+
+    while True:
+        made: dict[Tokens, float] = {}
+        if parent := workspace.population.pick("synonyms", lambda c: len(c.prompt) <= _PLACES):
+            prompt = parent.prompt
+            for place, old in enumerate(prompt):
+                alike = workspace.alike(prompt[:place], (old,), _NEIGHBOURS)
+                same = [new for new in alike if shape(new) == shape(old)][: _SYNONYMS * (1 + 2 * (not place))]
+                for rank, new in enumerate(same, 1):
+                    made[(*prompt[:place], new, *prompt[place + 1 :])] = _FIRST_ODDS * (not place) - math.log(rank)
+        yield Proposal(list(made), shortlist=_SCORED, odds=list(made.values()))
 
 
 def splice(workspace: Workspace) -> Proposals:

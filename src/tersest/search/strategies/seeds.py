@@ -47,6 +47,8 @@ def seeds(workspace: Workspace) -> Proposals:
         if not (workspace.long_reply or workspace.is_guessing):
             yield from _copied(workspace, hint)
             yield Proposal(_digests(hint, chat), flaws_allowed=1)
+    if workspace.can_invert:
+        workspace.prepare_inverters()  # here, since it would use up the turns of the first strategy to ask
 
 
 def copies(workspace: Workspace) -> Proposals:
