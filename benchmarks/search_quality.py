@@ -1,9 +1,9 @@
 """Witness lengths at a fixed token budget, for a JSONL file of {"text": ..., "match": ...} rows.
 
-python benchmarks/search_quality.py TARGETS.jsonl [--rows N ...] [--budget N] [--without STRATEGY]
+python benchmarks/search_quality.py TARGETS.jsonl [--rows N ...] [--budget N] [--without STRATEGY ...]
 
-A row may give the "planted_tokens" of a prompt that is known to work. The searches share forward passes,
-and each is charged what `find --no-sweep --no-cache` would be.
+A row may give the "planted_tokens" or "cause_tokens" of a prompt that is known to work. The searches share
+forward passes, and each is charged what `find --no-sweep --no-cache` would be.
 """
 
 import argparse
@@ -19,10 +19,17 @@ from tersest.options.models import DEFAULT_MODEL, ModelOptions
 from tersest.search import heuristics
 from tersest.session.loading import load_model
 
+AT_ONCE = 6
+"""Few enough for the pool to keep what a row's seeds have in common."""
+
 
 def search(loaded, row, options):
     settings = FindOptions.parse(match=row.get("match"), no_sweep=True, no_cache=True, **options)
     return row, run_find(row["text"], settings, loaded.for_job(Meter()))
+
+
+def planted_tokens(row):
+    return row.get("planted_tokens") or row.get("cause_tokens")
 
 
 def line(row, result):
@@ -35,18 +42,20 @@ def line(row, result):
             f"none; {near.prompt[:150]!r} gives the first {near.shared} of {len(row['text'])} characters, "
             f"and is {near.distance} edits away"
         )
-    return f"{row['text'][:40]!r} (planted {row.get('planted_tokens')}): {found}"
+    return f"{row['text'][:40]!r} (planted {planted_tokens(row)}): {found}"
 
 
 def summary(ended):
     witnesses = [result.witness for _, result in ended if result.witness]
     tokens, bits = sum(len(each.token_ids) for each in witnesses), sum(each.bits for each in witnesses)
-    planted = [(result.upper, row["planted_tokens"]) for row, result in ended if row.get("planted_tokens")]
-    matched = sum(upper is not None and upper <= known for upper, known in planted)
+    planted = [(result.upper, planted_tokens(row)) for row, result in ended if planted_tokens(row)]
+    matched, near = (
+        sum(upper is not None and upper <= n * known for upper, known in planted) for n in (1, 2)
+    )
     return (
         f"A witness for {len(witnesses)} of {len(ended)}, in {tokens} tokens in all, at "
         f"{bits / max(tokens, 1):.1f} bits a token. No longer than the planted prompt on {matched} of "
-        f"{len(planted)}."
+        f"{len(planted)}, and within twice its length on {near}."
     )
 
 
@@ -57,20 +66,18 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", help="row numbers, from 0")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--budget", type=int, default=12000)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--without", choices=strategies)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--without", nargs="+", default=[], choices=strategies)
     given = parser.parse_args()
 
-    if given.without:
-        del heuristics.SHARES[strategies[given.without]]
+    for name in given.without:
+        del heuristics.SHARES[strategies[name]]
     rows = [json.loads(text) for text in given.targets.read_text(encoding="utf-8").splitlines()]
     rows = [rows[number] for number in given.rows] if given.rows else rows
-    loaded, options = (
-        load_model(ModelOptions.parse(model=given.model), Meter()),
-        {"budget": given.budget, "seed": given.seed},
-    )
-    jobs, ended = [partial(search, loaded, row, options) for row in rows], []
-    for row, result in side_by_side(jobs, loaded.model.jobs_at_once):
+    loaded, ended = load_model(ModelOptions.parse(model=given.model), Meter()), []
+    settings = [{"budget": given.budget, "seed": seed} for seed in given.seeds]
+    jobs = [partial(search, loaded, row, options) for row in rows for options in settings]
+    for row, result in side_by_side(jobs, AT_ONCE):
         ended.append((row, result))
         print(line(row, result), flush=True)
     print(summary(ended))

@@ -63,14 +63,14 @@ def find(text, **options):
 
 
 def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
-    result = find("The lemon is a lemon.", budget=600)
+    result = find("The lemon is a lemon.", budget=150)
     assert (result.copied, result.uncopied) == (0.2, None)
     assert any("holds 20% of the text's words" in line and "copy" not in line for line in find_lines(result))
     assert find(None, regex="lemon", budget=300).copied is None
 
 
 def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not():
-    result = find("lemon", match="contains", budget=1500)
+    result = find("lemon", match="contains", budget=600)
     assert result.copied == 1 and "lemon" not in result.uncopied.prompt.lower().split()
     assert result.uncopied.output == reply(result.uncopied.prompt, result.target.tokens)
     lines = "\n".join(find_lines(result))

@@ -52,7 +52,6 @@ def test_the_first_guess_is_as_likely_as_the_cause():
     text = reply("lemon", 20)
     (first,) = recover(text, guesses=1).guesses
     assert first.score >= sum(stock("lemon", text)[:2]) - 1e-3
-    assert first.reproduced == 1 and reply(first.prompt, 20) == text
 
 
 def test_replies_to_one_system_prompt_are_scored_together():

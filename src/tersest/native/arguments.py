@@ -31,7 +31,9 @@ def check_call(
             raise InputError(f"{name} must be {kind.wanted}, not {_described(value)}.")
     if not (isinstance(progress := named.get("progress"), bool | None) or callable(progress)):
         raise InputError(f"progress must be True, False or a callable, not {_described(progress)}.")
-    if {"text", "regex"} <= {*keywords} and all(call.arguments.get(name) is None for name in ("text", *BEHAVIOURS)):
+    if {"text", "regex"} <= {*keywords} and all(
+        call.arguments.get(name) is None for name in ("text", *BEHAVIOURS)
+    ):
         raise InputError(f"Give one target: text, or one of {', '.join(BEHAVIOURS)}.")
 
 

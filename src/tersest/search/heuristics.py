@@ -61,7 +61,9 @@ class Heuristics:
         self.population, self._earlier_leaders = workspace.population, earlier.leaders
         factors = _FOR_A_CAUSE if workspace.long_reply and workspace.can_invert else {}
         strategies = [
-            Strategy(start.__name__, start(workspace), share * factors.get(start, 1), _HEAD_STARTS.get(start, 0))
+            Strategy(
+                start.__name__, start(workspace), share * factors.get(start, 1), _HEAD_STARTS.get(start, 0)
+            )
             for start, share in SHARES.items()
         ]
         if earlier.leaders:

@@ -29,6 +29,8 @@ _PER_BIT_OF_A_CAUSE = 0.05
 """Odd spellings lower a long reply's loss a little, but its cause is a request that reads well."""
 _LONGEST_REQUEST = 16
 _PER_VISIT = 0.4
+_PER_KIN = 0.4
+"""The loss says little of how near a cause is, so requests that begin otherwise must get their turn."""
 _CROWDING = 0.25
 _SAVING = 0.7
 _FALSE_PROMISE = 2.0
@@ -78,6 +80,7 @@ class Population:
         self._aim = aim
         self._per_bit = max(aim.per_bit, _PER_BIT_OF_A_CAUSE * long_reply)
         self._slack = _SLACK_OF_A_CAUSE if long_reply else _SLACK
+        self._per_kin = _PER_KIN * long_reply
         self._per_token = _PER_TOKEN_QUOTED if long_reply else 0.0
         self._problem, self._space, self._ledger = problem, problem.space, ledger
         self._kept: list[Candidate] = []
@@ -86,6 +89,7 @@ class Population:
         self._surrogate = Surrogate(problem.space.vocabulary.pieces)
         self._forecast: Forecast | None = None
         self._visits_by_length: Counter[int] = Counter()
+        self._visits_by_opening: Counter[tuple[str, int]] = Counter()
 
     def __contains__(self, prompt: Tokens) -> bool:
         return prompt in self._tried
@@ -116,18 +120,23 @@ class Population:
         """The most promising candidate, counting against each how often `visitor` has had it."""
         chosen = min(
             (candidate for candidate in self._kept if candidate.prompt and where(candidate)),
-            key=lambda candidate: self.merit(candidate) + _PER_VISIT * candidate.visits[visitor],
+            key=lambda candidate: self.merit(candidate) + self._worn(candidate, visitor),
             default=None,
         )
         if chosen is not None:
             chosen.visits[visitor] += 1
             self._visits_by_length[len(chosen.prompt)] += 1
+            self._visits_by_opening[visitor, chosen.prompt[0]] += 1
         return chosen
+
+    def _worn(self, candidate: Candidate, visitor: str) -> float:
+        kin = self._visits_by_opening[visitor, candidate.prompt[0]]
+        return _PER_VISIT * candidate.visits[visitor] + self._per_kin * kin
 
     def examine(self, trials: list[Trial]) -> None:
         """Score new prompts, and offer the ledger any that would improve on its witness."""
-        contenders = self.best(_CONTENDERS)
-        to_beat = self.merit(contenders[-1]) + self._slack if len(contenders) == _CONTENDERS else math.inf
+        contenders = self.best(count := _CONTENDERS // 2 if self._aim.guessing else _CONTENDERS)
+        to_beat = self.merit(contenders[-1]) + self._slack if len(contenders) == count else math.inf
         fit, bars, unfit = [], [], {}
         for trial, rated in zip(
             trials, self._space.rate([trial.prompt for trial in trials], self._problem.detail), strict=True

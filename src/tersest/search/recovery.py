@@ -20,13 +20,16 @@ _NATS_A_UNIT = 3.0
 """Puts a likelihood on the scale that the population's merits have."""
 _SEARCHED_TOKENS, _LEAST_EACH = 96, 16
 _FIRST_STAGE = 3
-_FIRST_SLACK = 4.0
-"""Until one prompt has been scored to the end, a batch is held to its own best and this much."""
+_LEADERS, _HOPE = 4, 1.5
 
 
 def _surprise(log_odds: Floats) -> Floats:
     total: Floats = np.logaddexp(0, -log_odds).sum(-1) / _NATS_A_UNIT
     return total
+
+
+def _loss(log_odds: list[float]) -> float:
+    return float(_surprise(np.array(log_odds)))
 
 
 LIKELIHOOD = Aim(_surprise, per_bit=math.log(2) / _NATS_A_UNIT, guessing=True)
@@ -54,13 +57,12 @@ class Recovery(TargetProblem):
         self._replies, self.examples, self.detail = replies, [reply.text for reply in replies], "ranking"
         self._stages = _stages([len(reply.tokens) for reply in replies])
         self.score_cost = self.typical_cost = _LEAST_EACH + len(space.frame.suffix)
-        self._best: list[float] = []
-        """The margins of the prompt that has explained the replies best."""
+        self._wholes: list[list[float]] = []
+        """The margins of the prompts that were scored to the end, best first."""
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
-        """A prompt is given up once it would miss its bar even by going on as well as the best."""
+        """A prompt is given up once it would miss its bar even by going on better than any has."""
         margins: list[list[float]] = [[] for _ in prompts]
-        estimates = [math.inf] * len(prompts)
         live = [index for index, prompt in enumerate(prompts) if len(prompt) <= self.space.max_length]
         for number, start, end in self._stages:
             reply = self._replies[number]
@@ -68,19 +70,22 @@ class Recovery(TargetProblem):
             reduce = leads([(token,) for token in reply.tokens[start:end]] * len(live), masses=True)
             rows = self.space.model.read(sequences, [end - start] * len(live), reduce, "ranking")
             for index, found in zip(live, rows, strict=True):
-                own = margins[index]
-                own += map(_log_odds, found)
-                estimates[index] = float(_surprise(np.array(own + self._best[len(own) :])))
-            limit = math.inf if self._best else min(estimates, default=0) + _FIRST_SLACK
-            live = [index for index in live if estimates[index] <= min(bars[index], limit)]
-        wholes = [own for own in margins if len(own) == sum(end - start for _, start, end in self._stages)]
-        self._best = min(
-            filter(None, [self._best, *wholes]), key=lambda own: float(_surprise(np.array(own))), default=[]
-        )
+                margins[index] += map(_log_odds, found)
+            live = [index for index in live if self._at_best(margins[index]) <= bars[index]]
+        length = sum(end - start for _, start, end in self._stages)
+        self._wholes = sorted([*self._wholes, *(own for own in margins if len(own) == length)], key=_loss)
+        best = self._wholes[0] if self._wholes else []
         return [
-            Score(estimate, margins=own) if own in wholes else Score(estimate=estimate, margins=own)
-            for estimate, own in zip(estimates, margins, strict=True)
+            Score(_loss(own), margins=own)
+            if len(own) == length
+            else Score(estimate=_loss(own + best[len(own) :]) if own else math.inf, margins=own)
+            for own in margins
         ]
+
+    def _at_best(self, margins: list[float]) -> float:
+        """The first prompts know nothing of the topic, so a later one may gain most where they did worst."""
+        rest = [max(each) for each in zip(*self._wholes[:_LEADERS], strict=True)][len(margins) :]
+        return _loss(margins) + _loss(rest) * (1 - _HOPE / (_LEADERS + len(self._wholes)))
 
     def plainly(self, prompt: Tokens) -> list[list[Lead]]:
         """For each reply, how each of its tokens fares on the plain path."""

@@ -129,7 +129,7 @@ class MarginScorer:
                 trial.detour = not self._reader.rejects((*done, lead.rival))
 
     def _respelled(self, wanted: Tokens, rival: int) -> Tokens:
-        """The same text begun with `rival`, if that only divides white space otherwise, as models often do."""
+        """The same text begun with `rival`, if that only divides white space otherwise, as models do."""
         vocabulary = self._space.vocabulary
         pieces, spaces = vocabulary.pieces, b""
         if not pieces[rival].isspace():

@@ -91,7 +91,9 @@ class Portfolio:
             cost = take(proposal, strategy.name)
             self._heard.append(strategy)
             spent = max(self._meter.tokens - before + cost, _LEAST_TURN)
-            strategy.clock += spent * (1 + strategy.fruitless / self._patience) / (strategy.share * (1 + 4 * strategy.gain))
+            strategy.clock += (
+                spent * (1 + strategy.fruitless / self._patience) / (strategy.share * (1 + 4 * strategy.gain))
+            )
             if strategy.share == FIRST and cost:
                 return
             if strategy.share != FIRST and (proposal.awaited or not cost):

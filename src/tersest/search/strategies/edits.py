@@ -62,7 +62,9 @@ def synonyms(workspace: Workspace) -> Proposals:
                 alike = workspace.alike(prompt[:place], (old,), _NEIGHBOURS)
                 same = [new for new in alike if shape(new) == shape(old)][: _SYNONYMS * (1 + 2 * (not place))]
                 for rank, new in enumerate(same, 1):
-                    made[(*prompt[:place], new, *prompt[place + 1 :])] = _FIRST_ODDS * (not place) - math.log(rank)
+                    made[(*prompt[:place], new, *prompt[place + 1 :])] = _FIRST_ODDS * (not place) - math.log(
+                        rank
+                    )
         yield Proposal(list(made), shortlist=_SCORED, odds=list(made.values()))
 
 

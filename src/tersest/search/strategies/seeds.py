@@ -41,7 +41,7 @@ def seeds(workspace: Workspace) -> Proposals:
     chat = workspace.space.frame.messages is not None
     if requests := workspace.problem.requests:
         yield Proposal([form for request in requests for form in _orders(request, chat)], flaws_allowed=2)
-    for hint in workspace.problem.examples:
+    for hint in () if workspace.is_guessing and workspace.can_invert else workspace.problem.examples:
         # The shortest come first, since a short witness saves scoring the long copies at all.
         yield Proposal([*openings(hint), *(() if chat else outlines(hint))], flaws_allowed=1)
         if not (workspace.long_reply or workspace.is_guessing):
