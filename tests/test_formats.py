@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -21,6 +22,7 @@ from tersest.servers.chat import Reply
 from tersest.servers.client import Client
 from tersest.servers.served import Draw
 from tersest.servers.token_api import Decoded, Logprobs
+from tersest.session.outputs import noted_inputs
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
 from tersest.storage.replies import StoredReplies
@@ -29,13 +31,31 @@ from tersest.studies.kit.lab import Lab
 from tersest.tasks.graders.base import Grade
 
 DATA = Path(__file__).parent / "data"
-RESULTS = list(map(json.loads, (DATA / "results-1.jsonl").read_text().splitlines()))
+RESULTS = [
+    json.loads(line)
+    for name in ("results-1.jsonl", "results-1-release-2.jsonl")
+    for line in (DATA / name).read_text().splitlines()
+]
 
 
 def restored(sample, path):
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript((DATA / sample).read_text())
         return connection.execute("SELECT json FROM lines").fetchall() if sample.startswith("run") else None
+
+
+def test_a_runs_note_of_its_inputs_is_read(tmp_path):
+    shutil.copy(DATA / "run-1.inputs", tmp_path / "run.inputs")
+    assert noted_inputs(tmp_path) == ["/data/texts.csv", "/data/controls.txt"]
+
+
+def test_an_audits_run_of_format_2_opens_whole_and_can_be_reported(tmp_path):
+    lines = [json.loads(text) for (text,) in restored("run-2-audit.sql", tmp_path / "run.sqlite")]
+    result = stored_result(tmp_path)
+    assert [
+        line.model_dump(mode="json", exclude_unset=True) for line in result.rows + result.controls
+    ] == lines[1:]
+    assert "The lemon is a lemon." in Path(tersest.report(tmp_path).page).read_text()
 
 
 def test_a_run_of_format_1_opens_whole_and_can_be_reported(tmp_path):
@@ -61,9 +81,11 @@ def test_an_atlas_opens_whole(cache, version):
         assert (children.tolist(), whole_at) == ([(4, 0.0, 0.0), (5, 0.75, 0.5)], 0.9)
 
 
-@pytest.mark.parametrize("command", ["fit", "shrink", "diagnose"])
-def test_a_run_on_a_data_set_of_format_1_opens_whole_and_can_be_reported(tmp_path, command):
-    ((line,),) = restored(f"run-1-{command}.sql", tmp_path / "run.sqlite")
+@pytest.mark.parametrize(
+    ("version", "command"), [(1, "fit"), (1, "shrink"), (1, "diagnose"), (2, "fit"), (2, "shrink")]
+)
+def test_a_run_on_a_data_set_opens_whole_and_can_be_reported(tmp_path, version, command):
+    ((line,),) = restored(f"run-{version}-{command}.sql", tmp_path / "run.sqlite")
     assert stored_result(tmp_path).model_dump(mode="json", exclude_unset=True) == json.loads(line)
     assert f"Tersest {command}" in Path(tersest.report(tmp_path).page).read_text()
 

@@ -1,12 +1,15 @@
 """The model run backwards, the forecast of margins, and what is said of a witness that copies its text."""
 
+import math
 from itertools import product
 
 import brute
 import numpy as np
 import pytest
+import tiny
 import torch
 from pupil import pupil, reply
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import tersest
 from tersest.cli.find_lines import find_lines
@@ -14,7 +17,11 @@ from tersest.options.models import SpaceOptions
 from tersest.search import inversion
 from tersest.search.forecast import Forecast
 from tersest.search.inversion import Examples, Guesses, Inverter
+from tersest.search.target_problem import TargetProblem
 from tersest.session.spaces import open_space
+from tersest.targets.text import Prefix
+
+SPACED = {piece: id_ for id_, piece in enumerate([*tiny.SPECIAL, "a", "b", "Ġ", "Ċ", "ĊĊ"])}
 
 
 def test_guesses_come_in_the_order_of_their_chances(monkeypatch):
@@ -78,3 +85,20 @@ def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not():
     assert tersest.verify(result, model=pupil()).passed
     for change in ({"copied": 0.1}, {"uncopied": result.uncopied.model_copy(update={"prompt": "lemon"})}):
         assert not tersest.verify(result.model_copy(update=change), model=pupil()).passed
+
+
+def test_a_text_is_scored_in_the_models_own_spelling_of_its_white_space():
+    tokenizer = tiny.wrapped(Tokenizer(models.BPE(SPACED, [("Ċ", "Ċ")])), None)
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.backend_tokenizer.decoder = decoders.ByteLevel()
+    model, written = tiny.network(vocab_size=len(SPACED)), [SPACED[piece] for piece in ("a", "ĊĊ", "b", "a")]
+    ids = torch.tensor([[SPACED["<s>"], SPACED["b"], *written]])
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-2)
+    for _ in range(60):
+        model(ids, labels=ids).loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+    _, space = open_space(SpaceOptions(model=(model, tokenizer), precision="full"))
+    assert list(space.vocabulary.spell("a\n\nba")) != written
+    (score,) = TargetProblem(space, Prefix("a\n\nba"), 8).score([(SPACED["b"],)], [math.inf])
+    assert score.accepted and list(score.output) == written and min(score.margins) > 0

@@ -17,7 +17,8 @@ from tersest.search.strategies.guesses import guesses
 from tersest.search.strategies.seeds import copies, endings, seeds
 from tersest.search.workspace import Workspace
 
-SHARES: dict[Callable[[Workspace], Proposals], float] = {
+_ByStrategy = dict[Callable[[Workspace], Proposals], float]
+SHARES: _ByStrategy = {
     seeds: FIRST,
     asking.inversion: 2.0,
     asking.openers: 1.5,
@@ -29,9 +30,9 @@ SHARES: dict[Callable[[Workspace], Proposals], float] = {
     edits.splice: 1.0,
     edits.polish: 0.6,
 }
-_FOR_A_CAUSE = {asking.openers: 2.0, asking.endings: 2.0, edits.synonyms: 2.0, edits.repair: 0.5}
+_FOR_A_CAUSE: _ByStrategy = {asking.openers: 2.0, asking.endings: 2.0, edits.synonyms: 2.0, edits.repair: 0.5}
 """Edits close in on a short text. A long reply needs its very cause, and so many different requests."""
-_HEAD_STARTS = {asking.inversion: 1.0, asking.openers: 1.0}
+_HEAD_STARTS: _ByStrategy = {asking.inversion: 1.0, asking.openers: 1.0}
 """A request makes it needless to whittle a copy down."""
 _LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
 _LEADERS = 3

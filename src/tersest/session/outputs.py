@@ -18,7 +18,7 @@ from tersest.storage.atlas import usual_path
 from tersest.tables.folders import files_in
 from tersest.targets.programs import split_command
 
-_NOTE = "run.inputs"
+_NOTE, _NOTE_FORMAT = "run.inputs", 1
 _NOT_READ = ("output", "export_pairs", "export_promptfoo", "summary", "run", "base_url")
 _TABLES = ("controls", "data", "test", "must_pass")
 _STORE = re.compile(r".*\.sqlite(-wal|-shm|-journal)?", re.IGNORECASE)
@@ -73,13 +73,13 @@ def note_inputs(run: FilePath, sources: Sequence[str]) -> None:
     known = noted_inputs(run)
     if new := [source for source in sources if source not in (*known, "-")]:
         with written(Path(run, _NOTE)) as file:
-            json.dump(known + new, file)
+            json.dump({"format": _NOTE_FORMAT, "inputs": known + new}, file)
 
 
 def noted_inputs(run: FilePath) -> list[str]:
     try:
-        return list(map(str, read_json(Path(run, _NOTE))))
-    except (InputError, TypeError):
+        return list(map(str, read_json(Path(run, _NOTE))["inputs"]))
+    except (InputError, KeyError, TypeError):
         return []
 
 

@@ -90,8 +90,7 @@ def polish(workspace: Workspace) -> Proposals:
     """Prompts as short as the witness that the model finds likelier, and that so read better."""
     while True:
         witness = workspace.ledger.witness
-        length = len(witness.token_ids) if witness else 0
-        parent = workspace.population.pick("polish", lambda c, length=length: len(c.prompt) == length)
+        parent = workspace.population.pick("polish", lambda c: len(c.prompt) == workspace.ledger.upper)
         if witness is None or parent is None:
             yield Proposal()
             continue
