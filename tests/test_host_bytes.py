@@ -59,7 +59,8 @@ def test_a_position_sends_the_host_a_few_numbers_and_no_distribution(command, mo
     monkeypatch.setattr(Meter, "charge", lambda meter, count: (charge(meter, count), positions.append(count)))
     with Crossings() as crossed:
         COMMANDS[command](model=model)
-    assert 0 < crossed.bytes / sum(positions) < 4 * VOCABULARY / 64
+    share = 1 / 32 if command == "recover" else 1 / 64  # it mostly asks the inverter, which lists 32 tokens
+    assert 0 < crossed.bytes / sum(positions) < 4 * VOCABULARY * share
 
 
 def test_the_count_would_see_a_distribution():

@@ -92,9 +92,10 @@ def test_a_text_is_scored_in_the_models_own_spelling_of_its_white_space():
     tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.backend_tokenizer.decoder = decoders.ByteLevel()
     model, written = tiny.network(vocab_size=len(SPACED)), [SPACED[piece] for piece in ("a", "ĊĊ", "b", "a")]
-    ids = torch.tensor([[SPACED["<s>"], SPACED["b"], *written]])
+    _, space = open_space(SpaceOptions(model=(model, tokenizer)))
+    ids = torch.tensor([[*space.frame.context((SPACED["b"],)), *written]])
     optimiser = torch.optim.AdamW(model.parameters(), 1e-2)
-    for _ in range(60):
+    for _ in range(150):
         model(ids, labels=ids).loss.backward()
         optimiser.step()
         optimiser.zero_grad()

@@ -125,7 +125,8 @@ def _witnesses(claim: FindResult, cover: Coverage) -> None:
 
 
 def _copying(claim: FindResult, cover: Coverage) -> None:
-    text, witness = claim.target.text, claim.witness
+    is_behaviour = claim.target.tokens is None  # whose text is its pattern or rubric
+    text, witness = None if is_behaviour else claim.target.text, claim.witness
     cover.require(claim, SHOULD_BE, copied=copied_share(text, witness.prompt) if text and witness else None)
     if claim.uncopied:
         demand(copied_share(text or "", claim.uncopied.prompt) <= MOSTLY, "uncopied is a copy too")
