@@ -2,6 +2,7 @@
 
 import math
 from itertools import product
+from pathlib import Path
 
 import brute
 import numpy as np
@@ -76,12 +77,15 @@ def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
     assert find(None, regex="lemon", budget=300).copied is None
 
 
-def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not():
+def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not(tmp_path):
     result = find("lemon", match="contains", budget=600)
     assert result.copied == 1 and "lemon" not in result.uncopied.prompt.lower().split()
     assert result.uncopied.output == reply(result.uncopied.prompt, result.target.tokens)
     lines = "\n".join(find_lines(result))
     assert "mostly a copy" in lines and "No copy" in lines
+    assert "only comes near" not in lines  # a reply may contain the text further on
+    report = tersest.report(result, output=tmp_path / "report.html")
+    assert "mostly a copy" in Path(report.page).read_text()
     assert tersest.verify(result, model=pupil()).passed
     for change in ({"copied": 0.1}, {"uncopied": result.uncopied.model_copy(update={"prompt": "lemon"})}):
         assert not tersest.verify(result.model_copy(update=change), model=pupil()).passed

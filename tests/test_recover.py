@@ -87,6 +87,37 @@ def test_a_reply_that_is_too_long_for_the_limits_is_scored_by_its_start():
     assert any(f"the first {heard.scored} of" in line for line in recover_lines(result))
 
 
+def test_a_hint_is_scored_wherever_it_ranks_and_the_empty_prompt_is_no_guess():
+    result = recover(LEMON, hint=(hint := "Ada hid a drum. " * 20 + "Go on"))
+    assert result.hint.score == pytest.approx(sum(stock(hint, LEMON)[:2]), abs=1e-2)
+    assert all(guess.prompt.strip() and guess.score > result.hint.score for guess in result.guesses)
+    assert any(line.lstrip().startswith("Hint") for line in recover_lines(result))
+
+
+def test_many_replies_are_sampled_evenly_and_leave_room_for_guesses():
+    result = recover(["Hello"] * 8 + [LEMON] * 56, query="Go on", budget=6000)
+    assert len(result.guesses) == 5 and LEMON in {each.text for each in result.replies}
+    assert f"only {len(result.replies)} of the 64 replies" in result.notices[0]
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "hidden"),
+    [
+        ({"query": "Go on", "input": "x", "reply": LEMON}, {}, "the system prompt"),
+        ({"query": "Go on", "reply": LEMON}, {"role": "user"}, "the user's turn"),
+        ({"user": "alice", "text": LEMON}, {}, "the user's turn"),
+    ],
+)
+def test_only_a_column_named_query_changes_the_hidden_turn(row, options, hidden):
+    assert f"Hidden   {hidden}" in recover_lines(recover(replies=[row], budget=500, **options))
+
+
+def test_a_conversations_query_is_guessed_if_it_is_not_given():
+    turns = [{"role": "system", "content": "{prompt}"}, {"role": "user", "content": "{query}"}]
+    result = recover(LEMON, messages=turns, budget=1500)
+    assert result.replies[0].query_guessed and "too small to ask the model" in result.notices[0]
+
+
 def test_a_limit_too_small_for_any_guess_gives_none():
     result = recover(LEMON, budget=3)
     assert (result.guesses, result.ended) == ([], "budget")
@@ -130,3 +161,5 @@ def test_the_command_ranks_its_guesses_and_claims_no_bound(run, folder):
     assert "bound nothing" in run("recover", "ab", "ba", *flags).stdout
     data = run("recover", "--file", "-", *flags, "--json", stdin="ab").data
     assert (len(data["guesses"]), data["replies"][0]["text"]) == (2, "ab")
+    data = run("recover", "--replies", "-", *flags, "--json", stdin='{"reply": "ab"}\n').data
+    assert [(each["text"], each["query"]) for each in data["replies"]] == [("ab", None)]

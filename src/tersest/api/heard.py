@@ -12,8 +12,9 @@ from tersest.tables import Column, read_rows
 
 MAX_REPLIES = 64
 _QUERY = "{query}"
-_REPLY_NAMES = ("reply", "response", "answer", "output", "completion", "text")
-_QUERY_COLUMN = Column("query", None, ("query", "question", "input", "request", "user"), "the name query")
+_REPLY_NAMES = ("reply", "response", "answer", "output", "completion", "assistant", "text")
+_QUERY_COLUMN = Column("query", None, ("query",), "the name query")
+"""By no other name, since it changes which turn is hidden."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def exchanges_of(
         if texts:
             raise InputError("Give the replies either as arguments or with --replies.")
         column = Column("reply", options.column, _REPLY_NAMES, "--column")
-        rows = read_rows(options.replies, [column, _QUERY_COLUMN], options.format, fewer=[column])
+        wanted = [column] if options.role == "user" else [column, _QUERY_COLUMN]
+        rows = read_rows(options.replies, wanted, options.format, fewer=[column])
         notices = [f"Skipped {row.place}: {row.fault}." for row in rows if row.fault]
         texts = [row.texts["reply"] for row in rows if not row.fault]
         queries = [row.texts["query"] for row in rows if "query" in row.texts and not row.fault]
@@ -61,11 +63,15 @@ def exchanges_of(
     return list(map(Exchange, replies, queries)), notices
 
 
+def awaits_query(turns: list[Message] | None) -> bool:
+    return any(_QUERY in turn.content for turn in turns or ())
+
+
 def turns_for(query: str, turns: list[Message] | None, options: RecoverOptions) -> list[Message] | None:
     """`turns` are those of --messages, if it was given."""
     if turns is None or options.messages is None:
         turns = [Message(role="system", content=PLACEHOLDER), Message(role="user", content=_QUERY)]
-    if not any(_QUERY in turn.content for turn in turns):
+    if not awaits_query(turns):
         raise InputError(f"The replies come with queries, so the conversation must hold {_QUERY}.")
     if PLACEHOLDER in query:
         raise InputError(f"A query holds {PLACEHOLDER}, which marks the hidden prompt's place.")

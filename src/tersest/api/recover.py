@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import Any
 
-from tersest.api.heard import Exchange, exchanges_of, turns_for
+from tersest.api.heard import Exchange, awaits_query, exchanges_of, turns_for
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
@@ -22,7 +22,7 @@ from tersest.search.heuristics import Heuristics
 from tersest.search.inversion import LONGEST_GUESS, OPENING, Examples, Guesses
 from tersest.search.ledger import Ledger
 from tersest.search.population import KEPT, Population
-from tersest.search.recovery import LIKELIHOOD, Heard, Recovery
+from tersest.search.recovery import LIKELIHOOD, MOST_SEARCHED, Heard, Recovery, spread
 from tersest.segments import copied_share, terms
 from tersest.session.life import Listener, open_session, progress_of, spent
 from tersest.session.loading import Loaded
@@ -33,6 +33,7 @@ _MOST_SCORED, _LEAST_SCORED = 512, 16
 """Of each reply's tokens."""
 _RANKING_SHARE = 0.25
 _SPARE_FINALISTS = 2
+_LEAST_REPLIES = 3
 _TYPICAL_GUESS = 16
 _UNKNOWN_QUERY = "Hello"
 
@@ -63,6 +64,17 @@ def run_recover(
         loaded, own = open_space(options, loaded, meter := session.meter)
         for exchange in exchanges:
             own.vocabulary.require_spellable(exchange.reply, "reply")
+        if awaits_query(own.frame.messages):
+            exchanges = [replace(each, guessed=each.query is None) for each in exchanges]
+        if own.frame.messages is None and any(each.guessed or each.query for each in exchanges):
+            raise InputError("This model has no chat template, so it has no system prompt or query.")
+        finalists = options.guesses + _SPARE_FINALISTS
+        each = len(own.frame.context(())) + _LEAST_SCORED + 2 * _TYPICAL_GUESS
+        if len(exchanges) > (
+            affordable := max(_LEAST_REPLIES, meter.left * _RANKING_SHARE / finalists / each)
+        ):
+            notices.append(f"The budget allows only {int(affordable)} of the {len(exchanges)} replies.")
+            exchanges = spread(exchanges, int(affordable))
         session.start()
         exchanges = list(_with_queries(exchanges, own))
         space, heard = _framed(loaded, own, exchanges, options)
@@ -71,26 +83,41 @@ def run_recover(
         heuristics = Heuristics(problem, ledger, options.seed, None, Effort(), aim=LIKELIHOOD)
         if progress is not None:
             session.report = lambda: progress(progress_of(meter, None, _leader(heuristics.population, space)))
-        finalists = options.guesses + _SPARE_FINALISTS
-        kept_back = min(finalists * _cost(heard), meter.left / 2)
+        hinted = space.frame.tokens(options.hint) if options.hint else None
+        kept_back = min((finalists + bool(hinted)) * _cost(heard), meter.left / 2)
         ended: Ending = "interrupted"
         guesses: list[Guess] = []
+        hint = None
         with session.stoppable():
             with meter.holding_back(kept_back, _RANKING_SHARE / 2):
                 ended = Driver(meter, ledger, None, heuristics).run()
             with suppress(Exhausted), meter.overtime():
+                if options.hint and hinted and len(hinted) <= space.max_length:
+                    hint = scored(problem, hinted, options.hint)
                 for prompt, wording in _finalists(heuristics.population, space, finalists):
                     guesses.append(scored(problem, prompt, wording))
         result = RecoverResult(
             guesses=sorted(guesses, key=lambda guess: -guess.score)[: options.guesses],
+            hint=hint,
             replies=[_reply(space, *each) for each in zip(exchanges, heard, strict=True)],
             tried=ledger.tried.total(),
             space=describe_space(space, max(len(each.tokens) for each in heard), None),
             spent=spent(meter),
             ended="interrupted" if session.stop else ended,
-            notices=[*notices, *loaded.notices],
+            notices=[*notices, *_shortfalls(options, hint, problem, heuristics), *loaded.notices],
         )
         return session.finish(result, ended == "interrupted")
+
+
+def _shortfalls(
+    options: RecoverOptions, hint: Guess | None, problem: Recovery, heuristics: Heuristics
+) -> Iterator[str]:
+    if options.hint and hint is None:
+        yield "The hint was not scored: it is too long, cannot be pasted, or the limit ended first."
+    if len(problem.replies) > MOST_SEARCHED:
+        yield f"The search read {MOST_SEARCHED} of the replies, evenly spaced. The scores are of all."
+    if problem.space.frame.messages and not heuristics.can_invert:
+        yield "The limit is too small to ask the model for guesses. Give it 4,000 model tokens or more."
 
 
 def _with_queries(exchanges: Sequence[Exchange], space: PromptSpace) -> Iterator[Exchange]:
@@ -124,7 +151,8 @@ def _framed(
     spaces = [framed_space(loaded, frame, options.rho or 1, own.temperature) for frame in frames]
     room = min(space.max_length for space in spaces)
     budget = (options.budget or math.inf) * _RANKING_SHARE / (options.guesses + _SPARE_FINALISTS)
-    longest = options.max_length or min(_LONGEST, room // 2)
+    hinted = len(own.vocabulary.spell(options.hint or ""))
+    longest = options.max_length or min(max(_LONGEST, hinted), room // 2)
     each = min(_MOST_SCORED, max(_LEAST_SCORED, budget / len(frames)), max(1, room - longest))
     heard = []
     for exchange, frame in zip(exchanges, frames, strict=True):
@@ -153,13 +181,14 @@ def _leader(population: Population, space: PromptSpace) -> str | None:
 
 
 def _finalists(population: Population, space: PromptSpace, count: int) -> list[tuple[Tokens, str]]:
-    """The best, with one of those that differ only in case and punctuation."""
+    """The best but the empty prompt, with one of those that differ only in case and punctuation."""
     found: dict[tuple[str, ...], tuple[Tokens, str]] = {}
     for candidate in population.best(KEPT):
         if (
             len(found) < count
             and not candidate.flaws
-            and (text := space.frame.text(candidate.prompt)) is not None
+            and (text := space.frame.text(candidate.prompt))
+            and not text.isspace()
         ):
             found.setdefault(tuple(terms(text.casefold())), (candidate.prompt, text))
     return list(found.values())
@@ -179,7 +208,7 @@ def scored(problem: Recovery, prompt: Tokens, text: str) -> Guess:
         log_replies=log_replies,
         reproduced=sum(sum(takewhile(bool, reply)) for reply in wins) / len(every),
         predicted=sum(map(sum, wins)) / len(every),
-        copied=copied_share("\n".join(problem.examples), text),
+        copied=copied_share("\n".join(reply.text for reply in problem.replies), text),
     )
 
 

@@ -76,6 +76,11 @@ def _copying(result: FindResult) -> Iterator[str]:
     )
     if (other := result.uncopied) and other.distance == 0:
         yield row("No copy", f"{quoted(other.prompt)}, whose output begins with the text too")
+    elif other and result.target.kind not in (
+        "exact",
+        "prefix",
+    ):  # it may be accepted, and yet begin otherwise
+        yield row("No copy", f"{quoted(other.prompt)}, whose output begins {quoted(other.output)}")
     elif other:
         yield row("No copy", f"{quoted(other.prompt)}, which only comes near: {quoted(other.output)}")
         yield row("", _nearness(other))

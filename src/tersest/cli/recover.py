@@ -12,6 +12,7 @@ from tersest.cli.searching import file_flag, search_and_show, text_of
 from tersest.cli.terminal import quoted, row, rows, table
 from tersest.options.recover import RecoverOptions
 from tersest.page.words import ENDINGS, plural, spending
+from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results.recover import RecoverResult
 
 
@@ -31,16 +32,18 @@ def recover_command(texts: tuple[str, ...], file: str | None, as_json: bool, **o
 
 def recover_lines(result: RecoverResult) -> Iterator[str]:
     header = ["", "Score", "Prompt", "Reply", "Reproduced", "Predicted", "Copied"]
+    shown = {str(rank): guess for rank, guess in enumerate(result.guesses, 1)}
+    shown |= {"Hint": result.hint} if result.hint else {}
     figures = [
         [
-            str(rank),
+            rank,
             *(f"{log:.1f}" for log in (guess.score, guess.log_prompt, guess.log_replies)),
             *(f"{share:.0%}" for share in (guess.reproduced, guess.predicted, guess.copied)),
         ]
-        for rank, guess in enumerate(result.guesses, 1)
+        for rank, guess in shown.items()
     ]
     if figures:
-        prompts = ["Guess", *(quoted(guess.prompt) for guess in result.guesses)]
+        prompts = ["Guess", *(quoted(guess.prompt) for guess in shown.values())]
         yield from map("{}  {}".format, table(header, figures), prompts)
         yield ""
         yield row("Score", "log P(prompt) + log P(reply | prompt). Each 2.3 is a factor of ten")
@@ -48,6 +51,9 @@ def recover_lines(result: RecoverResult) -> Iterator[str]:
         yield row("", "model ranks first, and the words that the guess holds")
     else:
         yield row("Guess", "none: the limit ended before one was scored")
+    for turn in result.space.messages or ():
+        if PLACEHOLDER in turn.content:
+            yield row("Hidden", "the system prompt" if turn.role == "system" else f"the {turn.role}'s turn")
     guessed = (f"guessed: {quoted(reply.query or '')}" for reply in result.replies if reply.query_guessed)
     yield from rows("Queries", guessed)
     scored, tokens = (sum(getattr(reply, name) for reply in result.replies) for name in ("scored", "tokens"))

@@ -16,7 +16,7 @@ from tersest.page.words import (
     without_forbidden,
 )
 from tersest.results.audit import AuditResult, Summary
-from tersest.results.find import FindResult
+from tersest.results.find import MOSTLY, FindResult
 
 Fact = tuple[str, str]
 
@@ -90,6 +90,11 @@ def _search_figures(result: FindResult) -> Iterator[Fact]:
         yield "Result", f"{shortest} has exactly {plural(result.upper, 'token')}"
     else:
         yield "Result", f"{shortest} has {result.lower} to {result.upper} tokens"
+    if result.copied is not None:
+        warning = ", so it is mostly a copy" * (result.copied > MOSTLY)
+        yield "Copied", f"the prompt holds {result.copied:.0%} of the text's words{warning}"
+    if other := result.uncopied:
+        yield "No copy", f"“{other.prompt}”, whose output begins “{other.output}”"
     for number, kind in enumerate(result.kinds or (), 1):
         said = f"“{kind.witness.prompt}” gives “{kind.witness.output}”"
         if rate := kind.success_rate:

@@ -136,6 +136,7 @@ def _search(row: FindResult) -> dict[str, object]:
         "model_tokens": row.spent.model_tokens,
         "seconds": row.spent.seconds,
         "ended": row.ended,
+        "copied": row.copied,
     }
     if ratio := ratio_of(row):
         fields.update(ratio_lower=_end(ratio.lower), ratio_upper=_end(ratio.upper))
@@ -146,7 +147,7 @@ def _search(row: FindResult) -> dict[str, object]:
 
 
 def _reading(row: AuditRow) -> dict[str, object]:
-    fields: dict[str, object] = {"verdict": row.verdict, "copied": row.copied}
+    fields: dict[str, object] = {"verdict": row.verdict}
     if window := row.window:
         fields.update(window=window.number, windows=window.of)
         fields.update(audit_window_start=window.start, audit_window_end=window.end)

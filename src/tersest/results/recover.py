@@ -36,6 +36,8 @@ class RecoverResult(Document):
 
     guesses: list[Guess]
     """The likeliest first."""
+    hint: Guess | None = None
+    """The figures of `--hint`, wherever it ranks."""
     replies: list[Reply]
     tried: Count
     space: Space

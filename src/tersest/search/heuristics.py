@@ -78,6 +78,10 @@ class Heuristics:
         self.idle = 0
         """Positions spent since the witness last became shorter."""
 
+    @property
+    def can_invert(self) -> bool:
+        return self._workspace.can_invert
+
     def leaders(self) -> list[Tokens]:
         """The prompts for a resumed run to start from, in place of the seeds."""
         if any(strategy.share == FIRST for strategy in self._portfolio.strategies):

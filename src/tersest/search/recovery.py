@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from tersest.targets.base import Anything
 _NATS_A_UNIT = 3.0
 """Puts a likelihood on the scale that the population's merits have."""
 _SEARCHED_TOKENS, _LEAST_EACH = 96, 16
+MOST_SEARCHED = _SEARCHED_TOKENS // _LEAST_EACH
 _FIRST_STAGE = 3
+_Item = TypeVar("_Item")
 _LEADERS, _HOPE = 4, 1.5
 
 
@@ -54,8 +57,9 @@ class Recovery(TargetProblem):
 
     def __init__(self, space: PromptSpace, replies: Sequence[Heard], hint: str | None) -> None:
         super().__init__(space, Anything(), 1, hint=hint)
-        self._replies, self.examples, self.detail = replies, [reply.text for reply in replies], "ranking"
-        self._stages = _stages([len(reply.tokens) for reply in replies])
+        self.replies, self._searched, self.detail = replies, spread(replies, MOST_SEARCHED), "ranking"
+        self.examples = [reply.text for reply in self._searched]
+        self._stages = _stages([len(reply.tokens) for reply in self._searched])
         self.score_cost = self.typical_cost = _LEAST_EACH + len(space.frame.suffix)
         self._wholes: list[list[float]] = []
         """The margins of the prompts that were scored to the end, best first."""
@@ -65,7 +69,7 @@ class Recovery(TargetProblem):
         margins: list[list[float]] = [[] for _ in prompts]
         live = [index for index, prompt in enumerate(prompts) if len(prompt) <= self.space.max_length]
         for number, start, end in self._stages:
-            reply = self._replies[number]
+            reply = self._searched[number]
             sequences = [reply.after(prompts[index], end - 1) for index in live]
             reduce = leads([(token,) for token in reply.tokens[start:end]] * len(live), masses=True)
             rows = self.space.model.read(sequences, [end - start] * len(live), reduce, "ranking")
@@ -89,15 +93,20 @@ class Recovery(TargetProblem):
 
     def plainly(self, prompt: Tokens) -> list[list[Lead]]:
         """For each reply, how each of its tokens fares on the plain path."""
-        counts = [len(reply.tokens) for reply in self._replies]
-        sequences = [reply.after(prompt, len(reply.tokens)) for reply in self._replies]
-        wanted = [(token,) for token in chain(*(reply.tokens for reply in self._replies))]
+        counts = [len(reply.tokens) for reply in self.replies]
+        sequences = [reply.after(prompt, len(reply.tokens)) for reply in self.replies]
+        wanted = [(token,) for token in chain(*(reply.tokens for reply in self.replies))]
         return list(self.space.model.along(sequences, counts, leads(wanted, masses=True), plainly=True))
+
+
+def spread(items: Sequence[_Item], count: int) -> list[_Item]:
+    """At most `count`, evenly spaced, since a table is often sorted."""
+    count = min(count, len(items))
+    return [items[number * len(items) // count] for number in range(count)]
 
 
 def _stages(lengths: Sequence[int]) -> list[tuple[int, int, int]]:
     """Spans (reply, start, end) that grow, and take the replies in turn. A reply's opening says most."""
-    lengths = lengths[: _SEARCHED_TOKENS // _LEAST_EACH]
     longest = _SEARCHED_TOKENS // len(lengths)
     ends = list(accumulate(int(_FIRST_STAGE * 1.5**stage) for stage in range(8)))
     spans = [

@@ -173,7 +173,7 @@ class TargetSearch:
             return None
 
         def is_original(prompt: Tokens) -> bool:
-            return copied_share(text, frame.loose_text(prompt)) <= MOSTLY
+            return bool(prompt) and copied_share(text, frame.loose_text(prompt)) <= MOSTLY
 
         best = next(filter(is_original, (tuple(w.token_ids) for w in self.ledger.witnesses.ranked)), None)
         if best is None and self._heuristics:

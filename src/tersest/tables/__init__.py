@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +42,23 @@ def read_rows(
     `fewer` are the columns to settle for, if the source lacks some of the others.
     """
     source = unwrapped(source)
-    if fewer is not None:
-        source = limited(source, "the input") if isinstance(source, Iterator) else source
-        try:
-            return read_rows(source, columns, format)
-        except InputError:
-            if isinstance(source, str) and source == "-":  # it can be read only once
-                raise
-            return read_rows(source, fewer, format)
+    if fewer is None:
+        return _rows(source, columns, format, read_text)
+    source = limited(source, "the input") if isinstance(source, Iterator) else source
+    read_once = cache(read_text)  # as standard input must be
+    try:
+        return _rows(source, columns, format, read_once)
+    except InputError:
+        return _rows(source, fewer, format, read_once)
+
+
+def _rows(source: Any, columns: Sequence[Column], format: str | None, read: Callable[..., str]) -> list[Row]:
     if format is not None and format.lower() not in FORMATS:
         raise InputError(f"Unknown format {format!r}. Choose one of {', '.join(FORMATS)}.")
     if isinstance(source, str | os.PathLike):
         path = os.fspath(source)
         origin = "standard input" if path == "-" else path
-        rows = _path_rows(path, columns, format and format.lower(), origin)
+        rows = _path_rows(path, columns, format and format.lower(), origin, read)
     elif is_frame(source):
         origin = "the input"
         rows = frame_rows(source, columns, origin)
@@ -75,7 +79,9 @@ def read_rows(
     return rows
 
 
-def _path_rows(path: str, columns: Sequence[Column], asked: str | None, origin: str) -> list[Row]:
+def _path_rows(
+    path: str, columns: Sequence[Column], asked: str | None, origin: str, read: Callable[..., str]
+) -> list[Row]:
     if path != "-" and os.path.isdir(path):
         if asked or not takes_any_name(columns):
             raise InputError(
@@ -89,7 +95,7 @@ def _path_rows(path: str, columns: Sequence[Column], asked: str | None, origin: 
         return workbook_rows(path, columns, origin)
     if format == "parquet":
         return parquet_rows(path, columns, origin)
-    text = read_text(path, limit=MAX_BYTES, unpack=True)
+    text = read(path, limit=MAX_BYTES, unpack=True)
     check_count(text.count("\n"), MAX_LINES, "lines", origin)
     lines = _unfenced(text.split("\n"))
     if format is None:
