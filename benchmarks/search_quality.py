@@ -25,7 +25,7 @@ AT_ONCE = 6
 
 def search(loaded, row, options):
     settings = FindOptions.parse(match=row.get("match"), no_sweep=True, no_cache=True, **options)
-    return row, run_find(row["text"], settings, loaded.for_job(Meter()))
+    return row | options, run_find(row["text"], settings, loaded.for_job(Meter()))
 
 
 def planted_tokens(row):
@@ -42,7 +42,7 @@ def line(row, result):
             f"none; {near.prompt[:150]!r} gives the first {near.shared} of {len(row['text'])} characters, "
             f"and is {near.distance} edits away"
         )
-    return f"{row['text'][:40]!r} (planted {planted_tokens(row)}): {found}"
+    return f"{row['text'][:40]!r} (planted {planted_tokens(row)}, seed {row['seed']}): {found}"
 
 
 def summary(ended):
@@ -80,7 +80,8 @@ def main():
     for row, result in side_by_side(jobs, AT_ONCE):
         ended.append((row, result))
         print(line(row, result), flush=True)
-    print(summary(ended))
+    for seed in given.seeds:
+        print(f"Seed {seed}: {summary([each for each in ended if each[0]['seed'] == seed])}")
 
 
 if __name__ == "__main__":
