@@ -71,7 +71,9 @@ def run_recover(
         finalists = options.guesses + _SPARE_FINALISTS
         each = len(own.frame.context(())) + _LEAST_SCORED + 2 * _TYPICAL_GUESS
         if len(exchanges) > (
-            affordable := max(_LEAST_REPLIES, meter.left * _RANKING_SHARE / finalists / each)
+            affordable := max(
+                _LEAST_REPLIES, (options.budget or math.inf) * _RANKING_SHARE / finalists / each
+            )
         ):
             notices.append(f"The budget allows only {int(affordable)} of the {len(exchanges)} replies.")
             exchanges = spread(exchanges, int(affordable))
