@@ -24,7 +24,7 @@ from tersest.tasks.standings import Entrant
 SKEWED = [(f"q{number}", ("ham", "spam", "eggs")[max(0, number % 12 - 9)]) for number in range(48)]
 TRUTH = dict(SKEWED)
 EXAMPLES = conversation_text(
-    [Turn("system", "Sort."), Turn("user", "{query} or {{ x }}?"), Turn("assistant", "ham")]
+    [Turn("system", "Sort."), Turn("user", "{query} or {x}?"), Turn("assistant", "ham")]
 )
 
 
@@ -196,7 +196,7 @@ def test_the_written_file_reads_back_to_the_same_rows(
 
 def test_a_conversation_and_the_first_row_are_shown_legibly(fit_choosing, model):
     result = fit_choosing(EXAMPLES, role="system")
-    assert "| system:    Sort.\n| user:      {query} or {{ x }}?\n| assistant: ham" in shown(result)
+    assert "| system:    Sort.\n| user:      {query} or {x}?\n| assistant: ham" in shown(result)
     assert "as the model sees it:\n| <s>c\n| Sort.</s><s>b\n" in shown(result)
     assert "Goes in  the system turn, and the query in the user's" in shown(
         fit_choosing("Sort.", role="system")

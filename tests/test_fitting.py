@@ -168,7 +168,8 @@ def test_the_written_conversation_keeps_the_users_tags_keys_and_comments(fit, tm
     written = (tmp_path / name).read_text()
     assert (result.searched.accuracy, written.strip()) == (1, result.prompt.strip())
     assert written.startswith(kept)
-    assert parse(written).turns[-1].content.endswith("{{ text }}!")
+    # With no system turn, the user's holds the instruction, and may be reworded around its tag.
+    assert ("{{ text }}" if name.endswith("json") else "Say {{ text }}!") in parse(written).turns[-1].content
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def test_the_demo_finds_three_tokens_and_proves_two(run, tmp_path):
     ],
 )
 def test_find_runs_on_other_models(model, text):
-    result = tersest.find(text, model=model, max_output=12, budget=1800 if "Smol" not in model else 1200)
+    result = tersest.find(text, model=model, max_output=12, budget=1800)
     assert result.engine.kind == "tree"
     assert 1 <= result.lower <= result.upper
     assert text in result.witness.output

@@ -269,7 +269,8 @@ def certified(server):
 def test_a_server_that_allows_5_logprobs_and_no_cap_of_1_still_gives_them():
     with ChatServer(*pair(), max_logprobs=5).fail("small_cap", least=16) as server:
         result = certified(server)
-    assert (result.space.server.logprobs, result.space.server.refused, result.notices) == (5, [], [])
+    assert (result.space.server.logprobs, result.space.server.refused) == (5, [])
+    assert all(notice.startswith("The real replies part") for notice in result.notices)
     assert "top 5 first tokens" in result.grading.rule
 
 

@@ -9,7 +9,7 @@ import brute
 import pytest
 import tiny
 from searching import text_with_psi
-from test_formats import RESULTS, restored
+from test_formats import DATA, restored
 
 import tersest
 
@@ -80,6 +80,7 @@ def test_full_catches_a_raised_lower_bound_with_a_forged_proof(verified):
         result.update(
             lower=3, upper=None, witness=None, status="unknown", witnesses=[], canonical=None, frontier=[]
         )
+        result.update(copied=None, uncopied=None)
         result["ruled_out"][2:] = [{"length": 2, "prompts": count, "below_rho": 0.99, "complete": True}]
 
     outcome = verified("--full", change=forge)
@@ -157,7 +158,7 @@ def test_the_releases_samples_pass_or_are_refused_by_kind(sample, tmp_path):
     if sample.endswith("sql"):
         results = [json.loads(line) for (line,) in restored(sample, tmp_path / "run.sqlite")]
     else:
-        results = [each["result"] for each in RESULTS]
+        results = [json.loads(line)["result"] for line in (DATA / sample).read_text().splitlines()]
     passed = 0
     for result in results:
         try:

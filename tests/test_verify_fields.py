@@ -31,6 +31,9 @@ class Spelling(Embedder):
     def __init__(self):
         pass
 
+    def named_parameters(self):
+        return iter(())
+
     def require_room(self, text):
         pass
 
