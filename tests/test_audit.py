@@ -180,7 +180,7 @@ def test_text_stays_text_in_the_terminal_and_unbounded_is_spelled_out(run, tmp_p
 
 def test_pairs_are_marked_exact_or_near(tmp_path):
     path = tmp_path / "pairs.jsonl"
-    result = audit(["abccc", "abcccbb"], budget=400, rho=0.9, system="a", export_pairs=path, max_output=30)
+    result = audit(["abccc", "caabcb"], budget=400, rho=0.9, system="a", export_pairs=path, max_output=30)
     pairs = [json.loads(line) for line in path.read_text().splitlines()]
     assert {pair["kind"] for pair in pairs} == {"exact", "near"}
     for pair, row in zip(pairs, result.rows, strict=True):
