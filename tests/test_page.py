@@ -16,6 +16,7 @@ from playwright.sync_api import Page, sync_playwright
 from tersest.page import render_page, write_csv
 from tersest.page.blocks import Block, Plot, Point, Table
 from tersest.page.render import Section, render_sections
+from tersest.page.words import rounded
 from tersest.results.audit import AuditResult, BadRow, Window
 from tersest.results.base import Target
 from tersest.results.find import FindResult, Near
@@ -454,3 +455,7 @@ def test_the_csv_holds_no_raw_escapes() -> None:
     found = records(hostile_audit())
     assert found[0]["text"] == found[0][ESCAPED] == found[2]["error"] == ESCAPED
     assert all(cell.isprintable() for record in found for cell in [*record, *record.values()])
+
+
+def test_a_rounded_number_is_written_out():
+    assert [rounded(113, 2), rounded(1234, 3), rounded(0.8512, 2)] == ["110", "1,230", "0.85"]

@@ -11,7 +11,7 @@ from tersest.page.changes import change_blocks
 from tersest.page.documents import Reading, readings
 from tersest.page.entries import Panel
 from tersest.page.finding import description_length, finding
-from tersest.page.words import plural, spending
+from tersest.page.words import plural, rounded, spending
 from tersest.results.audit import AuditRow, Summary
 from tersest.shown import visible
 
@@ -37,7 +37,7 @@ def _context(line: AuditRow) -> str:
 
 
 def _ratio(line: AuditRow) -> str:
-    ends = ("unbounded" if end is None else f"{end:.3g}" for end in (line.ratio.lower, line.ratio.upper))
+    ends = ("unbounded" if end is None else rounded(end, 3) for end in (line.ratio.lower, line.ratio.upper))
     return " to ".join(dict.fromkeys(ends))
 
 

@@ -6,7 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from tersest.bounds import share_interval
 from tersest.page import baselines, prompts
 from tersest.page.blocks import Block, Diff, Facts, Plot, Point, Prose, Table
-from tersest.page.words import ENDINGS, at_least, length_span, percent, plural, points, server_facts, spending
+from tersest.page.words import (
+    ENDINGS,
+    at_least,
+    length_span,
+    percent,
+    plural,
+    points,
+    rounded,
+    server_facts,
+    spending,
+)
 from tersest.results.study import Figure, StudyResult
 from tersest.results.tasks import (
     Certificate,
@@ -263,8 +273,8 @@ def _conditions(certificate: Certificate) -> Prose:
 
 
 def _regime(regime: Regime) -> str:
-    answer = plural(regime.longest_answer, "token")
-    return f"{regime.ratio:.2g} times the longest answer ({answer}): nearest the {_REGIMES[regime.name]}"
+    answer, ratio = plural(regime.longest_answer, "token"), rounded(regime.ratio, 2)
+    return f"{ratio} times the longest answer ({answer}): nearest the {_REGIMES[regime.name]}"
 
 
 def _part(part: Part, amount: Callable[[float], str]) -> list[str]:
@@ -388,7 +398,7 @@ def study_blocks(result: StudyResult, exhibits: Sequence[Block] = ()) -> Iterato
 def _figure(figure: Figure) -> list[str]:
     def shown(value: float) -> str:
         if figure.unit == "number":
-            return f"{float(f'{value:.3g}'):,g}"
+            return rounded(value, 3)
         return percent(value) if figure.unit == "share" else f"{points(value)} pts"
 
     value = "unknown" if figure.value is None else shown(figure.value)

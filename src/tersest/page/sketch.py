@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tersest.page.blocks import Plot, Scale
-from tersest.page.words import percent
+from tersest.page.words import percent, rounded
 
 _ACROSS, _UP = (48, 310), (130, 10)
 _COLOURS = ("#2b87d1", "#d9730d", "#2f9e5b", "#a45fd6")  # each can be seen on white and on black
@@ -38,7 +38,7 @@ def sketch(plot: Plot) -> Sketch:
         plot.title,
         plot.x_label + " (log scale)" * (plot.x_scale == "log"),
         [(across(x), plot.names[int(x)] if plot.names else f"{x:,g}") for x in sorted({min(xs), max(xs)})],
-        [(up(y), percent(y) if plot.percent else f"{y:.3g}") for y in sorted({min(ys), max(ys)})],
+        [(up(y), percent(y) if plot.percent else rounded(y, 3)) for y in sorted({min(ys), max(ys)})],
         [
             (name, colour, [(across(x), up(y), up(low), up(high)) for x, y, low, high in each])
             for (name, each), colour in zip(series.items(), _COLOURS, strict=False)

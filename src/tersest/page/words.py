@@ -20,6 +20,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def rounded(value: float, digits: int) -> str:
+    """To so many significant digits, and with no exponent below a million."""
+    return f"{float(f'{value:.{digits}g}'):,g}"
+
+
 def percent(share: float) -> str:
     return f"{100 * share:.1f}".removesuffix(".0") + "%"
 
