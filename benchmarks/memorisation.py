@@ -17,11 +17,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tersest
 from tersest.api.find import run_find
-from tersest.auditing.verdicts import copied
 from tersest.models.meter import Meter
 from tersest.models.scheduler import side_by_side
 from tersest.options.commands import FindOptions
 from tersest.options.models import ModelOptions
+from tersest.segments import copied_share
 from tersest.session.loading import load_model
 
 WORDS = 50_000
@@ -85,7 +85,7 @@ def blind(pair, given):
     for number, tokens, result in side_by_side([partial(search, number) for number in numbers], 32):
         text, cue = result.target.text, result.witness and result.witness.prompt
         found += (shorter := bool(cue) and result.upper < tokens and pastes(pair, cue, text))
-        shown = f"{copied(text, cue):.0%} copied, {cue!r}" if shorter else ""
+        shown = f"{copied_share(text, cue):.0%} copied, {cue!r}" if shorter else ""
         print(
             f"{number}: {result.upper} for {tokens}, after {result.spent.model_tokens:,}. {shown}", flush=True
         )
