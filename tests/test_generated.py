@@ -1,7 +1,6 @@
 """Labels graded by the reply that the model really writes."""
 
 import json
-from contextlib import closing
 
 import backends
 import brute
@@ -18,7 +17,6 @@ import tersest
 from tersest.cli.blocks import task_lines
 from tersest.options.tasks import TaskOptions
 from tersest.session.spaces import open_space
-from tersest.storage.run import Run
 from tersest.targets.base import Verdict
 from tersest.tasks.graders.base import Question
 from tersest.tasks.graders.generated import Label, open_generated
@@ -198,10 +196,7 @@ def test_a_run_keeps_its_rule_and_pays_for_no_reply_twice(tmp_path):
     again = tersest.fit(truth.many_pairs(24), **options | {"budget": 2 * 10**6})
     assert (again.generated, again.candidates) == (first.generated, first.candidates)
     assert again.spent.model_tokens - first.spent.model_tokens < 100
-    with closing(Run(tmp_path)) as run:  # as the release recorded them
-        run.keep_fact("options", {k: v for k, v in run.fact("options").items() if k != "--generated"})
-    assert tersest.fit(truth.many_pairs(24), **options).certificate == first.certificate
-    with pytest.raises(tersest.InputError, match="begun without --generated"):
+    with pytest.raises(tersest.InputError, match="--generated was false, and is now true"):
         tersest.fit(truth.many_pairs(24), generated=True, **options)
 
 

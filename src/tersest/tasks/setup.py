@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from tersest.errors import InputError, ServerError
 from tersest.files import FilePath, written
+from tersest.models import sources
 from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.tasks import DiagnoseOptions, FitOptions, PromptSearchOptions, TaskOptions
@@ -21,7 +22,7 @@ from tersest.search.ledger import Ledger
 from tersest.session.identity import settings_of
 from tersest.session.life import Listener, Session, open_session, progress_of, spent
 from tersest.session.loading import Loaded
-from tersest.session.spaces import describe_space, open_space, open_trace, output_cap, to_output
+from tersest.session.spaces import describe_space, open_space, open_trace, output_cap
 from tersest.session.targets import TargetSpec
 from tersest.session.workers import WarmUp
 from tersest.targets.base import Anything, Target
@@ -50,8 +51,9 @@ _FREE = {
     *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
     *("query_column", "answer_column", "format", "json_schema", "function"),
 }
-_ADDED_SINCE = ("--generated", "--cut")
-"""A run that recorded nothing of these was begun without them."""
+_ROWS = "the rows (their hash)"
+_READING = 1
+"""Raise this when the same file would give other rows, or divide them otherwise."""
 
 
 @dataclass
@@ -159,12 +161,10 @@ def open_task(
         trace, check = open_trace(space.frame, options), spec.open(loaded, options) if spec else None
         grader, grading = open_grader(space, options, check, rows.all)
         grading.check = spec.record if spec else None
-        resumed = session.framing()
-        follows = options.role == "user" or bool(resumed and resumed.early)
-        placement = Placement(space.frame, query_names, follows)
+        placement = Placement(space.frame, query_names, options.role == "user")
         notices = [*rows.notices, *loaded.notices, *placement.notices(prompt, rows.all[0])]
         task = Task(space, grader, rows, placement, check)
-        task.to_output = to_output(trace, resumed)
+        task.to_output = trace.to_output if trace else ()
         _fit_in_context(task, prompt, max_length)
         if trace and (not isinstance(grader, Greedy) or isinstance(options, DiagnoseOptions)):
             notices.append(
@@ -214,8 +214,8 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
     space.max_length = longest if max_length is None else max_length
 
 
-def task_session(command: str, options: RunOptions, *sources: Any) -> AbstractContextManager[Session]:
-    return open_session(command, options, outputs=[options.output], inputs=sources)
+def task_session(command: str, options: RunOptions, *inputs: Any) -> AbstractContextManager[Session]:
+    return open_session(command, options, outputs=[options.output], inputs=inputs)
 
 
 def run_task(
@@ -270,16 +270,33 @@ def _write(result: TaskResult, path: FilePath, placement: Placement) -> None:
 
 
 def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
-    session, check = setup.session, setup.grading.check
+    """Refuse to resume a run whose grades would now mean something else, naming the plainest cause."""
+    session, check, task = setup.session, setup.grading.check, setup.task
+    if session.run is None:
+        return
     prompt = prompt or None if isinstance(options, FitOptions) else prompt
     settings = settings_of(options, sorted(type(options).model_fields.keys() - _FREE))
-    if session.run and (recorded := session.run.fact("options")):
-        for flag in _ADDED_SINCE:
-            if settings.get(flag) and flag not in recorded:
-                raise session.run.refusal(f"it was begun without {flag}")
-    session.hold("options", settings | {"the prompt": prompt, "the rows (their hash)": setup.rows.digest})
+    settings |= {"the prompt": prompt, _ROWS: setup.rows.digest}
+    earlier_rows = (session.run.fact("options") or settings)[_ROWS]
+    session.hold("options", settings | {_ROWS: earlier_rows})
+    if earlier_rows != settings[_ROWS] and session.run.fact("reading") != _READING:
+        raise InputError(
+            f"Another version of Tersest began the run {session.run.folder}, and this one does not read "
+            "the same rows from the data. If the data is as it was, the two read or divide it differently. "
+            "`tersest report` still shows the run's result. To search again, choose another --run."
+        )
+    session.hold("options", settings)
+    session.run.hold_fact("reading", _READING)
     session.hold(
         "target", {"the check": check and check.model_dump(exclude={"timeout", "server", "identity"})}
     )
-    session.hold_check(check, setup.check.digest if setup.check else None, setup.grading.embedder)
+    session.hold_check(check, None, setup.grading.embedder)
     session.hold_space(setup.record)
+    shown = (task.placement.shown(prompt or "", pair) for pair in task.pairs[:_RENDERED_ROWS])
+    session.hold(
+        "grades",
+        {
+            "the grading rule": setup.grading.rule,
+            "what the model is shown of the rows (its hash)": sources.digest(*shown),
+        },
+    )
