@@ -8,7 +8,7 @@ from tersest.errors import InputError
 from tersest.models.base import Model
 from tersest.models.meter import Meter
 from tersest.options.address import Address, address_of, is_served
-from tersest.options.base import warn_idle
+from tersest.options.base import flag_name
 from tersest.options.commands import AuditOptions, TargetSearchOptions
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.tasks import PromptSearchOptions
@@ -88,8 +88,9 @@ def load_model(options: ModelOptions, meter: Meter | None = None) -> Loaded:
     loaded = load_backend(options, meter or Meter())
     if options.start_token is None:
         return loaded if isinstance(options.model, Loadable) else replace(loaded, start_token=None)
-    if not loaded.is_base:
-        warn_idle("start_token", options.start_token, "on a chat model")
+    if not (loaded.is_base or isinstance(options, AuditOptions)):  # an audit may compare both kinds
+        flag = flag_name("start_token", options.start_token)
+        raise InputError(f"{flag} is for a base model. A chat model's template decides how a text starts.")
     return replace(loaded, start_token=options.start_token)
 
 

@@ -1,12 +1,13 @@
 """From options to a prompt space, and from a prompt space to its record in a result."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.models.meter import Meter
-from tersest.options.base import flag_name, warn_idle
+from tersest.options.base import flag_name
 from tersest.options.commands import FindOptions
 from tersest.options.models import SpaceOptions
 from tersest.prompts.conversation import PLACEHOLDER, conversation
@@ -48,7 +49,7 @@ def open_space(
     frame = loaded.frame(messages, resumed.rendered_at if resumed else None, given)
     frame.forbidden = forbidden
     if frame.options:
-        _require_options_read(loaded, frame)
+        frame.notices = [*frame.notices, *_unused_options(loaded, frame)]
     early = _with_early_trace(frame, options) if resumed and resumed.early else []
     loaded = replace(loaded, frame_notices=(*frame.notices, *early))
     if ranks_only(loaded.model) and options.rho not in (None, 1):
@@ -74,7 +75,8 @@ def _with_early_trace(frame: Frame, options: SpaceOptions) -> list[str]:
     return ["The run began by reading this model's reasoning as output, and goes on so. A new run does not."]
 
 
-def _require_options_read(loaded: Loaded, frame: Frame) -> None:
+def _unused_options(loaded: Loaded, frame: Frame) -> Iterator[str]:
+    """Refuse an option that the template does not know, and give a notice of one that changes nothing."""
     if loaded.is_base:
         raise InputError("This model has no chat template, so --template-option does not apply.")
     if frame.as_text and loaded.served_template is None:
@@ -85,7 +87,7 @@ def _require_options_read(loaded: Loaded, frame: Frame) -> None:
     for name in frame.idle_options(loaded.served_template):
         if not frame.as_text and not re.search(rf"\b{name}\b", frame.vocabulary.chat_template or ""):
             raise InputError(f"The model's chat template has no option {name}. Check --template-option.")
-        warn_idle("template_option", name, f"for {name}, since the template renders the same without it")
+        yield f"The chat template renders the same with {name} as without it."
 
 
 def _as_recorded(loaded: Loaded, recorded: Framing, given: str | None) -> Loaded:
