@@ -12,7 +12,6 @@ from searching import assert_exact, search
 from tokenizers import processors
 
 import tersest
-from tersest.options.base import IdleOptionWarning
 
 
 @cache
@@ -94,7 +93,6 @@ def test_a_run_keeps_its_frame_and_refuses_the_contrary_flag(run, tmp_path):
     assert "begin a document" in run("check", "a", "-m", tmp_path / "model").stdout
 
 
-def test_the_flags_do_nothing_on_a_chat_model():
-    options = brute.world().options
-    with pytest.warns(IdleOptionWarning, match="--no-start-token does nothing on a chat model"):
-        assert tersest.check("a", **options, start_token=False) == tersest.check("a", **options)
+def test_the_flags_are_refused_on_a_chat_model():
+    with pytest.raises(tersest.InputError, match="--no-start-token is for a base model"):
+        tersest.check("a", **brute.world().options, start_token=False)

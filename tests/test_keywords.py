@@ -129,7 +129,7 @@ def test_only_what_was_given_is_passed_on_and_strings_are_still_coerced():
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_keywords_are_those_of_the_class_that_the_command_parses(name, monkeypatch):
     def parse(cls, **_):
-        raise LookupError(set(cls.model_fields))
+        raise LookupError(set(cls.offered()))
 
     monkeypatch.setattr(Options, "parse", classmethod(parse))
     parameters = inspect.signature(FUNCTIONS[name]).parameters.values()

@@ -53,9 +53,3 @@ def test_the_list_of_commands_cuts_no_summary_short(run):
     shown = " ".join(run("--help").stdout.split())
     for name, command in cli.commands.items():
         assert f"{name} {command.help.split('.')[0]}." in shown
-
-
-def test_a_flag_that_does_nothing_is_accepted_but_not_listed(run):
-    assert "--no-cache" not in run("fit", "--help").stdout
-    given = cli.commands["fit"].make_context("fit", ["pairs.csv", "--no-cache"]).params
-    assert given["no_cache"]

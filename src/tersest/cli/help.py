@@ -4,10 +4,12 @@ import re
 
 import click
 
+from tersest.cli.flags import refuse_repeats
+
 COMMON = "Common"
 GROUPS = {
     COMMON: "model time budget run output as_json",
-    "Table": "column query_column answer_column format",
+    "Table": "column query_column answer_column context_columns choice_columns format",
     "Grading": "choices objective alpha",
     "Goal and certificate": "goal must_pass holdout test delta",
     "Target": "match within regex json_schema function command judge judge_model embedder check_timeout "
@@ -32,7 +34,7 @@ def summary(command: click.Command) -> str:
 
 def grouped(command: click.Command) -> dict[str, list[click.Option]]:
     """The flags that a command lists, by heading."""
-    left = {p.name: p for p in command.params if isinstance(p, click.Option) and not p.hidden}
+    left = {p.name: p for p in command.params if isinstance(p, click.Option)}
     groups = {
         heading: [left.pop(name) for name in names.split() if name in left]
         for heading, names in GROUPS.items()
@@ -56,6 +58,7 @@ class GroupedCommand(click.Command):
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         try:
+            refuse_repeats(self, context, arguments)
             return super().parse_args(context, arguments)
         except click.UsageError as error:
             if error.message.startswith("Got unexpected extra argument"):

@@ -16,7 +16,7 @@ from tersest.cli.measures import distance_command, hardness_command, probability
 from tersest.cli.recover import recover_command
 from tersest.cli.streams import forgiving
 from tersest.cli.tasks import certify_command, diagnose_command, fit_command, shrink_command
-from tersest.cli.terminal import noting_idle_options, warn
+from tersest.cli.terminal import escaping_warnings, warn
 from tersest.cli.tools import atlas_command, report_command, study_command
 from tersest.errors import Interrupted, TersestError
 from tersest.session.signals import stopping_on_signals
@@ -52,7 +52,7 @@ class _Commands(click.Group):
             return super().parse_args(context, arguments)
 
     def invoke(self, context: click.Context) -> Any:
-        with _explained(context), stopping_on_signals(), noting_idle_options():
+        with _explained(context), stopping_on_signals(), escaping_warnings():
             return super().invoke(context)
 
 

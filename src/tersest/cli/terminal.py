@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from rich.console import Console
 from rich.text import Text
 
-from tersest.options.base import IdleOptionWarning
 from tersest.page.words import OUT_OF_REACH, plural, server_facts
 from tersest.results.base import Bill, Document, Space
 from tersest.shown import visible
@@ -97,18 +96,15 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def noting_idle_options() -> Iterator[None]:
-    """Their warnings become notes, whatever Python's filters say. Other warnings are only escaped."""
+def escaping_warnings() -> Iterator[None]:
+    """A library's warning may quote a user's or a model's text."""
     usual = warnings.showwarning
 
-    def note(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
-        if category is IdleOptionWarning:
-            warn(f"Note: {message}")
-        else:
-            usual(visible(str(message), keep="\n"), category, *place, **more)
+    def escaped(message: Warning | str, *about: Any, **more: Any) -> None:
+        usual(visible(str(message), keep="\n"), *about, **more)
 
-    with warnings.catch_warnings(action="always", category=IdleOptionWarning):
-        warnings.showwarning = note
+    with warnings.catch_warnings():
+        warnings.showwarning = escaped
         yield
 
 

@@ -48,13 +48,10 @@ def bench(
     *, progress: bool | Callable[[str], object] | None = None,
     model: kinds.Model = "HuggingFaceTB/SmolLM2-135M-Instruct", rounds: int = 3, rho: float | None = None,
     longer: float = 10.0, llama_server: str | None = None, revision: str | None = None,
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None, prior: kinds.Helper | None = None,
-    start_token: bool | None = None, tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None, start_token: bool | None = None,
+    tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
     engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
-    base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
-    max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
 ) -> tersest.BenchResult:
     """Prompts a second in a whole sweep of length 1, beside baselines. Experimental."""
 
@@ -68,6 +65,7 @@ def certify(
     method: Literal["paper", "hoeffding", "kl", "binomial", "best"] = "binomial", gap: float | None = None,
     workers: int | None = None, ray: str | None = None, budget: int | None = None,
     query_column: str | None = None, answer_column: str | None = None,
+    context_columns: kinds.Texts | None = None, choice_columns: kinds.Texts | None = None,
     format: Literal["jsonl", "json", "csv", "tsv", "lines", "xlsx", "parquet"] | None = None,
     objective: Literal["exact", "nll", "nnll"] | None = None, alpha: float | None = None,
     choices: kinds.Texts | None = None, generated: bool = False,
@@ -77,16 +75,15 @@ def certify(
     match: Literal["exact", "prefix", "contains"] | None = None, within: str | None = None,
     embedder: kinds.Embedder | None = None, keep_whitespace: bool = False, system: str | None = None,
     system_file: str | Path | None = None, messages: kinds.Messages | None = None, given: str | None = None,
-    template_option: kinds.TemplateOptions = (), rho: float | None = None, rho_temperature: float = 1.0,
-    max_output: int | None = None, reasoning: str | None = None, max_reasoning: int = 1024,
-    revision: str | None = None, dtype: Literal["float32", "bfloat16", "float16"] | None = None,
-    prior: kinds.Helper | None = None, start_token: bool | None = None,
-    tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
+    template_option: kinds.TemplateOptions = (), rho_temperature: float = 1.0, max_output: int | None = None,
+    reasoning: str | None = None, max_reasoning: int = 1024, revision: str | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None, prior: kinds.Helper | None = None,
+    start_token: bool | None = None, tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
     engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
     max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
+    request_timeout: float = 120.0, retries: int = 6,
 ) -> tersest.CertifyResult:
     """Lower bounds on accuracy for new data, from `correct` and `total`, or from a prompt and `data`.
 
@@ -101,11 +98,10 @@ def check(
     revision: str | None = None, dtype: Literal["float32", "bfloat16", "float16"] | None = None,
     prior: kinds.Helper | None = None, start_token: bool | None = None,
     tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
-    engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
     max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
+    request_timeout: float = 120.0, retries: int = 6,
 ) -> tersest.CheckResult:
     """Each token's need and bits, and the greedy output, all on the plain path."""
 
@@ -115,7 +111,8 @@ def diagnose(
     prompt_file: str | Path | None = None, max_length: int | None = None, rows: int = 100, attempts: int = 10,
     samples: int = 0, seed: int = 0, output: str | Path | None = None, run: str | Path | None = None,
     time: float | None = None, budget: int | None = None, query_column: str | None = None,
-    answer_column: str | None = None,
+    answer_column: str | None = None, context_columns: kinds.Texts | None = None,
+    choice_columns: kinds.Texts | None = None,
     format: Literal["jsonl", "json", "csv", "tsv", "lines", "xlsx", "parquet"] | None = None,
     objective: Literal["exact", "nll", "nnll"] | None = None, alpha: float | None = None,
     choices: kinds.Texts | None = None, generated: bool = False,
@@ -125,16 +122,15 @@ def diagnose(
     match: Literal["exact", "prefix", "contains"] | None = None, within: str | None = None,
     embedder: kinds.Embedder | None = None, keep_whitespace: bool = False, system: str | None = None,
     system_file: str | Path | None = None, messages: kinds.Messages | None = None, given: str | None = None,
-    template_option: kinds.TemplateOptions = (), rho: float | None = None, rho_temperature: float = 1.0,
-    max_output: int | None = None, reasoning: str | None = None, max_reasoning: int = 1024,
-    revision: str | None = None, dtype: Literal["float32", "bfloat16", "float16"] | None = None,
-    prior: kinds.Helper | None = None, start_token: bool | None = None,
-    tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
+    template_option: kinds.TemplateOptions = (), max_output: int | None = None, reasoning: str | None = None,
+    max_reasoning: int = 1024, revision: str | None = None,
+    dtype: Literal["float32", "bfloat16", "float16"] | None = None, prior: kinds.Helper | None = None,
+    start_token: bool | None = None, tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
     engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
     max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
+    request_timeout: float = 120.0, retries: int = 6,
 ) -> tersest.DiagnoseResult:
     """Accuracy, loss and pass@k against prompt length, and how far a prompt fades or drowns the query.
 
@@ -206,9 +202,9 @@ def fit(
     holdout: float | None = None, test: kinds.Rows | None = None, delta: float = 0.05,
     output: str | Path | None = None, run: str | Path | None = None, workers: int | None = None,
     ray: str | None = None, max_length: int | None = None, sweep_only: bool = False, no_sweep: bool = False,
-    no_cache: bool = False, proposer: kinds.Helper | None = None, hint: str | None = None, seed: int = 0,
-    time: float | None = None, budget: int | None = None, query_column: str | None = None,
-    answer_column: str | None = None,
+    proposer: kinds.Helper | None = None, hint: str | None = None, seed: int = 0, time: float | None = None,
+    budget: int | None = None, query_column: str | None = None, answer_column: str | None = None,
+    context_columns: kinds.Texts | None = None, choice_columns: kinds.Texts | None = None,
     format: Literal["jsonl", "json", "csv", "tsv", "lines", "xlsx", "parquet"] | None = None,
     objective: Literal["exact", "nll", "nnll"] | None = None, alpha: float | None = None,
     choices: kinds.Texts | None = None, generated: bool = False,
@@ -277,15 +273,11 @@ def recover(
     format: Literal["jsonl", "json", "csv", "tsv", "lines", "xlsx", "parquet"] | None = None,
     time: float | None = None, budget: int | None = None, system: str | None = None,
     system_file: str | Path | None = None, messages: kinds.Messages | None = None, given: str | None = None,
-    template_option: kinds.TemplateOptions = (), rho_temperature: float = 1.0, max_output: int | None = None,
-    reasoning: str | None = None, max_reasoning: int = 1024, revision: str | None = None,
-    dtype: Literal["float32", "bfloat16", "float16"] | None = None, prior: kinds.Helper | None = None,
+    template_option: kinds.TemplateOptions = (), rho_temperature: float = 1.0, reasoning: str | None = None,
+    revision: str | None = None, dtype: Literal["float32", "bfloat16", "float16"] | None = None,
     start_token: bool | None = None, tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
     engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
-    base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
-    max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
 ) -> tersest.RecoverResult:
     """Ranked guesses at the prompt behind a reply, or behind several. It claims no bound.
 
@@ -304,13 +296,13 @@ def shrink(
     prompt: kinds.Prompt, *, progress: bool | Callable[[tersest.Progress], object] | None = None,
     model: kinds.Model = "HuggingFaceTB/SmolLM2-135M-Instruct", data: kinds.Rows | None = None,
     cut: Literal["sentences", "words", "tokens"] | None = None, keep: kinds.Texts = (),
-    rho: float | None = None, sweep_only: Literal[False] = False, no_sweep: bool = False,
-    goal: str | None = None, must_pass: kinds.Rows | None = None, holdout: float | None = None,
-    test: kinds.Rows | None = None, delta: float = 0.05, output: str | Path | None = None,
-    run: str | Path | None = None, workers: int | None = None, ray: str | None = None,
-    max_length: int | None = None, no_cache: bool = False, proposer: kinds.Helper | None = None,
+    rho: float | None = None, goal: str | None = None, must_pass: kinds.Rows | None = None,
+    holdout: float | None = None, test: kinds.Rows | None = None, delta: float = 0.05,
+    output: str | Path | None = None, run: str | Path | None = None, workers: int | None = None,
+    ray: str | None = None, max_length: int | None = None, proposer: kinds.Helper | None = None,
     hint: str | None = None, seed: int = 0, time: float | None = None, budget: int | None = None,
     query_column: str | None = None, answer_column: str | None = None,
+    context_columns: kinds.Texts | None = None, choice_columns: kinds.Texts | None = None,
     format: Literal["jsonl", "json", "csv", "tsv", "lines", "xlsx", "parquet"] | None = None,
     objective: Literal["exact", "nll", "nnll"] | None = None, alpha: float | None = None,
     choices: kinds.Texts | None = None, generated: bool = False,
@@ -328,7 +320,7 @@ def shrink(
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
     max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
+    request_timeout: float = 120.0, retries: int = 6,
 ) -> tersest.ShrinkResult:
     """A shorter prompt that does as well on `data`, or the original if none was found.
 
@@ -349,7 +341,7 @@ def space(
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
     max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
+    request_timeout: float = 120.0, retries: int = 6,
 ) -> tersest.SpaceResult:
     """Nucleus sizes, counts and prices for each length. With `prompts`, the share that each rho admits."""
 
@@ -358,13 +350,12 @@ def study(
     size: int | None = None, seed: int = 0, budget: int | None = None, helper: kinds.Model | None = None,
     data: kinds.Rows | None = None, run: str | Path | None = None, output: str | Path | None = None,
     revision: str | None = None, dtype: Literal["float32", "bfloat16", "float16"] | None = None,
-    prior: kinds.Helper | None = None, start_token: bool | None = None,
-    tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
+    prior: kinds.Helper | None = None, tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
     engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,
     max_cost: float | None = None, price_input: float | None = None, price_output: float | None = None,
-    request_timeout: float = 120.0, retries: int = 6, replays: int = 8,
+    request_timeout: float = 120.0, retries: int = 6,
 ) -> tersest.StudyResult:
     """Run one of the experiments in `NAMES`. Experimental: their methods and figures may change."""
 

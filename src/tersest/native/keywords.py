@@ -31,9 +31,11 @@ def signature_of(function: Callable[..., Any], options: type[Options]) -> Signat
 
 def help_of(function: Callable[..., Any], options: type[Options]) -> str:
     entries = [("progress", _PROGRESS)] * ("progress" in inspect.signature(function).parameters)
-    for name, field in _fields(options):
-        said = "It does nothing in this command." if name in options.idle else field.description
-        entries += [(name, with_keywords(said, options))] if said else []
+    entries += [
+        (name, with_keywords(field.description, options))
+        for name, field in _fields(options)
+        if field.description
+    ]
     lines = (
         textwrap.fill(f"{name}: {said}", 100, initial_indent=" " * 4, subsequent_indent=" " * 8)
         for name, said in entries
@@ -45,7 +47,7 @@ def _fields(options: type[Options]) -> Iterator[tuple[str, FieldInfo]]:
     """The model, then the command's own options, then those that it shares."""
     owners = (kind for kind in options.__mro__ if issubclass(kind, Options))
     names = ["model", *(name for kind in owners for name in inspect.get_annotations(kind))]
-    fields = options.model_fields
+    fields = options.offered()
     return ((name, fields[name]) for name in dict.fromkeys(names) if name in fields)
 
 

@@ -100,7 +100,10 @@ KINDS: dict[str, Kind] = {
     ),
     "prompt": Kind(Prompt, "a string, a Path or a list of turns", _one_of(str, PathLike, list)),
     "messages": Kind(Messages, "a path or a list of turns", _one_of(PathLike, Iterable)),
-    "choices": Kind(Texts, "a list of strings, or one with commas", _or_several(_one_of(str))),
+    **dict.fromkeys(
+        ("choices", "context_columns", "choice_columns"),
+        Kind(Texts, "a list of strings, or one with commas", _or_several(_one_of(str))),
+    ),
     "keep": Kind(Texts),
     **dict.fromkeys(
         ("recover.text", "query"), Kind(Texts, "a string or a list of them", _or_several(_one_of(str)))

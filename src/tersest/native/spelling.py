@@ -31,4 +31,4 @@ def listed(names: Iterable[str]) -> str:
 
 
 def _keywords(options: type[Options]) -> dict[str, str]:
-    return {flag_name(name, value): name for value in (False, None) for name in options.model_fields}
+    return {flag_name(name, value): name for value in (False, None) for name in options.offered()}

@@ -1,15 +1,12 @@
 """What every group of options shares."""
 
 import difflib
-import inspect
-import traceback
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.fields import FieldInfo
 
 from tersest.errors import InputError
 
@@ -27,32 +24,29 @@ class Flag:
     repeats: bool = False
 
 
-class IdleOptionWarning(UserWarning):
-    """An option was set that changes nothing in its command."""
-
-
 class Options(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
-    idle: ClassVar[tuple[str, ...]] = ()
-    """Inherited options that change nothing here. They are accepted with a warning, and not in the help."""
+    without: ClassVar[tuple[str, ...]] = ()
+    """Options of a shared group that this command does not have."""
+
+    @classmethod
+    def offered(cls) -> dict[str, FieldInfo]:
+        return {name: field for name, field in cls.model_fields.items() if name not in cls.without}
 
     @classmethod
     def parse(cls, **values: Any) -> Self:
+        if unknown := sorted(values.keys() - cls.offered().keys()):
+            raise InputError(no_such_option(unknown[0], cls.offered()))
         try:
-            options = cls(**values)
+            return cls(**values)
         except ValidationError as error:
             raise InputError(cls._explain(error)) from None
-        for name, field in cls.model_fields.items():
-            if (reason := options._why_idle(name)) and getattr(options, name) != field.default:
-                warn_idle(name, getattr(options, name), reason)
-        return options
 
-    def _why_idle(self, name: str) -> str | None:
-        """How "it does nothing" goes on, or None for an option that counts.
-
-        `parse` warns of idle options, so options that are passed along inside a command must have none.
-        """
-        return "in this command" if name in self.idle else None
+    def _require(self, needed: str, by: Iterable[str]) -> None:
+        """Refuse any of the options `by`, unless the one that they depend on is given too."""
+        for name in by if getattr(self, needed) is None else ():
+            if (value := getattr(self, name)) != type(self).model_fields[name].default:
+                raise ValueError(f"{flag_name(name, value)} needs {flag_name(needed)}.")
 
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
@@ -60,24 +54,12 @@ class Options(BaseModel):
         if fault["type"] == "value_error":
             return str(fault["ctx"]["error"])
         name = str(fault["loc"][0])
-        if fault["type"] == "extra_forbidden":
-            return no_such_option(name, cls.model_fields)
         return f"{flag_name(name)} cannot be {fault['input']!r:.60}. {fault['msg']}."
 
 
 def no_such_option(name: str, names: Iterable[str]) -> str:
     close = difflib.get_close_matches(name, names, n=1)
     return f"There is no option {name!r}." + (f" Did you mean {close[0]!r}?" if close else "")
-
-
-def warn_idle(option: str, value: Any, reason: str) -> None:
-    """Python shows a warning once for each line that it names, so name the one that called Tersest."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    inside = list(takewhile(lambda module: module.partition(".")[0] == "tersest", modules))
-    message = f"{flag_name(option, value)} does nothing {reason}, and is ignored."
-    warnings.warn(message, IdleOptionWarning, stacklevel=len(inside) + 1)
 
 
 def flag_name(option: str, value: Any = None) -> str:

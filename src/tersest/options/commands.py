@@ -129,7 +129,7 @@ class TableOptions(Options):
 
 
 class SizeOptions(TableOptions, SpaceOptions):
-    idle = ("replays",)
+    without = ("replays",)
 
     max_length: Annotated[int, Field(ge=1, le=32), Flag("N")] = 4
     """The longest prompts to count."""
@@ -140,10 +140,10 @@ class SizeOptions(TableOptions, SpaceOptions):
     seed: Annotated[int, Field(ge=0), Flag("N")] = 0
     """The seed of the walks."""
 
-    def _why_idle(self, name: str) -> str | None:
-        if self.prompts is None and name in TableOptions.model_fields:
-            return "without --prompts"
-        return super()._why_idle(name)
+    @model_validator(mode="after")
+    def _coherent_size(self) -> Self:
+        self._require("prompts", by=TableOptions.model_fields)
+        return self
 
 
 class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
@@ -181,15 +181,9 @@ class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
         models = self.model if isinstance(self.model, list | tuple) else [self.model]
         return [str(model) if isinstance(model, Path) else model for model in models]
 
-    def _why_idle(self, name: str) -> str | None:
-        return (
-            "without --controls"
-            if name in ("false_alarm", "false_discovery") and self.controls is None
-            else super()._why_idle(name)
-        )
-
     @model_validator(mode="after")
     def _coherent_audit(self) -> Self:
+        self._require("controls", by=("false_alarm", "false_discovery"))
         if not self.models or len(set(self.models)) < len(self.models):
             raise ValueError("Name each model once.")
         if len(self.models) > 1 and self.revision:
@@ -200,7 +194,7 @@ class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
 
 
 class CheckOptions(SpaceOptions):
-    idle = ("engine", "replays")
+    without = ("engine", "replays")
 
 
 class ReportOptions(Options):
@@ -235,7 +229,7 @@ class VerifyOptions(ModelOptions):
 
 
 class BenchOptions(ModelOptions):
-    idle = (*ServerOptions.model_fields, "prior")
+    without = (*ServerOptions.model_fields, "prior")
 
     rounds: Annotated[int, Field(ge=1), Flag("N")] = 3
     """How many times each method is timed."""

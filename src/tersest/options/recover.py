@@ -10,7 +10,7 @@ from tersest.options.models import ServerOptions, SpaceOptions
 
 
 class RecoverOptions(TableOptions, LimitOptions, SpaceOptions):
-    idle = (*ServerOptions.model_fields, "prior", "max_output", "max_reasoning")
+    without = (*ServerOptions.model_fields, "prior", "max_output", "max_reasoning")
 
     role: Literal["user", "system"] | None = None
     """The turn that is hidden. Default: system if the replies come with queries, and else user."""
@@ -29,13 +29,9 @@ class RecoverOptions(TableOptions, LimitOptions, SpaceOptions):
     seed: Annotated[int, Field(ge=0), Flag("N")] = 0
     """The seed of every random choice."""
 
-    def _why_idle(self, name: str) -> str | None:
-        if self.replies is None and name in TableOptions.model_fields:
-            return "without --replies"
-        return super()._why_idle(name)
-
     @model_validator(mode="after")
     def _coherent_recovery(self) -> Self:
+        self._require("replies", by=TableOptions.model_fields)
         if self.role is not None and self.messages is not None:
             raise ValueError("--role and --messages conflict. Put {prompt} in the turn that is hidden.")
         if self.query and self.replies is not None:

@@ -10,7 +10,7 @@ from tersest.options.models import ModelOptions
 
 
 class StudyOptions(ModelOptions):
-    idle = ("replays", "start_token")
+    without = ("replays", "start_token")
 
     model: Annotated[Any, Flag("NAME", short="-m")] = None
     """The model under study. Default: the study's own."""

@@ -23,6 +23,10 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """The column of queries. Default: one with a usual name, such as query, input or question."""
     answer_column: Annotated[str | None, Flag("NAME")] = None
     """The column of answers. Default: one with a usual name, such as answer, output or label."""
+    context_columns: Annotated[Any, Flag("A,B")] = None
+    """Columns to show before the query, or none. Default: those with a usual name, such as passage."""
+    choice_columns: Annotated[Any, Flag("A,B")] = None
+    """The columns of each row's choices. Default: those with usual names, such as choices, or A to D."""
     format: TableFormat | None = None
     """The table's format. Default: by its extension."""
     objective: Objective | None = None
@@ -35,6 +39,17 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """With --choices, grade by the reply that the model really writes, and not by the likeliest label."""
     role: Literal["user", "system"] | None = None
     """The prompt's turn. With system, the query is the user's turn. Default: user, before the query."""
+
+    @field_validator("context_columns", "choice_columns")
+    @classmethod
+    def _column_names(cls, value: Any) -> tuple[str, ...] | None:
+        if value is None:
+            return None
+        parts = value.split(",") if isinstance(value, str) else value
+        if not isinstance(parts, list | tuple):
+            raise ValueError("Name columns with commas between them, such as title,body.")
+        names = tuple(checked_text(part, "column's name").strip().casefold() for part in parts)
+        return () if names == ("none",) else tuple(filter(None, names))
 
     @field_validator("choices")
     @classmethod
@@ -70,7 +85,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
 
 
 class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
-    idle: ClassVar[tuple[str, ...]] = ("no_cache",)
+    without: ClassVar[tuple[str, ...]] = ("no_cache",)
 
     goal: Annotated[str | None, Flag("loss:A|accuracy:A")] = None
     """Ask for the shortest prompt whose mean loss is at most A, or whose accuracy is at least A."""
@@ -130,7 +145,7 @@ class FitOptions(PromptSearchOptions):
 
 
 class ShrinkOptions(PromptSearchOptions):
-    idle = ("no_cache", "no_sweep", "replays")
+    without = ("no_cache", "no_sweep", "sweep_only", "replays")
 
     data: Annotated[Any, Flag("PAIRS")] = None
     """The (query, answer) pairs; from Python, also a list."""
@@ -140,8 +155,6 @@ class ShrinkOptions(PromptSearchOptions):
     """A span of the prompt that must stay as it is. Repeat it for more."""
     rho: Annotated[float | None, Flag("MASS")] = None
     """Keep shorter prompts inside this nucleus. Default: no test."""
-    sweep_only: Annotated[Literal[False], Flag(hidden=True)] = False
-    no_sweep: Annotated[bool, Flag(hidden=True)] = False
 
     @field_validator("keep", mode="before")
     @classmethod
@@ -150,7 +163,7 @@ class ShrinkOptions(PromptSearchOptions):
 
 
 class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
-    idle = ("rho", "replays")
+    without = ("rho", "replays")
 
     time: Annotated[float | None, Field(gt=0), Flag("SECONDS")] = None
     """The time limit after loading. Default: none. Rows left ungraded count as wrong."""
@@ -182,12 +195,9 @@ class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
     def limits(self) -> tuple[int | None, float | None]:
         return self.budget, self.time
 
-    def _why_idle(self, name: str) -> str | None:
-        for_grading = any(name in kind.model_fields for kind in (TaskOptions, LimitOptions, WorkerOptions))
-        return super()._why_idle(name) or ("without --data" if for_grading and self.data is None else None)
-
     @model_validator(mode="after")
     def _coherent_certify(self) -> Self:
+        self._require("data", by=TaskOptions.offered() | LimitOptions.offered() | WorkerOptions.offered())
         if (self.correct is None) != (self.total is None):
             raise ValueError("--correct and --total go together.")
         if self.total and (self.correct or 0) > self.total:
@@ -207,7 +217,7 @@ class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
 
 
 class DiagnoseOptions(LimitOptions, TaskOptions):
-    idle = ("rho", "rho_temperature", "replays")
+    without = ("rho", "rho_temperature", "replays")
 
     prompt: Annotated[str | Path | None, Flag("TEXT")] = None
     """The prompt to cut and to pad. Default: worked examples from the data."""

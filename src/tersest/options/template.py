@@ -19,9 +19,11 @@ def template_options(given: Any) -> dict[str, Any] | tuple[()]:
             raise ValueError("--template-option sets one key twice.")
     if not isinstance(given, dict | None):
         raise ValueError("template_option takes a dict, or texts of the form KEY=VALUE.")
-    for key in given or {}:
+    for key, value in (given or {}).items():
         if not (isinstance(key, str) and key.isidentifier()) or key in _RESERVED:
             raise ValueError(f"--template-option cannot set {key!r:.60}.")
+        if key.startswith("enable_") and isinstance(value, str):  # a template reads "no" as true
+            raise ValueError(f"The template option {key:.60} takes true or false.")
     try:
         text = json.dumps(given, allow_nan=False, ensure_ascii=False)
         return json.loads(checked_text(text, "template option")) or ()
