@@ -16,6 +16,14 @@ QUESTION = 'Text: "{output}"\n\nStatement: {rubric}\n\nIs the statement true of 
 _REPLY_TOKENS = 12
 _TYPICAL_OUTPUT = 64
 _ANSWER = re.compile(rb"\W*(?:(?:answer|verdict)\W+)?(yes|no)(?![\w'-])", re.IGNORECASE)
+# Each statement is true of its own text, and false of the next one's.
+_QUIZ = (
+    ("The text is about the weather.", "It will rain all day, with a cold wind from the north."),
+    ("The text is about football.", "Our striker scored two goals, and we won the football match."),
+    ("The text is about cooking.", "Fry the onions in butter, and stir them into the soup."),
+    ("The text is about music.", "She played a slow song on the piano, and the choir sang along."),
+)
+_MOST_QUIZ_ERRORS = 2
 
 
 class YesOrNo(Target):
@@ -92,3 +100,13 @@ class Judge(Checked):
         if verdict is Verdict.UNDECIDED:
             raise Undecided("the judge gave no verdict")
         return verdict
+
+
+def fails_easy_questions(model: Model, frame: Frame) -> bool:
+    """Whether the model gives wrong verdicts on texts that leave no doubt. Giving none is not wrong."""
+    errors = 0
+    for place, (statement, text) in enumerate(_QUIZ):
+        judge, other = Judge(statement, model, frame), _QUIZ[(place + 1) % len(_QUIZ)][1]
+        errors += judge.finish_plainly(text.encode(), True) is Verdict.REJECT
+        errors += judge.finish_plainly(other.encode(), True) is Verdict.ACCEPT
+    return errors > _MOST_QUIZ_ERRORS
