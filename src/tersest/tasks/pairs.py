@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -39,6 +39,8 @@ class Pair:
     """The query and the answers with the whitespace where they meet, if that was trimmed or is to be kept."""
     spaced: bool = True
     """A base model's answer gets a space before it, unless there is whitespace there."""
+    fill: Callable[[str], str] | None = field(default=None, compare=False)
+    """Fills a template with this row, where that is another tool's kind of template and not Jinja."""
 
     @property
     def answers(self) -> tuple[str, ...]:

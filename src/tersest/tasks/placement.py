@@ -71,6 +71,8 @@ def require_fillable(prompt: str, pairs: Sequence[Pair], query_names: Sequence[s
 def _filled(text: str, pair: Pair, query_names: Sequence[str]) -> str:
     if not query_names:
         return text
+    if pair.fill:
+        return pair.fill(text)
     own = dict.fromkeys(_query_names(pair, query_names), pair.query)
     if not pair.listed:  # a query that is an object or a number stays one
         own = {name: query for name, query in own.items() if name not in pair.values}

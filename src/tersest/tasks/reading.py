@@ -36,6 +36,8 @@ def read_pairs(
 
     `like` are the task's main rows, which settle what a smaller file leaves open.
     """
+    if isinstance(source, Pairs):  # an integration has read them, by its own tool's rules
+        return source
     return _Reader(source, options, extra_columns, like or Pairs()).pairs()
 
 
