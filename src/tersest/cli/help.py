@@ -9,7 +9,7 @@ from tersest.cli.flags import refuse_repeats
 COMMON = "Common"
 GROUPS = {
     COMMON: "model time budget run output as_json",
-    "Table": "column query_column answer_column context_columns choice_columns format",
+    "Table": "column query_column answer_column context_columns choice_columns answers_are format",
     "Grading": "choices objective alpha",
     "Goal and certificate": "goal must_pass holdout test delta",
     "Target": "match within regex json_schema function command judge judge_model embedder check_timeout "

@@ -27,6 +27,8 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """Columns to show before the query, or none. Default: those with a usual name, such as passage."""
     choice_columns: Annotated[Any, Flag("A,B")] = None
     """The columns of each row's choices. Default: those with usual names, such as choices, or A to D."""
+    answers_are: Literal["text", "letter", "index0", "index1"] | None = None
+    """How an answer names one of its row's choices. Default: the one way that fits every row."""
     format: TableFormat | None = None
     """The table's format. Default: by its extension."""
     objective: Objective | None = None
