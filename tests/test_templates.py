@@ -11,7 +11,6 @@ from servers.chat import ChatServer
 from servers.vllm import VllmServer
 
 import tersest
-from tersest.options.base import IdleOptionWarning
 from tersest.options.models import SpaceOptions
 from tersest.session.spaces import open_space
 from tersest.session.workers import WarmUp
@@ -176,9 +175,11 @@ def test_an_option_makes_the_frame_and_is_kept_by_runs_workers_and_verify(
     assert "--template-option was" in run(*command).stderr
 
 
-def test_an_option_that_does_nothing_is_warned_of_or_refused(optional):
-    with pytest.warns(IdleOptionWarning, match="does nothing for enable_thinking"):
-        tersest.check("a", model=optional, max_output=1, template_option="enable_thinking=no")
+def test_an_option_that_does_nothing_is_named_or_refused(optional):
+    usual = tersest.check("a", model=optional, max_output=1, template_option="enable_thinking=true")
+    assert usual.notices == ["The chat template renders the same with enable_thinking as without it."]
+    with pytest.raises(tersest.InputError, match="enable_thinking takes true or false"):
+        tersest.check("a", model=optional, template_option="enable_thinking=no")
     with pytest.raises(tersest.InputError, match="has no option enable_think\\."):
         tersest.check("a", model=optional, template_option="enable_think=false")
     with pytest.raises(tersest.InputError, match="no chat template"):
