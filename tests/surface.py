@@ -1,13 +1,15 @@
-"""The public surface, one fact a line. Run this file to add new facts to the pin, `data/surface.txt`.
+"""What the manual shows of Tersest, one fact a line. Run this file to add new ones to `data/surface.txt`.
 
-It never takes a line out, since users rely on each. `bench` and `study` are experimental, so only their
-names are pinned.
+It never takes a line out, since users rely on each: do that by hand, with an upgrade step in the changelog.
+`bench` and `study` are experimental, so only their names are pinned.
 """
 
 import inspect
+import re
 import sys
 import types
 import typing
+from functools import cache
 from pathlib import Path
 
 import click
@@ -16,7 +18,9 @@ from pydantic import BaseModel
 import tersest
 from tersest.cli.main import cli
 
-PIN = Path(__file__).parent / "data" / "surface.txt"
+ROOT = Path(__file__).parents[1]
+PIN = ROOT / "tests" / "data" / "surface.txt"
+_NOT_FOR_USERS = ("architecture.md", "benchmarks.md", "theory.md")
 EXPERIMENTAL = {"bench", "study", "BenchResult", "StudyResult"}
 
 
@@ -24,7 +28,16 @@ def pinned():
     return set(PIN.read_text("utf-8").splitlines())
 
 
-def facts():
+@cache
+def _shown():
+    """Every name in the manual's code. All flags are there, in the command reference, and are no fields."""
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    text = "\n".join(page.read_text("utf-8") for page in pages if page.name not in _NOT_FOR_USERS)
+    code = " ".join(re.findall(r"```(?:python|json)\n.*?```|(?<!`)`[^`\n]+`", text, re.DOTALL))
+    return set(re.findall(r"\w+", re.sub(r"--[\w-]+", "", code)))
+
+
+def facts(shown=lambda name: name in _shown()):
     found = {f"command {name}" for name in cli.commands} | {f"name {name}" for name in tersest.__all__}
     for name in cli.commands.keys() - EXPERIMENTAL:
         found.update(_parameters(cli.commands[name]))
@@ -37,8 +50,7 @@ def facts():
             found.add(f"error {name}: exit {value.exit_code}")
             found.update(f"error {name}: is {base.__name__}" for base in value.__mro__[1:-2])
         else:
-            _record(value, found)
-            found.update(_methods(value))
+            found.update(_fields(value, name, shown), _methods(value, shown))
     return found
 
 
@@ -47,7 +59,7 @@ def _parameters(command):
     for place, argument in enumerate(arguments, 1):
         need = "required" if argument.required else "optional"
         yield f"argument {command.name} {place}: {need}{', repeats' * (argument.nargs < 0)}"
-    for option in (each for each in command.params if each not in arguments):
+    for option in (each for each in command.params if each not in arguments and not each.hidden):
         about = option.to_info_dict()
         flag, *others = (f"flag {command.name} {spelling}" for spelling in option.opts)
         default = about["default"] or False if option.is_flag else about["default"]
@@ -66,39 +78,44 @@ def _signature(function):
     return inspect.Signature(own + options)
 
 
-def _methods(record):
+def _methods(record, shown):
     for name, method in inspect.getmembers(record, inspect.isfunction):
-        if method.__module__.startswith("tersest") and not name.startswith("_"):
+        if method.__module__.startswith("tersest") and not name.startswith("_") and shown(name):
             yield f"method {record.__name__}.{name}{_signature(method)}"
 
 
-def _record(record, found):
-    """Its JSON fields, and those of the records inside it."""
-    if (title := f"json {record.__name__}") not in found:
-        found.add(title)
-        for name, kind in typing.get_type_hints(record).items():
-            if field := record.model_fields.get(name):
-                place = f"{title}.{field.alias or name}"
-                found.add(f"{place}: {_kind(kind, place, found)}")
+def _fields(record, owner, shown):
+    """Its JSON fields. A record inside it is known by its key, since the manual does not name its class."""
+    for name, kind in typing.get_type_hints(record).items():
+        field = record.model_fields.get(name)
+        if field and shown(key := field.alias or name):
+            inside = []
+            yield f"json {owner}.{key}: {_kind(kind, owner, key, inside, shown)}"
+            yield from inside
 
 
-def _kind(kind, place, found):
+def _kind(kind, owner, key, inside, shown):
     origin, parts = typing.get_origin(kind), typing.get_args(kind)
     if origin is typing.Literal:  # a line each, so that a new value changes no old line
-        found.update(f"{place}: may be {value!r}" for value in parts)
+        inside += [f"json {owner}.{key}: may be {value!r}" for value in parts if shown(value)]
         return type(parts[0]).__name__
-    inner = [_kind(part, place, found) for part in parts]
+    inner = dict.fromkeys(_kind(part, owner, key, inside, shown) for part in parts)
     if origin in (typing.Union, types.UnionType):
         return " | ".join(inner)
     if origin:
         return f"{origin.__name__}[{', '.join(inner)}]"
-    if inspect.isclass(kind) and issubclass(kind, BaseModel):
-        _record(kind, found)
+    if inspect.isclass(kind) and issubclass(kind, BaseModel) and kind.__name__ not in tersest.__all__:
+        inside += _fields(kind, key, shown)
+        return "object"
     return {types.NoneType: "null", ...: "..."}.get(kind) or kind.__name__
 
 
+def broken():
+    """A name that the manual has stopped showing must still work."""
+    return sorted(pinned() - facts(shown=lambda name: True))
+
+
 if __name__ == "__main__":
-    now, before = facts(), pinned()
-    PIN.write_text("".join(f"{line}\n" for line in sorted(now | before)), "utf-8")
-    if broken := sorted(before - now):
-        sys.exit("\n".join([f"These lines of {PIN.name} no longer hold:", *broken]))
+    PIN.write_text("".join(f"{line}\n" for line in sorted(facts() | pinned())), "utf-8")
+    if lines := broken():
+        sys.exit("\n".join([f"These lines of {PIN.name} no longer hold:", *lines]))

@@ -12,10 +12,10 @@ from tersest.cli.main import cli
 
 
 def test_nothing_public_is_removed_or_changed():
-    assert sorted(surface.pinned() - surface.facts()) == []
+    assert surface.broken() == []
 
 
-def test_nothing_is_public_until_it_is_pinned():
+def test_all_that_the_manual_shows_is_pinned():
     assert sorted(surface.facts() - surface.pinned()) == [], "If users need these, run `make reference`."
 
 
@@ -38,7 +38,7 @@ def test_help_lists_each_flag_once_and_the_common_ones_first(run, name):
     flag = r"^  (?:-\w, )?(--[\w-]+)(?: / \S+| [A-Z\[]\S*| \S+:\S+)?(?:  |$)"
     listed = re.findall(flag, shown, re.MULTILINE)
     options = [each for each in cli.commands[name].params if each.opts[0].startswith("--")]
-    assert sorted(listed) == sorted(each.opts[0] for each in options if not each.hidden)
+    assert sorted(listed) == sorted(each.opts[0] for each in options)
     assert re.findall(r"^(\S.*):$", shown, re.MULTILINE)[0] == "Common"
     assert "from Python" not in " ".join(shown.split())
     assert all(each.opts == ["--output", "-o"] for each in options if each.name == "output")
