@@ -69,24 +69,20 @@ def test_a_cue_is_found_blind_and_a_larger_budget_goes_on_from_it(reciter, tmp_p
     assert generated(reciter, second.witness.prompt, len(TEXT) + 3).strip().startswith(TEXT)
 
 
-def finds_the_shortest(world, match, text):
-    result = search(world, text, match=match, rho=1, no_sweep=True, budget=700)
-    brute.assert_true(result, world, brute.matcher(match, text))
-    return result.upper == world.psi(brute.matcher(match, text), 1)
-
-
-def test_the_optimiser_claims_only_what_is_true_and_mostly_finds_the_shortest():
+@pytest.mark.parametrize("match", ["prefix", "exact"])
+def test_the_optimiser_claims_only_what_is_true_and_ends_no_longer_than_a_hint_that_works(match):
+    """How often it finds the shortest prompt unaided is measured by benchmarks/cue_optimality.py."""
     world = brute.world(chat=False)
-    # Random weights give no trail to a lone witness.
-    texts = [text for text in world.texts() if len(world.witnesses(brute.matcher("prefix", text), 1)) > 4]
-    shortest = [finds_the_shortest(world, "prefix", text) for text in texts[:: len(texts) // 4 + 1]]
-    assert sum(shortest) > len(shortest) / 2
-
-
-def test_the_optimiser_claims_only_what_is_true_of_an_output_that_must_end():
-    """Nearly all of these have a lone witness, so most are missed."""
-    world = brute.world(chat=False)
-    assert sum(finds_the_shortest(world, "exact", text) for text in world.whole_texts()[::2]) >= 2
+    texts = world.whole_texts() if match == "exact" else world.texts()[::6]
+    reachable = [text for text in texts if world.witnesses(brute.matcher(match, text), 1)]
+    assert len(reachable) >= 8
+    for text in reachable:
+        accepts, options = brute.matcher(match, text), {"match": match, "rho": 1, "no_sweep": True}
+        brute.assert_true(search(world, text, **options, budget=350), world, accepts)
+        hint = world.witnesses(accepts, 1)[-1]
+        helped = search(world, text, **options, budget=150, hint=hint.text)
+        brute.assert_true(helped, world, accepts)
+        assert helped.upper <= len(hint.ids)
 
 
 def test_a_chat_models_cue_may_be_shorter_than_its_plausible_witness():

@@ -61,13 +61,14 @@ def test_a_likelier_witness_is_shown_and_verified(monkeypatch):
     assert not tersest.verify(result, model=pupil()).passed
 
 
-def test_a_text_with_no_witness_gets_its_nearest_miss():
+@pytest.mark.parametrize("seed", range(3))
+def test_a_text_with_no_witness_gets_its_nearest_miss(seed):
     text = "The lemon is a lemon, said nobody, ever."
-    result = find(text, budget=1500)
+    result = find(text, budget=1500, seed=seed, hint="lemon", max_length=2)
     assert (result.status, result.upper) == ("unknown", None)
-    assert result.near.output == reply(result.near.prompt, result.target.tokens)
+    assert result.near.output == reply(result.near.prompt, result.target.tokens) == "The lemon is a lemon."
     assert result.near.distance == Levenshtein.distance(result.near.output, text)
-    assert result.near.shared == max(n for n in range(4, len(text)) if result.near.output[:n] == text[:n])
+    assert result.near.shared == len("The lemon is a lemon")
     assert result.spent.model_tokens <= 1500 * 1.05
     assert any("bounds nothing" in line for line in find_lines(result))
 

@@ -109,6 +109,10 @@ class CueSearch:
 
     def _seeded(self, starts: Sequence[str], leaders: list[Tokens]) -> Iterator[list[Tokens]]:
         spell, text = self._space.vocabulary.spell, self._problem.spellings[0]
+        # Scoring follows the text's usual tokens, so it would miss a hint that gets it in other ones.
+        for hint in () if self._ledger.witness else self._problem.requests:
+            if prompt := self._space.frame.tokens(hint):
+                self._ledger.offer(prompt, (), "cues")
         if known := self._ledger.witness:
             yield [tuple(known.token_ids)]
         yield leaders or [()]
