@@ -34,8 +34,8 @@ class Spelling(Embedder):
     def named_parameters(self):
         return iter(())
 
-    def require_room(self, text):
-        pass
+    def reads_whole(self, text):
+        return True
 
     def distance(self, first, second):
         return Levenshtein.normalized_distance(first, second)
@@ -109,7 +109,7 @@ CHECKED = {
     **{kind: ["witness.output"] for kind in ("semantic", "regex", "function", "command", "judge")},
     "contains": ["second_order.lower", "second_order.target.text"],
     "edit": [*_WITNESS, "curve[0].lower", "curve[0].distance", "cheapest.lower", "cheapest.upper"],
-    "audit": [*_BOUNDS, "verdict", "ratio.lower", "cue.output", "cue.bits", "cue_ratio", "baselines.min_k"],
+    "audit": [*_BOUNDS, "verdict", "ratio.lower", "cue.output", "cue.bits", "cue_ratio"],
     "fit": ["prompt", "tokens", "searched.accuracy", "certificate.lower", "change.low", "goal.met", "status"],
     "shrink": ["prompt", "original", "tokens_saved", "diff[0].text", "certificate.lower", "certificate.cost"],
     "certify": ["tokens", "certificate.lower", "held_out", "gain", "baselines[0].certified.low"],

@@ -6,12 +6,11 @@ from functools import cache, partial
 
 from tersest.api.coverage import Coverage, demand
 from tersest.api.implied import DISTANCE_SLACK, check_implied, objective_of, require_support, witnesses_of
-from tersest.auditing.baselines import baselines
 from tersest.errors import ServerError
 from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
 from tersest.prompts.space import Plausibility, PromptSpace
-from tersest.results.audit import AuditRow, Baselines
+from tersest.results.audit import AuditRow
 from tersest.results.base import Space, Witness
 from tersest.results.find import FindResult, Near
 from tersest.results.tasks import Tried
@@ -46,9 +45,6 @@ def check_claims(
         cover.test("near", lambda: _near(near, spec.text, problem, cover))
     if local and (uncopied := claim.uncopied):
         cover.test("uncopied", lambda: _near(uncopied, spec.text, problem, cover))
-    # A window was read as its document spells it.
-    if local and isinstance(claim, AuditRow) and not claim.window and (stated := claim.baselines):
-        cover.test("baselines", lambda: _baselines(stated, spec.text or "", problem.space, cover))
     if claim.ruled_out and cover.passed:
         cover.test("proof", lambda: _proof(claim, problem, settings, cover))
 
@@ -205,14 +201,6 @@ def _near(near: Near, text: str | None, problem: TargetProblem, cover: Coverage)
     cover.prompts += 1
     cover.require(near, _REPLAYED, **due.model_dump(exclude={"prompt"}))
     return "its prompt gives the recorded output"
-
-
-def _baselines(stated: Baselines, text: str, space: PromptSpace, cover: Coverage) -> str:
-    if (due := baselines(space, text)) is None:
-        raise recheck.Refuted("a text of one token has none")
-    cover.require(stated, _REPLAYED, extracted=due.extracted, extracted_share=due.extracted_share)
-    cover.require(stated, _REPLAYED, 10 * space.model.tolerance, min_k=due.min_k)
-    return "the text was scored again"
 
 
 def _proof(claim: FindResult, problem: TargetProblem, settings: VerifyOptions, cover: Coverage) -> str:

@@ -45,10 +45,13 @@ class Embedder:
         self.identity = of_embedder(self._network)
         self._embed = lru_cache(_REMEMBERED_TEXTS)(self._embedding)
 
+    def reads_whole(self, text: str) -> bool:
+        return bool(self._length(text) <= self._network.max_seq_length)
+
     def require_room(self, text: str) -> None:
-        if (length := self._length(text)) > self._network.max_seq_length:
+        if not self.reads_whole(text):
             raise InputError(
-                f"The text has {length:,} tokens for {self.name}, which reads only "
+                f"The text has {self._length(text):,} tokens for {self.name}, which reads only "
                 f"{self._network.max_seq_length:,}. Shorten it, or choose another --embedder."
             )
 
