@@ -1,9 +1,14 @@
 """Running `find` on a tiny world, and holding it to brute force."""
 
+import json
+import sqlite3
+from contextlib import closing
+
 import brute
 from brute import MAX_LENGTH, assert_true
 
 import tersest
+from tersest.storage.database import seal
 
 
 def search(world, text=None, **options):
@@ -37,3 +42,21 @@ def as_format_1(connection):
     for (table,) in connection.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
         connection.execute(f"ALTER TABLE {table} DROP COLUMN seal")
     connection.execute("PRAGMA user_version = 1")
+
+
+def as_released(folder, release, edit=lambda facts: None):
+    """Make a run of today's look like one of the first or the second release."""
+    with closing(sqlite3.connect(folder / "run.sqlite")) as connection, connection:
+        facts = {name: json.loads(text) for name, text in connection.execute("SELECT name, json FROM facts")}
+        for name in ("edition", "ending", *(["model 0", "check's identity"] if release == 1 else [])):
+            facts.pop(name, None)
+        if release == 1:
+            del facts["space 0"]["--template-option"], facts["space 0"]["--forbid"]
+        edit(facts)
+        rows = [(name, json.dumps(value)) for name, value in facts.items()]
+        connection.execute("DELETE FROM facts")
+        connection.executemany("INSERT INTO facts VALUES (?, ?, ?)", [(*row, seal(*row)) for row in rows])
+        tally = "facts", len(rows)
+        connection.execute("REPLACE INTO tallies VALUES (?, ?, ?)", (*tally, seal(*tally)))
+        if release == 1:
+            as_format_1(connection)

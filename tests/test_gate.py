@@ -6,7 +6,7 @@ import brute
 import pytest
 import torch
 from scipy.stats import binom
-from searching import search, text_with_psi
+from searching import as_released, search, text_with_psi
 
 import tersest
 from tersest.cli.find_lines import find_lines
@@ -161,11 +161,12 @@ def test_a_prompt_that_works_but_cannot_be_replayed_fails_the_gate(monkeypatch):
     assert (result.witness, result.gate.tried > 0, result.gate.reason) == (None, True, "unconfirmed")
 
 
-def test_an_older_runs_pass_with_no_work_is_taken_back(tmp_path, monkeypatch):
+def test_the_first_releases_pass_with_no_work_is_taken_back(tmp_path, monkeypatch):
     older = Gate(passed=True, reason="none-found", require_lower=None, fail_if_found=True)
     with monkeypatch.context() as patch:
         patch.setattr(sys.modules["tersest.api.find"], "judge_gate", lambda *arguments: older)
         assert search(brute.world(), **ABSENT, budget=1, run=tmp_path).gate.passed
+    as_released(tmp_path, 1)
     assert search(brute.world(), **ABSENT, budget=1, run=tmp_path).gate.reason == "untried"
 
 

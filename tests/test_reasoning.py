@@ -7,12 +7,11 @@ import brute
 import pytest
 import tiny
 import torch
-from searching import search
+from searching import as_released, search
 
 import tersest
 from tersest.options.commands import FindOptions
 from tersest.options.models import SpaceOptions
-from tersest.session.identity import Framing
 from tersest.session.spaces import open_space, open_trace
 from tersest.session.targets import TargetSpec
 from tersest.targets.base import Verdict
@@ -116,15 +115,19 @@ def test_a_gate_fails_if_every_reply_was_cut_inside_its_reasoning():
     assert "--max-reasoning" in str(cut.notices)
 
 
-def test_a_run_of_format_1_never_mixes_two_readings_of_a_reply():
-    early = Framing(None, [], [], [], early=True)
-    settings = SpaceOptions(**thinker(("[THINK]", "[/THINK]")))
-    (loaded, old), (_, new) = open_space(settings, resumed=early), open_space(settings)
-    assert open_trace(old.frame, settings) is None and open_trace(new.frame, settings)
-    assert "reasoning as output" in str(loaded.notices)
+def test_a_run_of_the_first_release_never_mixes_two_readings_of_a_reply(tmp_path):
+    def with_no_trace(facts):
+        facts["space 0"]["--reasoning or --max-reasoning"] = None
+
     turns = [{"role": "user", "content": "{prompt}"}, {"role": "assistant", "content": "<think>a"}]
-    with pytest.raises(tersest.InputError, match="another --run"):
-        open_space(SpaceOptions(**thinker(), messages=turns), resumed=early)
+    for name, options, edit, cause in (
+        ("markers", thinker(("[THINK]", "[/THINK]")), with_no_trace, "--reasoning .* was null"),
+        ("begun", thinker() | {"messages": turns}, lambda facts: None, "read as output the reasoning"),
+    ):
+        tersest.find("a", **options, budget=20, run=tmp_path / name)
+        as_released(tmp_path / name, 1, edit)
+        with pytest.raises(tersest.InputError, match=f"An earlier version .*{cause}"):
+            tersest.find("a", **options, budget=40, run=tmp_path / name)
 
 
 def test_a_judge_gets_no_template_options_even_if_it_is_the_model_itself():

@@ -1,16 +1,16 @@
 """A prompt that shares a token with its frame, as a full stop does with OLMo 2's line break."""
 
+from dataclasses import replace
 from functools import cache
 
 import brute
 import pytest
 import tiny
 import torch
-from searching import assert_exact, search
+from searching import as_released, assert_exact, search
 from tokenizers import Regex, pre_tokenizers
 
 import tersest
-from tersest.storage.run import Run
 
 TEMPLATES = {
     "after": "<s>c\n{{ messages[0].content }}\nc\n",
@@ -77,24 +77,20 @@ def test_a_usual_frame_is_recorded_as_before():
     assert "merges" not in tersest.check("a", **brute.world().options).space.model_dump()
 
 
-def test_an_early_run_and_its_result_keep_the_prompts_that_they_had(tmp_path, monkeypatch):
-    apart, (text, *_) = world_of("after", False), only_merged("after")
+def test_a_run_of_the_first_release_goes_on_to_the_prompts_that_merge(tmp_path, monkeypatch):
+    world, (text, *_) = world_of("after"), only_merged("after")
     options = {"match": "prefix", "rho": RHO, "sweep_only": True, "run": tmp_path}
-
-    hold_to = Run.hold_to
-
-    def as_released(run, name, settings):
-        hold_to(run, name, {key: value for key, value in settings.items() if key != "--template-option"})
-
     with monkeypatch.context() as early:
-        early.setattr(Run, "hold_to", as_released)
-        search(apart, text, **options, budget=1)
-    result = search(apart, text, **options)
-    assert result.space.merges is None
-    assert_exact(result, apart, brute.matcher("prefix", text))
-    assert tersest.verify(result, model=(apart.model, apart.tokenizer), full=True).passed
-    with pytest.raises(tersest.InputError, match="began with no --template-option"):
-        search(apart, text, **options, template_option="a=1")
+        early.setattr(
+            "tersest.session.spaces.replace", lambda each, merging=None, **rest: replace(each, **rest)
+        )
+        assert search(world, text, **options, budget=40).space.merges is None
+    as_released(tmp_path, 1)
+    with pytest.raises(tersest.InputError, match="--forbid was null"):
+        search(world, text, **options, forbid=["c"])
+    result = search(world, text, **options)
+    assert result.space.merges
+    assert_exact(result, world, brute.matcher("prefix", text))
 
 
 def test_a_prompt_that_ends_in_a_full_stop_is_counted_and_rated_by_its_own_tokens():

@@ -14,7 +14,7 @@ from tersest.search import pricing, sampling
 from tersest.search.kinds import grouped
 from tersest.search.objective import Objective
 from tersest.search.triggers import rates
-from tersest.session.gate import advice, judge_gate, judged
+from tersest.session.gate import advice, judge_gate
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import Listener, open_session
 from tersest.session.loading import Loaded
@@ -55,8 +55,6 @@ def run_find(
     with open_session("find", options, meter, outputs=[options.export_promptfoo]) as session:
         with open_search(session, text, options, objective, loaded) as search:
             if stored := _resume(search, options):
-                if stored.gate and stored.gate.tried is None:  # it was stored before gates counted their work
-                    stored.gate = judged(stored, stored.gate, search.tried())
                 _export(stored, options)
                 return stored
             result = _answer(search, options, progress)
@@ -80,7 +78,7 @@ def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
     )
     session.hold_space(search.record)
     session.hold("target", {f"the target's {name}": value for name, value in target.items()})
-    session.hold_check(search.spec.record, search.problem.reader.target.digest)
+    session.hold_check(search.spec.record)
     asked = (
         FindOptions.model_fields.keys() - ScaleOptions.model_fields - ProbabilityOptions.model_fields.keys()
     )

@@ -77,8 +77,6 @@ class Frame:
         self.rendered_at = self._template.rendered_at if self._template else None
         self.notices = self.require_turns(self._template) if self._template and not self.as_text else []
         self._merging = merging
-        self.knows_only_think = False
-        """For a run of format 1, in which no other markers made a reasoning trace."""
         self.prefix, self.suffix, self._absorbs_space = self._ends = self._measure()
         self._empty = self.read("")
         self.takes_empty, self.first_context = bool(self._empty), self.prefix or self.first_context

@@ -4,7 +4,9 @@ import json
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, JsonValue, model_validator
+
+from tersest.results.upgrades import EDITION, upgraded
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -55,8 +57,15 @@ class Document(Record):
     views: ClassVar[Views]
 
     schema_version: Literal[1] = Field(default=1, alias="schema")
+    edition: int = EDITION
+    """It rises when a field changes its meaning. An older result is upgraded as it is loaded."""
     notices: list[str] = []
     bill: Bill | None = omitted_if_none()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        return upgraded(stored, (each.__name__ for each in reversed(cls.__mro__)))
 
     def to_json(self) -> str:
         # ASCII only, so that no character of a model's output can act on a terminal.

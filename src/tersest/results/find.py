@@ -129,7 +129,7 @@ class Gate(Record):
     require_lower: int | None
     fail_if_found: bool
     tried: Count | None = None
-    """At least so many different plausible prompts were run, in any sitting. None in an older result."""
+    """At least so many different plausible prompts were run, in any sitting. None if they went uncounted."""
     unconfirmed: Count = 0
     """Prompts that seemed to work, but that the limit left no room to replay."""
     unread: bool = False

@@ -19,6 +19,7 @@ def judge_gate(
     unconfirmed: Iterable[Tokens],
     unread: bool,
 ) -> Gate | None:
+    """`searched` counts the heuristics' prompts by length. The sweep may have run the same ones."""
     if options.require_lower is None and not options.fail_if_found:
         return None
     asked = Gate(
@@ -33,11 +34,6 @@ def judge_gate(
         max_output_that_fits=quote.max_output if quote else None,
         rho_that_fits=quote.rho if quote else None,
     )
-    return judged(result, asked, searched)
-
-
-def judged(result: FindResult, asked: Gate, searched: Counter[int]) -> Gate:
-    """`searched` counts the heuristics' prompts by length. The sweep may have run the same ones."""
     counts = (swept(result) | searched).items()
     tried = sum(count for length, count in counts if length <= result.space.max_length)
     counted = asked.model_copy(update={"tried": tried})
@@ -59,9 +55,7 @@ def _reason(result: FindResult, asked: Gate) -> str:
     required, levels = asked.require_lower or 0, result.ruled_out
     if result.upper is not None and (asked.fail_if_found or result.upper < required):
         return "found"
-    # An older result did not count its work, and its gate took no notice of an interruption.
-    stopped = result.ended == "interrupted" and asked.tried is not None
-    if stopped and (asked.fail_if_found or result.lower < required):
+    if result.ended == "interrupted" and (asked.fail_if_found or result.lower < required):
         return "interrupted"
     if asked.fail_if_found and result.undecided:
         return "undecided"

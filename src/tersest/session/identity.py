@@ -37,8 +37,6 @@ _BUFFER_ROUNDING = 1e-4
 _vocabularies: "WeakKeyDictionary[Vocabulary, Identity]" = WeakKeyDictionary()
 
 SEARCH_SETTINGS = ("seed", "sweep_only", "no_sweep", "hint", "proposer")
-LATER_SETTINGS = ("--forbid", "the target's reads_prompt")
-"""A run that has no record of one of these began without it."""
 _SPACE_SETTINGS = {
     "weights": "--model (the hash of its weights)",
     "dtype": "--dtype",
@@ -66,14 +64,11 @@ class Framing(NamedTuple):
     prefix_ids: list[int]
     suffix_ids: list[int]
     stop_ids: list[int]
-    early: bool
-    """It was begun before templates took options, and before prompts could merge with the frame."""
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> "Framing":
         """From what `space_settings` gave."""
-        moment, prefix, suffix, stops = (settings[_SPACE_SETTINGS[name]] for name in cls._fields[:4])
-        return cls(moment, prefix, suffix, stops, early=_SPACE_SETTINGS["template_options"] not in settings)
+        return cls(*(settings[_SPACE_SETTINGS[name]] for name in cls._fields))
 
 
 def settings_of(options: Options, names: Iterable[str]) -> dict[str, Any]:

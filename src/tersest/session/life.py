@@ -23,7 +23,7 @@ from tersest.session.workers import WarmUp, open_workers
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
 from tersest.storage.replies import StoredReplies
-from tersest.storage.run import Run, stored_result
+from tersest.storage.run import Run
 from tersest.workers.cluster import require_cluster
 from tersest.workers.pool import WorkerPool
 
@@ -50,27 +50,18 @@ class Session:
     def hold(self, name: str, settings: dict[str, Any]) -> None:
         """Record settings the first time, and refuse to resume with any others."""
         if self.run:
-            recorded = self.run.fact(name) or settings
-            for later in identity.LATER_SETTINGS:
-                if settings.get(later) and later not in recorded:
-                    raise self.run.refusal(f"it began without {later}")
             self.run.hold_to(name, settings)
 
     def hold_space(self, space: Space, part: int = 0) -> None:
         identity.hold(self.run, f"model {part}", "the model", identity.with_weights(space))
         self.hold(f"space {part}", identity.space_settings(space))
 
-    def hold_check(
-        self, check: Target | None, first_hash: str | None, embedder: Identity | None = None
-    ) -> None:
-        """`first_hash` is all that a run of format 1 recorded of the check's code."""
+    def hold_check(self, check: Target | None, unused: None = None, embedder: Identity | None = None) -> None:
         if check:
             self._check = check
             identity.hold(self.run, _CHECK, identity.owner(check), identity.with_weights(check))
         if embedder:
             identity.hold(self.run, "embedder", "the embedding model", embedder)
-        if self.run and self.run.fact("check"):
-            self.hold("check", {"the check's code (its hash)": first_hash})
 
     def _with_doubts(self, result: Any) -> Any:
         """The result says what the run's files cannot vouch for."""
@@ -89,7 +80,7 @@ class Session:
         """The run's last result, if it is `final` or the limits allow no more than those it ended under."""
         if self.run is None or (ended_under := self.run.fact("limits")) is None:
             return None
-        result = stored_result(self.run.folder)
+        result = self.run.result()
         return self._with_doubts(result) if final(result) or not exceeds(self.limits, ended_under) else None
 
     def efforts(self, part: int = 0) -> dict[int, Effort]:
@@ -198,7 +189,9 @@ def open_session(
         stack.enter_context(stopping_on_signals())
         folder = getattr(options, "run", None)
         run = stack.enter_context(closing(Run(folder))) if folder else None
-        replies = stack.enter_context(closing(StoredReplies(run.folder))) if run else None
+        replies = StoredReplies(run.folder, lambda: run.is_current) if run else None
+        if replies:
+            stack.callback(replies.close)
         session = Session(options, run, meter or Meter(Account(replies)), stack)
         session.meter.start()
         stack.callback(setattr, session.meter, "on_charge", lambda: None)
@@ -206,6 +199,7 @@ def open_session(
         require_outputs(outputs, sources, [folder])
         session.hold("command", {"the command": command, **(facts or {})})
         if run:
+            run.require_continuable(session.limits)
             note_inputs(run.folder, sources)
         try:
             with naming_a_lack(f"running {command}"):

@@ -33,10 +33,7 @@ def open_space(
     messages = conversation(options.system, options.messages)
     forbidden = Forbidden(options.forbid if isinstance(options, FindOptions) else ())
     loaded, given = loaded or load_model(options, meter), options.given or None
-    if resumed and resumed.early and options.template_option:
-        raise InputError("The run began with no --template-option. Leave it out, or choose another --run.")
-    merging = not (resumed and resumed.early)
-    loaded = replace(loaded, template_options=options.template_option or None, merging=merging)
+    loaded = replace(loaded, template_options=options.template_option or None, merging=True)
     if options.start_token is not None:
         loaded = replace(loaded, start_token=options.start_token)
     if resumed and loaded.is_base:
@@ -50,29 +47,13 @@ def open_space(
     frame.forbidden = forbidden
     if frame.options:
         frame.notices = [*frame.notices, *_unused_options(loaded, frame)]
-    early = _with_early_trace(frame, options) if resumed and resumed.early else []
-    loaded = replace(loaded, frame_notices=(*frame.notices, *early))
+    loaded = replace(loaded, frame_notices=tuple(frame.notices))
     if ranks_only(loaded.model) and options.rho not in (None, 1):
         raise InputError(
             f"{loaded.model.info.name} does not give its whole distribution, so --rho needs a --prior."
         )
     rho = options.rho or (CHAT_RHO if frame.vocabulary.chat_template else BASE_RHO)
     return loaded, framed_space(loaded, frame, rho, options.rho_temperature)
-
-
-def _with_early_trace(frame: Frame, options: SpaceOptions) -> list[str]:
-    """Read replies as a run of format 1 did, and give any notice of that."""
-    today = options.markers(usual_markers(frame))
-    frame.knows_only_think = True
-    trace, prefill = open_trace(frame, options), frame.prefill.strip()
-    if trace and trace.start.phase == "inside" and prefill and not prefill.endswith(trace.markers[0]):
-        raise InputError(
-            "The run read as output the reasoning that its last turn opens, so its claims are about that "
-            "reasoning. Choose another --run."
-        )
-    if today == options.markers(usual_markers(frame)):
-        return []
-    return ["The run began by reading this model's reasoning as output, and goes on so. A new run does not."]
 
 
 def _unused_options(loaded: Loaded, frame: Frame) -> Iterator[str]:
@@ -156,8 +137,7 @@ def open_trace(frame: Frame, options: SpaceOptions) -> Trace | None:
 
 
 def to_output(trace: Trace | None, resumed: Framing | None) -> Tokens:
-    """What stands between the frame and a text whose probability is read. An early run had nothing there."""
-    return trace.to_output if trace and not (resumed and resumed.early) else ()
+    return trace.to_output if trace else ()
 
 
 def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> results.Space:

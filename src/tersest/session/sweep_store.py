@@ -52,7 +52,7 @@ def open_sweep(
     # A server cannot vouch for its weights, so nothing of it is kept beyond a run.
     cached = not (options.no_cache or space.model.server)
     if cached and space.model.info.configuration is None:
-        notices.append("The model has forward hooks, so the atlas is not used.")
+        notices.append("The model has hooks or other added code, so the atlas is not used.")
     atlas = _atlas_page(space) if cached and space.model.info.configuration else None
     own = _own_page(space, run, part) if run else None
     pages = [page for page in (own, atlas) if page]

@@ -224,8 +224,7 @@ class TargetSearch:
 
     def tried(self) -> Counter[int]:
         """By the heuristics. Two sittings may have tried one prompt, so the larger count stands for both."""
-        earlier = self._earlier
-        before = Counter(map(len, earlier.leaders) if earlier.tried is None else earlier.tried)
+        before = Counter(self._earlier.tried)
         now = self.ledger.tried | (self._triggers.tried if self._triggers else Counter())
         # A resume forgets which outputs were undecided, so it must not inherit them as work.
         return before if self.problem.reader.target.doubts else before | now

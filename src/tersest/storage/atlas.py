@@ -47,6 +47,7 @@ class Atlas(Database):
 
     def __init__(self, path: Path, reading: bool = False) -> None:
         super().__init__(path, _TABLES, reading)
+        self.keep_upgrade()  # others may be waiting for the file
 
     @property
     def limit(self) -> int:

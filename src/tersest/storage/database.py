@@ -24,6 +24,7 @@ VERSION = 2
 COMMIT_SECONDS = 2.0
 SIDE_FILES = ("-journal", "-wal", "-shm")
 _WAIT_SECONDS = 60
+_FORMAT_IN_HEADER = slice(60, 64)
 _TALLIES = "tallies (name TEXT PRIMARY KEY, count INTEGER, seal INTEGER)"
 INHERITED = "rows of format 1"
 _NO_LOCKS = (sqlite3.SQLITE_IOERR_LOCK, sqlite3.SQLITE_IOERR_RDLOCK, sqlite3.SQLITE_IOERR_SHMMAP)
@@ -43,8 +44,12 @@ def sealed(rows: Iterable[Row]) -> Iterator[Row]:
 
 class Database:
     def __init__(self, path: Path, tables: Sequence[str], reading: bool = False) -> None:
-        """Each table's last column is its `seal`. If `reading`, the file must exist, and is left as it is."""
+        """Each table's last column is its `seal`. If `reading`, the file must exist, and is left as it is.
+
+        A file of format 1 is seen in today's format, but stays as it is until something is written.
+        """
         self.path, self._tables, self._closing = path, {t.split()[0]: t for t in tables}, ExitStack()
+        self.upgrading = False
         try:
             with self._explained():
                 self._open_to_read() if reading else self._open_to_write()
@@ -52,8 +57,8 @@ class Database:
             self.close()
             raise
 
-    def _connect(self, path: Path) -> None:
-        self._connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)
+    def _connect(self, path: Path | str, **more: Any) -> None:
+        self._connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None, **more)
         self._closing.callback(self._connection.close)
         self._connection.text_factory = partial(str, encoding="utf-8", errors="replace")
         self._connection.create_function("seal_of", -1, seal, deterministic=True)
@@ -62,37 +67,54 @@ class Database:
             raise StorageError(f"{self.path} has format {self.version}, which needs a newer Tersest.")
 
     def _open_to_read(self) -> None:
+        """SQLite would change a file of format 1, or one that crashed, so those are read through a copy."""
+        with open(self.path, "rb") as file:
+            first = int.from_bytes(file.read(_FORMAT_IN_HEADER.stop)[_FORMAT_IN_HEADER]) == 1
         try:
-            self._connect(self.path)
+            if not (first or Path(f"{self.path}-wal").exists()):
+                self._connect(f"{self.path.absolute().as_uri()}?mode=ro", uri=True)
+                return
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
                 raise
-            # Format 1's log, or the journal of a crash, can be read only where it can be written.
-            self.close()
-            folder = self._closing.enter_context(TemporaryDirectory())
-            for name in (self.path.name + side for side in ("", "-journal", "-wal")):
-                if self.path.with_name(name).exists():
-                    shutil.copyfile(self.path.with_name(name), Path(folder, name))
-            self._connect(Path(folder, self.path.name))
+        self.close()
+        folder = self._closing.enter_context(TemporaryDirectory())
+        for name in (self.path.name + side for side in ("", "-journal", "-wal")):
+            if self.path.with_name(name).exists():
+                shutil.copyfile(self.path.with_name(name), Path(folder, name))
+        self._connect(Path(folder, self.path.name))
+        if self.version == 1:
+            self._bring_up_to_date()
 
     def _open_to_write(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self._connect(self.path)
-        if self.version == VERSION:
-            return
-        self._connection.execute("PRAGMA journal_mode = DELETE")
-        with self.transaction() as connection:
-            found = self.value("PRAGMA user_version")  # another process may have come first
-            if found == 0 and self.value("SELECT COUNT(*) FROM sqlite_master"):
-                raise StorageError(f"Cannot use {self.path}: it is damaged, or is not Tersest's.")
-            if found != VERSION:
-                connection.execute(f"CREATE TABLE {_TALLIES}")
-                for name, table in self._tables.items():
-                    self._seal_all(name) if found == 1 else connection.execute(f"CREATE TABLE {table}")
-                self.recount(*self._tables)
-                self.tally({INHERITED: self.value("SELECT SUM(count) FROM tallies")})
-                connection.execute(f"PRAGMA user_version = {VERSION}")
-        self.version = VERSION
+        if self.version != VERSION:
+            self._bring_up_to_date()
+
+    def _bring_up_to_date(self) -> None:
+        connection = self._connection
+        connection.execute("BEGIN IMMEDIATE")
+        found = self.value("PRAGMA user_version")  # another process may have come first
+        if found == 0 and self.value("SELECT COUNT(*) FROM sqlite_master"):
+            raise StorageError(f"Cannot use {self.path}: it is damaged, or is not Tersest's.")
+        if found != VERSION:
+            connection.execute(f"CREATE TABLE {_TALLIES}")
+            for name, table in self._tables.items():
+                self._seal_all(name) if found == 1 else connection.execute(f"CREATE TABLE {table}")
+            self.recount(*self._tables)
+            self.tally({INHERITED: self.value("SELECT SUM(count) FROM tallies")})
+            connection.execute(f"PRAGMA user_version = {VERSION}")
+        self.version, self.upgrading = VERSION, found == 1
+        if not self.upgrading:
+            connection.commit()
+
+    def keep_upgrade(self) -> None:
+        if self.upgrading:
+            with self._explained():
+                self._connection.commit()
+                self.upgrading = False
+                self._connection.execute("PRAGMA journal_mode = DELETE")
 
     def _seal_all(self, table: str) -> None:
         columns = ", ".join(
@@ -110,7 +132,7 @@ class Database:
 
     @property
     def tallies(self) -> dict[str, int]:
-        return {} if self.version == 1 else dict(self.intact("SELECT * FROM tallies"))
+        return dict(self.intact("SELECT * FROM tallies"))
 
     @property
     def inherited(self) -> bool:
@@ -121,9 +143,7 @@ class Database:
         """The whole rows of a table that a query finds, without their seals, and without the damaged ones."""
         with self._explained():
             for row in self._connection.execute(query, values):
-                if self.version == 1:
-                    yield row
-                elif row[-1] == seal(*row[:-1]):
+                if row[-1] == seal(*row[:-1]):
                     yield row[:-1]
 
     def read(self, query: str, *values: Any) -> list[Any]:
@@ -136,6 +156,7 @@ class Database:
 
     @contextmanager
     def transaction(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        self.keep_upgrade()
         with self._explained(), self._connection:
             self._connection.execute(f"BEGIN {kind}")
             yield self._connection
@@ -144,7 +165,7 @@ class Database:
         """A row may have been damaged while it was of format 1, before it had a checksum."""
         try:
             return parse(stored)
-        except (ValueError, TypeError, AttributeError, zlib.error) as error:
+        except (ValueError, TypeError, LookupError, AttributeError, zlib.error) as error:
             raise StorageError(f"{self.path} is damaged. Restore it, or choose another --run.") from error
 
     def close(self) -> None:

@@ -58,6 +58,8 @@ class GradeStore:
         return self._database.read("SELECT text, strategy FROM prompts WHERE strategy NOT NULL ORDER BY id")
 
     def commit(self) -> None:
+        if not (self._grades or self._strategies):
+            return
         database, prompts = self._database, self._prompts
         texts = dict.fromkeys([*self._strategies, *(text for text, _ in self._grades)])
         for text in texts:

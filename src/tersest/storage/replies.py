@@ -1,6 +1,7 @@
 """The replies that a run has had from servers, and its bill, so that a resume pays for nothing twice."""
 
 import zlib
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -17,8 +18,9 @@ _TABLES = (
 class StoredReplies:
     """A key is a hash of the question. The file is made only once a server is used."""
 
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "replies.sqlite"
+    def __init__(self, folder: Path, may_upgrade: Callable[[], bool] = lambda: True) -> None:
+        """A server is probed before a resume is checked, which must leave an old run as it was."""
+        self._path, self._may_upgrade = folder / "replies.sqlite", may_upgrade
         self._unwritten: dict[bytes, str] = {}
         self.notices: list[str] = []
 
@@ -42,6 +44,8 @@ class StoredReplies:
     def commit(self, bill: Bill) -> None:
         rows = ((key, zlib.compress(reply.encode(), 1)) for key, reply in self._unwritten.items())
         database = self._database
+        if database.upgrading and not self._may_upgrade():
+            return
         with database.transaction() as connection:
             known = sum(
                 database.value("SELECT COUNT(*) FROM replies WHERE key = ?", key) for key in self._unwritten

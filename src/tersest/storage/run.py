@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
@@ -13,13 +14,15 @@ import filelock
 
 from tersest.errors import InputError, StorageError
 from tersest.files import FilePath
-from tersest.results.audit import AuditResult, AuditRow, BadRow
-from tersest.results.effort import Effort
+from tersest.results.audit import AuditResult
+from tersest.results.effort import Effort, Limits, exceeds
 from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, FitResult, ShrinkResult, TaskResult
+from tersest.results.upgrades import EDITION
 from tersest.storage import grades
-from tersest.storage.database import COMMIT_SECONDS, NO_LOCKS, Database, packed, sealed
+from tersest.storage.database import COMMIT_SECONDS, NO_LOCKS, Database, Row, packed, sealed
 from tersest.storage.mending import open_mended
+from tersest.storage.upgrades import Facts, upgrade, upgrade_effort
 
 Stored = FindResult | AuditResult | TaskResult
 _WHOLE: dict[str, type[Stored]] = {
@@ -40,11 +43,9 @@ _TABLES = (
 _NOTES = ("reject", "capped", "accept", "undecided", "outside")
 """An audit's others are JSON."""
 _SHOWN_CHARACTERS = 60
-_INHERITED = (
-    "This run began with a version of Tersest that kept no checksums, and recorded of the model only its "
-    "weights, number format and frame. It cannot vouch that what was stored then is undamaged, nor that the "
-    "model's config, own code, tokenizer and template, and the rest of the check, have stayed the same."
-)
+_WAY_OUT = "`tersest report` still shows its result. To search again, choose another --run."
+_DERIVED = re.compile(r"its hash|their hash|--max-(length|output|reasoning)|the template|the grading|how ")
+"""The settings that Tersest works out from the command, which two versions may do differently."""
 
 
 def _forget_dependants(connection: Connection, damaged: set[str]) -> None:
@@ -72,7 +73,6 @@ class Run:
             advice = f" {NO_LOCKS}" * (error.errno in (errno.ENOLCK, errno.ENOTSUP))
             raise InputError(f"Cannot use {folder} as a run's folder: {error.strerror}.{advice}") from None
         self._notices: list[str] = []
-        self._facts: dict[str, str] = {}
         self._closed: list[tuple[int, int, bytes, str]] = []
         self._efforts: dict[tuple[int, int], Callable[[], Effort]] = {}
         self._committed = time.monotonic()
@@ -82,12 +82,15 @@ class Run:
                 self.folder / _FILE, _TABLES, self._notices, ["facts"], _forget_dependants
             )
             self._closing.callback(self._database.close)
-            if not self._database.tallies["facts"] and grades.any_in(self.folder):
+            self._saved = dict(self._database.read("SELECT name, json FROM facts"))
+            self._facts = {name: json.dumps(value) for name, value in _facts_of(self._database).items()}
+            if not self._saved and grades.any_in(self.folder):
                 raise StorageError(
                     f"The run {folder} has lost its settings, so nothing says what its grades are of. "
                     f"Restore its {_FILE}, or choose another --run."
                 )
             self._closing = self._closing.pop_all()
+        self.hold_fact("edition", EDITION)
 
     def close(self) -> None:
         self._closing.close()
@@ -98,9 +101,27 @@ class Run:
         return self._database.inherited
 
     @property
+    def is_current(self) -> bool:
+        """Its main file is of today's format."""
+        return not self._database.upgrading
+
+    @property
     def notices(self) -> list[str]:
         """What the run cannot vouch for."""
-        return [_INHERITED] * self.inherited + (self.fact("doubts") or []) + self._notices
+        return [*(self.fact("doubts") or []), *self._notices, *filter(None, [self._bar()])]
+
+    def _bar(self) -> str | None:
+        if cause := self.fact("barred"):
+            return (
+                f"An earlier version of Tersest began the run {self.folder}. That version {cause}, so the "
+                f"run cannot go on. {_WAY_OUT}"
+            )
+        return None
+
+    def require_continuable(self, limits: Limits) -> None:
+        """A run that cannot go on may still be asked for its result, under the limits that it ended with."""
+        if (bar := self._bar()) and exceeds(limits, self.fact("limits")):
+            raise InputError(bar)
 
     def doubt(self, notices: list[str]) -> None:
         """For good, since the work that is added now stays in the run."""
@@ -108,8 +129,7 @@ class Run:
             self.hold_fact("doubts", list(dict.fromkeys((self.fact("doubts") or []) + notices)))
 
     def fact(self, name: str) -> Any:
-        found = self._facts.get(name) or self._database.value("SELECT json FROM facts WHERE name = ?", name)
-        return self._database.parsed(json.loads, found) if found else None
+        return json.loads(self._facts.get(name, "null"))
 
     def hold_fact(self, name: str, value: Any) -> None:
         """It is saved with the first work that rests on it, so a command that is refused leaves nothing."""
@@ -131,14 +151,23 @@ class Run:
             raise self.refusal(f"{differing[0]} was {was}, and is now {now}")
 
     def refusal(self, change: str) -> InputError:
+        if self.fact("upgraded") and _DERIVED.search(change.partition(" was ")[0]):
+            return InputError(
+                self._bar()
+                or f"An earlier version of Tersest began the run {self.folder}, and {change}. If the command "
+                f"and its files are as they were, the two versions read them differently. {_WAY_OUT}"
+            )
         return InputError(
             f"The run {self.folder} has other settings: {change}. "
             "Repeat its command, with a larger limit if you like, or choose another --run."
         )
 
+    def result(self) -> Stored | None:
+        return _result_in(self._database)
+
     def efforts(self, part: int) -> dict[int, Effort]:
         found = self._database.read("SELECT target, json FROM efforts WHERE part = ?", part)
-        return {target: self._database.parsed(Effort.model_validate_json, text) for target, text in found}
+        return {target: self._database.parsed(_effort_of, text) for target, text in found}
 
     def touch(self, part: int, target: int, effort: Callable[[], Effort]) -> None:
         """The effort is asked for at the next commit, so that it agrees with the prompts closed by then."""
@@ -168,10 +197,9 @@ class Run:
         self._committed = time.monotonic()
 
     def _write(self, result: Stored | None = None, limits: Any = None) -> None:
-        database, facts = (
-            self._database,
-            self._facts | ({} if result is None else {"limits": json.dumps(limits)}),
-        )
+        database, facts = self._database, self._facts
+        if result is not None:
+            facts = facts | {"limits": json.dumps(limits)}
         efforts = ((*map(int, key), effort().model_dump_json()) for key, effort in self._efforts.items())
         try:
             with database.transaction() as connection:
@@ -179,7 +207,8 @@ class Run:
                     "INSERT OR IGNORE INTO closed VALUES (?, ?, ?, ?, ?)", sealed(self._closed)
                 )
                 database.tally({"closed": database.tallies.get("closed", 0) + max(0, added.rowcount)})
-                connection.executemany("REPLACE INTO facts VALUES (?, ?, ?)", sealed(facts.items()))
+                changed = [(name, text) for name, text in facts.items() if self._saved.get(name) != text]
+                connection.executemany("REPLACE INTO facts VALUES (?, ?, ?)", sealed(changed))
                 connection.executemany("REPLACE INTO efforts VALUES (?, ?, ?, ?)", sealed(efforts))
                 database.recount("facts", "efforts")
                 if result is not None:
@@ -191,7 +220,21 @@ class Run:
             raise StorageError(
                 f"{error} What was committed is safe: make room on the disk and repeat the command to resume."
             ) from error
-        self._facts, self._closed, self._efforts = {}, [], {}
+        self._facts, self._saved, self._closed, self._efforts = facts, dict(facts), [], {}
+
+
+def _effort_of(text: str) -> Effort:
+    upgrade_effort(stored := json.loads(text))
+    return Effort.model_validate(stored)
+
+
+def _facts_of(database: Database) -> Facts:
+    def read(rows: Iterable[Row]) -> Facts:
+        facts = {name: json.loads(text) for name, text in rows}
+        upgrade(facts, had_checksums=not database.inherited)
+        return facts
+
+    return database.parsed(read, database.intact("SELECT * FROM facts"))
 
 
 def _lines(result: Stored) -> Iterable[tuple[str, str]]:
@@ -216,14 +259,17 @@ def stored_result(folder: FilePath, notices: list[str] | None = None) -> Stored 
     with closing(Database(path, _TABLES, reading=True)) as database, database.transaction("DEFERRED"):
         if database.version == 0 and not database.value("SELECT COUNT(*) FROM sqlite_master"):
             return None
-        found = list(database.intact("SELECT * FROM lines ORDER BY number"))
-        count = len(found) if database.version == 1 else database.tallies.get("lines")
-        if count is None or [row[0] for row in found] != list(range(1, count + 1)):
-            raise StorageError(
-                f"The result in {path} is damaged. Repeat the run's command to write it again."
-            )
-        if database.inherited and notices is not None:
-            notices.append(_INHERITED)
+        if notices is not None:
+            notices += _facts_of(database).get("doubts", [])
+        return _result_in(database)
+
+
+def _result_in(database: Database) -> Stored | None:
+    found, count = list(database.intact("SELECT * FROM lines ORDER BY number")), database.tallies.get("lines")
+    if count is None or [row[0] for row in found] != list(range(1, count + 1)):
+        raise StorageError(
+            f"The result in {database.path} is damaged. Repeat the run's command to write it again."
+        )
     return database.parsed(_result_of, [row[1:] for row in found])
 
 
@@ -232,8 +278,7 @@ def _result_of(lines: list[tuple[str, str]]) -> Stored | None:
         return None
     if lines[0][0] in _WHOLE:
         return _WHOLE[lines[0][0]].model_validate(json.loads(lines[0][1]))
-    result = AuditResult.model_validate(json.loads(lines[0][1]))
+    result = json.loads(lines[0][1])
     for kind, text in lines[1:]:
-        value = json.loads(text)
-        getattr(result, kind).append((BadRow if "error" in value else AuditRow).model_validate(value))
-    return result
+        result[kind].append(json.loads(text))
+    return AuditResult.model_validate(result)

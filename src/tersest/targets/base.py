@@ -24,8 +24,6 @@ class Target(ABC):
     """A text that the target is likely to accept."""
     requests: Sequence[str] = ()
     """Texts that describe what is wanted, for the heuristics to start from."""
-    digest: str | None = None
-    """A hash of the code of a check that its name does not pin down."""
     verdict_cost = 0
     """Roughly the positions that one verdict pushes through another model."""
     notices: Sequence[str] = ()

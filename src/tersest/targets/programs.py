@@ -1,7 +1,6 @@
 """The user's own checks: a Python function, or a command."""
 
 import builtins
-import hashlib
 import importlib
 import inspect
 import keyword
@@ -19,8 +18,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pickle import PicklingError
 from typing import Any
-
-import cloudpickle
 
 from tersest.errors import InputError
 from tersest.targets.checked import Checked, Outcome, Undecided
@@ -69,14 +66,11 @@ class Function(Checked):
             self._call = Isolated(_maker(function, fields), timeout)
         except (Undecided, PicklingError, TypeError) as error:
             raise InputError(f"Cannot load the function {function_name(function)}: {error}.") from None
-        source, file, self.reads_prompt, ignores_prompt = self._call.greeting
+        source, self.reads_prompt, ignores_prompt = self._call.greeting
         self.notices = [
             "The function's parameter `prompt` has a default, so it is not given the prompt."
         ] * ignores_prompt
         self.requests = _source_clues(source, python=True)
-        self.digest = (
-            _digest([file]) if isinstance(function, str) else _digest([], cloudpickle.dumps(function))
-        )
 
     def check(self, text: str) -> Outcome:
         passed, score = self._call((text, dict(self.row)))
@@ -95,7 +89,7 @@ def function_name(function: Any) -> str:
 
 def _maker(
     wanted: str | Callable[..., Any], known_fields: Sequence[str]
-) -> Callable[[], tuple[Callable[[Any], Any], tuple[str, str, bool, bool]]]:
+) -> Callable[[], tuple[Callable[[Any], Any], tuple[str, bool, bool]]]:
     folder = os.getcwd()
 
     def make() -> tuple[Callable[[Any], Any], tuple[str, str, bool, bool]]:
@@ -126,10 +120,10 @@ def _maker(
             return (bool(value[0]), float(value[1])) if isinstance(value, tuple) else (bool(value), None)
 
         try:
-            source, file = inspect.getsource(function), inspect.getfile(inspect.unwrap(function))
+            source = inspect.getsource(function)
         except (OSError, TypeError):
-            source = file = ""
-        return call, (source, file, "prompt" in fields, names_prompt and "prompt" not in fields)
+            source = ""
+        return call, (source, "prompt" in fields, names_prompt and "prompt" not in fields)
 
     return make
 
@@ -159,7 +153,6 @@ class Command(Checked):
         self.reads_prompt = _names_the_prompt(self.words)
         self._run = Isolated(_runner(self.words), timeout)
         self.requests = _command_clues(self.words)
-        self.digest = _digest(self.words[:2] + [word for word in self.words if word.endswith(_SCRIPTS)])
 
     def check(self, text: str) -> Outcome:
         row = {f"TERSEST_{name.upper()}": value for name, value in self.row.items()}
@@ -224,14 +217,6 @@ def _runner(words: list[str]) -> Callable[[], tuple[Callable[[Any], Any], None]]
             return code, out.read(_BYTES_READ), err.seek(0, os.SEEK_END) > 0
 
     return lambda: (run, None)
-
-
-def _digest(paths: list[str], data: bytes = b"") -> str:
-    digest = hashlib.sha256(data)
-    for path in filter(os.path.isfile, paths):
-        with suppress(OSError), open(path, "rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:12]
 
 
 def _miss(score: Any) -> float | None:

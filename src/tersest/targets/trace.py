@@ -84,8 +84,6 @@ def usual_markers(frame: Frame) -> tuple[str, str] | None:
     added, template = frame.vocabulary.added, frame.vocabulary.chat_template or ""
     if frame.messages is None:
         return None
-    if frame.knows_only_think:
-        return THINK if THINK[1] in added or THINK[1] in template else None
     if _CHANNEL in template and {_CHANNEL, _MESSAGE} <= added.keys():
         return CHANNELS
     return next((pair for known in (template, added) for pair in PAIRS if pair[1] in known), None)
