@@ -21,7 +21,7 @@ from tersest.session.loading import Loaded, load_helper
 from tersest.session.serving import shown_name, stored_model
 from tersest.targets.base import Target
 from tersest.targets.isolated import CheckTimeout
-from tersest.targets.judge import Judge
+from tersest.targets.judge import Judge, fails_easy_questions
 from tersest.targets.near import EditDistance, Semantic
 from tersest.targets.pattern import Pattern
 from tersest.targets.programs import Command, Function, function_name
@@ -150,6 +150,10 @@ class TargetSpec:
         frame, info = replace(judge, start_token=True, template_options=None).frame(), judge.model.info
         if frame.messages is None:
             raise InputError(f"{info.name} has no chat template, so it cannot judge. Name a --judge-model.")
+        if self._helper is None and not loaded.address and fails_easy_questions(judge.model, frame):
+            raise InputError(
+                f"{info.name} cannot judge, since it gets easy questions wrong. Name a --judge-model."
+            )
         self.record = record.model_copy(
             update={
                 "model": info.name,
