@@ -9,6 +9,7 @@ import pytest
 import tiny
 import torch
 from servers import gguf_file, llama
+from servers.decoding import Decoder
 from servers.vllm import VllmServer
 from serving import RAMBLE, WANTED, options_for, prior, script, scripted, searched
 
@@ -16,6 +17,7 @@ import tersest
 from tersest.cli.find_lines import find_lines
 from tersest.search.problem import Score
 from tersest.search.scoring.served import Screen
+from tersest.storage.run import stored_result
 
 
 @pytest.fixture
@@ -167,6 +169,7 @@ def test_the_measures_on_a_server_are_the_local_ones(tmp_path):
         assert trials.success_rate.successes == 12
 
 
+@pytest.mark.slow
 def test_a_served_judge_is_recorded_and_a_noisy_one_proves_nothing():
     world = backends.world()
     options = world.options | {"rho": backends.RHO, "max_length": 1, "budget": 20_000}
@@ -350,3 +353,35 @@ def test_a_resume_does_not_count_a_witnesss_first_replay_twice(tmp_path):
         server.function = lambda turns: next(wavering[turns[-1]["content"]])
         result = tersest.find(WANTED, **options, run=tmp_path, budget=4000)
     assert (result.witness.replays.successes, result.witness.replays.trials) == (1, 4)
+
+
+@pytest.mark.parametrize("route", ["text", "tokens"])
+def test_a_resume_does_not_go_on_with_another_model_behind_the_name(route, tmp_path):
+    world = backends.world()
+    with VllmServer(world.model, world.tokenizer) as server:
+        model = {"model": f"vllm:{server.url}"}
+        if route == "text":
+            model = {"model": "openai:stand-in", "base_url": server.base_url}
+        options = model | {
+            "prior": (world.model, world.tokenizer),
+            "rho": 1,
+            "max_length": 3,
+            "max_output": 5,
+        }
+
+        def sitting(requests):
+            return tersest.find("bcd", **options, sweep_only=True, run=tmp_path, max_requests=requests)
+
+        begun, own = sitting(30), server.decoder
+        server.decoder, before = (
+            Decoder(tiny.network(seed=3, vocab_size=10), world.tokenizer),
+            len(server.generations),
+        )
+        with pytest.raises(tersest.InputError, match="no longer answers as it did"):
+            sitting(60)
+        assert len(server.generations) == before + 2
+        assert stored_result(tmp_path).ruled_out == begun.ruled_out
+        server.decoder = own
+        resumed = sitting(60)
+    assert resumed.space.server.repeatable
+    assert sum(level.prompts for level in resumed.ruled_out) > sum(level.prompts for level in begun.ruled_out)

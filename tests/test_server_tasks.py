@@ -6,7 +6,7 @@ import backends
 import pytest
 from servers.chat import ChatServer
 from servers.vllm import VllmServer
-from serving import options_for, scripted
+from serving import options_for, prior, scripted
 
 import tersest
 from tersest.errors import ServerError
@@ -87,7 +87,7 @@ def test_a_noisy_server_proves_no_goal():
 
 def test_a_diagnosis_needs_scores_and_measures_fading_only_from_whole_distributions(tmp_path):
     with scripted(labeller) as server, pytest.raises(tersest.InputError, match="probability of each answer"):
-        tersest.diagnose(ROWS, **options_for(server, max_length=8))
+        tersest.diagnose(ROWS, model="openai:stand-in", base_url=server.base_url, prior=prior(), max_length=8)
     world, folder = backends.world(), backends.saved(backends.world(), tmp_path)
     options = {"prompt": "cab", "rows": 2, "max_length": 3, "max_output": 5}
     local = tersest.diagnose(ROWS, model=folder, **options)

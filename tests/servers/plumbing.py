@@ -21,6 +21,8 @@ FAULTS = {
     "hang": {"seconds": 60},  # silence, then a closed connection
     "cut": {"after": 2, "clean": False},  # events sent first; a clean cut is valid HTTP
     "stream_error": {"after": 2, "code": None},  # an error event under a 200
+    "body": {"status": 200, "body": None, "headers": {}},  # this JSON, in place of the reply
+    "event": {"after": 2, "event": None},  # this event, in place of the stream's rest
     "empty_choices": {},
     "refusal": {"text": "I can't help with that."},
     "content_filter": {"after": 0},  # tokens sent first
@@ -161,6 +163,8 @@ class Server:
             if (wait := faults["rate_limit"]["retry_after"]) is not None:
                 error.headers["Retry-After"] = wait
             raise error
+        if "body" in faults:
+            raise HttpError(**faults["body"])
         if "error" in faults:
             raise self.error(faults["error"]["status"], "The server had an error.")
         if "reasoning_model" in faults:
@@ -288,7 +292,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             request.status, reply, headers = 200, owner._answer(request), {}
         except HttpError as error:
             request.status, reply, headers = error.status, error.body, error.headers
-        if not isinstance(reply, dict):
+        if not isinstance(reply, dict | list):
             self._stream(owner, request, reply)
             return
         data = json.dumps(reply, ensure_ascii=False).encode()
@@ -301,14 +305,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def _stream(self, owner, request, events):
         self._head(request, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
-        cut, broken = request.faults.get("cut"), request.faults.get("stream_error")
+        cut, broken = request.faults.get("cut"), request.faults.get("event")
+        if error := request.faults.get("stream_error"):
+            broken = error | {"event": owner.error(500, "The server had an error.", code=error["code"]).body}
         if cut or broken:
             unfinished = itertools.takewhile(_is_unfinished, events)
             events = itertools.islice(unfinished, (cut or broken)["after"])
         if broken:
-            events = itertools.chain(
-                events, [owner.error(500, "The server had an error.", code=broken["code"]).body]
-            )
+            events = itertools.chain(events, [broken["event"]])
         for event in events:
             self._wait(owner.pace)
             if not _is_unfinished(event):
@@ -335,4 +339,5 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 def _is_unfinished(event):
-    return not any(choice["finish_reason"] for choice in event.get("choices", []))
+    choices = event.get("choices", []) if isinstance(event, dict) else []
+    return not any(choice["finish_reason"] for choice in choices)

@@ -28,9 +28,12 @@ class Chat:
     def __init__(
         self, client: Client, model: str, settings: dict[str, float], reasoning: Reasoning | None
     ) -> None:
-        self._client, self._model, self._settings = client, model, settings
+        """`settings` make decoding plain."""
+        self._client, self._model, self.settings = client, model, settings
         self.kind: ServerKind = client.address.kind
         self.path = "/chat/completions" if self.kind == "openai" else "/v1/chat/completions"
+        # OpenAI's own API has no such field, and a command that gives options to it is refused later.
+        self.options = {} if self.kind == "openai" else client.options
         self.refused: list[str] = []
         self.template_tokens = _TEMPLATE_TOKENS
         self._caps = (_SMALL_CAP, _SMALL_CAP + (reasoning.max_tokens if reasoning else 0))
@@ -51,6 +54,8 @@ class Chat:
             try:
                 reply: Reply = yield dataclasses.replace(request, positions=positions)
             except Refused as refusal:
+                if refusal.filtered:
+                    return Reply(ending="refusal", limit=limit, filtered=refusal.cause)
                 if not _CAP_TOO_LOW.search(refusal.cause):
                     raise
                 if limit >= self._caps[-1]:
@@ -80,7 +85,7 @@ class Chat:
         body = {
             "max_completion_tokens" if "max_tokens" in self.refused else "max_tokens": limit,
             **({} if "stream" in self.refused else {"stream_options": {"include_usage": True}}),
-            **self._settings,
+            **self.settings,
             **asked,
         }
         return {name: value for name, value in body.items() if name not in self.refused}

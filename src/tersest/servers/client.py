@@ -10,6 +10,7 @@ from tersest.errors import ServerError
 from tersest.models import scheduler
 from tersest.models.meter import Exhausted, Meter
 from tersest.options.address import Address
+from tersest.prompts.template import TemplateOptions
 from tersest.results.base import Record, Server
 from tersest.servers.dialogue import Dialogue, Request, T, Whole, answer
 from tersest.servers.dispatch import Chunk, Dispatch
@@ -24,25 +25,39 @@ _FIRST_ROUNDS, _MOST_ROUNDS = 2, 16
 class Client:
     """Every job shares it, and it is the `Batcher` of their dialogues."""
 
-    def __init__(self, address: Address, meter: Meter) -> None:
-        """`meter` pays for probing the server."""
+    def __init__(self, address: Address, meter: Meter, options: TemplateOptions | None = None) -> None:
+        """`meter` pays for probing the server. `options` are those that its chat template will be given."""
         self.address, self.meter, self.account = address, meter, meter.account
+        self.options = options or {}
         self._wire = Wire(address, self.account.terms.request_timeout)
         self.keys = self._wire.keys
         self.identity = ""
         """A hash of how the server describes its model."""
         self.refusals_in_a_row = 0
+        self.took_a_prompt = False
+        """It has answered a request other than the probe's."""
+        self.before_paying: Callable[[Meter], None] | None = None
+        """A check that must pass once, before the next request that runs the model."""
         self._scope = ""
         self._reached = False
 
     def identify(self, *facts: Any) -> None:
         self.identity = _hash(self.address.kind, *facts).hex()
-        self._scope = self.account.scope(self.identity, self.address.url)
+        # A judge may be the same model without the template's options, and then it replies otherwise.
+        self._scope = self.account.scope(self.identity, f"{self.address.url} {self.options}")
 
     def serve(self, chunks: Sequence[Chunk]) -> Sequence[Chunk]:
-        Dispatch(self.address, self._wire, self.account, chunks, reached_before=self._reached).run()
-        self._reached |= not all(chunk.failure for chunk in chunks)
+        self._dispatch(chunks, self._check)
         return chunks
+
+    def _dispatch(self, chunks: Sequence[Chunk], before_paying: Callable[[Meter], None] | None) -> None:
+        Dispatch(self.address, self._wire, self.account, chunks, self._reached).run(before_paying)
+        self._reached |= not all(chunk.failure for chunk in chunks)
+
+    def _check(self, meter: Meter) -> None:
+        if self.before_paying:
+            self.before_paying(meter)
+            self.before_paying = None
 
     def run(self, dialogues: Iterable[Dialogue[T]], meter: Meter, alone: bool = False) -> Iterator[list[T]]:
         """The results of each chunk, in order. Those of a chunk that is cut short are still given."""
@@ -66,8 +81,13 @@ class Client:
         self, path: str, body: dict[str, Any] | None, parse: Callable[[Any], T], needed: bool = True
     ) -> T:
         """A request that runs no model. It is free and quick, so it does not wait for a batch."""
-        request = Request(path, body, lambda: Whole(parse), needed=needed)
-        (chunk,) = self.serve([Chunk([answer(request)], self.meter)])
+        reply: T = self.at_once(answer(Request(path, body, lambda: Whole(parse), needed=needed)), self.meter)
+        return reply
+
+    def at_once(self, dialogue: Dialogue[T], meter: Meter) -> T:
+        """Outside the scheduler, so other jobs wait for it."""
+        chunk = Chunk([dialogue], meter)
+        self._dispatch([chunk], None)
         if chunk.failure:
             raise chunk.failure
         reply: T = chunk.results[0]
@@ -75,6 +95,12 @@ class Client:
 
     def remark(self, notice: str) -> None:
         self.account.remarks[notice] = None
+
+    def saw_noise(self, server: Server) -> None:
+        """Results share the record, so they all say so. So does a resume."""
+        server.repeatable = False
+        self.keep(server, server.token_ids)
+        self.account.commit()
 
     def recall(self, kind: type[R], *question: Any) -> R | None:
         found = next(filter(None, map(self.account.replies.recall, self._keys(kind, *question))), None)

@@ -10,25 +10,26 @@ from tersest.models.base import Model, ModelInfo
 from tersest.models.meter import Meter
 from tersest.options.address import Address
 from tersest.prompts.frame import Frame
+from tersest.prompts.template import TemplateOptions
 from tersest.prompts.vocabulary import LocalVocabulary, Vocabulary
-from tersest.results.base import Adapter, Reasoning, Record
+from tersest.results.base import Adapter, Reasoning, Record, Server
 from tersest.servers.chat import Chat
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Refused
 from tersest.servers.listener import IsOllama
 from tersest.servers.llamacpp import LlamaCpp, LlamaVocabulary
 from tersest.servers.ollama import OllamaChat
-from tersest.servers.probe import LEAST_TOLERANCE, depth_offered, probe_text, probe_tokens, reads_alike
 from tersest.servers.served import Parts, Served
-from tersest.servers.served_template import ServedTemplate
+from tersest.servers.served_template import template_of
 from tersest.servers.text_frame import Words
 from tersest.servers.text_model import TextModel
+from tersest.servers.text_probe import probe_text
 from tersest.servers.token_api import TokenApi
 from tersest.servers.token_model import TokenModel
+from tersest.servers.token_probe import LEAST_TOLERANCE, Depth, depth_offered, probe_tokens, reads_alike
 from tersest.servers.vllm import Vllm, adapter_of, cards
 
 _UNSTATED_CONTEXT = 2**17
-_MORE_LOGPROBS = " (start vLLM with --max-logprobs -1)"
 _TOKEN_APIS: dict[str, type[LlamaCpp | Vllm]] = {"llamacpp": LlamaCpp, "vllm": Vllm}
 
 
@@ -43,9 +44,18 @@ class FoundOllama(Record):
     """Kept under an OpenAI-style address, so that a resume need not ask again."""
 
 
-def connect(address: Address, meter: Meter, prior: PriorSource | None, reasoning: Reasoning | None) -> Served:
-    """A judge or a proposer has no `prior`. `reasoning` is the trace to cut from a reply's text."""
-    client = Client(address, meter)
+def connect(
+    address: Address,
+    meter: Meter,
+    prior: PriorSource | None,
+    reasoning: Reasoning | None,
+    options: TemplateOptions | None = None,
+) -> Served:
+    """A judge or a proposer has no `prior`. `reasoning` is the trace to cut from a reply's text.
+
+    `options` are those of the chat template, with which the server is probed as it will be used.
+    """
+    client = Client(address, meter, options)
     if address.kind == "openai":
         model = _openai_style(client, prior, reasoning)
     elif address.kind == "ollama":
@@ -77,7 +87,7 @@ def _openai_style(client: Client, prior: PriorSource | None, reasoning: Reasonin
             model.info = dataclasses.replace(model.info, adapter=_listed_adapter(client))
             return model
     root = address.parts._replace(path=address.parts.path.removesuffix("/v1"))
-    client = Client(dataclasses.replace(address, parts=root), client.meter)
+    client = Client(dataclasses.replace(address, parts=root), client.meter, client.options)
     try:
         chat = OllamaChat(client, reasoning)
     except ServerError as error:
@@ -115,12 +125,12 @@ def _by_itself(client: Client, api: LlamaCpp | Vllm) -> Served | None:
             cannot(f"its tokenizer, {client.keys.shown(api.root)}, cannot be loaded here")
             return None
         vocabulary = LocalVocabulary(tokenizer, size)
-    frame, size = Frame(vocabulary, start), len(vocabulary.pieces)
+    frame, size = Frame(vocabulary, start, options=client.options), len(vocabulary.pieces)
     if isinstance(api, Vllm) and not reads_alike(api, frame):
         cannot(f"it does not read text as the tokenizer and template of {client.keys.shown(api.root)} do")
         return None
-    if depth_offered(client, api, frame.context(()), size) < size:
-        cannot("it does not give every token's logprob" + _MORE_LOGPROBS * isinstance(api, Vllm))
+    if (depth := depth_offered(client, api, frame.context(()), size)).tokens < size:
+        cannot(_too_few(api, depth, "it does not give every token's logprob"))
         return None
     server = probe_tokens(client, api, frame, size)
     server.plausibility = "server"
@@ -132,7 +142,7 @@ def _with_prior(
     client: Client, chat: Chat, api: TokenApi | None, source: PriorSource | None, reasoning: Reasoning | None
 ) -> Served:
     # Asked first where it is sure to be needed, so that a bad server fails before a model is loaded.
-    server = probe_text(client, chat, reasoning) if api is None or source is None else None
+    server = _probe_text(client, chat, api, reasoning) if api is None or source is None else None
     if source is None:
         assert server is not None
         info = _info(client, _UNSTATED_CONTEXT, 0, frozenset([Words.STOP]), Words.START)
@@ -142,28 +152,41 @@ def _with_prior(
     if not own.stop_ids:
         raise ModelError(f"{own.name} has no stop token, so it cannot be a prior.")
     info = _info(client, own.context, own.vocabulary_size, own.stop_ids, own.start_id)
-    frame = Frame(vocabulary, own.start_id)
-    shares_ids = api is not None and reads_alike(api, frame)
-    depth = depth_offered(client, api, frame.context(()), own.vocabulary_size) if api and shares_ids else 0
+    frame, depth = Frame(vocabulary, own.start_id, options=client.options), None
+    if api and reads_alike(api, frame):
+        depth = depth_offered(client, api, frame.context(()), own.vocabulary_size)
     served: Served
-    if api and depth > 1:  # with fewer, no margin is known
+    if api and depth and depth.tokens > 1:  # with fewer, no margin is known
         info = dataclasses.replace(info, context=min(own.context, api.context))
-        server = probe_tokens(client, api, frame, depth)
+        server = probe_tokens(client, api, frame, depth.tokens)
         served = TokenModel(api, Parts(client, server, info, vocabulary, prior))
     else:
         if api:
-            cause = f"its tokenizer or template is not that of {own.name}"
-            if shares_ids:
-                cause = "it gives fewer than 2 logprobs" + _MORE_LOGPROBS * isinstance(api, Vllm)
+            cause = f"its tokenizer or template is not that of {own.name}, or is not shown"
+            if depth:
+                cause = _too_few(api, depth, "it gives fewer than 2 logprobs")
             client.remark(
                 f"{client.address.name} is sent text and not token ids, because {cause}. "
                 "So it gives no losses, and lengths are counted in the prior's tokens."
             )
-        server = server or probe_text(client, chat, reasoning)
+        server = server or _probe_text(client, chat, api, reasoning)
         served = TextModel(chat, Parts(client, server, info, vocabulary, prior))
-        served.template = ServedTemplate(api) if api else chat.template
+        served.template = chat.template
     served.record.plausibility = "prior" if source.chosen else "none"
     return served
+
+
+def _probe_text(client: Client, chat: Chat, api: TokenApi | None, reasoning: Reasoning | None) -> Server:
+    if api:
+        chat.template = template_of(api)
+    return probe_text(client, chat, reasoning)
+
+
+def _too_few(api: TokenApi, depth: Depth, shortfall: str) -> str:
+    """Why its logprobs will not do."""
+    if not depth.by_id:
+        return "its logprobs name their tokens by text, and not by id"
+    return f"{shortfall} (start vLLM with --max-logprobs -1)" if isinstance(api, Vllm) else shortfall
 
 
 def _info(client: Client, context: int, size: int, stops: frozenset[int], start: int | None) -> ModelInfo:

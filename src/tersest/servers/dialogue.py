@@ -14,10 +14,10 @@ T = TypeVar("T")
 class Refused(ServerError):
     """The server will not take this request, however often it is sent. The dialogue is told so."""
 
-    def __init__(self, cause: str, not_text: bool = False) -> None:
-        """`not_text` says that it was the output, not being UTF-8, which the server could not send."""
+    def __init__(self, cause: str, not_text: bool = False, filtered: bool = False) -> None:
+        """`not_text`: the output was not UTF-8, and could not be sent. `filtered`: a filter stopped it."""
         super().__init__(f"The server refused a request: {cause}.")
-        self.cause, self.not_text = cause, not_text
+        self.cause, self.not_text, self.filtered = cause, not_text, filtered
 
 
 class Garbled(Exception):

@@ -5,7 +5,7 @@ import queue
 import random
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -77,12 +77,18 @@ class Dispatch:
         self._quiet_until = 0.0
         self._unsaved = False
 
-    def run(self) -> None:
+    def run(self, before_paying: Callable[[Meter], None] | None) -> None:
         try:
             for chunk in self._waiting:
                 with self._failing_only(chunk):
                     for index in range(len(chunk.dialogues)):
                         self._resume(chunk, index, None)
+            if before_paying and (paying := self._paying()):
+                try:
+                    before_paying(paying[0].meter)
+                except Exception as error:
+                    for chunk in paying:
+                        self._end(chunk, error)
             while self._launch():
                 self._listen()
         finally:
@@ -93,6 +99,9 @@ class Dispatch:
 
     def _calls(self, chunk: Chunk) -> list[_Call]:
         return [call for call in (*self._flights, *self._waiting[chunk]) if call.chunk is chunk]
+
+    def _paying(self) -> list[Chunk]:
+        return [chunk for chunk in self._waiting if any(call.request.most for call in self._calls(chunk))]
 
     def _end(self, chunk: Chunk, failure: Exception) -> None:
         chunk.failure = failure
@@ -164,7 +173,7 @@ class Dispatch:
 
     def _listen(self) -> None:
         pause = self._quiet_until - time.monotonic()
-        paying = [chunk for chunk in self._waiting if any(call.request.most for call in self._calls(chunk))]
+        paying = self._paying()
         with suppress(queue.Empty):
             call, event = self._events.get(timeout=min(_TICK_SECONDS, pause if pause > 0 else math.inf))
             while True:
@@ -195,7 +204,7 @@ class Dispatch:
                 return
         self._land(call, None if event.billed else Usage(0, 0))
         if event.refuses or not call.request.needed:
-            self._resume(call.chunk, call.index, Refused(event.cause, event.not_text))
+            self._resume(call.chunk, call.index, Refused(event.cause, event.not_text, event.filtered))
             return
         try:
             self._retry(call, event)
@@ -225,8 +234,12 @@ class Dispatch:
         if (fault.wait or 0) > _LONGEST_WAIT:
             raise ServerError(f"{failed} It asks for a wait of {fault.wait:,.0f} seconds.")
         if call.failures >= self._account.terms.retries:
-            raise ServerError(failed + f" It was tried {call.failures + 1} times." * bool(call.failures))
-        backoff = min(_FIRST_BACKOFF * 2**call.failures, _LONGEST_BACKOFF) * random.uniform(0.75, 1)
+            raise ServerError(
+                f"{failed} It was tried {call.failures + 1} times." if call.failures else failed
+            )
+        # Most rate limits are for a minute, so the default retries must last that long between them.
+        growth = 4 if status == 429 and not fault.wait else 2
+        backoff = min(_FIRST_BACKOFF * growth**call.failures, _LONGEST_BACKOFF) * random.uniform(0.75, 1)
         # A server in trouble is spared every request, not only the one that failed.
         self._quiet_until = max(self._quiet_until, time.monotonic() + max(backoff, fault.wait or 0))
         self._account.note(self._account.retried, fault.cause)

@@ -33,6 +33,8 @@ class Reply(Record):
     streamed: bool = False
     model: str = ""
     input_tokens: int | None = None
+    filtered: str = ""
+    """The error that a content filter gave in place of the reply."""
 
 
 class IsOllama(ServerError):

@@ -157,7 +157,8 @@ def _decoded(reply: Any) -> Decoded:
         raise Garbled("the reply held no tokens")
     margins = [0.0] * len(tokens)
     if [step["id"] for step in steps] == tokens:  # the steps leave out tokens that end inside a character
-        margins = [_row(step).lead(step["id"]) for step in steps]
+        # Tokens that came from a draft are not rated. A margin of 0 has them asked for again, alone.
+        margins = [_row(step).lead(step["id"]) if step.get("top_logprobs") else 0.0 for step in steps]
     return Decoded(tokens=tokens, margins=margins, stopped=values.text(reply["stop_type"]) == "eos")
 
 

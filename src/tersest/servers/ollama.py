@@ -14,7 +14,7 @@ from tersest.servers.values import held, optional, text
 
 _OLDEST = (0, 12, 11)
 """It takes `truncate`, `shift` and `logprobs`. Ollama ignores a field that it does not know."""
-# Whatever is left out comes from the Modelfile, or from Ollama's defaults.
+# Whatever is left out comes from the Modelfile, or from Ollama's defaults. Some versions refuse `typical_p`.
 _PLAIN = {
     "repeat_penalty": 1.0,
     "presence_penalty": 0.0,
@@ -22,7 +22,6 @@ _PLAIN = {
     "top_k": 0,
     "top_p": 1.0,
     "min_p": 0.0,
-    "typical_p": 1.0,
 }
 # A stream that is dropped can leave Ollama's slot held, and it then answers nobody until it is restarted.
 _WHOLE = {"stream": False, "truncate": False, "shift": False}
@@ -53,8 +52,8 @@ class OllamaChat(Chat):
     listener = _Listener
 
     def __init__(self, client: Client, reasoning: Reasoning | None) -> None:
-        super().__init__(client, client.address.model, {}, reasoning)
-        self.kind, self.path = "ollama", _PATH
+        super().__init__(client, client.address.model, _PLAIN, reasoning)
+        self.kind, self.path, self.options = "ollama", _PATH, client.options
         _require_recent(client)
         digest, relayed = _listed(client)
         client.identify(digest)
@@ -62,8 +61,11 @@ class OllamaChat(Chat):
 
     def _body(self, asked: dict[str, Any], limit: int) -> dict[str, Any]:
         think = _think(asked.pop("chat_template_kwargs", {}))
-        options = _PLAIN | {"temperature": asked.pop("temperature"), "num_predict": limit}
-        return asked | think | _WHOLE | {"options": options}
+        options = self.settings | {"temperature": asked.pop("temperature")}
+        if options["temperature"] == 0:
+            options["top_k"] = 1  # it comes first, so a Modelfile's `typical_p` cannot drop the likeliest
+        options = {name: value for name, value in options.items() if name not in self.refused}
+        return asked | think | _WHOLE | {"options": options | {"num_predict": limit}}
 
 
 class _Template:

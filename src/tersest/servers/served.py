@@ -138,17 +138,15 @@ class Served(ABC):
         return torch.tensor(self.vocabulary.spelled_like(groups))
 
     def saw_noise(self) -> None:
-        """Results share the record, so they all say so. So does a resume."""
-        self.record.repeatable = False
-        self.client.keep(self.record, self.record.token_ids)
-        self.client.account.commit()
+        self.client.saw_noise(self.record)
         self.advise_invariance()
 
     def advise_invariance(self) -> None:
         if self.record.kind == "vllm":
             self.client.remark(
                 f"The numbers of {self.info.name} change from one request to the next. "
-                "Start vLLM with VLLM_BATCH_INVARIANT=1, so that they do not depend on the batch."
+                "Start vLLM with VLLM_BATCH_INVARIANT=1, or SGLang with --enable-deterministic-inference, "
+                "so that they do not depend on the batch."
             )
 
     @abstractmethod
@@ -198,13 +196,18 @@ class Served(ABC):
         return [*tokens, LOST]
 
     def _refused(self, tokens: Sequence[int], refusal: Refused) -> list[int]:
+        self._count_refusal(refusal.cause)
+        return self._not_taken(tokens, refusal.cause)
+
+    def _count_refusal(self, cause: str) -> None:
         self.client.refusals_in_a_row += 1
         if self.client.refusals_in_a_row >= _REFUSALS_IN_A_ROW:
-            url = self.record.url
-            raise ServerError(f"The server at {url} refuses every prompt: {refusal.cause}.") from None
-        return self._lost(tokens, f"the server would not take the prompt ({refusal.cause})")
+            raise ServerError(f"The server at {self.record.url} refuses every prompt: {cause}.") from None
+
+    def _not_taken(self, tokens: Sequence[int], cause: str) -> list[int]:
+        return self._lost(tokens, f"the server would not take the prompt ({cause})")
 
     def _answered(self, positions: int) -> None:
         """The positions were set aside when the request left."""
-        self.client.refusals_in_a_row = 0
+        self.client.refusals_in_a_row, self.client.took_a_prompt = 0, True
         self.meter.tokens += positions

@@ -6,6 +6,7 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.template import TemplateOptions, Turns
 from tersest.servers.dialogue import Refused
+from tersest.servers.dispatch import NoRoute
 from tersest.servers.text_frame import Conversation
 from tersest.servers.token_api import TokenApi
 
@@ -21,6 +22,16 @@ class ServedTemplate:
             return self._api.decode(self._api.read(turns, **as_sent(options)))
         except Refused as error:
             raise InputError(f"The model's chat template refuses this conversation: {error.cause}") from None
+
+
+def template_of(api: TokenApi) -> ServedTemplate | None:
+    """None if its tokenizer's routes are missing, or take no conversation, as in an older SGLang."""
+    template = ServedTemplate(api)
+    try:
+        template.render([{"role": "user", "content": "a"}], {})
+    except (InputError, NoRoute):
+        return None
+    return template
 
 
 def as_sent(options: TemplateOptions) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from tersest.servers.listener import Reply
 from tersest.servers.served import Draw, Parts, Served
 from tersest.servers.served_template import options_of
 from tersest.servers.text_frame import Conversation
+from tersest.servers.traces import without_trace
 
 # Each word is spelled by itself, so the tokens do not depend on how a stream was cut into events.
 _WORD = re.compile(r" ?\S{1,24}|\s+(?!\S)|\s+")
@@ -30,16 +31,6 @@ _WHY_LOST = {
     "refusal": "the server refused or filtered the reply",
     "key": "the reply held the key",
 }
-
-
-def without_trace(text: str, reasoning: Reasoning | None, whole: bool) -> str | None:
-    """None while the text is, or may yet turn out to be, inside a reasoning trace."""
-    if reasoning is None:
-        return text
-    (opening, closing), start = reasoning.markers, text.lstrip()
-    if start.startswith(opening):
-        return start.partition(closing)[2] if closing in start else None
-    return None if opening.startswith(start) and not whole else text
 
 
 class Speller:
@@ -135,10 +126,10 @@ class TextModel(Served):
 
     def _opening(self, context: Tokens, plainly: bool) -> Dialogue[dict[str, float] | None]:
         reply = yield from self._first(context, self._next_replay(context) if plainly else Draw())
-        if not plainly and self._repeats(context):
+        if not plainly and self._repeats(context, reply):
             yield from self._first(context, self._next_replay(context))
         if reply.ending in ("refusal", "key"):
-            self._lost([], _WHY_LOST[reply.ending])
+            self._withheld(reply)
             return None
         if reply.reasoned or without_trace(reply.text, self.record.reasoning, whole=True) is None:
             return {}  # they would be about the trace
@@ -156,7 +147,7 @@ class TextModel(Served):
             except Refused as refusal:
                 self._refused([], refusal)
                 return Reply()
-            self._answered(read)
+            self._heard(reply, read)
             if not self.client.recall(Reply, turns, "first", draw):  # another job's stays, to be compared
                 self.client.keep(reply, turns, "first", draw)
         earlier = self.client.recall(Reply, turns, "first", Draw()) or reply
@@ -165,13 +156,21 @@ class TextModel(Served):
             self.saw_noise()
         return reply
 
-    def _repeats(self, context: Tokens) -> bool:
+    def _heard(self, reply: Reply, positions: int) -> None:
+        if reply.filtered and not self.client.took_a_prompt:
+            self._count_refusal(reply.filtered)  # the filter may mind the turns that every prompt shares
+        else:
+            self._answered(positions)
+
+    def _repeats(self, context: Tokens, reply: Reply) -> bool:
         """Noise shows first where a margin is thin, but a sample of the other requests is repeated too."""
+        if reply.ending in ("refusal", "key") or not reply.limit:
+            return False  # there is nothing to compare
         return self.offers.repeatable and zlib.crc32(repr(tuple(context)).encode()) % _REPEAT_EVERY == 0
 
     def _rollout(self, job: Rollout, watcher: Watcher) -> Dialogue[Rollout]:
         job.tokens, reply = yield from self._output(job.context, watcher, Draw())
-        if self._repeats(job.context):
+        if self._repeats(job.context, reply):
             yield from self._replay(job.context, watcher, self._next_replay(job.context), 0)
         job.thin = self.offers.repeatable and reply.margin is not None and reply.margin < self.tolerance
         if job.thin and (reply.margin or 0) < -self.tolerance:
@@ -228,7 +227,7 @@ class TextModel(Served):
                     )
                     return [NO_OUTPUT], Reply()
                 return self._refused([], refusal), Reply()
-            self._answered(read + min(limit, watcher.longest, len(self.vocabulary.spell(reply.text))))
+            self._heard(reply, read + min(limit, watcher.longest, len(self.vocabulary.spell(reply.text))))
             stored = self.client.recall(Reply, turns, draw) or begun  # another job may have asked meanwhile
             if stored == begun or _extent(reply) > _extent(stored):
                 self.client.keep(reply, turns, draw)
@@ -255,7 +254,7 @@ class TextModel(Served):
     def _concluded(self, heard: Transcript, reply: Reply) -> list[int]:
         shown = without_trace(reply.text, self.record.reasoning, whole=True)
         if reply.ending in ("refusal", "key"):
-            return self._lost([], _WHY_LOST[reply.ending])
+            return self._withheld(reply)
         if heard.done:
             return heard.tokens
         if not heard.spellable:
@@ -267,6 +266,11 @@ class TextModel(Served):
                 [*heard.tokens, min(self.info.stop_ids)] if shown else self._lost([], "the reply was empty")
             )
         return self._lost(heard.tokens, _WHY_LOST["length"])
+
+    def _withheld(self, reply: Reply) -> list[int]:
+        if reply.filtered:
+            return self._not_taken([], reply.filtered)
+        return self._lost([], _WHY_LOST[reply.ending or "refusal"])
 
 
 def differ(first: Reply, second: Reply, server: Server) -> bool:

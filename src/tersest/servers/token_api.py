@@ -24,6 +24,10 @@ _NOT_LOGPROBS = (
 _Token = TypeVar("_Token", int, str)
 
 
+class NoIds(ServerError):
+    """The server takes token ids, but names the tokens of its logprobs only by their text, as SGLang does."""
+
+
 def ranked(pairs: Iterable[tuple[_Token, float | None]]) -> list[tuple[_Token, float]]:
     """Tokens with finite logprobs, the likeliest first."""
     found = ((token, max(_FLOOR, round(logprob(value), 7))) for token, value in pairs)
@@ -33,7 +37,8 @@ def ranked(pairs: Iterable[tuple[_Token, float | None]]) -> list[tuple[_Token, f
 class Logprobs(Record):
     """Some or all of a next-token distribution."""
 
-    stored_as: ClassVar[str] = "Row"  # the keys in released runs hold this name
+    stored_as: ClassVar[str] = "Row"
+    """The name that is hashed into its keys in a run."""
     ids: list[int]
     logprobs: list[float]
 

@@ -1,4 +1,4 @@
-"""vLLM's completions and tokenizer routes."""
+"""vLLM's completions and tokenizer routes, which SGLang has too."""
 
 import uuid
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from tersest.servers import values
 from tersest.servers.client import Client
 from tersest.servers.dialogue import Garbled, Request, Whole, usage_of
 from tersest.servers.dispatch import NoRoute
-from tersest.servers.token_api import Decoded, Logprobs, Scored
+from tersest.servers.token_api import Decoded, Logprobs, NoIds, Scored
 
 _LISTED_MODELS = 8
 
@@ -24,6 +24,7 @@ class Card(NamedTuple):
     root: str
     parent: str
     context: int
+    sglang: bool = False
 
 
 def cards(client: Client, path: str, needed: bool = True) -> list[Card]:
@@ -32,7 +33,10 @@ def cards(client: Client, path: str, needed: bool = True) -> list[Card]:
             client.keys.scrub(values.text(value))
             for value in (entry["id"], entry.get("root") or entry["id"], entry.get("parent") or "")
         )
-        return Card(name, root, parent, values.count(entry.get("max_model_len") or 0))
+        sglang = entry.get("owned_by") == "sglang"
+        if sglang and parent:
+            name = f"{parent}:{name}"  # asked for by its bare name, SGLang would run the base model
+        return Card(name, root, parent, values.count(entry.get("max_model_len") or 0), sglang)
 
     return client.ask(path, None, lambda reply: list(map(card, reply["data"])), needed)
 
@@ -58,7 +62,9 @@ class Vllm:
         self.adapter = adapter_of(card, listed)
         # Whatever is left out comes from the model's generation config.
         self.chat_settings = {"repetition_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
-        client.identify(self.model, self.root, self.context, *[card.root] * bool(card.parent))
+        self._whole_text = {"skip_special_tokens": False} if card.sglang else {}
+        lora = [card.root] if card.parent else []
+        client.identify(self.model, self.root, self.context, *lora)
 
     def _chosen(self, listed: list[Card]) -> Card:
         address = self._client.address
@@ -80,8 +86,12 @@ class Vllm:
         return self._tokenize(prompt=text, add_special_tokens=False)
 
     def decode(self, tokens: Tokens) -> str:
-        body = {"model": self.model, "tokens": tokens}
-        return self._client.ask("/detokenize", body, lambda reply: values.text(reply["prompt"]))
+        def parse(reply: Any) -> str:
+            return values.text(reply["prompt" if "prompt" in reply else "text"])  # SGLang's name for it
+
+        return self._client.ask(
+            "/detokenize", {"model": self.model, "tokens": tokens, **self._whole_text}, parse
+        )
 
     def _tokenize(self, **body: Any) -> Tokens:
         body["model"] = self.model
@@ -131,7 +141,9 @@ class Vllm:
 
 
 def _id(label: str) -> int:
-    return values.count(int(label.partition("token_id:")[2]))
+    if not label.startswith("token_id:"):
+        raise NoIds("The server's logprobs name their tokens by text, and not by id.")
+    return values.count(int(label.removeprefix("token_id:")))
 
 
 def _rows(choice: Any) -> list[Logprobs]:

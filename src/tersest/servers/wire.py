@@ -8,12 +8,9 @@ import json
 import logging
 import os
 import threading
-import time
 import weakref
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
-from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any, cast
 from urllib.parse import parse_qsl, unquote
 
@@ -22,7 +19,8 @@ import httpx2
 from tersest.errors import InputError
 from tersest.options.address import Address
 from tersest.servers.dialogue import Garbled, Request
-from tersest.servers.faults import Fault, complaint, status_within
+from tersest.servers.faults import Complaint, Fault
+from tersest.servers.waits import wait_asked
 
 KEY_VARIABLES = {
     "openai": "OPENAI_API_KEY",
@@ -138,19 +136,29 @@ class Wire:
         async with self._client.stream("GET" if body is None else "POST", url, json=body) as response:
             if not response.is_success:
                 said = b"".join([part async for part in _limited(response)]).decode(errors="replace")
-                cause = f"HTTP {response.status_code}: {self.keys.shown(complaint(said))}"
-                return Fault(cause.removesuffix(": "), response.status_code, _retry_after(response.headers))
+                return self._fault(Complaint.in_text(said), said, response)
             async for text in _documents(response):
                 document = json.loads(text)
+                if complaint := Complaint.in_reply(document):
+                    return self._fault(complaint, text, response)
                 if isinstance(document, list) and body is None:
                     document = {"list": document}
                 if not isinstance(document, dict):
                     return Fault("the reply was not a JSON object")
-                if error := document.get("error"):
-                    cause = f"the reply held an error: {self.keys.shown(complaint(text))}"
-                    return Fault(cause, status_within(error), begun=True)
                 emit(document)
         return None
+
+    def _fault(self, complaint: Complaint, text: str, response: httpx2.Response) -> Fault:
+        begun = response.is_success
+        status = complaint.status(None if begun else response.status_code)
+        opening = "the reply held an error" if begun else f"HTTP {response.status_code}"
+        return Fault(
+            f"{opening}: {self.keys.shown(complaint.message)}".removesuffix(": "),
+            status,
+            wait_asked(response.headers, text, rate_limited=status == 429),
+            begun=begun,
+            filtered=complaint.blames_a_filter(status),
+        )
 
 
 async def _limited(response: httpx2.Response) -> AsyncIterator[bytes]:
@@ -173,16 +181,6 @@ async def _documents(response: httpx2.Response) -> AsyncIterator[str]:
                 yield event.data
     else:
         yield "".join([text async for text in texts])
-
-
-def _retry_after(headers: httpx2.Headers) -> float | None:
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after-ms"]) / 1000
-    with suppress(KeyError, ValueError):
-        return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
-        return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
-    return None
 
 
 def _is_loopback(host: str) -> bool:
