@@ -146,8 +146,13 @@ def share_interval(successes: int, trials: int) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def paired_interval(gained: int, lost: int, total: int) -> tuple[float, float]:
-    """For the change in accuracy between two prompts on the same rows: Tango's score interval."""
+def paired_interval(
+    gained: int, lost: int, total: int, independent: int | None = None
+) -> tuple[float, float]:
+    """For the change in accuracy between two prompts on the same rows: Tango's score interval.
+
+    If some rows may be copies, it is as wide as for only so many `independent` ones.
+    """
     from scipy.optimize import brentq
 
     change = (gained - lost) / total
@@ -157,7 +162,7 @@ def paired_interval(gained: int, lost: int, total: int) -> tuple[float, float]:
         linear = (2 * total - gained + lost) * true_change - gained - lost
         constant = -lost * true_change * (1 - true_change)
         losing = (math.sqrt(max(0, linear**2 - 8 * total * constant)) - linear) / (4 * total)
-        variance = max(0, 2 * losing + true_change * (1 - true_change)) / total
+        variance = max(0, 2 * losing + true_change * (1 - true_change)) / min(total, independent or total)
         return abs(change - true_change) - _Z * math.sqrt(variance)
 
     step = 1e-3 / total  # with no row that differs, the change itself is a root

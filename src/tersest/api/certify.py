@@ -10,7 +10,7 @@ from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import CertifyOptions
 from tersest.results.base import Spent
-from tersest.results.tasks import CertifyResult
+from tersest.results.tasks import CertifyResult, Repeats
 from tersest.session.life import Listener, open_session, progress_of
 from tersest.tasks import certificates, replies
 from tersest.tasks.baselines import Baselines, constant_label
@@ -26,6 +26,7 @@ from tersest.tasks.dataset import (
 from tersest.tasks.pairs import quoted_in, shared_text, unseen
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import parse
+from tersest.tasks.repeats import Sample, repeats_a_query, without_repeats
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task
 from tersest.tasks.task import Task, tally
 
@@ -61,7 +62,11 @@ def _stated_charge(options: CertifyOptions, vocabulary: int | None) -> _Charge |
 
 
 def _bounds(
-    correct: int, total: int | None, charges: list[_Charge], options: CertifyOptions
+    correct: int,
+    total: int | None,
+    charges: list[_Charge],
+    options: CertifyOptions,
+    repeats: Repeats | None = None,
 ) -> CertifyResult:
     price, condition = min(charges, key=lambda charge: charge[0].cost)
     result, delta = CertifyResult(gap=options.gap), options.delta / len(charges)
@@ -71,7 +76,9 @@ def _bounds(
         result.bounds = dict.fromkeys(METHODS)
         result.bounds |= {name: lower_bound(name, correct, total, delta, price) for name in price.methods}
         result.held_out = lower_bound("binomial", correct, total, options.delta, Price())
-        result.certificate = certificates.certificate(correct, total, delta, price, condition, options.method)
+        result.certificate = certificates.certificate(
+            correct, total, delta, price, condition, options.method, repeats
+        )
         if len(charges) > 1:
             result.certificate.delta = options.delta
             result.certificate.conditions.append(
@@ -104,6 +111,8 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
     extra_columns, names = placeholders(prompt), query_names(options)
     rows = whole(options.data, read_pairs(options.data, options, extra_columns))
     rows.notices += placeholder_notices(prompt, rows, names)
+    if repeats_a_query(rows.searched):
+        rows.searched, rows.traffic = without_repeats(rows.searched), rows.searched
     seen = [] if options.seen is None else read_pairs(options.seen, options, extra_columns)
     if shown := quoted_in(around, rows.searched):
         raise InputError(
@@ -143,32 +152,32 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
             session.start(
                 Spent(model_tokens=task.meter.tokens * (options.cost in ("model", "best")), seconds=0)
             )
+            sample = Sample(task.searched, task.traffic)
             with suppress(Exhausted):
-                task.grade([prompt], task.searched)
+                task.grade([prompt], sample.rows)
             counted = tally(list(task.grades[prompt].values()))
-            compared = _compared(prompt, setup) if counted.undecided < counted.rows else {}
+            compared = _compared(prompt, setup, sample) if counted.undecided < counted.rows else {}
         fields = setup.fields(prompt) | compared
     if counted.undecided == counted.rows:
         advice = " ".join(fields["notices"]) if counted.rows else "Raise --budget or --time."
         raise InputError(f"No row could be graded, so nothing is certified. {advice}")
-    result = _bounds(counted.correct, len(task.searched), charges, options)
+    correct, total, repeats = task.counted(prompt, sample)
+    result = _bounds(correct, total, charges, options, repeats)
     if setup.replies and result.certificate:
         result.certificate.conditions.append(replies.NOT_COVERED)
         result.notices += replies.cautions(compared["generated"], result.certificate)
-    if ungraded := len(task.searched) - counted.rows:
+    if ungraded := task.ungraded(prompt, sample.rows):
         result.notices.append(f"The limit left {ungraded:,} rows ungraded. They count as wrong.")
     if options.cost != "none" and rows.data.overlap:
         result.held_out = None
-    if rows.data.duplicates and result.certificate:
-        result.certificate.conditions.append(certificates.DISTINCT)
     result.notices[:0] = fields.pop("notices")
     return session.finish(result.model_copy(update=fields | {"prompt": prompt, "tokens": tokens}), False)
 
 
-def _compared(prompt: str, setup: TaskSetup) -> dict[str, Any]:
+def _compared(prompt: str, setup: TaskSetup, sample: Sample) -> dict[str, Any]:
     """Its real replies, and then the baselines, with what the prompt's own rows have left of the limit."""
     task, check, constant = setup.task, setup.replies, None
-    rows = sorted(task.grades[prompt])
+    rows = [row for row in sample.rows if row in task.grades[prompt]]
     with setup.session.stoppable(), suppress(Exhausted):
         constant = constant_label(task, prompt, setup.closed_labels)
         if check:
@@ -179,9 +188,10 @@ def _compared(prompt: str, setup: TaskSetup) -> dict[str, Any]:
         task.grade([""], rows)
         if check:
             check.task.grade([""], rows)
-    return {"generated": check and check.figure(prompt, rows)} | Baselines(task).fields(
-        prompt, constant, certified=(task, rows), generated=(check.task, rows) if check else None
+    baselines = Baselines(task, sample.shown).fields(
+        prompt, constant, certified=(task, sample), generated=(check.task, sample) if check else None
     )
+    return {"generated": check and check.figure(prompt, sample.shown)} | baselines
 
 
 def _charges(task: Task, prompt: str, options: CertifyOptions) -> list[_Charge]:

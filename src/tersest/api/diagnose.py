@@ -1,5 +1,6 @@
 """Measure how a prompt's length acts on a task."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from tersest.tasks.dataset import Rows, placeholder_notices, prompt_text, query_
 from tersest.tasks.diagnosis import Measurement, Probe
 from tersest.tasks.pairs import unseen
 from tersest.tasks.placement import placeholders
+from tersest.tasks.repeats import without_repeats
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.task import Task, regime
 
@@ -56,7 +58,10 @@ def _set_examples_apart(rows: Rows, options: DiagnoseOptions, examples: bool) ->
     if pairs[0].answer is None:
         raise InputError("A diagnosis scores the answers, so the data needs them. Name --answer-column.")
     np.random.default_rng([options.seed, 5]).shuffle(pairs)
-    rows.held_out = pairs[: min(_EXAMPLES, len(pairs) // 3) * examples]
+    if examples:  # the rarest queries, since a query that is an example cannot be measured
+        copies = Counter(pair.input for pair in pairs)
+        distinct = sorted(without_repeats(pairs), key=lambda pair: copies[pair.input])
+        rows.held_out = distinct[: min(_EXAMPLES, len(distinct) // 3)]
     rows.searched = unseen(pairs, rows.held_out)[: options.rows]
     if len(rows.searched) < 2 or (examples and not rows.held_out):
         raise InputError(f"Too few rows to diagnose: it takes {2 + examples} with different queries.")
@@ -87,7 +92,7 @@ def _diagnose(prompt: str, setup: TaskSetup, options: DiagnoseOptions) -> Diagno
     if content == [""]:
         setup.notices.append("No worked example fits in a third of --max-length. Raise it, or give --prompt.")
     coupled = diagnosis.in_couples(setup.rows.searched, vocabulary, np.random.default_rng([options.seed, 7]))
-    task.pairs[: len(coupled)] = coupled
+    task.set_rows(coupled + task.pairs[len(coupled) :])
     measured: Measured = {text: {} for text in content + padding}
     for text, row, values in setup.session.grades.grades() if setup.session.grades else ():
         if text in measured:  # an earlier version may have cut the prompt elsewhere

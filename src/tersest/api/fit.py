@@ -121,9 +121,9 @@ class _Fit:
         if chosen and (outsider := finals.better_outside(task_search.race, chosen)):
             result.without_nucleus = task_search.tried(outsider)
         if chosen and (lost := self._racer.lacking(chosen.text)):
+            result.lacks = sorted(lost)
             result.notices.append(
-                f"The prompt is no rewrite of yours, and has no place for {', '.join(sorted(lost)):.200}. "
-                "See the first row."
+                f"The prompt has no place for {', '.join(result.lacks):.200}, so it cannot replace yours."
             )
         if goal_search and result.goal:
             ledger = goal_search.ledger
@@ -159,7 +159,7 @@ class _Fit:
         sweep = None if options.no_sweep else Sweep(goal_search.problem, ledger, options.seed)
         if options.sweep_only:
             return Driver(meter, ledger, sweep, None).run()
-        with self._search.holding_back(self._task.cost("", len(self._task.searched)), 0.1):
+        with self._search.holding_back(self._task.cost_to_reach("", len(self._task.searched)), 0.1):
             with suppress(Exhausted):
                 self._racer.warm_up()
             ended = Driver(meter, ledger, sweep, goal_search).run()

@@ -58,10 +58,21 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
         space.max_length = setup.record.max_length = min(
             shorter, shorter if settings.max_length is None else settings.max_length
         )
+        _require_room_to_keep(settings, setup)
         proposer = open_proposer(settings, setup.task.meter)
         return run_task(
             lambda: _shrink(original, setup, settings, proposer), setup, settings, progress, original
         )
+
+
+def _require_room_to_keep(options: ShrinkOptions, setup: TaskSetup) -> None:
+    for kept in options.keep:
+        tokens = len(setup.task.space.vocabulary.spell(kept))
+        # With a space before it, its first word may take a token less.
+        if options.max_length is not None and tokens - 1 > options.max_length:
+            raise InputError(
+                f"--keep {kept!r:.60} has {tokens:,} tokens, which is past --max-length {options.max_length}."
+            )
 
 
 def _shrink(
@@ -76,10 +87,6 @@ def _shrink(
     assert chosen is not None
     setup.notices += _cautions(task_search, chosen, options)
     fields = task_search.fields(chosen, [*(draft.entrant for draft in cutter.trials.frontier()), baseline])
-    if fields["change"] and fields["change"].high < 0:
-        fields["notices"].append(
-            "On the held-out rows the shorter prompt is clearly worse. Keep the original."
-        )
     edits = word_diff(cutter.cuts.body, spoken(chosen.text))
     survives = "".join(e.text if e.kind == "kept" else " " * len(e.text) for e in edits if e.kind != "added")
     return ShrinkResult(
@@ -103,7 +110,16 @@ def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) 
             f"The original gets only {original.correct:,} of {original.rows:,} rows right, so there is "
             f"little to keep.{advice}"
         )
-    if chosen is standings.baseline:
+    if (
+        chosen is standings.baseline
+        and options.max_length is not None
+        and (len(chosen.tokens) > options.max_length)
+    ):
+        yield (
+            f"Nothing within --max-length {options.max_length} was shown to be as good as the original. "
+            "Raise the cap or the limit, or say with --goal how good is good enough."
+        )
+    elif chosen is standings.baseline:
         yield "Nothing shorter was shown to be as good, so this is the original."
     elif (rows := min(original.rows, standings.depth(chosen))) < min(len(task.searched), _CONVINCING_ROWS):
         yield (

@@ -14,6 +14,8 @@ from tersest.results.tasks import (
     CertifyResult,
     Change,
     FitResult,
+    PairedCounts,
+    Repeats,
     ShrinkResult,
     Tally,
     Tried,
@@ -81,7 +83,9 @@ def _shown(claim: FitResult | ShrinkResult) -> list[Tried]:
 def _compared(claim: TaskClaim, cover: Coverage) -> None:
     """The baselines' figures and the real replies', and what is said to follow from them."""
     stated, generated = claim.certificate, claim.generated
-    certified = (stated.total, stated.correct) if stated else (0, 0)
+    certified = stated.as_they_come[::-1] if stated else (0, 0)
+    if stated and stated.repeats:
+        _repeats(stated, stated.repeats, cover)
     searched = None if isinstance(claim, CertifyResult) else claim.searched
     if generated:
         _tally(generated, certified[0], cover)
@@ -105,9 +109,23 @@ def _compared(claim: TaskClaim, cover: Coverage) -> None:
                 agrees = change.rows < rows or (change.rows, round(change.after * rows)) == (rows, correct)
                 demand(agrees, f"the {baseline.name} baseline's counts are not those of the prompt")
     cover.require(claim, SHOULD_BE, gain=gain_over(claim.baselines or []))
-    if not isinstance(claim, CertifyResult) and (claim.baselines or claim.recommended):
+    if isinstance(claim, CertifyResult):
+        return
+    if claim.objections is not None:
+        recommended, objections = claim.verdict()
+        cover.require(claim, SHOULD_BE, recommended=recommended, objections=objections)
+    elif claim.baselines or claim.recommended:  # it speaks only of the searched rows
         due = bool(claim.baselines) and recommendable(claim.baselines or [], claim.constant)
         cover.require(claim, SHOULD_BE, recommended=due)
+
+
+def _repeats(stated: Certificate, repeats: Repeats, cover: Coverage) -> None:
+    demand(
+        repeats.correct <= repeats.rows and repeats.distinct_correct <= repeats.distinct_rows,
+        "the certificate's counts of repeats do not add up",
+    )
+    correct, total = repeats.independent
+    cover.require(stated, "the certificate's " + SHOULD_BE, correct=correct, total=total)
 
 
 def _tally(tally: Tally, most: int, cover: Coverage) -> None:
@@ -145,9 +163,15 @@ def _certified(claim: CertifyResult, cover: Coverage) -> None:
 
 
 def _change(change: Change, cover: Coverage) -> None:
+    if change.distinct:
+        _paired(change.distinct, None, cover)
+    _paired(change, change.distinct.rows if change.distinct else None, cover)
+
+
+def _paired(change: PairedCounts, independent: int | None, cover: Coverage) -> None:
     demand(0 < change.rows >= change.gained + change.lost, "the change's counts do not add up")
     gain = (change.gained - change.lost) / change.rows
-    low, high = paired_interval(change.gained, change.lost, change.rows)
+    low, high = paired_interval(change.gained, change.lost, change.rows, independent)
     cover.require(
         change, "change." + SHOULD_BE, 1e-6, change=gain, after=change.before + gain, low=low, high=high
     )

@@ -17,7 +17,7 @@ from tersest.cli.searching import search_and_show
 from tersest.errors import InputError
 from tersest.integrations import promptfoo
 from tersest.options.tasks import CertifyOptions, DiagnoseOptions, FitOptions, ShrinkOptions
-from tersest.results.tasks import DiagnoseResult
+from tersest.results.tasks import DiagnoseResult, Objection, Recommendation
 
 _pick_flag = click.option(
     "--pick", metavar="N|LABEL", help="In a promptfoo config with several prompts, the one to work on."
@@ -35,6 +35,11 @@ def _on(
     return partial(plain, source, **options)
 
 
+def _fail_on(result: Recommendation, *requirements: Objection) -> None:
+    if any(objection in requirements for objection in result.objections or ()):
+        raise click.exceptions.Exit(1)
+
+
 @click.command("fit")
 @click.argument("pairs")
 @_pick_flag
@@ -46,8 +51,7 @@ def fit_command(pairs: str, pick: str | None, as_json: bool, **options: Any) -> 
     """
     search = _on(pairs, pick, fit, promptfoo.fit, **options)
     result = search_and_show(search, as_json, task_lines, bool(options["goal"]))
-    if result.must_pass_met is False:
-        raise click.exceptions.Exit(1)
+    _fail_on(result, "must_pass", "max_length", "rho")  # that no prompt reaches a goal is a finding
 
 
 @click.command("shrink")
@@ -61,8 +65,7 @@ def shrink_command(prompt_file: Path, pick: str | None, as_json: bool, **options
     """
     search = _on(prompt_file, pick, shrink, promptfoo.shrink, **options)
     result = search_and_show(search, as_json, task_lines, False)
-    if result.must_pass_met is False:
-        raise click.exceptions.Exit(1)
+    _fail_on(result, "must_pass", "max_length", "rho", "goal")
 
 
 @click.command("certify")
@@ -96,4 +99,5 @@ def diagnose_command(pairs: str, as_json: bool, **options: Any) -> None:
 
 def _diagnose_lines(result: DiagnoseResult) -> Iterator[str]:
     yield from task_lines(result)
-    yield from ("", f"The plots are in {result.page}")
+    if result.page:
+        yield from ("", f"The plots are in {result.page}")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from tersest.bounds import share_interval
 from tersest.page import baselines, prompts
 from tersest.page.blocks import Block, Diff, Facts, Plot, Point, Prose, Table
+from tersest.page.objections import why_not_recommended
 from tersest.page.words import (
     ENDINGS,
     at_least,
@@ -59,9 +60,7 @@ def task_blocks(result: TaskResult | CertifyResult) -> Iterator[Block]:
 
 
 def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
-    yield Facts(
-        [*baselines.verdict(result), *_prompt(result), *_goal(result), *_evidence(result), *_setting(result)]
-    )
+    yield Facts([*_verdict(result), *_prompt(result), *_goal(result), *_evidence(result), *_setting(result)])
     yield from prompts.in_full("The prompt", result.prompt or "")
     if isinstance(result, FitResult) and result.without_nucleus:
         yield from prompts.in_full("The best prompt without the nucleus test", result.without_nucleus.prompt)
@@ -128,6 +127,11 @@ def _baseline_rows(result: Recommendation, listed: Sequence[Tried], has_loss: bo
 
 def _level(marks: Sequence[Point], height: float) -> list[Point]:
     return [Point(x, height) for x in sorted({min(mark.x for mark in marks), max(mark.x for mark in marks)})]
+
+
+def _verdict(result: Recommendation) -> _Facts:
+    if result.recommended is False and result.prompt is not None:
+        yield "Verdict", f"Nothing found is recommended. {why_not_recommended(result)}".rstrip()
 
 
 def _prompt(result: FitResult | ShrinkResult) -> _Facts:
@@ -211,11 +215,14 @@ def _rounded_up(need: float) -> str:
 def _on_the_certificates_rows(
     result: baselines.Compared, found: Certificate, label: str, stretch: str
 ) -> _Facts:
-    yield (
-        label,
-        f"{found.correct:,} of {plural(found.total, 'row')} right ({percent(found.correct / found.total)})",
-    )
-    yield from baselines.against(result, stretch, found.total)
+    correct, rows = found.as_they_come
+    yield label, _right(correct, rows) + (" as they come" if found.repeats else "")
+    yield from baselines.against(result, stretch, rows)
+    if found.repeats:
+        yield (
+            "Distinct",
+            f"{_right(found.repeats.distinct_correct, found.repeats.distinct_rows)} with no repeats",
+        )
     yield from baselines.gain(result)
 
 
@@ -255,16 +262,20 @@ def _setting(result: TaskResult) -> _Facts:
 def _tally(tally: Tally) -> str:
     loss = "" if tally.loss is None else f", mean loss {tally.loss:.3f}"
     undecided = f", {tally.undecided:,} undecided" if tally.undecided else ""
-    return (
-        f"{tally.correct:,} of {plural(tally.rows, 'row')} right ({percent(tally.accuracy)}){loss}{undecided}"
-    )
+    return f"{_right(tally.correct, tally.rows)}{loss}{undecided}"
+
+
+def _right(correct: int, rows: int) -> str:
+    return f"{correct:,} of {plural(rows, 'row')} right ({percent(correct / max(1, rows))})"
 
 
 def _certificate(found: Certificate) -> str:
+    counts = f"{found.correct:,} of {found.total:,} right"
+    if found.repeats:
+        counts = f"the lower accuracy with and without repeats, counted as {counts}"
     return (
         f"accuracy at least {at_least(found.lower)}, except with chance {found.delta:g} "
-        f"({_METHODS[found.method]} bound, {found.correct:,} of {found.total:,} right, "
-        f"cost {found.cost:.4g} nats)"
+        f"({_METHODS[found.method]} bound, {counts}, cost {found.cost:.4g} nats)"
     )
 
 

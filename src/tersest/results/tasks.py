@@ -42,7 +42,7 @@ class Data(Record):
     held_out: Count = 0
     must_pass: Count = 0
     duplicates: Count = 0
-    """Rows that repeat an earlier one, and so were left out."""
+    """Rows that repeat an earlier one, but perhaps for letter case and spacing."""
     conflicts: Count = 0
     """Queries that have more than one answer."""
     overlap: Count = 0
@@ -72,6 +72,27 @@ class Tried(Tally):
     """Of the plausible prompts of this length that pass --must-pass, none does better."""
 
 
+class Repeats(Record):
+    """A certificate's rows, counted in two ways, since repeats may be real traffic or accidents."""
+
+    rows: Count
+    correct: Count
+    """Of the rows as they come."""
+    distinct_rows: Count
+    distinct_correct: Count
+
+    @property
+    def independent(self) -> tuple[int, int]:
+        """The right rows and all rows, as a bound may count them in either case.
+
+        That is the lower accuracy on the smaller number of rows, and a bound only falls as either does. The
+        number of rows as they come would be too large for traffic that was itself pasted in twice.
+        """
+        total = min(self.rows, self.distinct_rows)
+        as_they_come = self.correct * total // max(1, self.rows)
+        return min(as_they_come, self.distinct_correct * total // max(1, self.distinct_rows)), total
+
+
 class Certificate(Record):
     """Under `conditions`, accuracy on new data is at least `lower`, except with chance `delta`."""
 
@@ -82,9 +103,16 @@ class Certificate(Record):
     total: Count
     cost: float
     conditions: list[str]
+    repeats: Repeats | None = omitted_if_none()
+    """If a query repeats, the counts from which `correct` and `total` follow."""
+
+    @property
+    def as_they_come(self) -> tuple[int, int]:
+        """The right rows, and all rows."""
+        return (self.repeats.correct, self.repeats.rows) if self.repeats else (self.correct, self.total)
 
 
-class Change(Record):
+class PairedCounts(Record):
     """From one prompt to another, on the same rows. The interval is Tango's, at about 95%."""
 
     rows: Count
@@ -95,9 +123,25 @@ class Change(Record):
     change: float
     low: float
     high: float
+
+
+class Change(PairedCounts):
+    """On the rows as they come."""
+
     loss_before: float | None = omitted_if_none()
     loss_after: float | None = omitted_if_none()
     """The mean losses, where a search minimised that."""
+    distinct: PairedCounts | None = omitted_if_none()
+    """If a query repeats, the same on a certificate's distinct rows. Neither interval then counts more."""
+
+    @property
+    def readings(self) -> list[PairedCounts]:
+        return [self, *filter(None, [self.distinct])]
+
+    @property
+    def is_clearly_worse(self) -> bool:
+        by_loss = self.loss_before is not None and self.loss_after is not None
+        return any(reading.high < 0 for reading in self.readings) and (self.is_worse or not by_loss)
 
     @property
     def is_worse(self) -> bool:
@@ -125,7 +169,7 @@ class Baseline(Record):
 
 
 def recommendable(baselines: Sequence[Baseline], constant: str | None) -> bool | None:
-    """None if the prompt is not known to be worse, but some baseline met none of its searched rows."""
+    """By the searched rows alone. None if it is not known to be worse, but some baseline met none of them."""
     changes = [baseline.searched for baseline in baselines]
     if constant is not None or any(change and change.is_worse for change in changes):
         return False
@@ -133,7 +177,8 @@ def recommendable(baselines: Sequence[Baseline], constant: str | None) -> bool |
 
 
 def gain_over(baselines: Sequence[Baseline]) -> Gain | None:
-    changes = [change for baseline in baselines if (change := baseline.held_out or baseline.certified)]
+    found = [baseline.held_out or baseline.certified for baseline in baselines]
+    changes = [reading for change in found if change for reading in change.readings]
     if not changes:
         return None
     if any(change.gained <= change.lost for change in changes):
@@ -190,6 +235,11 @@ class TaskDocument(Document):
     """As the model sees it."""
 
 
+Objection = Literal[
+    "must_pass", "max_length", "rho", "goal", "placeholders", "constant", "worse", "worse_on_held_out"
+]
+
+
 class Recommendation(TaskDocument):
     prompt: str | None
     """None if no prompt passed every row of --must-pass."""
@@ -208,13 +258,44 @@ class Recommendation(TaskDocument):
     candidates: Count
     ended: Ending
     recommended: bool | None = omitted_if_none()
-    """False if there is no prompt, or if on the searched rows it is constant or did worse than a baseline."""
+    """False if there is an objection. None if some baseline met none of the prompt's searched rows."""
+    objections: list[Objection] | None = omitted_if_none()
+    """Why it is not recommended."""
+    max_length: Count | None = omitted_if_none()
+    """The cap that was asked for."""
+    implausible: Literal[True] | None = omitted_if_none()
+    """The prompt is the user's own, and fails the nucleus test that was asked for."""
+    lacks: list[str] | None = omitted_if_none()
+    """The placeholders of the user's own prompt that this one does not have."""
     baselines: list[Baseline] | None = omitted_if_none()
     constant: str | None = omitted_if_none()
     """The answer that the prompt gives nearly every searched row."""
     gain: Gain | None = omitted_if_none()
     """In accuracy on the held-out rows, over the best of the baselines."""
     generated: Generated | None = omitted_if_none()
+
+    @property
+    def rivals(self) -> list[Baseline]:
+        """The baselines that the prompt must match. A goal takes the original's place as the bar."""
+        met = self.goal is not None and self.goal.met
+        return [each for each in self.baselines or () if not (met and each.name == "original")]
+
+    def verdict(self) -> tuple[bool | None, list[Objection]]:
+        """`recommended` and `objections`, as they follow from the other fields."""
+        if self.tokens is None:
+            return False, ["must_pass"]
+        faults: dict[Objection, bool] = {
+            "must_pass": self.must_pass_met is False,
+            "max_length": self.max_length is not None and self.tokens > self.max_length,
+            "rho": bool(self.implausible),
+            "goal": self.goal is not None and not self.goal.met,
+            "placeholders": bool(self.lacks),
+            "constant": self.constant is not None,
+            "worse": any(each.searched and each.searched.is_worse for each in self.rivals),
+            "worse_on_held_out": any(e.held_out and e.held_out.is_clearly_worse for e in self.rivals),
+        }
+        objections = [name for name, holds in faults.items() if holds]
+        return False if objections else recommendable(self.rivals, None), objections
 
 
 class FitResult(Recommendation):

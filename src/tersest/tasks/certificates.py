@@ -1,9 +1,9 @@
 """A bound on accuracy with the conditions under which it holds."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from tersest.bounds import Method, Price, lower_bound, paired_interval, rows_needed
-from tersest.results.tasks import Certificate, Change
+from tersest.results.tasks import Certificate, Change, PairedCounts, Repeats
 
 HELD_OUT = "Nothing about the prompt was chosen on these rows, and no other prompt was preferred after them."
 BY_LENGTH = "The prompt may have been tuned on these rows, since its length is paid for."
@@ -16,20 +16,37 @@ DISTINCT = (
     "Repeated rows counted once, so the new data is like the distinct rows, not like traffic with repeats."
 )
 _INDEPENDENT = "The rows are independent draws from the same distribution as the new data."
+_EITHER_WAY = (
+    "The rows as they come, or else the distinct rows, are independent draws from the same distribution as "
+    "the new data."
+)
 _FIXED = (
     "The model, the text around the prompt, the grading rule, delta and the method were fixed beforehand."
 )
 _WORTH_HAVING = 0.5
 
 
+def repeats(traffic: Sequence[bool], distinct: Sequence[bool]) -> Repeats:
+    """From whether each row passed."""
+    return Repeats(
+        rows=len(traffic), correct=sum(traffic), distinct_rows=len(distinct), distinct_correct=sum(distinct)
+    )
+
+
 def certificate(
-    correct: int, total: int, delta: float, price: Price, condition: str, method: Method | str = "binomial"
+    correct: int,
+    total: int,
+    delta: float,
+    price: Price,
+    condition: str,
+    method: Method | str = "binomial",
+    repeats: Repeats | None = None,
 ) -> Certificate:
     """With the method `best`, the highest bound, each at an equal share of `delta`."""
     methods = [name for name in price.methods if method in (name, "best")]
     share = delta / len(methods)
     lower, name = max((lower_bound(name, correct, total, share, price), name) for name in methods)
-    conditions = [_INDEPENDENT, condition, _FIXED]
+    conditions = [_EITHER_WAY if repeats else _INDEPENDENT, condition, _FIXED]
     if len(methods) > 1:
         conditions.append(
             f"The best of {len(methods)} methods was taken, so each had a delta of {share:.3g}."
@@ -42,6 +59,7 @@ def certificate(
         total=total,
         cost=price.cost,
         conditions=conditions,
+        repeats=repeats,
     )
 
 
@@ -58,13 +76,15 @@ def too_few(total: int, delta: float, price: Price) -> list[str]:
     ]
 
 
-def change(before: Iterable[bool | None], after: Iterable[bool | None]) -> Change | None:
-    """From whether each row passed, on the rows that both have."""
+def change(
+    before: Iterable[bool | None], after: Iterable[bool | None], distinct: Change | None = None
+) -> Change | None:
+    """From whether each row passed, on the rows that both have. `distinct` is the change without repeats."""
     rows = [(bool(old), bool(new)) for old, new in zip(before, after, strict=False)]
     if not rows:
         return None
     gained, lost, both = (rows.count(kind) for kind in ((False, True), (True, False), (True, True)))
-    low, high = paired_interval(gained, lost, len(rows))
+    low, high = paired_interval(gained, lost, len(rows), distinct.rows if distinct else None)
     return Change(
         rows=len(rows),
         before=(both + lost) / len(rows),
@@ -74,4 +94,7 @@ def change(before: Iterable[bool | None], after: Iterable[bool | None]) -> Chang
         change=(gained - lost) / len(rows),
         low=low,
         high=high,
+        distinct=PairedCounts(**distinct.model_dump(include={*PairedCounts.model_fields}))
+        if distinct
+        else None,
     )

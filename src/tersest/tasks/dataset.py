@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -17,26 +18,33 @@ from tersest.options.tasks import PromptSearchOptions, TaskOptions
 from tersest.results.tasks import Data
 from tersest.tables.columns import folded
 from tersest.tasks import templates
-from tersest.tasks.pairs import Pair, conflicts, distinct, quoted_in, shared_text, unseen
+from tersest.tasks.pairs import Pair, conflicts, quoted_in, shared_text, unseen
 from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
 from tersest.tasks.prompt_file import parse, wraps_conversation
 from tersest.tasks.reading import Pairs
 from tersest.tasks.reading import read_pairs as read_pairs
+from tersest.tasks.repeats import first_copies, likeness, one_copy, repeats_a_query, without_repeats
 from tersest.tasks.shapes import PLACE_NAMES, source_name
 from tersest.tasks.templates import TemplateFault
 
 _DENIALS = ("no", "n", "0", "0.0", "f", "off", "none", "null", "n/a")
 _HELD_OUT_SHARE = 0.3
 _MOST_HELD_OUT = 1000
+_MOST_TRAFFIC_A_ROW = 4
+"""Rows of traffic for each held-out query. More would cost grades, and hardly move the bound."""
 FEWEST_TO_DIVIDE = 30
 
 
 @dataclass
 class Rows:
     searched: list[Pair]
+    """As they come, with their repeats."""
     data: Data
     must_pass: list[Pair] = field(default_factory=list)
     held_out: list[Pair] = field(default_factory=list)
+    """No two are alike, and the search meets none of their queries."""
+    traffic: list[Pair] = field(default_factory=list)
+    """If a query repeats: rows as they come, kept from the search, which may meet other copies of them."""
     notices: list[str] = field(default_factory=list)
     in_the_frame: set[Pair] = field(default_factory=set)
     """Searched rows that the text around the prompt quotes. No cost pays for those."""
@@ -44,18 +52,21 @@ class Rows:
     """The file's first row."""
 
     @property
+    def _parts(self) -> list[list[Pair]]:
+        return [self.searched, self.must_pass, self.held_out, *filter(None, [self.traffic])]
+
+    @property
     def all(self) -> list[Pair]:
-        return [*self.searched, *self.must_pass, *self.held_out]
+        return [pair for part in self._parts for pair in part]
 
     @property
     def digest(self) -> str:
-        parts = (self.searched, self.must_pass, self.held_out)
-        texts = [[(pair.query, pair.answer, pair.others, *pair.extras) for pair in part] for part in parts]
+        texts = [[(p.query, p.answer, p.others, *p.extras) for p in part] for part in self._parts]
         return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
 
     def join_as_written(self, exactly: bool) -> None:
         """For a base model. With `exactly`, not even an ordinary row gets a space before its answer."""
-        for part in (self.searched, self.must_pass, self.held_out):
+        for part in self._parts:
             part[:] = (pair.as_written(exactly) for pair in part)
         self.in_the_frame = {pair.as_written(exactly) for pair in self.in_the_frame}
         self.first = self.first and self.first.as_written(exactly)
@@ -128,17 +139,23 @@ def placeholder_notices(prompt: str, rows: Rows, names: Sequence[str]) -> Iterat
 
 
 def whole(source: Any, pairs: list[Pair]) -> Rows:
-    """All the distinct rows, undivided."""
-    kept = distinct(pairs)
+    """All the rows as they come, undivided."""
+    kept = one_copy(pairs)
+    distinct = without_repeats(kept)
     data = Data(
         source=source_name(source),
         rows=len(pairs),
-        duplicates=len(pairs) - len(kept),
-        conflicts=conflicts(kept),
+        duplicates=len(pairs) - len(distinct),
+        conflicts=conflicts(distinct),
     )
     notices = list(pairs.notices) if isinstance(pairs, Pairs) else []
     if data.duplicates:
-        notices.append(f"Duplicate rows: {data.duplicates:,}. Each distinct row counts once.")
+        notice = f"Duplicate rows: {data.duplicates:,}."
+        if len(kept) < len(pairs):
+            notice += f" The data is there {len(pairs) // len(kept):,} times over, so one copy of it is used."
+        if len(distinct) < len(kept):
+            notice += " An accuracy counts each row as often as it comes."
+        notices.append(notice)
     if data.conflicts:
         notices.append(f"Queries with more than one answer: {data.conflicts:,}.")
     return Rows(kept, data, notices=notices, first=kept[0])
@@ -151,45 +168,74 @@ def leave_out(rows: Rows, held_out: list[Pair], seen: list[Pair], fixed_text: st
     if rows.data.overlap:
         rows.notices.append(
             f"Overlap: {rows.data.overlap:,} held-out rows have a query that the search or the prompt has "
-            "already seen, so the certificate leaves them out."
+            "already seen, so they cannot raise the certificate."
         )
     return fresh
 
 
 def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str = "") -> Rows:
-    """Rows that share a query stay on one side. The seed alone decides the sides, before any model runs."""
+    """The seed alone decides which rows are searched and which are held out, before any model runs."""
     extra_columns = [*placeholders(prompt), *_hinted(options.hint or "")]
     pairs = read_pairs(source, options, extra_columns)
     rows = whole(source, pairs)
     random = np.random.default_rng([options.seed, 5])
     if options.must_pass is not None:
         must_pass = read_pairs(options.must_pass, options, extra_columns, pairs)
-        rows.must_pass = distinct(must_pass)
+        rows.must_pass = [must_pass[row] for row in dict.fromkeys(first_copies(must_pass))]
         rows.notices += [
             f"In --must-pass: {notice}" for notice in must_pass.notices if notice not in pairs.notices
         ]
-    groups = defaultdict(list)
-    for pair in rows.searched:
-        groups[pair.input].append(pair)
-    shuffled = list(groups.values())
-    random.shuffle(shuffled)
-    count = 0 if options.test is not None else _held_out_count(options.holdout, len(shuffled))
-    held_out = [pair for group in shuffled[:count] for pair in group]
-    rows.searched = _labels_in_turn([pair for group in shuffled[count:] for pair in group], options)
+    rows.searched, held_out, rows.traffic = _split(
+        rows.searched, 0 if options.test is not None else options.holdout, random
+    )
+    rows.searched = _labels_in_turn(rows.searched, options)
     if options.test is not None:
         test = whole(options.test, read_pairs(options.test, options, extra_columns, pairs))
-        held_out = [test.searched[index] for index in random.permutation(len(test.searched))]
+        held_out = _shuffled(without_repeats(test.searched), random)
+        rows.traffic = _shuffled(test.searched, random) if repeats_a_query(test.searched) else []
         rows.data.duplicates += test.data.duplicates
         rows.notices += [f"In --test: {notice}" for notice in test.notices if notice not in pairs.notices]
     around += f"\n{shared_text(pairs)}"
     rows.held_out = leave_out(
         rows, held_out, rows.searched + rows.must_pass, f"{around}\n{spoken(prompt)}\n{options.hint or ''}"
     )
+    if not rows.held_out:
+        rows.traffic = []
+    # A limit may pay for only the first of each, which cost least if they are the same rows.
+    places = {row: place for place, row in enumerate(dict.fromkeys(map(likeness, rows.traffic)))}
+    rows.held_out.sort(key=lambda pair: places.get(likeness(pair), len(places)))
     rows.in_the_frame = set(quoted_in(around, rows.searched))
     data = rows.data
     data.searched, data.must_pass, data.held_out = len(rows.searched), len(rows.must_pass), len(rows.held_out)
     data.held_out_places = [pair.place for pair in rows.held_out]
     return rows
+
+
+def _split(
+    pairs: list[Pair], holdout: float | None, random: np.random.Generator
+) -> tuple[list[Pair], list[Pair], list[Pair]]:
+    """The searched rows, the held-out rows and the traffic, as in `Rows`."""
+    by_query = defaultdict(list)
+    for pair in pairs:
+        by_query[pair.input].append(pair)
+    groups = list(by_query.values())
+    random.shuffle(groups)
+    count = _held_out_count(holdout, len(groups))
+    if len(groups) == len(pairs):
+        return [pair for (pair,) in groups[count:]], [pair for (pair,) in groups[:count]], []
+    # Whole queries are no sample of the traffic, since one of them may be most of it. So rows are drawn,
+    # and the queries that are held out are those of which the search loses least.
+    drawn = min(math.ceil(count * len(pairs) / len(groups)), _MOST_TRAFFIC_A_ROW * count)
+    pairs = _shuffled(pairs, random)
+    traffic, rest = pairs[:drawn], pairs[drawn:]
+    copies_left = Counter(pair.input for pair in rest)
+    groups.sort(key=lambda group: copies_left[group[0].input])
+    held_out = [pair for group in groups[:count] for pair in without_repeats(group)]
+    return unseen(rest, held_out), held_out, traffic
+
+
+def _shuffled(pairs: list[Pair], random: np.random.Generator) -> list[Pair]:
+    return [pairs[index] for index in random.permutation(len(pairs))]
 
 
 def _hinted(hint: str) -> list[str]:

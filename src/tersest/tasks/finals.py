@@ -152,7 +152,7 @@ def _affordable_rows(race: Race, entrants: list[Entrant], positions: float) -> i
     standings, task = race.standings, race.standings.task
 
     def cost(rows: int) -> float:
-        lacking = [(e.text, rows - standings.depth(e)) for e in entrants if rows > standings.depth(e)]
-        return sum(task.cost(text, count) for text, count in lacking)
+        behind = [entrant for entrant in entrants if rows > standings.depth(entrant)]
+        return sum(task.cost_to_reach(entrant.text, rows, standings.depth(entrant)) for entrant in behind)
 
     return bisect_right(range(1, len(task.searched) + 1), positions, key=cost)

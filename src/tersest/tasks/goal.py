@@ -79,7 +79,7 @@ class GoalProblem:
         return Reading(Verdict.ACCEPT, b"", stopped=True, capped=False)
 
     def replay_cost(self, text: str) -> int:
-        return int(self.task.cost(text, len(self._rows), plainly=True))
+        return int(self.task.cost(text, len(self.task.originals(self._rows)), plainly=True))
 
     def replay(self, text: str, expected: Tokens = ()) -> Replayed | None:
         """Every row, on the plain path. Undecided if the limits cannot pay for that."""

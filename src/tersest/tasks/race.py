@@ -34,7 +34,7 @@ class Race:
     def __init__(self, standings: Standings, first_rows: int) -> None:
         self.standings, self._task = standings, standings.task
         rows = len(self._task.searched)
-        self.rungs = [min(first_rows, rows)]
+        self.rungs = [self._task.reach(first_rows)]
         while self.rungs[-1] < rows:
             self.rungs.append(rows if 2 * _GROWTH * self.rungs[-1] > 1.5 * rows else _GROWTH * self.rungs[-1])
         self._reached = [0] * len(self.rungs)
@@ -113,7 +113,7 @@ class Race:
 
     def affordable(self, entrant: Entrant, rows: int, share: float = _DEAREST_STEP) -> bool:
         meter = self._task.meter
-        cost = self._task.cost(entrant.text, rows - self.standings.depth(entrant))
+        cost = self._task.cost_to_reach(entrant.text, rows, self.standings.depth(entrant))
         return cost < min(share * (meter.tokens + meter.outlook()), meter.outlook())
 
     def _deserves(self, entrant: Entrant, rows: int, leader: Entrant) -> bool:
@@ -182,7 +182,7 @@ class Racer:
             entrant = self._mended(text, strategy, proposal.flaws_allowed)
             if entrant and entrant.text not in self._waiting:
                 self._waiting[entrant.text] = entrant
-                cost += self.task.cost(entrant.text, self.race.rungs[0])
+                cost += self.task.cost_to_reach(entrant.text, self.race.rungs[0])
         return cost
 
     def _next_round(self) -> tuple[list[Entrant], bool]:
@@ -191,7 +191,7 @@ class Racer:
         allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _ROUNDS_IN_A_LIMIT)
         for entrant in self._waiting.values():
             entrants.append(entrant)
-            allowance -= self.task.cost(entrant.text, self.race.rungs[0])
+            allowance -= self.task.cost_to_reach(entrant.text, self.race.rungs[0])
             if len(entrants) == _ROUND or allowance <= 0:
                 return entrants, True
         return entrants, False

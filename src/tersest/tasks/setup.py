@@ -7,13 +7,14 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tersest.errors import InputError, ServerError
-from tersest.files import FilePath, written
+from tersest.errors import InputError
+from tersest.files import written
 from tersest.models import sources
 from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.tasks import DiagnoseOptions, FitOptions, PromptSearchOptions, TaskOptions
 from tersest.page import render_tasks
+from tersest.page.objections import NOT_WRITTEN, withheld
 from tersest.prompts.conversation import PLACEHOLDER, conversation
 from tersest.results.base import Message, Space
 from tersest.results.effort import Effort
@@ -186,13 +187,14 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
             space.vocabulary.require_no_control(text, role)
         return sum(len(space.vocabulary.require_spellable(text, role)) for role, text in texts.items())
 
-    own, shortest = len(task.tokens(prompt)), min(task.pairs, key=lambda pair: len(pair.query))
+    pairs = [task.pairs[row] for row in task.originals(range(len(task.pairs)))]
+    own, shortest = len(task.tokens(prompt)), min(pairs, key=lambda pair: len(pair.query))
     if own > size(shortest) and len(task.context(prompt, shortest)) + task.grader.room(shortest) > context:
         raise InputError(
             f"The prompt has {own:,} tokens, which leaves no room for a row in the model's context of "
             f"{context:,}. Shorten it, or use a model with a longer context."
         )
-    for pair in heapq.nlargest(_RENDERED_ROWS, task.pairs, key=size):  # a long prompt is slow to render
+    for pair in heapq.nlargest(_RENDERED_ROWS, pairs, key=size):  # a long prompt is slow to render
         needed = len(task.context(prompt, pair, forced=True)) + task.grader.room(pair)
         if needed > context:
             beside = f" and the prompt, which has {own:,}" * bool(prompt)
@@ -235,14 +237,10 @@ def run_task(
             now.witnesses, now.history = setup.ledger.witnesses.ranked, setup.ledger.history
         return now
 
-    def export() -> None:
-        if options.output and not isinstance(session.stop, ServerError):
-            _write(result, options.output, setup.task.placement)
-
     _hold(setup, options, prompt)
     result: _Result = session.stored()
     if result:
-        export()
+        _conclude(result, setup, options)()
         return result
     if progress is not None:
         session.report = lambda: progress(progress_of(meter, setup.ledger, setup.leader))
@@ -251,22 +249,36 @@ def run_task(
         with session.tracking(0, 0, effort):
             result = work()
     result.notices = list(dict.fromkeys(result.notices + setup.notices))
-    return session.finish(result, result.ended == "interrupted", export)
+    if session.stop:
+        result.ended = "interrupted"
+    return session.finish(result, result.ended == "interrupted", _conclude(result, setup, options))
 
 
-def _write(result: TaskResult, path: FilePath, placement: Placement) -> None:
+def _conclude(result: TaskResult, setup: TaskSetup, options: RunOptions) -> Callable[[], None]:
+    """Say in the result whether it is recommended and written. What comes back only writes `-o`."""
+    path, text = options.output, None
+    result.notices = [notice for notice in result.notices if not notice.startswith(NOT_WRITTEN)]
     if isinstance(result, DiagnoseResult):
-        text, result.page = render_tasks([result]), os.fspath(path)
-    elif result.prompt is None:
-        return
+        result.page = None
+        if path and result.ended == "interrupted" and os.path.isfile(path):
+            result.notices.append(f"{NOT_WRITTEN} {path}, since an interrupted diagnosis replaces no file.")
+        elif path:
+            text, result.page = render_tasks([result]), os.fspath(path)
     else:
-        text, notices = file_text(result, path, placement)
-        notices += [f"{path} holds the best prompt found, which is not recommended."] * (
-            result.recommended is False
-        )
-        result.notices += [notice for notice in notices if notice not in result.notices]
-    with written(path) as file:
-        file.write(text)
+        result.max_length = options.max_length
+        result.recommended, result.objections = result.verdict()
+        if path and (notice := withheld(result, path)):
+            result.notices.append(notice)
+        elif path:
+            text, notices = file_text(result, path, setup.task.placement)
+            result.notices += [notice for notice in notices if notice not in result.notices]
+
+    def write() -> None:
+        if path and text is not None:
+            with written(path) as file:
+                file.write(text)
+
+    return write
 
 
 def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:

@@ -1,20 +1,23 @@
 """A data set on one model, with every grade that has been paid for."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from itertools import product, takewhile
+from itertools import accumulate, product, takewhile
 from statistics import fmean
 
 from tersest.models.base import Tokens
 from tersest.prompts.space import PromptSpace
-from tersest.results.tasks import Regime, Tally
+from tersest.results.tasks import Regime, Repeats, Tally
 from tersest.targets.base import Target
+from tersest.tasks import certificates
 from tersest.tasks.dataset import Rows
 from tersest.tasks.graders.base import Grade, Grader, Question, Scoring
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import Placement, prompt_tokens
+from tersest.tasks.repeats import Sample, first_copies
 from tersest.tasks.templates import TemplateFault
 
 _QUESTIONS_AT_ONCE = 512
@@ -23,31 +26,45 @@ _NO_ROOM = Grade(None, -10.0)
 _BROKEN = Grade(False, -10.0)
 _ROWS_PROBED = 3
 _REMEMBERED_PROMPTS = 4096
+_COPY = 0.1
+"""The share of a row that a plan allows for a copy of one. It costs no tokens, but takes time and memory."""
 _LINEAR = 2.0
 """A prompt within this factor of the longest answer is called linear. The theory names no threshold."""
 
 
 class Task:
-    """Rows are known by their index in `pairs`: the searched, then the must-pass, then the held-out."""
+    """Rows are known by their index in `pairs`: the searched, must-pass and held-out, then the traffic."""
 
     def __init__(
         self, space: PromptSpace, grader: Grader, rows: Rows, placement: Placement, check: Target | None
     ) -> None:
         self.space, self.grader, self.meter = space, grader, space.model.meter
-        self.pairs, self.placement, self.check = rows.all, placement, check
+        self.placement, self.check = placement, check
         self.to_output: Tokens = ()
         """Ends a reasoning trace that the frame leaves open, so that no answer is scored inside it."""
         self._forces = isinstance(grader, Scoring)
         self.searched = range(len(rows.searched))
         self.must_pass = range(self.searched.stop, self.searched.stop + len(rows.must_pass))
-        self.held_out = range(self.must_pass.stop, len(self.pairs))
+        self.held_out = range(self.must_pass.stop, self.must_pass.stop + len(rows.held_out))
+        self.traffic = range(self.held_out.stop, self.held_out.stop + len(rows.traffic))
+        self.set_rows(rows.all)
         self.grades: defaultdict[str, dict[int, Grade]] = defaultdict(dict)
         self.on_grade: Callable[[str, int, Grade], None] = lambda prompt, row, grade: None
-        sample = rows.searched[:_ROWS_SAMPLED]
+        sample = [self.pairs[row] for row in self.originals(self.searched)[:_ROWS_SAMPLED]]
         self._query_cost = fmean(len(space.vocabulary.spell(pair.query)) for pair in sample)
         self._probes = sample[:_ROWS_PROBED]
         self._shared_and_own = lru_cache(_REMEMBERED_PROMPTS)(self._measure)
         self._output_cost = fmean(map(grader.steps, sample))
+
+    def set_rows(self, pairs: list[Pair]) -> None:
+        """Before any is graded."""
+        self.pairs, self._first_copies = pairs, first_copies(pairs)
+        firsts = self._first_copies[: len(self.searched)]
+        self._work = [0, *accumulate(1 if first == row else _COPY for row, first in enumerate(firsts))]
+
+    def originals(self, rows: Iterable[int]) -> list[int]:
+        """The rows that must be graded for all of these to have a grade."""
+        return list(dict.fromkeys(self._first_copies[row] for row in rows))
 
     @property
     def check_repeats(self) -> bool:
@@ -72,8 +89,15 @@ class Task:
     def grade_each(self, asked_for: Iterable[tuple[str, int]], plainly: bool = False) -> None:
         """Grade the (prompt, row) pairs that are new, or with `plainly` all of them on the plain path."""
         fresh = [each for each in dict.fromkeys(asked_for) if plainly or each[1] not in self.grades[each[0]]]
-        for start in range(0, len(fresh), _QUESTIONS_AT_ONCE):
-            self._grade(fresh[start : start + _QUESTIONS_AT_ONCE], plainly)
+        originals = dict.fromkeys((prompt, self._first_copies[row]) for prompt, row in fresh)
+        unpaid = [(prompt, row) for prompt, row in originals if plainly or row not in self.grades[prompt]]
+        try:
+            for start in range(0, len(unpaid), _QUESTIONS_AT_ONCE):
+                self._grade(unpaid[start : start + _QUESTIONS_AT_ONCE], plainly)
+        finally:
+            for prompt, row in fresh:
+                if (first := self._first_copies[row]) != row and first in self.grades[prompt]:
+                    self._keep(prompt, row, self.grades[prompt][first])
 
     def _grade(self, asked_for: list[tuple[str, int]], plainly: bool) -> None:
         asked, questions, before = [], [], self.meter.tokens
@@ -101,11 +125,19 @@ class Task:
         self.grades[prompt][row] = grade
         self.on_grade(prompt, row, grade)
 
-    def cost(self, prompt: str, rows: int, plainly: bool = False) -> float:
+    def cost(self, prompt: str, rows: float, plainly: bool = False) -> float:
         """Roughly the positions that grading so many rows takes. The plain path shares nothing."""
         shared, own = self._shared_and_own(prompt)
         each = own + self._query_cost + self._output_cost
         return rows * (len(self.space.frame.prefix) + shared + each + 2) if plainly else shared + rows * each
+
+    def cost_to_reach(self, prompt: str, rows: int, met: int = 0) -> float:
+        """The cost of going on from the first `met` searched rows to the first `rows`."""
+        return self.cost(prompt, self._work[rows] - self._work[met])
+
+    def reach(self, rows: float) -> int:
+        """How many searched rows, from the first, can be met for the cost of so many different ones."""
+        return max(0, bisect_right(self._work, rows) - 1)
 
     def _measure(self, prompt: str) -> tuple[int, float]:
         """The positions past the frame's start that all rows share, and each one's beside its query."""
@@ -125,6 +157,19 @@ class Task:
         grades = self.grades.get(prompt, {})
         return [grades[row] for row in takewhile(grades.__contains__, rows)]
 
+    def counted(self, prompt: str, sample: Sample) -> tuple[int, int, Repeats | None]:
+        """The right rows and all rows, as a bound may count them. A row with no grade is wrong."""
+        grades = self.grades[prompt]
+        distinct, traffic = ([row in grades and bool(grades[row].passed) for row in rows] for rows in sample)
+        if not traffic:
+            return sum(distinct), len(distinct), None
+        repeats = certificates.repeats(traffic, distinct)
+        return *repeats.independent, repeats
+
+    def ungraded(self, prompt: str, rows: Iterable[int]) -> int:
+        """Copies of a row count as one."""
+        return sum(row not in self.grades[prompt] for row in self.originals(rows))
+
     def passes_all_it_must(self, prompt: str) -> bool:
         return sum(bool(grade.passed) for grade in self.known(prompt, self.must_pass)) == len(self.must_pass)
 
@@ -142,7 +187,7 @@ def tally(grades: Sequence[Grade]) -> Tally:
 
 
 def regime(task: Task, tokens: int) -> Regime | None:
-    answers = [len(task.space.vocabulary.spell(pair.answer)) for pair in task.pairs if pair.answer]
+    answers = [len(task.space.vocabulary.spell(text)) for text in {p.answer for p in task.pairs} if text]
     if not answers:
         return None
     ratio = tokens / max(answers)

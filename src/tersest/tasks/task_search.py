@@ -1,5 +1,6 @@
 """What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -20,6 +21,7 @@ from tersest.tasks.baselines import Baselines, constant_label
 from tersest.tasks.dataset import FEWEST_TO_DIVIDE
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.race import Race, Racer
+from tersest.tasks.repeats import Sample, repeats_a_query, unlike_rows
 from tersest.tasks.setup import TaskSetup
 from tersest.tasks.standings import Entrant, Purpose, Standings
 from tersest.tasks.task import Task, regime, tally
@@ -61,11 +63,12 @@ class TaskSearch:
             self.standings.entrants[original.text] = original
             self.standings.rivals.append(original)
             self.race.tried.add(original.text)
-        self._baselines = Baselines(task, (original or baseline).text, by_loss)
+        self._baselines = Baselines(task, task.searched, (original or baseline).text, by_loss)
         self._constant: str | None = None
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
         self._ended: Ending = "interrupted"
-        self._certified_rows: range | None = None
+        self._sample: Sample | None = None
+        """The certificate's rows, once they are fixed."""
         setup.leader = baseline.text
 
     def lexicon(self, topic: str = "") -> Lexicon:
@@ -97,16 +100,19 @@ class TaskSearch:
         return choose()
 
     def _confirm(self, entrant: Entrant) -> bool:
-        """Whether it is known to be plausible. A server that has failed is asked nothing more."""
+        """Whether it is a rival, or known to be plausible. A server that has failed is asked nothing more."""
         space = self.task.space
-        if entrant in self.standings.rivals:
+        rival = entrant in self.standings.rivals
+        if rival and not (entrant.text and space.rho < 1 and self.options.rho):
             return True
         needs_server = space.prior.server and space.rho < 1
         if isinstance(self._session.stop, ServerError) and needs_server and not entrant.rated:
-            return False
+            return rival
         with suppress(Exhausted), self._session.stoppable(), self.task.meter.overtime():
+            if rival:  # it is shown either way, but recommended only if it passes the --rho that was given
+                entrant.rated = space.rate_plainly(self.race.tested(entrant))
             return self.race.confirm(entrant)
-        return False
+        return rival
 
     def holding_back(self, positions: float, most: float) -> AbstractContextManager[None]:
         """Keep budget and time for later work of so many positions, up to the share `most` of each."""
@@ -116,7 +122,7 @@ class TaskSearch:
         return meter.holding_back(positions, min(most, positions / max(rate * meter.time_limit, 1)))
 
     def race_to_the_end(self, racer: Racer) -> Ending:
-        rows = len(self.task.searched) + len(self.task.must_pass)
+        rows = len(self.task.originals([*self.task.searched, *self.task.must_pass]))
         ended: Ending = "stalled"
         with self.holding_back(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE):
             try:
@@ -154,11 +160,13 @@ class TaskSearch:
         task, check, raced = self.task, self.setup.replies, [rival.text for rival in self.standings.rivals]
         baselines = list(self._baselines.prompts.values())
         prompts = [baselines[0] or _TYPICAL_PROMPT, *baselines]
-        rows = len(task.held_out or task.searched)
+        rows = len(task.originals([*task.held_out, *task.traffic] or task.searched))
         cost = sum(task.cost(prompt, rows) for prompt in prompts) if task.held_out else 0
         if check:  # with nothing held out, the baselines' replies must make do with the overshoot
             cost += sum(check.task.cost(prompt, rows) for prompt in prompts[: None if task.held_out else 1])
-        apart = sum(task.cost(prompt, len(task.searched)) for prompt in baselines if prompt not in raced)
+        apart = sum(
+            task.cost_to_reach(prompt, len(task.searched)) for prompt in baselines if prompt not in raced
+        )
         return cost + min(apart, _BASELINE_SHARE * (task.meter.tokens + task.meter.outlook()))
 
     def _grade_held_out(self, chosen: Entrant) -> None:
@@ -170,11 +178,17 @@ class TaskSearch:
         def cost(rows: int) -> float:
             return sum(by.cost(prompt, rows) for by, prompt in gradings)
 
-        left = task.meter.outlook()
-        self._compare_on_searched(chosen, max(left - cost(len(task.held_out)), left * _HELD_OUT_SHARE))
+        left, whole = task.meter.outlook(), Sample(task.held_out, task.traffic)
+        needed = cost(len(task.originals(whole.rows)))
+        self._compare_on_searched(chosen, max(left - needed, left * _HELD_OUT_SHARE))
         affordable = max(0, task.meter.outlook() - cost(0)) / (cost(1) - cost(0))
-        affordable += len(task.known(chosen.text, task.held_out))
-        rows = self._certified_rows = task.held_out[: int(min(affordable, len(task.held_out)))]
+        count = bisect_right(
+            range(1, len(task.held_out) + 1),
+            affordable,
+            key=lambda count: task.ungraded(chosen.text, whole.first(count).rows),
+        )
+        self._sample = whole.first(count)
+        rows = self._sample.rows
         for start in range(0, len(rows), _ROWS_AT_ONCE):  # in turn, while a row's context is still cached
             for by in [task, check.task] if check else [task]:
                 self._grade(by, chosen.text, rows[start : start + _ROWS_AT_ONCE])
@@ -185,9 +199,11 @@ class TaskSearch:
 
     def _grade_searched(self, chosen: Entrant) -> None:
         """With no held-out rows, the certificate needs all of these."""
-        task = self.task
-        self._certified_rows = task.searched
-        if task.cost(chosen.text, len(task.searched) - self.standings.depth(chosen)) <= task.meter.outlook():
+        task, quoted = self.task, self.setup.rows.in_the_frame
+        pairs = task.pairs[: len(task.searched)]
+        distinct = [row for row in unlike_rows(pairs) if pairs[row] not in quoted]
+        self._sample = Sample(distinct, task.searched if distinct and repeats_a_query(pairs) else ())
+        if task.cost(chosen.text, task.ungraded(chosen.text, task.searched)) <= task.meter.outlook():
             self._grade(task, chosen.text, task.searched)
         self._compare_on_searched(chosen, task.meter.outlook() / (2 if self.setup.replies else 1))
         self._grade_replies(chosen)
@@ -207,8 +223,8 @@ class TaskSearch:
             self._constant = constant_label(task, chosen.text, self.setup.closed_labels)
 
     def _grade_replies(self, chosen: Entrant) -> None:
-        if check := self.setup.replies:
-            rows = [row for row in self._rows_of_the_certificate() if row in self.task.grades[chosen.text]]
+        if (check := self.setup.replies) and self._sample:
+            rows = [row for row in self._sample.rows if row in self.task.grades[chosen.text]]
             self._grade(check.task, chosen.text, rows)
             with self.task.meter.overtime():
                 check.read_a_wrong_one(chosen.text, rows)
@@ -230,13 +246,10 @@ class TaskSearch:
         task, standings, level = self.task, self.standings, self.options.level
         searched = tally(task.known(chosen.text, task.searched)) if chosen else None
         certificate, change, goal, met = None, None, None, None
-        if chosen and self._certified_rows is not None:
-            certificate = self._certificate(chosen)
+        if chosen and self._sample:
+            certificate = self._certificate(chosen, self._sample)
             if task.held_out:
-                before, after = (
-                    task.known(e.text, self._certified_rows) for e in (standings.baseline, chosen)
-                )
-                change = certificates.change((g.passed for g in before), (g.passed for g in after))
+                change = self._baselines.change_from(standings.baseline.text, chosen.text, task, self._sample)
         if level:
             goal = Goal(measure=level[0], level=level[1], met=False)
             if chosen and searched and searched.rows == len(task.searched):
@@ -244,7 +257,8 @@ class TaskSearch:
         if task.must_pass and not (met := bool(chosen and task.passes_all_it_must(chosen.text))):
             self.setup.notices.append(_why_none_passed(standings))
         by_length = list(self._by_length([*shown, *filter(None, [chosen])]))
-        compared = self._compared(chosen, certificate) if chosen else {"recommended": False}
+        compared = self._compared(chosen, certificate) if chosen else {}
+        rated = chosen.rated if chosen and self.race.tested(chosen) else None
         return self.setup.fields(chosen.text if chosen else None) | {
             **compared,
             "prompt": chosen and chosen.text,
@@ -257,33 +271,29 @@ class TaskSearch:
             "regime": regime(task, len(chosen.tokens)) if chosen else None,
             "goal": goal,
             "must_pass_met": met,
+            "implausible": True if rated and not task.space.admits(rated.rho_needed) else None,
             "candidates": sum(map(bool, task.grades.values())),
             "ended": self._ended,
         }
 
     def _compared(self, chosen: Entrant, certificate: Certificate | None) -> dict[str, Any]:
         """Its figures beside the baselines', and by its real replies."""
-        task, check, rows = self.task, self.setup.replies, self._rows_of_the_certificate()
-        generated = check.figure(chosen.text, rows) if check else None
+        task, check, sample = self.task, self.setup.replies, self._sample or Sample(())
+        generated = check.figure(chosen.text, sample.shown) if check else None
         if check and certificate:
             certificate.conditions.append(replies.NOT_COVERED)
             self.setup.notices += replies.cautions(generated, certificate)
         return {"generated": generated} | self._baselines.fields(
             chosen.text,
             self._constant,
-            searched=(task, task.searched[: self.standings.depth(chosen)]),
-            held_out=(task, rows) if task.held_out else None,
-            generated=(check.task, rows) if check else None,
+            searched=(task, Sample(task.searched[: self.standings.depth(chosen)])),
+            held_out=(task, sample) if task.held_out else None,
+            generated=(check.task, sample) if check else None,
         )
 
-    def _rows_of_the_certificate(self) -> list[int]:
-        quoted = self.setup.rows.in_the_frame
-        rows = self._certified_rows or ()
-        return [row for row in rows if self.task.held_out or self.task.pairs[row] not in quoted]
-
-    def _certificate(self, chosen: Entrant) -> Certificate:
+    def _certificate(self, chosen: Entrant, sample: Sample) -> Certificate:
         task, options, setup = self.task, self.options, self.setup
-        rows, notices = self._rows_of_the_certificate(), setup.notices
+        rows, notices = sample.distinct, setup.notices
         price, condition = Price(), certificates.HELD_OUT
         if not task.held_out:
             price = Price(length_cost(len(chosen.tokens), task.space.model.info.vocabulary_size))
@@ -303,16 +313,12 @@ class TaskSearch:
                 )
         elif len(rows) < len(task.held_out):
             notices.append(f"The limit paid for {len(rows):,} of the {len(task.held_out):,} held-out rows.")
-        grades = [task.grades[chosen.text][row] for row in rows if row in task.grades[chosen.text]]
-        if len(grades) < len(rows):
+        if ungraded := task.ungraded(chosen.text, sample.rows):
             cause = "interruption" if self._ended == "interrupted" else "limit"
-            notices.append(
-                f"The {cause} left {len(rows) - len(grades):,} rows ungraded. They count as wrong."
-            )
-        notices += certificates.too_few(len(rows), options.delta, price)
-        found = certificates.certificate(tally(grades).correct, len(rows), options.delta, price, condition)
-        found.conditions += [certificates.DISTINCT] * bool(setup.rows.data.duplicates)
-        return found
+            notices.append(f"The {cause} left {ungraded:,} rows ungraded. They count as wrong.")
+        correct, total, repeats = task.counted(chosen.text, sample)
+        notices += certificates.too_few(total, options.delta, price)
+        return certificates.certificate(correct, total, options.delta, price, condition, repeats=repeats)
 
     def _by_length(self, shown: list[Entrant]) -> Iterator[Tried]:
         """Of two with one length, the later."""

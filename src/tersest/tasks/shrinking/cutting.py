@@ -155,7 +155,7 @@ class Cutter(Racer):
         while True:
             meter.charge(0)
             self.on_leader((parent := trials.parent(stage)).text)
-            proof, left = self.task.cost(parent.text, trials.rows), meter.outlook() - floor
+            proof, left = self.task.cost_to_reach(parent.text, trials.rows), meter.outlook() - floor
             owed = proof * (1.2 + _SPARE * (champion is trials.original))
             stalled = empty >= _EMPTY_TURNS_TO_STALL or idle >= patience * (parent.length + 10)
             closing = stalled or left < owed

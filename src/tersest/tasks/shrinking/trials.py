@@ -66,7 +66,7 @@ class Trials:
         self._race, self._purpose, self.task = race, race.standings.purpose, race.standings.task
         self.original = Draft(race.standings.baseline, 0)
         self.drafts = {self.original.text: self.original}
-        self.first_rows, self.rows = race.rungs[0], min(_FEWEST_TO_REPLACE, len(self.task.searched))
+        self.first_rows, self.rows = race.rungs[0], self.task.reach(_FEWEST_TO_REPLACE)
         """`rows` are those on which a draft must hold."""
         self._loss_unit = 1.0
         self._originals: list[float] = []
@@ -77,13 +77,13 @@ class Trials:
     def plan(self, positions: float) -> None:
         """Ask for as many rows as one prompt can meet with so many positions. The original meets them."""
         task, text = self.task, self.original.text
-        affordable = min(positions / (task.cost(text, 1) - task.cost(text, 0)), 2 * len(task.searched))
+        affordable = positions / (task.cost(text, 1) - task.cost(text, 0))
         # A goal speaks of all the rows, and so does a certificate when none is held out.
         whole = self._purpose.goal is not None or not task.held_out
-        rows = (
-            2 * affordable if whole and 2 * affordable >= len(task.searched) else min(affordable, _MOST_ROWS)
-        )
-        self.rows = min(len(task.searched), max(_FEWEST_TO_REPLACE, int(rows)))
+        if whole and task.reach(2 * affordable) == len(task.searched):
+            self.rows = len(task.searched)
+        else:
+            self.rows = task.reach(max(_FEWEST_TO_REPLACE, min(affordable, _MOST_ROWS)))
         self._loss_unit = max(tally(task.known(text, range(self.first_rows))).loss or 1, 1e-6)
         try:
             for rows in range(self.first_rows, self.rows + self.first_rows, self.first_rows):

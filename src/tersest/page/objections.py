@@ -1,0 +1,63 @@
+"""Why a prompt is not recommended, and why `-o` wrote nothing, in words."""
+
+from collections.abc import Iterator
+
+from tersest.files import FilePath
+from tersest.page.baselines import name_of
+from tersest.page.words import percent, plural
+from tersest.results.tasks import Change, Objection, PairedCounts, Recommendation
+
+NOT_WRITTEN = "Nothing was written to"
+
+
+def withheld(result: Recommendation, path: FilePath) -> str | None:
+    """A notice that the prompt is not written. None only for a finished, recommended one that has text."""
+    if result.ended == "interrupted":
+        cause = "the search was interrupted"
+    elif result.recommended is False:
+        cause = f"the result is not recommended. {why_not_recommended(result)}".rstrip(".")
+    elif result.recommended is None:
+        cause = "the limit ended before the prompt was compared with each baseline"
+    elif not (result.prompt or "").strip():
+        cause = "the best prompt found is the empty one"
+    else:
+        return None
+    return f"{NOT_WRITTEN} {path}, since {cause}."
+
+
+def why_not_recommended(result: Recommendation) -> str:
+    if result.prompt is None:
+        return "No prompt was shown to pass --must-pass."
+    reasons = [reason for objection in result.verdict()[1] for reason in _reasons(result, objection)]
+    return f"The best prompt {', and '.join(reasons)}." if reasons else ""
+
+
+def _reasons(result: Recommendation, objection: Objection) -> Iterator[str]:
+    match objection:
+        case "must_pass":
+            yield "was not shown to pass --must-pass"
+        case "max_length":
+            yield f"has {plural(result.tokens or 0, 'token')}, which is past --max-length {result.max_length}"
+        case "rho":
+            yield f"fails the nucleus test at --rho {result.space.rho:g}"
+        case "goal":
+            yield "was not shown to reach --goal"
+        case "placeholders":
+            yield f"has no place for your prompt's {', '.join(result.lacks or ()):.200}"
+        case "constant":
+            yield "gives nearly every row the same answer"
+        case "worse":
+            for rival in result.rivals:
+                if rival.searched and rival.searched.is_worse:
+                    yield f"did worse than {name_of(rival)} on the searched rows ({_both(rival.searched)})"
+        case "worse_on_held_out":
+            for rival in result.rivals:
+                if rival.held_out and rival.held_out.is_clearly_worse:
+                    worst = min(rival.held_out.readings, key=lambda reading: reading.high)
+                    yield f"did clearly worse than {name_of(rival)} on the held-out rows ({_both(worst)})"
+
+
+def _both(change: PairedCounts) -> str:
+    if isinstance(change, Change) and change.loss_before is not None and change.loss_after is not None:
+        return f"mean loss {change.loss_after:.3f} against {change.loss_before:.3f}"
+    return f"{percent(change.after)} against {percent(change.before)}"
