@@ -5,19 +5,19 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 from tersest.api.coverage import Coverage, demand
-from tersest.api.implied import DISTANCE_SLACK, check_implied, objective_of, require_support, witnesses_of
+from tersest.api.implied import DISTANCE_SLACK, check_implied, require_support, witnesses_of
 from tersest.errors import ServerError
+from tersest.models.base import ADDED_CODE
 from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
 from tersest.prompts.space import Plausibility, PromptSpace
 from tersest.results.audit import AuditRow
-from tersest.results.base import Space, Witness
+from tersest.results.base import Space, Target, Witness
 from tersest.results.find import FindResult, Near
-from tersest.results.tasks import Tried
-from tersest.search import brackets, recheck
+from tersest.results.tasks import FitResult, Tried
+from tersest.search import brackets, recheck, redo
 from tersest.search.nearest import nearest
 from tersest.search.problem import Replayed
-from tersest.search.sweep_accounts import leading
 from tersest.search.target_problem import TargetProblem
 from tersest.session.identity import Differences, differences
 from tersest.session.spaces import describe_space
@@ -51,7 +51,7 @@ def check_claims(
 
 def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover: Coverage) -> str:
     stated, actual = claim.target, spec.record
-    _identity(differences(claim.space, problem.space, stated, actual), cover)
+    _identity(_differences(claim.space, problem.space, stated, actual), cover)
     _space(claim.space, problem.space, problem.reader.trace, cover)
     tokens = None if spec.text is None else actual.tokens
     cover.require(stated, "the target has {due} tokens, not {stated}", tokens=tokens)
@@ -65,13 +65,23 @@ def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover:
     return f"the {weights}, frame, stop tokens and target are as recorded"
 
 
+def _differences(stated: Space, space: PromptSpace, *targets: Target) -> Differences:
+    """A hook's hash moves with whatever the hook remembers, and the claims are tested on it as it is now."""
+    now = (space.model.info.identity or {}).get(ADDED_CODE)
+    if stated.identity is None or stated.identity.get(ADDED_CODE) == now:
+        return differences(stated, space, *targets)
+    rest = stated.model_copy(update={"identity": stated.identity | {ADDED_CODE: now}})
+    found = differences(rest, space, *targets)
+    return Differences(found.changed, [*found.unvouched, "the model's added code, which is not as recorded"])
+
+
 def _identity(found: Differences, cover: Coverage) -> None:
     cover.notices += found.notices("This result")
     demand(not found.fault, found.fault or "")
 
 
 def check_model(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> str:
-    _identity(differences(stated, space), cover)
+    _identity(_differences(stated, space), cover)
     _space(stated, space, trace, cover)
     return "the weights, frame and stop tokens are as recorded"
 
@@ -206,27 +216,28 @@ def _near(near: Near, text: str | None, problem: TargetProblem, cover: Coverage)
 def _proof(claim: FindResult, problem: TargetProblem, settings: VerifyOptions, cover: Coverage) -> str:
     levels = claim.ruled_out
     if settings.full:
-        redone = recheck.redo(problem, levels)
-        count = sum(prompts for prompts, _ in redone)
-        detail = f"redone: all {count:,} prompts fail"
         # A length that holds witnesses proves things too, by holding no better ones.
-        if (decided := brackets.decided(levels)) > leading(level.complete for level in levels):
-            ledger = recheck.witnesses_below(problem, decided, objective_of(claim))
-            require_support(claim, ledger.ruled_out(), ledger.witnesses.ranked + witnesses_of(claim))
-        for level, (prompts, capped) in zip(levels, redone, strict=True):
-            cover.vouch(
-                level,
-                "length",
-                *["complete"] * (level.length < claim.lower or level.below_rho < claim.space.rho),
-            )
-            if level.complete:  # rounding at the nucleus's edge may move a count, and refutes nothing
-                cover.vouch(
-                    level, *["prompts"] * (level.prompts == prompts), *["capped"] * (level.capped == capped)
-                )
+        decided = brackets.decided(levels)
+        redone = redo.redo(redo.Outputs(problem.space, problem.reader), levels, decided)
+        detail = vouch_for_proof(claim, redone, cover)
+        if witnesses := [witness for level in redone for witness in level.witnesses]:
+            require_support(claim, levels, witnesses_of(claim) + witnesses)
     else:
-        count = recheck.spot_check(problem, levels, settings.seed)
+        cover.prompts += (count := recheck.spot_check(problem, levels, settings.seed))
         where = "on the server" if claim.space.server else "on the plain path"
         detail = f"spot-checked: {count} of its prompts fail {where}; --full redoes it all"
-    cover.prompts += count
     demand(problem.repeatable, "the server's repeats differ, so it can hold no proof")
     return detail
+
+
+def vouch_for_proof(claim: FindResult | FitResult, redone: Sequence[redo.Redone], cover: Coverage) -> str:
+    for level, own in zip(claim.ruled_out, redone, strict=True):
+        cover.vouch(level, "length")
+        if level.length < (claim.lower or 0) or level.below_rho < claim.space.rho:
+            cover.vouch(level, "complete")
+        # Rounding at the nucleus's edge may move a count, and refutes nothing.
+        for name in ("prompts", "capped") if level.complete else ():
+            if getattr(level, name) == getattr(own, name):
+                cover.vouch(level, name)
+    cover.prompts += (count := sum(own.prompts for own in redone))
+    return f"redone: all {count:,} prompts fail"

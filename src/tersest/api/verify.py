@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -22,6 +23,7 @@ from tersest.results.base import Record, Space
 from tersest.results.find import FindResult
 from tersest.results.tasks import CertifyResult, FitResult, ShrinkResult
 from tersest.results.tools import Finding, VerifyResult
+from tersest.search.redo import stock
 from tersest.search.target_problem import TargetProblem
 from tersest.session.life import open_session
 from tersest.session.loading import Loaded, load_model
@@ -88,7 +90,7 @@ def _verify_search(
         )
     with closing(TargetSpec(claim.target.model_copy(), meter, settings.helper, settings.function)) as spec:
         model_options = _model_options(settings, claim.space)
-        loaded = load_model(model_options, meter)
+        loaded = _load(model_options, settings, meter)
         info = loaded.model.info
         chosen = any(
             value is not None
@@ -119,11 +121,16 @@ def _verify_task(claim: TaskClaim, settings: VerifyOptions, meter: Meter, cover:
     cover.test("figures", lambda: check_figures(claim, cover))
     if (recorded := claim.space) is None:
         return None
-    loaded = load_model(_model_options(settings, recorded), meter)
+    loaded = _load(_model_options(settings, recorded), settings, meter)
     space, trace = restore_space(loaded, recorded)
     if cover.test("space", lambda: check_model(recorded, space, trace, cover)):
         cover.test("prompts", lambda: check_prompts(claim, space, cover))
     return loaded
+
+
+def _load(options: ModelOptions, settings: VerifyOptions, meter: Meter) -> Loaded:
+    loaded = load_model(options, meter)
+    return replace(loaded, model=stock(loaded.model)) if settings.full else loaded
 
 
 def _parsed(stored: Any) -> _Claim:
@@ -156,6 +163,8 @@ def _stored(source: FilePath) -> Any:
 def _model_options(settings: VerifyOptions, space: Space) -> ModelOptions:
     given = {name: getattr(settings, name) for name in ModelOptions.model_fields}
     given["precision"] = "full"  # a proof that leaned on 16 bits is checked without them
+    if settings.full:
+        given["engine"] = "plain"
     own: dict[str, Any] = {}
     if settings.model is None or isinstance(settings.model, str):
         if (dtype := (space.prior or space).dtype) != "unknown":

@@ -115,7 +115,7 @@ def inner(model: Any) -> Any:
     return model.get_base_model() if is_adapted(model) and hasattr(model, "get_base_model") else model
 
 
-def fold(model: Any, stamps: Sequence[Any] = ()) -> Folded:
+def fold(model: Any, stamps: Sequence[Any], merge: bool) -> Folded:
     """A copy that runs as `model` does now, which is left as it was."""
     for config in model.peft_config.values():
         _require_supported(config)
@@ -133,7 +133,7 @@ def fold(model: Any, stamps: Sequence[Any] = ()) -> Folded:
             state.append((scales, bool(getattr(layer, "merged", False))))
     # Before merging, since the last bits of a product differ from one machine to another.
     weights = fingerprint(network, state, stamps)
-    return Folded(_merged(network) or network, weights, sorted(active))
+    return Folded((_merged(network) if merge else None) or network, weights, sorted(active))
 
 
 def _require_supported(config: Any) -> None:

@@ -23,6 +23,9 @@ Ids = NDArray[np.integer[Any]]
 Detail = Literal["whole", "top", "ranking"]
 """What must be right of a distribution: all of it, its likeliest tokens, or enough to rank prompts by."""
 
+ADDED_CODE = "added code"
+"""The part of a model's identity that holds the hash of its hooks and the like."""
+
 LOST = -1
 """Ends an output whose rest a server withheld or garbled. Such an output refutes nothing."""
 NO_OUTPUT = -2
@@ -107,7 +110,7 @@ class ModelInfo:
     revision: str | None
     weights: str
     configuration: str | None
-    """An exact hash of its config and buffers. None if hooks or a server could change the logits unseen."""
+    """An exact hash of its config and buffers. None if added code or a server could change logits unseen."""
     dtype: str
     device: str
     context: int

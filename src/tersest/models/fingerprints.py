@@ -31,10 +31,6 @@ _INERT = re.compile(
 _PROBE = "The cafe\u0301's 12345 \uff21bc,\tab  a\n\n cc. \u4e2d\u6587 \U0001f600 DON'T "
 
 
-def has_hooks(network: Any) -> bool:
-    return any(module._forward_hooks or module._forward_pre_hooks for module in network.modules())
-
-
 def live_state(network: Any) -> tuple[Any, ...]:
     """Changes with any tensor, module or setting of this very object, and is far quicker than `fingerprint`.
 
@@ -59,9 +55,7 @@ def _setting(value: Any) -> Any:
     return value if isinstance(value, str | int | float | None) else id(value)
 
 
-def configuration(network: Any) -> str | None:
-    if has_hooks(network):
-        return None
+def configuration(network: Any) -> str:
     settings = {name: value for name, value in network.config.to_dict().items() if not name.startswith("_")}
     buffers = _digest(network, network.named_buffers())
     described = [type(network).__name__, transformers.__version__, sorted(settings.items()), buffers]
@@ -83,7 +77,9 @@ def of_network(network: Any) -> Identity:
     parts: Identity = {"software": SOFTWARE, **dict(_flattened("config", network.config.to_dict()))}
     parts |= _own_code([network.config, *modules], "code")
     hooks = [hook for each in modules for hook in (each._forward_hooks | each._forward_pre_hooks).values()]
-    if count := sum(not getattr(hook, "__module__", "").startswith("transformers.") for hook in hooks):
+    if count := sum(
+        not (getattr(hook, "__module__", None) or "").startswith("transformers.") for hook in hooks
+    ):
         parts["hooks"] = count
     # The last bits of an unsaved buffer differ between machines, so it is known by its size, not its hash.
     saved, sums = network.state_dict().keys(), dict[str, float]()

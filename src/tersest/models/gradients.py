@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from tersest.models.base import Tokens
 from tersest.models.memory import Halving
-from tersest.models.placement import is_offloaded
+from tersest.models.placement import embedding_table, is_offloaded
 from tersest.models.plain import Plain
 from tersest.models.precision import full_precision
 
@@ -71,7 +71,7 @@ class Gradients:
         sequences = [request.context + request.continuation[:-1] for request in requests]
         with torch.inference_mode(False), torch.enable_grad():
             ids = plain.padded(sequences, width)
-            with _Lookups(len(plain.network.get_input_embeddings().weight), ids.shape) as lookups:
+            with _Lookups(len(embedding_table(plain.network)), ids.shape) as lookups:
                 logits = plain.call(kept, input_ids=ids, use_cache=False)[0]
             losses = [
                 _loss(rows[: kept - width + len(sequence)], request.continuation)

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -15,13 +16,13 @@ from huggingface_hub import try_to_load_from_cache
 
 from tersest.errors import InputError, ModelError
 from tersest.models import adapters, known_weights, tokenizer_loading
-from tersest.models.base import ModelInfo
+from tersest.models.added_code import added_code
+from tersest.models.base import ADDED_CODE, ModelInfo
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
 from tersest.models.fingerprints import (
     configuration,
     fingerprint,
-    has_hooks,
     live_state,
     module_settings,
     of_network,
@@ -29,10 +30,9 @@ from tersest.models.fingerprints import (
 from tersest.models.local import LocalModel
 from tersest.models.memory import naming_a_lack, out_of_memory, ran_out
 from tersest.models.meter import Meter
-from tersest.models.placement import input_device, is_spread
-from tersest.models.plain import Plain
+from tersest.models.placement import input_device, is_spread, vocabulary_size
 from tersest.options.models import ModelOptions
-from tersest.results.base import Adapter
+from tersest.results.base import Adapter, Identity
 
 _UNSTATED_CONTEXT = 2048  # recurrent models have no limit of their own
 _LARGE_BYTES = 2**26
@@ -59,14 +59,18 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         network, tokenizer = _already_loaded(options)
         name = network.name_or_path or type(network).__name__
         revision = options.revision
+    given, added = network, added_code(network)
     if adapters.is_adapted(network):
-        network, weights, active = adapters.fold(network, stamps)
+        # Merging is a shortcut too, and would drop the hooks on an adapter's layers.
+        merge = options.engine != "plain" and not added.opaque
+        network, weights, active = adapters.fold(network, stamps, merge)
         if active and not adapter:
             adapter = Adapter(name=", ".join(active), base=name, base_revision=None)
             name = f"{name} with the adapter {adapter.name}"
-    plain = Plain(_at_rest(network), batched=options.engine != "plain")
+    # Added code may refer to the caller's own modules, so it is never run on a copy of them.
+    running = given if added.opaque else _at_rest(network)
     state = None
-    if network is options.model and not has_hooks(network) and not is_spread(network):
+    if network is options.model and not added.by_caller and not is_spread(network):
         ends = tokenizer.bos_token_id, _stop_ids(network, tokenizer)
         state = options.engine, name, revision, ends, live_state(network)
     if state and _prepared.get(network, (None,))[0] == state:
@@ -75,13 +79,16 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         _prepared.pop(network, None)
         weights = weights or fingerprint(network, stamps=stamps)
         info = _describe(name, revision, network, tokenizer, weights, adapter)
-        engines = Engines(plain, info, options.engine)
+        if added.by_caller:
+            code: Identity = {ADDED_CODE: digest} if (digest := added.digest(given)) else {}
+            info = replace(info, configuration=None, identity=(info.identity or {}) | code)
+        engines = Engines(running, info, options.engine, added)
         if state:
             _prepared[network] = state, info, engines
         if sum(weight.nbytes for weight in network.parameters()) > _LARGE_BYTES:
             _large.add(engines)
     engines.reset()
-    return LocalModel(plain, info, engines, meter, options.precision == "mixed"), tokenizer
+    return LocalModel(engines.plain(running), info, engines, meter, options.precision == "mixed"), tokenizer
 
 
 def _at_rest(network: Any) -> Any:
@@ -265,7 +272,7 @@ def _describe(
     name: str, revision: str | None, network: Any, tokenizer: Any, weights: str, adapter: Adapter | None
 ) -> ModelInfo:
     config = network.config.get_text_config()
-    size = len(network.get_output_embeddings().weight)
+    size = vocabulary_size(network)
     return ModelInfo(
         name=name,
         revision=revision,

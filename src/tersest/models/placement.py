@@ -36,8 +36,15 @@ def _owners(network: nn.Module, name: str) -> Iterator[nn.Module]:
 
 
 def embedding_table(network: Any) -> Tensor:
-    embedding = network.get_input_embeddings()
+    """The user may have wrapped the embedding in a module of their own."""
+    embedding = next(part for part in network.get_input_embeddings().modules() if hasattr(part, "weight"))
     return fetched(embedding, "weight", embedding.weight)
+
+
+def vocabulary_size(network: Any) -> int:
+    """The number of logits. A wrapped head has no weight of its own."""
+    weight = getattr(network.get_output_embeddings(), "weight", None)
+    return len(weight) if isinstance(weight, Tensor) else network.config.get_text_config().vocab_size
 
 
 def input_device(network: Any) -> torch.device:

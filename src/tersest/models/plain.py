@@ -1,6 +1,7 @@
 """The reference path: stock transformers on whole sequences, with nothing kept from one to the next."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -15,16 +16,25 @@ from tersest.models import scheduler
 from tersest.models.base import Pass, Replay, Tokens, Watcher
 from tersest.models.memory import Halving, naming_a_lack
 from tersest.models.meter import Meter
-from tersest.models.placement import input_device
+from tersest.models.placement import input_device, vocabulary_size
 from tersest.models.precision import full_precision
 from tersest.models.reductions import LOGIT_FLOATS, Choice, Reduction, T, ratings, winners
 
 Caches = dict[str, Any]
+BARRED = 1e4
+"""A token this many nats behind the best has no chance that float64 can hold."""
+_SAME_LOGITS = 1e-4
 
 
 def batch_positions(device: torch.device) -> int:
     """Positions worth running at once."""
     return {"cuda": 4096, "mps": 1024}.get(device.type, 512)
+
+
+def rotation_length(network: Any) -> float:
+    """Past it every key is rotated anew, so nothing cached holds, and padding changes a shorter sequence."""
+    rope = getattr(network.config.get_text_config(), "rope_parameters", None) or {}
+    return (rope.get("rope_type") == "longrope" and rope.get("original_max_position_embeddings")) or math.inf
 
 
 class Plain:
@@ -33,16 +43,32 @@ class Plain:
     def __init__(self, network: Any, batched: bool) -> None:
         self.network, self.device, self._halving = network, input_device(network), Halving()
         self.batch_positions = batch_positions(self.device) if batched else 1
-        self.logit_rows = LOGIT_FLOATS // len(network.get_output_embeddings().weight)
+        self.logit_rows = LOGIT_FLOATS // vocabulary_size(network)
+        self._rotation_length = rotation_length(network)
+        self._in_training = [module for module in network.modules() if module.training]
         self._trims_logits = "logits_to_keep" in inspect.signature(network.forward).parameters
 
     def call(self, count: int, **inputs: Any) -> tuple[Tensor, Any]:
         """The network's logits at the last `count` positions, [batch, count, vocabulary], and its output."""
         if self._trims_logits:
             inputs["logits_to_keep"] = count
-        with full_precision(self.device):
-            output = self.network(**inputs)
-        return output.logits[:, -count:].float(), output
+        output = self.whole_call(**inputs)
+        return self.logits_of(output, count), output
+
+    def whole_call(self, **inputs: Any) -> Any:
+        """The network's output, without dropout."""
+        try:
+            for module in self._in_training:
+                module.training = False
+            with full_precision(self.device):
+                return self.network(**inputs)
+        finally:
+            for module in self._in_training:
+                module.training = True
+
+    def logits_of(self, output: Any, count: int) -> Tensor:
+        logits: Tensor = output.logits[:, -count:].float()
+        return logits
 
     def batches(
         self, sequences: Sequence[Tokens], counts: Sequence[int], limit: float
@@ -52,7 +78,8 @@ class Plain:
         for end, (sequence, count) in enumerate(zip(sequences, counts, strict=True)):
             rows, wider = end + 1 - start, max(width, len(sequence))
             earlier = min(first, len(sequence) - count)
-            if end and (rows * wider > limit or rows * (wider - earlier) > self.logit_rows):
+            rotated_apart = min(width, len(sequence)) <= self._rotation_length < wider
+            if end and (rows * wider > limit or rows * (wider - earlier) > self.logit_rows or rotated_apart):
                 yield range(start, end), width, width - first
                 start = end
             width, first = (len(sequence), len(sequence) - count) if start == end else (wider, earlier)
@@ -127,7 +154,7 @@ class Plain:
             found = ratings(context[rate.start :], temperature)(logits[: len(rate)], 0) if rate else []
             return [*found, *[None] * (rated - len(rate)), *winners(logits[rated:])]
 
-        if hint:
+        if hint and not isinstance(self, Unbatched):
             rows = self.read(meter, context + tuple(hint[:-1]), rated + len(hint), reduce)
             tokens = _confirmed(rows[rated:], hint, watcher, watcher.start(context), tolerance)
             if tokens is not None:
@@ -146,6 +173,40 @@ class Plain:
         with naming_a_lack("replaying one prompt"):
             logits, output = self.call(count, input_ids=self.padded([tokens], 0), use_cache=True, **cache)
         return logits[0], caches_in(output)
+
+
+class Unbatched(Plain):
+    """For a network whose logits may depend on the rest of its input. It gets one sequence at a time."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__(network, batched=False)
+        self._trims_logits = False
+
+    def call(self, count: int, **inputs: Any) -> tuple[Tensor, Any]:
+        """If later tokens change the first position that is wanted, each position has a pass of its own."""
+        if count == 1 or torch.is_grad_enabled():  # a gradient only ranks
+            return super().call(count, **inputs)
+        ids, call = inputs["input_ids"], super().call
+
+        def last_before(back: int) -> Tensor:
+            return call(1, input_ids=ids[:, :-back], use_cache=False)[0]
+
+        first, (logits, output) = last_before(count - 1), call(count, **inputs)
+        if torch.allclose(first, logits[:, :1], rtol=_SAME_LOGITS, atol=_rounding(first, self.network)):
+            return logits, output
+        rows = [first, *map(last_before, range(count - 2, 0, -1))]
+        last, output = call(1, **inputs)  # again, so that a hook with a memory has met it last
+        return torch.cat([*rows, last], 1), output
+
+    def logits_of(self, output: Any, count: int) -> Tensor:
+        """A hook may bar a token with minus infinity, which no result could hold."""
+        logits = super().logits_of(output, count)
+        return logits.maximum(logits.detach().amax(-1, keepdim=True) - BARRED)
+
+
+def _rounding(logits: Tensor, network: Any) -> float:
+    scale = float(logits.amax(-1).abs().max()) + 10
+    return scale * max(_SAME_LOGITS, 16 * torch.finfo(network.dtype).eps)
 
 
 def caches_in(output: Any) -> Caches:

@@ -11,7 +11,7 @@ import shutil
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, pairwise
 from pathlib import Path
@@ -79,9 +79,12 @@ def of_importable(code: Any) -> str | None:
     return digest(name, _of_file(Path(file)))
 
 
-def of_object(code: Any) -> str:
-    """A lambda, closure or instance: its bytecode, and the values and code that it refers to."""
-    return digest(_described(code, {}))
+def of_object(code: Any, known: Iterable[tuple[str, Any]] = ()) -> str:
+    """A lambda, closure or instance: its bytecode, and the values and code that it refers to.
+
+    The `known` objects are hashed elsewhere, so here each stands for its name.
+    """
+    return digest(_described(code, {id(value): (value, name) for name, value in known}))
 
 
 def is_library(code: Any) -> bool:

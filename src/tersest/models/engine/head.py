@@ -11,7 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from tersest.models.base import Ids
+from tersest.models.engine.linear import is_bare
 from tersest.models.memory import Halving
+from tersest.models.placement import embedding_table, vocabulary_size
 from tersest.models.reductions import LOGIT_FLOATS, Choice, winners
 
 _USUAL_WINNERS = 192
@@ -24,7 +26,11 @@ class Head:
         config = network.config.get_text_config()
         self._scale = (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)
         self.softcap = getattr(config, "final_logit_softcapping", None)
-        size, width = self._linear.weight.shape
+        self.in_part = is_bare(self._linear) and not (
+            self._linear._forward_hooks or self._linear._forward_pre_hooks
+        )
+        """Whether a few logits may be read from the weights, without calling the module."""
+        size, width = vocabulary_size(network), embedding_table(network).shape[1]
         # With more rows than the head is wide, reading its weights is no longer the cost, and logits spill.
         self.rows_at_once = max(1, min(LOGIT_FLOATS // size, max(width, _CACHED_FLOATS // size)))
         self.halving = Halving()
@@ -32,6 +38,11 @@ class Head:
     def logits(self, hidden: Tensor) -> Tensor:
         """[rows, width] -> [rows, vocabulary]"""
         return self._finish(self._linear(hidden))
+
+    def some_logits(self, hidden: Tensor, tokens: Tensor | slice) -> Tensor:
+        """[rows, width] -> [rows, tokens]"""
+        bias = None if self._linear.bias is None else self._linear.bias[tokens]
+        return self._finish(functional.linear(hidden, self._linear.weight[tokens], bias))
 
     def choose(
         self, hidden: Tensor, survivors: Sequence[Ids | None], bound: float, wins: Counter[int], screen: bool
@@ -45,7 +56,7 @@ class Head:
             groups[id(allowed)].append(row)
         choices: dict[int, Choice] = {}
         for rows in groups.values():
-            if (allowed := survivors[rows[0]]) is not None:
+            if self.in_part and (allowed := survivors[rows[0]]) is not None:
                 rivals = self.halving.run(partial(self._best_rivals, hidden, rows, allowed, wins), len(rows))
                 choices |= {
                     row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= bound
@@ -71,8 +82,7 @@ class Head:
         if not len(rivals) or not len(survivors):
             return []
         tokens = torch.from_numpy(np.concatenate([rivals, survivors])).to(hidden.device)
-        bias = None if self._linear.bias is None else self._linear.bias[tokens]
-        logits = self._finish(functional.linear(hidden[rows[part]], self._linear.weight[tokens], bias))
+        logits = self.some_logits(hidden[rows[part]], tokens)
         best, index = logits[:, : len(rivals)].max(-1)
         margins = best - logits[:, len(rivals) :].amax(-1)
         return list(map(Choice, tokens[index].tolist(), margins.tolist()))

@@ -31,12 +31,17 @@ def copy_sharing_weights(network: Any) -> Any:
     return copy.deepcopy(network, shared).eval()
 
 
+def is_bare(layer: Any) -> bool:
+    """It only multiplies by its weight. A subclass of it, or of its tensor, may be quantised or adapted."""
+    return type(layer) in (nn.Linear, Conv1D) and type(layer.weight) is nn.Parameter
+
+
 def large_layers(network: nn.Module) -> dict[str, nn.Linear | Conv1D]:
     return {
         name: layer
         for name, layer in network.named_modules()
         if isinstance(layer, nn.Linear | Conv1D)
-        and type(layer) in (nn.Linear, Conv1D)  # a subclass may be quantised or adapted
+        and is_bare(layer)
         and layer.weight.dtype == torch.float32
         and layer.weight.numel() >= _SMALLEST_WEIGHT
     }

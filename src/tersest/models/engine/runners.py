@@ -99,7 +99,8 @@ class TreeRunner:
             return self._fallback.read(sequences, counts, winners)
         listed = any(each is not None for each in survivors)
         request = TreeRequest(Pass(sequences, counts, reduce if listed else winners), listed, not screen)
-        if longest <= self.room and (block := Block.of(sequences[len(sequences) - fresh :])):
+        in_block = self._engine.takes_blocks and longest <= self.room
+        if in_block and (block := Block.of(sequences[len(sequences) - fresh :])):
             batch = self._admit(held := block.after(sequences), 0, math.inf)
             positions = len(batch.new) + block.tails.size
             if batch.whole == len(held) and positions <= min(self.batch_positions, self.meter.left):

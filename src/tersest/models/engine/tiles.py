@@ -69,7 +69,7 @@ class Paths:
         return self.table[self.rows][visible], visible.sum(1)
 
 
-def plan_attention(batch: Batch, depth: Ids, sparse: bool, steady: bool) -> Tiles | Paths:
+def plan_attention(batch: Batch, depth: Ids, sparse: bool, tiled: bool, steady: bool) -> Tiles | Paths:
     """For the batch's new nodes. `depth` maps a slot to its position.
 
     Tiles are avoided where `sparse` attention is at hand and is cheaper, or the sums must be `steady`.
@@ -77,7 +77,7 @@ def plan_attention(batch: Batch, depth: Ids, sparse: bool, steady: bool) -> Tile
     rows = [row for row, path in enumerate(batch.paths) if batch.known[row] < len(path)]
     paths = Paths.of([batch.paths[row] for row in rows], [batch.known[row] for row in rows])
     short = paths.positions.mean() <= (_LONGEST_STEADY if steady else _LONGEST_SPARSE)
-    return paths if sparse and short else _mixed(paths, depth)
+    return paths if sparse and (short or not tiled) else _mixed(paths, depth)
 
 
 def plan_block(parents: Ids, parent_of: Ids, tails: Ids) -> Tiles:

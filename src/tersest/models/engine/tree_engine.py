@@ -19,6 +19,7 @@ from tersest.models.engine.head import Head
 from tersest.models.engine.tiles import Paths, Tiles, plan_attention, plan_block
 from tersest.models.engine.tree import Batch, PrefixTree
 from tersest.models.memory import give_back, out_of_memory, ran_out
+from tersest.models.placement import embedding_table
 from tersest.models.plain import batch_positions
 from tersest.models.precision import full_precision
 
@@ -47,9 +48,11 @@ class TreeEngine:
         network.config._attn_implementation = IMPLEMENTATION
         adapt(network)
         self._body, self.head, self.device = body_of(network), Head(network), network.device
-        narrow = network.get_input_embeddings().weight.shape[1] <= _NARROW
+        narrow = embedding_table(network).shape[1] <= _NARROW
         self.batch_positions = batch_positions(torch.device("cuda") if narrow else self.device)
-        self._sparse = self.device.type == "cpu" and network.dtype == torch.float32
+        self.sparse = self.device.type == "cpu" and network.dtype == torch.float32
+        self.tiled = self.takes_blocks = True
+        """Shortcuts that are switched off if they fail the probe. Tiles can be spared only if `sparse`."""
         self.exact_length = float("inf")
         """Longer sequences meet a mask or rotation that the tree lacks."""
         self.rounds_coarsely = False
@@ -185,7 +188,7 @@ class TreeEngine:
         counts = lengths - batch.known
         self._token[new] = batch.tokens
         self._depth[new] = np.arange(len(new)) + (lengths - counts.cumsum()).repeat(counts)
-        return plan_attention(batch, self._depth, self._sparse, steady)
+        return plan_attention(batch, self._depth, self.sparse, self.tiled, steady)
 
     def _forward(self, plans: list[Tiles | Paths]) -> None:
         nodes = np.concatenate([tiles.nodes for tiles in plans])
