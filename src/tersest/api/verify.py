@@ -17,7 +17,7 @@ from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
-from tersest.options.models import ModelOptions
+from tersest.options.models import ModelOptions, SpaceOptions
 from tersest.results.audit import AuditRow
 from tersest.results.base import Record, Space
 from tersest.results.find import FindResult
@@ -176,7 +176,12 @@ def _model_options(settings: VerifyOptions, space: Space) -> ModelOptions:
     rated_by_prior = space.server and space.server.plausibility == "prior"
     if space.prior and rated_by_prior and is_served(settings.model or space.model):
         own["prior"] = space.prior.model
-    return ModelOptions.parse(**own | {name: value for name, value in given.items() if value is not None})
+    if is_served(settings.model or space.model):  # so that it is probed as it will be asked
+        own["template_option"] = space.template_options or ()
+        if space.server and (trace := space.server.reasoning):
+            own["max_reasoning"] = trace.max_tokens
+            own["reasoning"] = ",".join(trace.markers) if all(trace.markers) else None
+    return SpaceOptions.parse(**own | {name: value for name, value in given.items() if value is not None})
 
 
 def _problem(claim: FindResult, loaded: Loaded, target: Target, transfer: bool = False) -> TargetProblem:

@@ -190,7 +190,11 @@ def _may_act_in_a_branch(hook: Any) -> bool:
         return True
     steps = list(dis.get_instructions(hook.__code__))
 
-    returns = any(b.opname == "RETURN_VALUE" and a.argrepr != "None" for a, b in pairwise(steps))
+    returned = [value for value, step in pairwise(steps) if step.opname == "RETURN_VALUE"]
+    ends_in_its_one_call = hook.__name__ == "<lambda>" and [value.opname for value in returned] == ["CALL"]
+    returns = any(value.argrepr != "None" for value in returned) and not (
+        ends_in_its_one_call and steps[-1].opname == "RETURN_VALUE" and not steps[-1].is_jump_target
+    )
     assigns = any(step.opname in ("STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR") for step in steps)
     updates = any(step.opname == "BINARY_OP" and step.argrepr.endswith("=") for step in steps)
     in_place = any(name.endswith("_") for name in hook.__code__.co_names)
