@@ -4,13 +4,16 @@ import heapq
 import math
 from collections.abc import Sequence
 from itertools import count, groupby
-from typing import Any
+from statistics import fmean
 
 from tersest.integrations.dspy.draft import Cut, Draft, Piece
-from tersest.integrations.dspy.scoring import Scorer
+from tersest.integrations.dspy.rows import Row
+from tersest.integrations.dspy.scoring import Score, Scorer
 
 _FIRST_ROWS = 4
 _ROUNDING = 1e-9
+_MOST_UNSCORED = 0.2
+"""If the original cannot be scored on more of the rows than this, the rest may not show what it needs."""
 
 
 class Pruner:
@@ -19,21 +22,34 @@ class Pruner:
     A cut is kept only once it has met every row, but is dropped as soon as it falls well behind.
     """
 
-    def __init__(self, draft: Draft, scorer: Scorer, rows: Sequence[Any], limit: int, perfect: float) -> None:
-        self._draft, self._scorer, self._rows, self._limit, self._perfect = (
-            draft,
-            scorer,
-            rows,
-            limit,
-            perfect,
-        )
+    def __init__(self, draft: Draft, scorer: Scorer, rows: Sequence[Row], limit: int, perfect: float) -> None:
+        self._draft, self._scorer, self._rows = draft, scorer, rows
+        self._limit, self._perfect = limit, perfect
         self.cut: Cut = frozenset()
-        self.scores = self.original = scorer.scores(draft.without(self.cut), rows, must_run=True)
-        self._order = sorted(range(len(rows)), key=lambda row: -self.original[row])
-        self.tried = 0
+        self._scores = self._original = self._run(self.cut, range(len(rows)), limit)
+        if all(score is None for score in self._original):
+            scorer.stop("on every row")
+        # A row on which the original failed might have been perfect, so no cut can gain on it.
+        self._bars = [perfect if score is None else score for score in self._original]
+        self._order = sorted(
+            range(len(rows)), key=lambda row: (self._original[row] is None, -self._bars[row])
+        )
+        self.tried = self._undecided = 0
+        self._outage = False
 
-    def prune(self) -> bool:
-        """Whether it got to the end within the limit."""
+    @property
+    def means(self) -> tuple[float, float]:
+        """Of the original and of the cut program, on the rows where the original has a score."""
+        pairs = zip(self._original, self._scores, strict=True)
+        scored = [(before, after) for before, after in pairs if before is not None and after is not None]
+        return fmean(before for before, _ in scored), fmean(after for _, after in scored)
+
+    def prune(self) -> str | None:
+        """Why not every cut was judged, if that is so."""
+        if (unscored := self._original.count(None)) > _MOST_UNSCORED * len(self._rows):
+            return f"The program fails on {unscored:,} of the searched rows, so no cut can be judged."
+        if all(score is None or score <= 0 for score in self._original):
+            return "The program scores nothing on the searched rows, so no cut can be judged."
         queue: list[tuple[int, int, list[Piece]]] = []
         turns = count()
 
@@ -44,28 +60,45 @@ class Pruner:
             add(list(group))
         while queue:
             if self._scorer.calls + len(self._rows) > self._limit:
-                return False
+                return "max_metric_calls ran out before every cut was tried."
             *_, pieces = heapq.heappop(queue)
             if not self._keeps(self.cut | frozenset(pieces)) and len(pieces) > 1:
                 add(pieces[: len(pieces) // 2])
                 add(pieces[len(pieces) // 2 :])
-        return True
+        return (
+            f"Cuts that were not made because calls failed: {self._undecided:,}." if self._undecided else None
+        )
 
     def _keeps(self, cut: Cut) -> bool:
         if not self._draft.allows(cut):
             return False
-        self.tried += 1
-        program, scores = self._draft.without(cut), dict[int, float]()
+        if not self._outage:  # while one lasts its failures add up, so that it stops the search
+            self._scorer.new_evaluation()
+        self.tried, self._outage = self.tried + 1, False
+        scores: dict[int, Score] = {}
         while left := self._order[len(scores) :]:
             batch = left[: max(_FIRST_ROWS, len(scores) // 2)]
-            scores |= zip(
-                batch, self._scorer.scores(program, [self._rows[row] for row in batch]), strict=True
-            )
-            deficit = sum(self.original[row] - score for row, score in scores.items())
-            to_gain = sum(max(0, self._perfect - self.original[row]) for row in left[len(batch) :])
-            # An LM flips some rows both ways at any change, so a small deficit may yet be made up.
-            if deficit > min(to_gain, self._perfect * math.sqrt(len(scores)) / 2) + _ROUNDING:
-                self._order.sort(key=lambda row: scores.get(row, math.inf) >= self.original[row])
+            later = left[len(batch) :]
+            scores |= zip(batch, self._run(cut, batch, self._limit - len(later)), strict=True)
+            if failed := [row for row in batch if scores[row] is None and self._scores[row] is not None]:
+                self._look_for_an_outage(failed)
                 return False
-        self.cut, self.scores = cut, [scores[row] for row in range(len(self._rows))]
+            losses = {row: self._bars[row] - score for row, score in scores.items() if score is not None}
+            to_gain = sum(max(0, self._perfect - self._bars[row]) for row in later)
+            # An LM flips some rows both ways at any change, so a small deficit may yet be made up.
+            if sum(losses.values()) > min(to_gain, self._perfect * math.sqrt(len(scores)) / 2) + _ROUNDING:
+                self._order.sort(key=lambda row: losses.get(row, 0) <= 0)
+                return False
+        if sum(loss * self._rows[row].copies for row, loss in losses.items()) > _ROUNDING:
+            return False  # it lost on a row that repeats, and the repeats may be real traffic
+        self.cut, self._scores = cut, [scores[row] for row in range(len(self._rows))]
         return True
+
+    def _look_for_an_outage(self, failed: list[int]) -> None:
+        """A cut can itself make a program raise. If it raises without the cut too, the cause is elsewhere."""
+        affordable = failed[: self._limit - self._scorer.calls]
+        if None in self._run(self.cut, affordable, limit=0):
+            self._outage, self._undecided = True, self._undecided + 1
+
+    def _run(self, cut: Cut, rows: Sequence[int], limit: int) -> list[Score]:
+        return self._scorer.scores(self._draft.without(cut), [self._rows[row].example for row in rows], limit)
