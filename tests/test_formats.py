@@ -22,9 +22,9 @@ from tersest.servers.chat import Reply
 from tersest.servers.client import Client
 from tersest.servers.served import Draw
 from tersest.servers.token_api import Decoded, Logprobs
-from tersest.session.outputs import noted_inputs
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
+from tersest.storage.inputs import noted_inputs
 from tersest.storage.replies import StoredReplies
 from tersest.storage.run import Run, stored_result
 from tersest.studies.kit.lab import Lab
@@ -46,7 +46,7 @@ def restored(sample, path):
 
 def test_a_runs_note_of_its_inputs_is_read(tmp_path):
     shutil.copy(DATA / "run-1.inputs", tmp_path / "run.inputs")
-    assert noted_inputs(tmp_path) == ["/data/texts.csv", "/data/controls.txt"]
+    assert noted_inputs(tmp_path).paths == ["/data/texts.csv", "/data/controls.txt"]
 
 
 def test_an_audits_run_of_format_2_opens_whole_and_can_be_reported(tmp_path):

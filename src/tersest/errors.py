@@ -7,6 +7,8 @@ class TersestError(Exception):
     """A failure whose message names the cause."""
 
     exit_code = 3
+    result: Any = None
+    """Everything established until then, if a server failed or the result could not be saved or exported."""
 
 
 class InputError(TersestError, ValueError):
@@ -17,9 +19,6 @@ class InputError(TersestError, ValueError):
 
 class ModelError(TersestError):
     """The model could not be loaded or run."""
-
-    result: Any = None
-    """Everything established until then, if a server failed during a search."""
 
 
 class Interrupted(KeyboardInterrupt):

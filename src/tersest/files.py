@@ -4,7 +4,7 @@ import codecs
 import json
 import os
 import secrets
-import shutil
+import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from xopen import xopen
 
 from tersest.errors import InputError, StorageError
+from tersest.privacy import current_sources
 
 MAX_FILE_BYTES = 16 * 2**20
 COMPRESSED = (".gz", ".zst", ".bz2", ".xz")
@@ -35,6 +36,7 @@ def read_bytes(path: FilePath, limit: int, unpack: bool = False) -> bytes:
             data = _unpacked(file, path, limit + 1) if unpack else file.read(limit + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    current_sources().add(os.fspath(path))
     if len(data) > limit:
         packed = ", once unpacked" * (unpack and os.fspath(path).lower().endswith(COMPRESSED))
         raise InputError(f"{path} is larger than the limit of {limit >> 20} MB{packed}.")
@@ -105,16 +107,19 @@ def is_stream(path: FilePath) -> bool:
 
 
 @contextmanager
-def written(path: FilePath, encoding: str = "utf-8") -> Iterator[TextIO]:
-    """A file that takes the place of any earlier one only once it is whole."""
+def written(path: FilePath, encoding: str = "utf-8", widest: int = 0o777) -> Iterator[TextIO]:
+    """A file that takes the place of any earlier one only once it is whole.
+
+    It is no more open than that one, than `widest`, or than any file that the command has read.
+    """
     place = os.path.realpath(path)
     draft = None if is_stream(path) else os.path.join(os.path.dirname(place), f".{secrets.token_hex(8)}.part")
     try:
-        target = draft or next((os.dup(stream) for stream in (1, 2) if same_file(path, stream)), path)
+        if draft:
+            target: FilePath | int = _create(draft, place, widest)
+        else:
+            target = next((os.dup(stream) for stream in (1, 2) if same_file(path, stream)), path)
         with open(target, "w", encoding=encoding, errors="backslashreplace", newline="") as file:
-            if draft:
-                with suppress(OSError):  # there is no earlier file, or the file system has no modes
-                    shutil.copymode(place, draft)
             yield file
             file.flush()
             if draft:
@@ -128,3 +133,15 @@ def written(path: FilePath, encoding: str = "utf-8") -> Iterator[TextIO]:
     finally:
         if draft and os.path.exists(draft):
             os.remove(draft)
+
+
+def _create(draft: str, place: str, widest: int) -> int:
+    """It has its last mode from the start, since a reader who has opened it is never shut out again."""
+    replaces = os.path.exists(place)
+    usual = stat.S_IMODE(os.stat(place).st_mode) if replaces else 0o666
+    mode = usual & widest & current_sources().widest_mode(os.path.dirname(place))
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
+    if replaces:
+        with suppress(OSError):  # the file system has no modes
+            os.chmod(draft, mode)  # the umask is only for new files
+    return descriptor

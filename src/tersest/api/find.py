@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from tersest.api import promptfoo_tests
-from tersest.errors import InputError, Interrupted, ServerError
+from tersest.errors import InputError, Interrupted, ServerError, StorageError
 from tersest.models.meter import Exhausted
 from tersest.options.commands import FindOptions, ProbabilityOptions, ScaleOptions, TargetSearchOptions
+from tersest.results.effort import Effort
 from tersest.results.find import Ending, Estimate, FindResult, SuccessRate, WitnessKind
 from tersest.search import pricing, sampling
 from tersest.search.kinds import grouped
 from tersest.search.objective import Objective
 from tersest.search.triggers import rates
+from tersest.session.delivery import deliver
 from tersest.session.gate import advice, judge_gate
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import Listener, open_session
@@ -55,18 +57,17 @@ def run_find(
     with open_session("find", options, meter, outputs=[options.export_promptfoo]) as session:
         with open_search(session, text, options, objective, loaded) as search:
             if stored := _resume(search, options):
-                _export(stored, options)
-                return stored
+                return deliver(stored, lambda: _exports(stored, options))
             result = _answer(search, options, progress)
         if options.second_order and result.ended != "interrupted":
             with session.stoppable():
                 _second_order(result, options, search.loaded, progress)
             give_back_proof(result)
             result.bill = session.account.bill
-        return session.finish(result, result.ended == "interrupted", lambda: _export(result, options))
+        return session.finish(result, result.ended == "interrupted", lambda: _exports(result, options))
 
 
-def _export(result: FindResult, options: FindOptions) -> None:
+def _exports(result: FindResult, options: FindOptions) -> None:
     if options.export_promptfoo:
         result.notices += promptfoo_tests.export(result, options.export_promptfoo)
 
@@ -86,6 +87,9 @@ def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
     session.hold("options", settings_of(options, [*SEARCH_SETTINGS, *sorted(asked)]))
     further = options.second_order or options.trials
     stored: FindResult | None = session.stored(lambda result: result.ended == "finished" and not further)
+    known = session.efforts().get(0, Effort()).witnesses
+    if stored and any(stored.upper is None or len(each.token_ids) < stored.upper for each in known):
+        return None  # work that was cut short has since found a shorter prompt
     return stored
 
 
@@ -211,7 +215,7 @@ def _second_order(
             values["run"] = Path(options.run, f"second-order-{digest}")
         second = FindOptions.parse(**values, workers=options.workers, ray=options.ray)
         result.second_order = run_find(first.prompt, second, loaded, progress)
-    except (Interrupted, ServerError) as stop:
+    except (Interrupted, ServerError, StorageError) as stop:
         result.second_order = stop.result
         raise
     except InputError as error:

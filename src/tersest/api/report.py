@@ -1,7 +1,9 @@
 """Runs or results as one HTML page, and as CSV."""
 
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +11,24 @@ from tersest.auditing.comparison import comparisons
 from tersest.errors import InputError
 from tersest.files import FilePath, written
 from tersest.options.commands import ReportOptions
+from tersest.privacy import current_sources, noting_reads
 from tersest.results.audit import AuditResult
 from tersest.results.base import Document
 from tersest.results.find import FindResult
 from tersest.results.tasks import CertifyResult, TaskResult
 from tersest.results.tools import ReportResult
-from tersest.session.outputs import noted_inputs, require_outputs
+from tersest.session.delivery import would_replace
+from tersest.session.outputs import is_model_file, require_outputs
+from tersest.storage.inputs import noted_inputs
 from tersest.storage.run import stored_result
 
 _Result = FindResult | AuditResult | TaskResult | CertifyResult
 _Run = FilePath | _Result
-_OPENINGS = (b"<!doctype html>", b"\xef\xbb\xbfrun,")
+_OPENING = re.compile(rb"<!doctype html>.*<title>[^<]*Tersest|\xef\xbb\xbfrun,", re.DOTALL)
+_OPENING_BYTES = 4096
 
 
+@noting_reads()
 def report(run: _Run | Sequence[_Run], *others: _Run, **options: Any) -> ReportResult:
     """Write a page that needs no network, about a run's folder or a result. Several are compared.
 
@@ -47,15 +54,16 @@ def report(run: _Run | Sequence[_Run], *others: _Run, **options: Any) -> ReportR
     for audit in audits:
         audit.comparisons = comparisons(audits) if audit is audits[0] else []
     page, csv = settings.output or _usual_page(given[0]), settings.csv
-    inputs = [path for folder in folders for path in noted_inputs(folder)]
+    inputs = [path for folder in folders for path in noted_inputs(folder).paths]
     require_outputs([page, csv], inputs, folders)
-    # A result has no note of its inputs. A run may be older than its note, or they may have moved since.
-    sources = [*inputs, *(audit.source for audit in audits), *(t.data.source or "" for t in tasks if t.data)]
+    names = [*inputs, *(audit.source for audit in audits), *(t.data.source or "" for t in tasks if t.data)]
+    all_known = all(
+        not isinstance(each, Document) and noted_inputs(each).private is not None for each in given
+    )
     for path in filter(None, [page, csv]):
-        if Path(path).name in {Path(source).name for source in sources} and not _is_replaceable(path):
-            raise InputError(
-                f"{path} has the name of the run's input, so it cannot be overwritten. Choose another name."
-            )
+        _require_replaceable(path, names, all_known)
+    for each in given:
+        _draw_on(each)
     with written(page) as file:
         file.write(render_tasks(tasks) if tasks else render_page(searches))
     if csv:
@@ -96,9 +104,34 @@ def _usual_page(first: _Run) -> Path:
     return Path(f"{Path(first).resolve().name}-report.html")
 
 
-def _is_replaceable(path: FilePath) -> bool:
-    """Nothing is there but an earlier report."""
-    if not os.path.isfile(path):
-        return True
-    with open(path, "rb") as file:
-        return file.read(16).startswith(_OPENINGS)
+def _draw_on(run: _Run) -> None:
+    """A run is always private. Its report is so only if what the run was made from is."""
+    sources = current_sources()
+    if isinstance(run, Document):
+        sources.private |= run._private
+        return
+    inputs = noted_inputs(run)
+    sources.private |= bool(inputs.private)
+    own = [run, Path(run, "run.sqlite")] if inputs.private is None else []
+    for path in (*own, *(each for each in inputs.paths if not is_model_file(Path(each)))):
+        sources.add(path)
+
+
+def _require_replaceable(path: FilePath, inputs: Sequence[str], all_known: bool) -> None:
+    """An input may have moved since the run, and a result does not say where its inputs are at all."""
+    if not would_replace(path) or _is_empty_or_a_report(path):
+        return
+    if Path(path).name in {Path(each).name for each in inputs}:
+        what = "has the name of the run's input"
+    elif not all_known:
+        what = "is no earlier report, and may be an input that was not recorded"
+    else:
+        return
+    raise InputError(f"{path} {what}, so it cannot be overwritten. Choose another name.")
+
+
+def _is_empty_or_a_report(path: FilePath) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        start = file.read(_OPENING_BYTES)
+        return not start or bool(_OPENING.match(start))
+    return False

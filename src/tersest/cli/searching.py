@@ -7,7 +7,7 @@ import click
 
 from tersest.cli.listeners import LOADING, search_listener
 from tersest.cli.terminal import live_line, show, warn
-from tersest.errors import InputError, Interrupted, ServerError
+from tersest.errors import InputError, Interrupted, TersestError
 from tersest.files import mistaken_file, read_text
 from tersest.results.base import Document
 
@@ -35,7 +35,7 @@ def search_and_show(
     try:
         with live_line(LOADING) as update:
             result = search(progress=search_listener(update, has_bounds))
-    except (Interrupted, ServerError) as stop:
+    except (Interrupted, TersestError) as stop:
         if stop.result is not None:
             show(stop.result, as_json, lines)
         raise

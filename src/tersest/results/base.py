@@ -61,6 +61,8 @@ class Document(Record):
     """It rises when a field changes its meaning. An older result is upgraded as it is loaded."""
     notices: list[str] = []
     bill: Bill | None = omitted_if_none()
+    _private: bool = False
+    """It was made from a file that not everyone may read, so its report is private too."""
 
     @model_validator(mode="before")
     @classmethod

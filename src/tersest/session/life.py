@@ -7,28 +7,32 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from tersest.errors import Interrupted, ServerError, StorageError
+from tersest.files import FilePath
 from tersest.models.account import Account
 from tersest.models.memory import naming_a_lack
 from tersest.models.meter import Meter
 from tersest.options.base import Options
 from tersest.options.commands import LimitOptions, WorkerOptions
-from tersest.results.base import Identity, Progress, Space, Spent, Target
+from tersest.privacy import noting_reads
+from tersest.results.base import Document, Identity, Progress, Space, Spent, Target
 from tersest.results.effort import Effort, Limits, exceeds
 from tersest.search.ledger import Ledger
 from tersest.session import identity
+from tersest.session.delivery import Exports, deliver, would_replace
 from tersest.session.identity import Framing
-from tersest.session.outputs import note_inputs, require_outputs, sources_of
+from tersest.session.outputs import require_outputs, sources_of
 from tersest.session.signals import stopping_on_signals
 from tersest.session.workers import WarmUp, open_workers
 from tersest.storage.atlas import Page
 from tersest.storage.grades import GradeStore
+from tersest.storage.inputs import Inputs
 from tersest.storage.replies import StoredReplies
-from tersest.storage.run import Run
+from tersest.storage.run import Completion, Run
 from tersest.workers.cluster import require_cluster
 from tersest.workers.pool import WorkerPool
 
 Listener = Callable[[Progress], None]
-_Result = TypeVar("_Result")
+_Result = TypeVar("_Result", bound=Document)
 _CHECK = "check's identity"
 
 
@@ -40,7 +44,7 @@ class Session:
         self.limits: Limits = options.limits if isinstance(options, LimitOptions) else (None, None)
         self.report: Callable[[], None] = lambda: None
         """Tells the user how the work stands."""
-        self.stop: KeyboardInterrupt | ServerError | None = None
+        self.stop: KeyboardInterrupt | ServerError | StorageError | None = None
         """What cut the work short, if anything did."""
         self.nuclei: list[Page] = []
         self._check: Target | None = None
@@ -116,18 +120,20 @@ class Session:
         self.meter.start(tokens, seconds, earlier, self.heartbeat)
 
     def heartbeat(self) -> None:
-        if self.run and self.run.due:
+        if self.run and self.run.due and not isinstance(self.stop, StorageError):
             self.commit()
         self.report()
 
-    def commit(self, result: Any = None, limits: Limits | None = None) -> None:
+    def commit(self, result: Any = None) -> None:
         if self.run is None:
             return
         for page in self.nuclei:
             page.flush()  # first, so that whatever was closed can be enumerated again for nothing
         for (part, target), effort in self._live.items():
             self.run.touch(part, target, effort)
-        self.run.commit(result, limits)
+        if result is not None:
+            self.run.keep_result(result, self._completion, self.limits)
+        self.run.commit()
         if grades := vars(self).get("grades"):
             grades.commit()  # last, so that no grade is kept without its cost
 
@@ -145,10 +151,10 @@ class Session:
 
     @contextmanager
     def stoppable(self) -> Iterator[None]:
-        """Ctrl-C or a server's failure ends the block, and is put off until the result is written up."""
+        """Ctrl-C or a failing server or store ends the block, and waits until the result is written up."""
         try:
             yield
-        except (KeyboardInterrupt, ServerError) as stop:
+        except (KeyboardInterrupt, ServerError, StorageError) as stop:
             self.stop = self.stop or stop
 
     @property
@@ -156,16 +162,39 @@ class Session:
         """None if something else ended the work, so that a resume takes it up."""
         return None if self.stop or self.account.limit_reached else self.limits
 
-    def finish(
-        self, result: _Result, interrupted: bool, export: Callable[[], None] = lambda: None
-    ) -> _Result:
-        """Save the result, and then return it, or raise what cut the work short with the result inside."""
+    @property
+    def _completion(self) -> Completion:
+        if self.stop:
+            return "interrupted"
+        return "out of requests" if self.account.limit_reached else "whole"
+
+    @property
+    def _is_outlasted(self) -> bool:
+        return self.run is not None and self.run.outlasts(self._completion)
+
+    def spares(self, path: FilePath) -> bool:
+        """Whether `finish` leaves this file as it is, where it would otherwise export to it."""
+        return (self.stop is not None or self._is_outlasted) and would_replace(path)
+
+    def finish(self, result: _Result, interrupted: bool, exports: Exports = lambda: ()) -> _Result:
+        """Save and export the result, and return it, or raise what went wrong with the result inside.
+
+        A result that was cut short takes the place neither of a file nor of a run's whole result.
+        """
         self.stop = self.stop or (KeyboardInterrupt() if interrupted else None)
         if self._check and (written := identity.note_writes(self._check)) and self.run:
             self.run.hold_fact(_CHECK, self.run.fact(_CHECK) | written)
-        self.commit(self._with_doubts(result), self.ended_under)
-        export()
-        if isinstance(self.stop, ServerError):
+        self._with_doubts(result)
+        outlasted = self._is_outlasted
+        whole = not (self.stop or outlasted)
+        if outlasted:
+            result.notices.append("The run keeps its earlier result, and this work for when it goes on.")
+        try:
+            self.commit(None if outlasted else result)
+        except StorageError as error:
+            self.stop = error
+        deliver(result, exports, whole)
+        if isinstance(self.stop, ServerError | StorageError):
             self.stop.result = result
             raise self.stop
         if self.stop:
@@ -187,6 +216,7 @@ def open_session(
         require_cluster(options.ray)
     with ExitStack() as stack:
         stack.enter_context(stopping_on_signals())
+        read = stack.enter_context(noting_reads())
         folder = getattr(options, "run", None)
         run = stack.enter_context(closing(Run(folder))) if folder else None
         replies = StoredReplies(run.folder, lambda: run.is_current) if run else None
@@ -200,12 +230,13 @@ def open_session(
         session.hold("command", {"the command": command, **(facts or {})})
         if run:
             run.require_continuable(session.limits)
-            note_inputs(run.folder, sources)
+            run.inputs = lambda: Inputs(sources, read.any_private)
         try:
             with naming_a_lack(f"running {command}"):
                 yield session
         except BaseException as error:
-            if not isinstance(error, StorageError):
+            # A result that is on its way to the user must not give way to a second failure.
+            if not isinstance(error, StorageError) and getattr(error, "result", None) is None:
                 session.commit()
             raise
 

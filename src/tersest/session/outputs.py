@@ -1,7 +1,6 @@
 """No output replaces an input, a model, a store or another output. This is checked before the work."""
 
 import inspect
-import json
 import os
 import re
 import shutil
@@ -12,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from tersest.errors import InputError
-from tersest.files import FilePath, is_stream, read_json, same_file, written
+from tersest.files import FilePath, is_stream, same_file
 from tersest.options.base import Options
+from tersest.privacy import current_sources
 from tersest.storage.atlas import usual_path
+from tersest.storage.inputs import NOTE
 from tersest.tables.folders import files_in
 from tersest.targets.programs import split_command
 
-_NOTE, _NOTE_FORMAT = "run.inputs", 1
 _NOT_READ = ("output", "export_pairs", "export_promptfoo", "summary", "run", "base_url")
 _TABLES = ("controls", "data", "test", "must_pass")
 _STORE = re.compile(r".*\.sqlite(-wal|-shm|-journal)?", re.IGNORECASE)
@@ -32,15 +32,19 @@ _MODEL_FILE = re.compile(
 
 
 def sources_of(options: Options, given: Iterable[Any] = ()) -> list[str]:
-    """The files that a command names, and its folders of texts. `-` is standard input."""
+    """The files that a command names or has read, and its folders of texts. `-` is standard input."""
     tables = _paths([*given, *(getattr(options, name, None) for name in _TABLES)])
     values = [value for name, value in options if name not in _NOT_READ]
     named = _paths([*values, *getattr(options, "models", ()), *_scripts(options)])
     found = [*filter(os.path.isdir, tables), *filter(os.path.isfile, tables + named)]
-    for folder in filter(os.path.isdir, named):
+    read, folders = current_sources(), tuple(os.path.join(os.path.abspath(each), "") for each in found)
+    for path in found:
+        read.add(path)
+    found += [path for path in read.paths if path != "-" and not path.startswith(folders)]
+    for folder in filter(os.path.isdir, named):  # these are spared, but no output holds anything of them
         with suppress(OSError):
-            found += map(str, filter(_is_model_file, Path(folder).iterdir()))
-    return [*dict.fromkeys(map(os.path.abspath, found)), *{"-"} & {*tables, *named}]
+            found += map(str, filter(is_model_file, Path(folder).iterdir()))
+    return [*dict.fromkeys(map(os.path.abspath, found)), *{"-"} & {*tables, *named, *read.paths}]
 
 
 def require_outputs(outputs: Iterable[Any], sources: Sequence[str], runs: Iterable[Any] = ()) -> None:
@@ -56,7 +60,7 @@ def require_outputs(outputs: Iterable[Any], sources: Sequence[str], runs: Iterab
         names = [Path(path).absolute(), place]
         if any(map(_names_a_store, names)) or any(same_file(path, store) for store in stores):
             what = "a name for a store, such as a run's or the atlas"
-        elif any(map(_is_model_file, names)):
+        elif any(map(is_model_file, names)):
             what = "a model's file"
         elif os.path.exists(path) and any(_holds(source, path) for source in sources):
             what = "an input"
@@ -66,21 +70,6 @@ def require_outputs(outputs: Iterable[Any], sources: Sequence[str], runs: Iterab
             taken.add(place)
             continue
         raise InputError(f"{path} is {what}, so it cannot be overwritten. Choose another name.")
-
-
-def note_inputs(run: FilePath, sources: Sequence[str]) -> None:
-    """So that a report on the run, which is not told of them, spares them too."""
-    known = noted_inputs(run)
-    if new := [source for source in sources if source not in (*known, "-")]:
-        with written(Path(run, _NOTE)) as file:
-            json.dump({"format": _NOTE_FORMAT, "inputs": known + new}, file)
-
-
-def noted_inputs(run: FilePath) -> list[str]:
-    try:
-        return list(map(str, read_json(Path(run, _NOTE))["inputs"]))
-    except (InputError, KeyError, TypeError):
-        return []
 
 
 def _paths(values: Iterable[Any]) -> list[str]:
@@ -118,10 +107,10 @@ def _is_writable(place: Path) -> bool:
 
 def _names_a_store(path: Path) -> bool:
     in_a_run = os.path.exists(path.with_name("run.sqlite"))
-    return bool(_STORE.fullmatch(path.name)) or (in_a_run and path.name in ("lock", _NOTE))
+    return bool(_STORE.fullmatch(path.name)) or (in_a_run and path.name in ("lock", NOTE))
 
 
-def _is_model_file(path: Path) -> bool:
+def is_model_file(path: Path) -> bool:
     return (
         bool(_MODEL_FILE.fullmatch(path.name))
         and os.path.isfile(path)

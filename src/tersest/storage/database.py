@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 from xxhash import xxh3_64_intdigest
 
 from tersest.errors import StorageError
+from tersest.privacy import create_private
+from tersest.storage.folders import close_to_others
 
 VERSION = 2
 """Format 1 had no checksums."""
@@ -49,7 +51,7 @@ class Database:
         A file of format 1 is seen in today's format, but stays as it is until something is written.
         """
         self.path, self._tables, self._closing = path, {t.split()[0]: t for t in tables}, ExitStack()
-        self.upgrading = False
+        self.upgrading, self._may_be_open = False, not reading
         try:
             with self._explained():
                 self._open_to_read() if reading else self._open_to_write()
@@ -87,7 +89,7 @@ class Database:
             self._bring_up_to_date()
 
     def _open_to_write(self) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        create_private(self.path)  # SQLite gives a journal the mode of its file
         self._connect(self.path)
         if self.version != VERSION:
             self._bring_up_to_date()
@@ -156,6 +158,9 @@ class Database:
 
     @contextmanager
     def transaction(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        if self._may_be_open:
+            close_to_others(self.path.parent)
+            self._may_be_open = False
         self.keep_upgrade()
         with self._explained(), self._connection:
             self._connection.execute(f"BEGIN {kind}")

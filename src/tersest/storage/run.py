@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from sqlite3 import Connection
-from typing import Any
+from typing import Any, Literal, get_args
 
 import filelock
 
 from tersest.errors import InputError, StorageError
 from tersest.files import FilePath
+from tersest.privacy import PRIVATE_FILE, PRIVATE_FOLDER
 from tersest.results.audit import AuditResult
 from tersest.results.effort import Effort, Limits, exceeds
 from tersest.results.find import FindResult
@@ -21,10 +22,13 @@ from tersest.results.tasks import DiagnoseResult, FitResult, ShrinkResult, TaskR
 from tersest.results.upgrades import EDITION
 from tersest.storage import grades
 from tersest.storage.database import COMMIT_SECONDS, NO_LOCKS, Database, Row, packed, sealed
+from tersest.storage.inputs import Inputs, note_inputs
 from tersest.storage.mending import open_mended
 from tersest.storage.upgrades import Facts, upgrade, upgrade_effort
 
 Stored = FindResult | AuditResult | TaskResult
+Completion = Literal["interrupted", "out of requests", "whole"]
+"""How far the work on a result got, the least first."""
 _WHOLE: dict[str, type[Stored]] = {
     "find": FindResult,
     "fit": FitResult,
@@ -53,7 +57,7 @@ def _forget_dependants(connection: Connection, damaged: set[str]) -> None:
         connection.execute("DELETE FROM closed WHERE note NOT IN ('reject', 'capped')")
     if "lines" in damaged:
         connection.execute("DELETE FROM lines")
-        connection.execute("DELETE FROM facts WHERE name = 'limits'")
+        connection.execute("DELETE FROM facts WHERE name IN ('limits', 'ending')")
 
 
 class Run:
@@ -61,9 +65,11 @@ class Run:
 
     def __init__(self, folder: FilePath) -> None:
         self.folder = Path(folder)
-        self._lock = filelock.FileLock(self.folder / "lock")
+        self.inputs: Callable[[], Inputs] | None = None
+        """They are noted with the first work that is saved."""
+        self._lock = filelock.FileLock(self.folder / "lock", mode=PRIVATE_FILE)
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
+            self.folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise InputError(f"Another process is using the run {folder}.") from None
@@ -191,17 +197,28 @@ class Run:
     def due(self) -> bool:
         return time.monotonic() - self._committed > COMMIT_SECONDS
 
-    def commit(self, result: Stored | None = None, limits: Any = None) -> None:
-        if result is not None or self._closed or self._efforts:
-            self._write(result, limits)
+    def outlasts(self, completion: Completion) -> bool:
+        """Whether the stored result got further than one of this kind, and so is not to be replaced by it."""
+        order = get_args(Completion)
+        return order.index(self.fact("ending") or order[0]) > order.index(completion)
+
+    def keep_result(self, result: Stored, completion: Completion, limits: Limits) -> None:
+        self.hold_fact("ending", completion)
+        self.hold_fact("limits", limits if completion == "whole" else None)
+        self._write(result)
+
+    def commit(self) -> None:
+        if self._closed or self._efforts:
+            self._write()
         self._committed = time.monotonic()
 
-    def _write(self, result: Stored | None = None, limits: Any = None) -> None:
+    def _write(self, result: Stored | None = None) -> None:
         database, facts = self._database, self._facts
-        if result is not None:
-            facts = facts | {"limits": json.dumps(limits)}
         efforts = ((*map(int, key), effort().model_dump_json()) for key, effort in self._efforts.items())
         try:
+            if self.inputs:
+                note_inputs(self.folder, self.inputs())
+                self.inputs = None
             with database.transaction() as connection:
                 added = connection.executemany(
                     "INSERT OR IGNORE INTO closed VALUES (?, ?, ?, ?, ?)", sealed(self._closed)
@@ -220,7 +237,7 @@ class Run:
             raise StorageError(
                 f"{error} What was committed is safe: make room on the disk and repeat the command to resume."
             ) from error
-        self._facts, self._saved, self._closed, self._efforts = facts, dict(facts), [], {}
+        self._saved, self._closed, self._efforts = dict(facts), [], {}
 
 
 def _effort_of(text: str) -> Effort:

@@ -1,17 +1,17 @@
 """Run one study, and write its data and its page."""
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tersest.errors import InputError, LimitReached
-from tersest.files import written
 from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
 from tersest.options.study import StudyOptions
 from tersest.page import render_study
 from tersest.results.study import StudyResult
+from tersest.session.delivery import Export, deliver, writing_exports
 from tersest.session.life import open_session
 from tersest.session.loading import load_backend
 from tersest.session.outputs import require_outputs, sources_of
@@ -51,7 +51,8 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
                 design.reads(lab)
             lab.subject = load_backend(settings, lab.meter)
             lab.hold_model("model", lab.subject)
-            findings = design.conduct(lab)
+            with writing_exports(at_the_end=False):  # a study may read what its own commands export
+                findings = design.conduct(lab)
         except Exhausted:
             raise LimitReached(
                 "The limit on requests or cost ended the study. Raise it; with --run, the work is kept."
@@ -74,10 +75,12 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
             notices=lab.subject.notices + lab.notices + (session.run.notices if session.run else []),
         )
         billed(result, session.account)
-    for path, text in ((data, result.to_json() + "\n"), (page, render_study(result, findings.exhibits))):
-        with written(path) as file:
-            file.write(text)
-    return result
+
+        def exports() -> Iterator[Export]:
+            yield Export(data, result.to_json() + "\n")
+            yield Export(page, render_study(result, findings.exhibits))
+
+        return deliver(result, exports)
 
 
 def _with_defaults(name: str, design: Study, given: StudyOptions) -> StudyOptions:
