@@ -119,13 +119,14 @@ def _connect(address: Address, options: ModelOptions, meter: Meter, generates: b
 
     if is_served(options.prior):
         raise InputError("--prior names a local model: a Hub id or a folder.")
-    markers, cap = USUAL_MARKERS, DEFAULT_CAP
+    markers, cap, template_options = USUAL_MARKERS, DEFAULT_CAP, None
     if generates and isinstance(options, SpaceOptions):
         markers, cap = options.markers(usual=markers) or ("", ""), options.max_reasoning
+        template_options = options.template_option or None
     reasoning = results.Reasoning(markers=markers, max_tokens=cap) if all(markers) else None
     meter.account.open(ServerOptions.parse(**options.model_dump(include=set(ServerOptions.model_fields))))
     prior = PriorSource(load_prior, chosen=options.prior is not None) if generates else None
-    model = connect(address, meter, prior, reasoning)
+    model = connect(address, meter, prior, reasoning, template_options)
     return Loaded(model, model.vocabulary, address, served_template=model.template)
 
 
