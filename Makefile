@@ -1,14 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15
 
-.PHONY: demo test lint reference install-test gpu-check
+.PHONY: demo test test-all lint reference install-test gpu-check
 
 demo: $(INSTALLED)
 	$(BIN)/tersest find "The capital of France is Paris." --budget 30000
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --durations 15
+	$(PYTEST) -m "not (slow or real)"
+
+test-all: test
+	$(PYTEST) -m "slow or real"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

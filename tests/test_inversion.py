@@ -71,7 +71,7 @@ def find(text, **options):
 
 
 def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
-    result = find("The lemon is a lemon.", budget=150)
+    result = find("The lemon is a lemon.", budget=150, hint="lemon")
     assert (result.copied, result.uncopied) == (0.2, None)
     assert any("holds 20% of the text's words" in line and "copy" not in line for line in find_lines(result))
     assert find(None, regex="lemon", budget=300).copied is None
