@@ -3,16 +3,19 @@
 import json
 import shlex
 import sys
+from types import SimpleNamespace
 
 import brute
 import psutil
 import pytest
 import tiny
 from searching import search
+from test_verify_fields import agreeable_judge
 
 import tersest
 from tersest.targets.base import Verdict
 from tersest.targets.isolated import CheckTimeout
+from tersest.targets.near import Semantic
 from tersest.targets.pattern import Pattern
 from tersest.targets.programs import Command, Function
 
@@ -120,6 +123,28 @@ def test_a_judge_with_no_verdict_refutes_nothing():
     result = search(brute.world(), judge="It is fine.", judge_model=(judge, tokenizer), rho=0.5, max_length=1)
     assert (result.status, result.lower) == ("unknown", 0)
     assert "no verdict" in result.notices[0]
+
+
+def test_a_model_that_gets_easy_questions_wrong_is_not_made_the_judge():
+    options = {"judge": "It is fine.", "model": agreeable_judge(), "max_length": 0, "max_output": 2}
+    with pytest.raises(tersest.InputError, match="cannot judge, since it gets easy questions wrong"):
+        tersest.find(**options)
+    assert tersest.find(**options, judge_model=agreeable_judge()).upper == 0
+
+
+@pytest.mark.real
+def test_the_default_model_does_not_judge_itself():
+    with pytest.raises(tersest.InputError, match="Name a --judge-model"):
+        tersest.find(judge="The text is about food.", budget=100)
+
+
+def test_an_output_is_not_accepted_by_the_start_that_an_embedding_model_reads():
+    reads_four = SimpleNamespace(
+        distance=lambda first, second: float(first[:4] != second[:4]), reads_whole=lambda text: len(text) <= 4
+    )
+    target = Semantic("calm", 0.5, reads_four)
+    verdicts = [target.finish(output, True) for output in (b"calm", b"calm, and then a storm", b"a storm")]
+    assert verdicts == [Verdict.ACCEPT, Verdict.UNDECIDED, Verdict.REJECT]
 
 
 def test_verify_runs_a_results_command_only_when_allowed(run, folder, tmp_path):

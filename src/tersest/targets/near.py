@@ -7,7 +7,7 @@ from rapidfuzz.distance import Levenshtein
 from tersest.models.embedding import Embedder
 from tersest.prompts.vocabulary import readable
 from tersest.targets.base import Verdict
-from tersest.targets.checked import Checked, Outcome
+from tersest.targets.checked import Checked, Outcome, Undecided
 from tersest.targets.text import target_bytes
 
 
@@ -59,6 +59,8 @@ class Semantic(Checked):
 
     def check(self, text: str) -> Outcome:
         distance = self._embedder.distance(text, self.example)
+        if distance < self._tolerance and not self._embedder.reads_whole(text):
+            raise Undecided("the output begins like the text, but is too long for the embedding model")
         return Outcome.of(distance < self._tolerance, min(1, max(0, distance - self._tolerance)))
 
     def distance(self, state: Any) -> float:
