@@ -19,6 +19,8 @@ from tersest.cli.tasks import certify_command, diagnose_command, fit_command, sh
 from tersest.cli.terminal import escaping_warnings, warn
 from tersest.cli.tools import atlas_command, report_command, study_command
 from tersest.errors import Interrupted, TersestError
+from tersest.privacy import noting_reads
+from tersest.session.delivery import writing_exports
 from tersest.session.signals import stopping_on_signals
 from tersest.shown import visible
 
@@ -52,7 +54,13 @@ class _Commands(click.Group):
             return super().parse_args(context, arguments)
 
     def invoke(self, context: click.Context) -> Any:
-        with _explained(context), stopping_on_signals(), escaping_warnings():
+        with (
+            _explained(context),
+            stopping_on_signals(),
+            escaping_warnings(),
+            noting_reads(),
+            writing_exports(at_the_end=True),
+        ):
             return super().invoke(context)
 
 

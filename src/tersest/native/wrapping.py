@@ -9,6 +9,7 @@ from tersest.native.arguments import check_call
 from tersest.native.keywords import help_of, signature_of
 from tersest.native.spelling import for_python
 from tersest.options.base import Options
+from tersest.privacy import noting_reads
 
 
 def public(function: Callable[..., Any], options: type[Options]) -> Callable[..., Any]:
@@ -16,6 +17,7 @@ def public(function: Callable[..., Any], options: type[Options]) -> Callable[...
     name, signature = function.__name__, signature_of(function, options)
 
     @wraps(function)
+    @noting_reads()
     def command(*values: Any, **named: Any) -> Any:
         check_call(name, signature, options, values, named)
         try:
