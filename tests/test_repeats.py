@@ -124,6 +124,13 @@ def test_the_search_goes_by_the_traffic(monkeypatch, seed):
     assert result.searched.accuracy > 0.85
 
 
+def test_rows_that_the_search_may_have_learnt_by_heart_do_not_raise_the_bound(monkeypatch):
+    old, new = rows(*(f"old {n}" for n in range(30))), rows(*(f"new {n}" for n in range(10))) + good(10)
+    options = grade_by(monkeypatch, lambda shown, pair: pair.query.startswith(("old", "good")))
+    found = tersest.fit(old, test=rows("bad") * 50 + old + new, **options, **EMPTY_PROMPT_ONLY).certificate
+    assert (found.repeats.correct, found.repeats.flattered, found.correct, found.total) == (40, 16, 5, 21)
+
+
 def test_a_diagnosis_measures_the_rows_as_they_come(certify):
     log = rows("bad") * 61 + good(39)
     result = tersest.diagnose(log, prompt="Go.", max_length=4, **model())
@@ -146,11 +153,11 @@ def test_a_limit_that_pays_for_some_held_out_rows_leaves_none_ungraded(monkeypat
 
 
 TAIL_ACCURACY = 0.8
-LOGS = {
-    "a failing query is 40%": ("bad", 1),
-    "a passing query is 40%": ("good", 1),
-    "pasted twice": (None, 2),
-    "a failing query is 40%, pasted twice": ("bad", 2),
+COPIES = {
+    "once": lambda log: log,
+    "pasted twice": lambda log: log * 2,
+    "pasted again in part": lambda log: log + log[: len(log) // 2],
+    "pasted again in capitals": lambda log: log + [(query.upper(), answer) for query, answer in log],
 }
 
 
@@ -168,31 +175,34 @@ def drawn_log(random, heavy, size=100):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("command", ["certify", "fit"])
-@pytest.mark.parametrize("kind", LOGS)
-def test_at_most_delta_of_certificates_exceed_the_true_accuracy(monkeypatch, command, kind):
+@pytest.mark.parametrize(
+    ("heavy", "copies"), [*(("bad", copies) for copies in COPIES), ("good", "once"), (None, "pasted twice")]
+)
+def test_at_most_delta_of_certificates_exceed_the_true_accuracy(monkeypatch, command, heavy, copies):
     """The prompt of `fit` knows by heart each rare query that the search met, and none comes again."""
     learnt, divide = set(), fitting.divided
 
     def learning(*arguments):
         divided = divide(*arguments)
-        learnt.update(pair.query for pair in divided.searched if pair.query != "bad")
+        learnt.update({pair.query.lower() for pair in divided.searched} - {"bad"})
         return divided
 
     monkeypatch.setattr(fitting, "divided", learning)
-    options = grade_by(monkeypatch, lambda shown, pair: is_good(shown, pair) or pair.query in learnt)
-    (heavy, times), random, lowers = LOGS[kind], np.random.default_rng(20), []
+    options = grade_by(monkeypatch, lambda shown, pair: is_good(shown, pair) or pair.query.lower() in learnt)
+    random, lowers = np.random.default_rng(20), []
     trials = 200 if heavy else 1000  # with no heavy query the bound is tight, and fails 4.4% of the time
     for seed in range(trials):
         log, accuracy = drawn_log(random, heavy)
         learnt.clear()
         if command == "certify":
-            result = tersest.certify("", data=log * times, cost="none", **options)
+            result = tersest.certify("", data=COPIES[copies](log), cost="none", **options)
         else:
-            result = tersest.fit(log * times, seed=seed, **options, **EMPTY_PROMPT_ONLY)
+            result = tersest.fit(COPIES[copies](log), seed=seed, **options, **EMPTY_PROMPT_ONLY)
         lowers.append(result.certificate.lower)
     exceeding = sum(lower > accuracy for lower in lowers)
     print(
-        f"{command}, {kind}: {exceeding} of {trials} exceed {accuracy:.2f}; mean bound {np.mean(lowers):.3f}"
+        f"{command}, {heavy}, {copies}: {exceeding} of {trials} past {accuracy:.2f};",
+        f"mean bound {np.mean(lowers):.3f}",
     )
     assert exceeding <= 0.05 * trials
     assert np.mean(lowers) > accuracy / 2, "a bound near 0 would pass too"

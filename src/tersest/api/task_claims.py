@@ -121,7 +121,8 @@ def _compared(claim: TaskClaim, cover: Coverage) -> None:
 
 def _repeats(stated: Certificate, repeats: Repeats, cover: Coverage) -> None:
     demand(
-        repeats.correct <= repeats.rows and repeats.distinct_correct <= repeats.distinct_rows,
+        repeats.flattered <= repeats.correct <= repeats.rows
+        and repeats.distinct_correct <= repeats.distinct_rows,
         "the certificate's counts of repeats do not add up",
     )
     correct, total = repeats.independent

@@ -80,6 +80,9 @@ class Repeats(Record):
     """Of the rows as they come."""
     distinct_rows: Count
     distinct_correct: Count
+    flattered: Count = 0
+    """Right rows that no bound counts. They ask a rare query that the search met too, so they may be copies
+    of searched rows, and they take such rows' accuracy past that of the distinct ones."""
 
     @property
     def independent(self) -> tuple[int, int]:
@@ -89,7 +92,7 @@ class Repeats(Record):
         number of rows as they come would be too large for traffic that was itself pasted in twice.
         """
         total = min(self.rows, self.distinct_rows)
-        as_they_come = self.correct * total // max(1, self.rows)
+        as_they_come = (self.correct - self.flattered) * total // max(1, self.rows)
         return min(as_they_come, self.distinct_correct * total // max(1, self.distinct_rows)), total
 
 

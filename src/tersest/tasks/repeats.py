@@ -3,9 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from statistics import median
 from typing import NamedTuple
 
 from tersest.tasks.pairs import Pair
+
+_RARE = 3
+"""Times the usual number of copies."""
 
 
 class Sample(NamedTuple):
@@ -60,6 +64,13 @@ def without_repeats(pairs: Sequence[Pair]) -> list[Pair]:
 
 def repeats_a_query(pairs: Sequence[Pair]) -> bool:
     return len({pair.input for pair in pairs}) < len(pairs)
+
+
+def rare_queries(pairs: Iterable[Pair]) -> set[Hashable]:
+    """Those that come no more often than careless pasting would explain, each as its `Pair.input`."""
+    copies = Counter(pair.input for pair in pairs)
+    most = _RARE * median(copies.values())
+    return {query for query, count in copies.items() if count <= most}
 
 
 def one_copy(pairs: Sequence[Pair]) -> list[Pair]:

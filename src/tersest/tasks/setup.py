@@ -52,9 +52,6 @@ _FREE = {
     *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
     *("query_column", "answer_column", "format", "json_schema", "function"),
 }
-_ROWS = "the rows (their hash)"
-_READING = 1
-"""Raise this when the same file would give other rows, or divide them otherwise."""
 
 
 @dataclass
@@ -288,21 +285,11 @@ def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
         return
     prompt = prompt or None if isinstance(options, FitOptions) else prompt
     settings = settings_of(options, sorted(type(options).model_fields.keys() - _FREE))
-    settings |= {"the prompt": prompt, _ROWS: setup.rows.digest}
-    earlier_rows = (session.run.fact("options") or settings)[_ROWS]
-    session.hold("options", settings | {_ROWS: earlier_rows})
-    if earlier_rows != settings[_ROWS] and session.run.fact("reading") != _READING:
-        raise InputError(
-            f"Another version of Tersest began the run {session.run.folder}, and this one does not read "
-            "the same rows from the data. If the data is as it was, the two read or divide it differently. "
-            "`tersest report` still shows the run's result. To search again, choose another --run."
-        )
-    session.hold("options", settings)
-    session.run.hold_fact("reading", _READING)
+    session.hold("options", settings | {"the prompt": prompt, "the rows (their hash)": setup.rows.digest})
     session.hold(
         "target", {"the check": check and check.model_dump(exclude={"timeout", "server", "identity"})}
     )
-    session.hold_check(check, None, setup.grading.embedder)
+    session.hold_check(check, embedder=setup.grading.embedder)
     session.hold_space(setup.record)
     shown = (task.placement.shown(prompt or "", pair) for pair in task.pairs[:_RENDERED_ROWS])
     session.hold(

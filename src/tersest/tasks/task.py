@@ -17,7 +17,7 @@ from tersest.tasks.dataset import Rows
 from tersest.tasks.graders.base import Grade, Grader, Question, Scoring
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import Placement, prompt_tokens
-from tersest.tasks.repeats import Sample, first_copies
+from tersest.tasks.repeats import Sample, first_copies, rare_queries
 from tersest.tasks.templates import TemplateFault
 
 _QUESTIONS_AT_ONCE = 512
@@ -164,6 +164,14 @@ class Task:
         if not traffic:
             return sum(distinct), len(distinct), None
         repeats = certificates.repeats(traffic, distinct)
+        if self.held_out and distinct:
+            rare = rare_queries(self.pairs[row] for row in self.searched)
+            met = [
+                right
+                for row, right in zip(sample.traffic, traffic, strict=True)
+                if self.pairs[row].input in rare
+            ]
+            repeats.flattered = max(0, sum(met) - len(met) * sum(distinct) // len(distinct))
         return *repeats.independent, repeats
 
     def ungraded(self, prompt: str, rows: Iterable[int]) -> int:
