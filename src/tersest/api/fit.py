@@ -1,6 +1,6 @@
 """Find one short prompt for a data set, and certify it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ from tersest.session.life import Listener
 from tersest.session.loading import open_proposer
 from tersest.session.serving import proof_notices, require_proof
 from tersest.tasks import finals
-from tersest.tasks.dataset import divided, placeholder_notices, prompt_text, query_names, spoken
+from tersest.tasks.dataset import Rows, divided, placeholder_notices, prompt_text, query_names, spoken
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.strategies import fit_strategies
 from tersest.tasks.goal import Bar, BestByLength, GoalProblem, GoalSearch
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import parse
+from tersest.tasks.recipe import recipe_of
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task_search import TaskSearch
@@ -56,9 +57,8 @@ def fit_showing(
         )
     if original and settings.rho is None and not (settings.level or settings.sweep_only):
         settings = settings.model_copy(update={"rho": 1.0})  # many human instructions fail the nucleus test
-    rows, own = divided(pairs, settings, around, original), [*filter(None, [original, settings.hint])]
-    templated = any(map(_is_template, own))
-    names = query_names(settings) if templated else ()
+    rows, names = rows_and_names(pairs, settings, around, original)
+    own = [*filter(None, [original, settings.hint])]
     rows.notices += mistaken_file(given, "To read the file, use --prompt-file, or pass a pathlib.Path.")
     rows.notices += [notice for text in own for notice in placeholder_notices(text, rows, names)]
     with (
@@ -73,6 +73,12 @@ def fit_showing(
             progress,
             setup.prompt or None,
         )
+
+
+def rows_and_names(pairs: Any, options: FitOptions, around: str, original: str) -> tuple[Rows, Sequence[str]]:
+    """The rows, and the names by which a template may ask for the query."""
+    templated = any(map(_is_template, filter(None, [original, options.hint])))
+    return divided(pairs, options, around, original), query_names(options) if templated else ()
 
 
 def _is_template(prompt: str) -> bool:
@@ -103,7 +109,7 @@ class _Fit:
             task_search.race, lexicon, options.choices or (), setup.prompt, task_search.hints, is_reply
         )
         self._racer.portfolio.strategies += fit_strategies(self._racer, proposer)
-        self._goal_search = None
+        self._goal_search, self._recipe = None, recipe_of(options, setup.rows) if options.level else None
         if options.sweep_only:
             require_proof(self._task.space, "--sweep-only", self._task.check_repeats)
         if options.level:
@@ -131,7 +137,7 @@ class _Fit:
             result.notices += proof_notices(self._task.space, self._task.check_repeats)
             result.status = status_of(ledger.lower, ledger.upper, self._task.space.max_length)
             result.lower, result.upper, result.witness = ledger.lower, ledger.upper, ledger.witness
-            result.ruled_out = ledger.ruled_out()
+            result.ruled_out, result.recipe = ledger.ruled_out(), self._recipe
             if result.goal.met and not ledger.witness:
                 result.notices.append(
                     "The prompt reached the goal, but is no witness until every row is replayed on the "

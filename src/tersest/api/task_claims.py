@@ -7,6 +7,7 @@ from tersest.api.coverage import Coverage, demand
 from tersest.api.implied import SHOULD_BE, check_bounds
 from tersest.bounds import MAX_ROWS, METHODS, Method, Price, length_cost, lower_bound, paired_interval
 from tersest.errors import InputError
+from tersest.models.base import Tokens
 from tersest.options.base import checked_text
 from tersest.prompts.space import PromptSpace
 from tersest.results.tasks import (
@@ -23,7 +24,7 @@ from tersest.results.tasks import (
     recommendable,
 )
 from tersest.tasks.placement import INSTRUCTING, prompt_tokens
-from tersest.tasks.prompt_file import parse
+from tersest.tasks.prompt_file import conversation_text, parse
 
 TaskClaim = FitResult | ShrinkResult | CertifyResult
 NO_ROWS = (
@@ -191,27 +192,42 @@ def check_prompts(claim: TaskClaim, space: PromptSpace, cover: Coverage) -> str:
     space.frame.takes_empty = True  # a query follows it
     original = claim.prompt if isinstance(claim, CertifyResult) else claim.original
 
-    def tokens(prompt: str) -> tuple[int, ...]:
+    def as_prose(prompt: str) -> Tokens:
         """A user's own prompt need not be pasteable, so it is counted as it is spelled alone."""
         checked_text(prompt, "result's prompt")
-        pasted = None if prompt == original or parse(prompt).kind != "text" else space.frame.tokens(prompt)
-        return prompt_tokens(space.frame, prompt) if pasted is None else pasted
+        pasted = None if prompt == original else space.frame.tokens(prompt)
+        return space.vocabulary.spell(prompt) if pasted is None else pasted
 
-    def rated_tokens(prompt: str) -> tuple[int, ...] | None:
+    def is_prose(prompt: str, stated: int | None) -> bool:
+        return bool(claim.read_in_part and len(as_prose(prompt)) == stated) or parse(prompt).kind == "text"
+
+    def length(prompt: str, stated: int | None) -> int:
+        if is_prose(prompt, stated):
+            return len(as_prose(prompt))
+        whole, later = len(prompt_tokens(space.frame, prompt)), parse(prompt).turns[1:]
+        if claim.read_in_part and whole != stated and later and parse(prompt).turns[0].role in INSTRUCTING:
+            return len(prompt_tokens(space.frame, conversation_text(later)))
+        return whole
+
+    def rated_tokens(tried: Tried) -> Tokens | None:
         """Of a conversation, only the system turn's text is rated."""
-        if (file := parse(prompt)).kind == "text":
-            return tokens(prompt)
-        text = next((turn.content for turn in file.turns if turn.role in INSTRUCTING), None)
+        if is_prose(tried.prompt, tried.tokens):
+            return as_prose(tried.prompt)
+        text = next((turn.content for turn in parse(tried.prompt).turns if turn.role in INSTRUCTING), None)
         return None if text is None else space.frame.tokens(text) or space.vocabulary.spell(text)
 
-    cover.require(claim, SHOULD_BE, tokens=None if claim.prompt is None else len(tokens(claim.prompt)))
+    cover.require(
+        claim, SHOULD_BE, tokens=None if claim.prompt is None else length(claim.prompt, claim.tokens)
+    )
     if isinstance(claim, CertifyResult):
         return "its length is as recorded"
     if isinstance(claim, ShrinkResult):
-        cover.require(claim, SHOULD_BE, original_tokens=len(tokens(claim.original)))
+        cover.require(claim, SHOULD_BE, original_tokens=length(claim.original, claim.original_tokens))
     for tried in _shown(claim):
-        cover.require(tried, "of a prompt that was tried, " + SHOULD_BE, tokens=len(tokens(tried.prompt)))
-        if (own := rated_tokens(tried.prompt)) is None:
+        cover.require(
+            tried, "of a prompt that was tried, " + SHOULD_BE, tokens=length(tried.prompt, tried.tokens)
+        )
+        if (own := rated_tokens(tried)) is None:
             cover.require(tried, "with no system turn, " + SHOULD_BE, rho_needed=None, bits=None)
         elif tried.rho_needed is not None:
             check_rating(tried, rated := space.rate_plainly(own), space, cover)
@@ -220,7 +236,7 @@ def check_prompts(claim: TaskClaim, space: PromptSpace, cover: Coverage) -> str:
             elif tried.prompt != original:
                 demand(space.admits(rated.rho_needed), f"{tried.prompt!r} is not plausible")
     if isinstance(claim, FitResult) and (witness := claim.witness):
-        pasted = tokens(witness.prompt)
+        pasted = as_prose(witness.prompt)
         cover.require(witness, "the witness's " + SHOULD_BE, prompt=claim.prompt, token_ids=list(pasted))
         check_rating(witness, space.rate_plainly(pasted), space, cover)
     if claim.certificate:

@@ -7,8 +7,6 @@ from tersest.page.baselines import name_of
 from tersest.page.words import percent, plural
 from tersest.results.tasks import Change, Objection, PairedCounts, Recommendation
 
-NOT_WRITTEN = "Nothing was written to"
-
 
 def withheld(result: Recommendation, path: FilePath) -> str | None:
     """A notice that the prompt is not written. None only for a finished, recommended one that has text."""
@@ -22,7 +20,7 @@ def withheld(result: Recommendation, path: FilePath) -> str | None:
         cause = "the best prompt found is the empty one"
     else:
         return None
-    return f"{NOT_WRITTEN} {path}, since {cause}."
+    return f"Nothing was written to {path}, since {cause}."
 
 
 def why_not_recommended(result: Recommendation) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+from pydantic import JsonValue
+
 from tersest.results.base import (
     Count,
     Document,
@@ -226,6 +228,15 @@ class Goal(Record):
     met: bool
 
 
+class Recipe(Record):
+    """What `verify --full` needs to redo a goal's proof, beside the rows themselves."""
+
+    options: dict[str, JsonValue]
+    """Those that say how the rows were read, divided and graded."""
+    rows: str
+    """A hash of the searched rows and of those that must pass."""
+
+
 class TaskDocument(Document):
     grading: Grading
     data: Data
@@ -276,6 +287,8 @@ class Recommendation(TaskDocument):
     gain: Gain | None = omitted_if_none()
     """In accuracy on the held-out rows, over the best of the baselines."""
     generated: Generated | None = omitted_if_none()
+    read_in_part: Literal[True] | None = omitted_if_none()
+    """A prompt file may have been taken for prose, or counted without a system text beside its turns."""
 
     @property
     def rivals(self) -> list[Baseline]:
@@ -309,6 +322,7 @@ class FitResult(Recommendation):
     upper: Count | None = None
     witness: Witness | None = None
     ruled_out: list[RuledOut] = []
+    recipe: Recipe | None = omitted_if_none()
     original: str | None = omitted_if_none()
     """The user's own prompt."""
     without_nucleus: Tried | None = omitted_if_none()
@@ -376,6 +390,8 @@ class CertifyResult(Document):
     constant: str | None = omitted_if_none()
     gain: Gain | None = omitted_if_none()
     generated: Generated | None = omitted_if_none()
+    read_in_part: Literal[True] | None = omitted_if_none()
+    """As in a `Recommendation`."""
 
 
 class Mean(Record):

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from tersest.errors import InputError
-from tersest.files import written
 from tersest.models import sources
 from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.tasks import DiagnoseOptions, FitOptions, PromptSearchOptions, TaskOptions
 from tersest.page import render_tasks
-from tersest.page.objections import NOT_WRITTEN, withheld
+from tersest.page.objections import withheld
 from tersest.prompts.conversation import PLACEHOLDER, conversation
+from tersest.prompts.space import PromptSpace
 from tersest.results.base import Message, Space
 from tersest.results.effort import Effort
 from tersest.results.tasks import DiagnoseResult, FitResult, Grading, ShrinkResult, TaskResult
 from tersest.search.ledger import Ledger
+from tersest.session.delivery import Export, deliver
 from tersest.session.identity import settings_of
 from tersest.session.life import Listener, Session, open_session, progress_of, spent
 from tersest.session.loading import Loaded
@@ -136,6 +137,7 @@ def open_task(
     prompt: str = "",
     query_names: Sequence[str] = (),
     max_length: int | None = None,
+    opened: tuple[Loaded, PromptSpace] | None = None,
 ) -> Iterator[TaskSetup]:
     """Every row must fit in the context after `prompt`, and after any prompt of `max_length` tokens."""
     if options.generated and not (options.choices or all(pair.choices for pair in rows.all)):
@@ -149,7 +151,7 @@ def open_task(
             spec = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
             if spec.record.kind in ("regex", "judge") and fields_in(spec.record.text) - set(fields):
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
-        loaded, space = open_space(options, None, meter, session.framing())
+        loaded, space = opened or open_space(options, None, meter, session.framing())
         space.frame.takes_empty = True  # a query follows it
         if base := space.frame.messages is None:
             rows.join_as_written(options.keep_whitespace and not options.choices)
@@ -237,8 +239,7 @@ def run_task(
     _hold(setup, options, prompt)
     result: _Result = session.stored()
     if result:
-        _conclude(result, setup, options)()
-        return result
+        return deliver(_judged(result, options), lambda: _exports(result, setup, options))
     if progress is not None:
         session.report = lambda: progress(progress_of(meter, setup.ledger, setup.leader))
     with setup.grading_on_workers(options) if isinstance(options, ScaleOptions) else nullcontext():
@@ -248,34 +249,31 @@ def run_task(
     result.notices = list(dict.fromkeys(result.notices + setup.notices))
     if session.stop:
         result.ended = "interrupted"
-    return session.finish(result, result.ended == "interrupted", _conclude(result, setup, options))
+    return session.finish(
+        _judged(result, options), result.ended == "interrupted", lambda: _exports(result, setup, options)
+    )
 
 
-def _conclude(result: TaskResult, setup: TaskSetup, options: RunOptions) -> Callable[[], None]:
-    """Say in the result whether it is recommended and written. What comes back only writes `-o`."""
-    path, text = options.output, None
-    result.notices = [notice for notice in result.notices if not notice.startswith(NOT_WRITTEN)]
-    if isinstance(result, DiagnoseResult):
-        result.page = None
-        if path and result.ended == "interrupted" and os.path.isfile(path):
-            result.notices.append(f"{NOT_WRITTEN} {path}, since an interrupted diagnosis replaces no file.")
-        elif path:
-            text, result.page = render_tasks([result]), os.fspath(path)
-    else:
+def _judged(result: _Result, options: RunOptions) -> _Result:
+    if not isinstance(result, DiagnoseResult):
         result.max_length = options.max_length
         result.recommended, result.objections = result.verdict()
-        if path and (notice := withheld(result, path)):
-            result.notices.append(notice)
-        elif path:
-            text, notices = file_text(result, path, setup.task.placement)
-            result.notices += [notice for notice in notices if notice not in result.notices]
+    return result
 
-    def write() -> None:
-        if path and text is not None:
-            with written(path) as file:
-                file.write(text)
 
-    return write
+def _exports(result: TaskResult, setup: TaskSetup, options: RunOptions) -> Iterator[Export]:
+    if not (path := options.output):
+        return
+    if isinstance(result, DiagnoseResult):
+        page = render_tasks([result])
+        result.page = None if setup.session.spares(path) else os.fspath(path)
+        yield Export(path, page)
+    elif notice := withheld(result, path):
+        result.notices.append(notice)
+    else:
+        text, notices = file_text(result, path, setup.task.placement)
+        result.notices += notices
+        yield Export(path, text)
 
 
 def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
