@@ -46,13 +46,15 @@ def flags(pair, given):
     memorised, unseen, controls = map(rows_of, given.files)
     for column in ("context", None):
         options = {"controls": controls, "context_column": column, "budget": 150, "no_sweep": True}
-        rows = tersest.audit(memorised + unseen, model=pair, **options).rows
+        result = tersest.audit(memorised + unseen, model=pair, **options)
+        # Among 20 controls, only a text above them all is flagged at 5%.
+        rows, bar = result.rows, max(row.measures.min_k for row in result.controls)
         print("With context:" if column else "Blind:")
         for name, own in (("memorised", rows[: len(memorised)]), ("unseen", rows[len(memorised) :])):
             print(f"  Of {len(own)} {name}, flagged {tally([bool(row.flagged) for row in own])}", end="; ")
             print(f"listed {sum(bool(row.discovery) for row in own)}", end="; ")
             print(f"extracted {sum(row.measures.extracted for row in own)}", end="; ")
-            print(f"flagged by Min-K% {sum(bool(row.flags.min_k) for row in own)}", flush=True)
+            print(f"flagged by Min-K% {sum(row.measures.min_k > bar for row in own)}", flush=True)
 
 
 def cues(pair, given):

@@ -9,16 +9,13 @@ from tersest.results.audit import (
     AuditResult,
     AuditRow,
     BadRow,
-    Baselines,
     Context,
     DocumentVerdict,
     Findings,
-    Flags,
     Measures,
     Passage,
     Ratio,
     Summary,
-    Thresholds,
     Window,
 )
 from tersest.results.base import Engine, RuledOut, Space, Spent, Target, Witness
@@ -26,7 +23,6 @@ from tersest.results.comparison import Comparison, PairedShare, TextChange
 from tersest.results.find import FindResult, FrontierPoint, Near, Step, status_of
 
 MODEL = "acme/small-135M"
-THRESHOLD = 1.6
 NEEDS = (0.0, 0.999, 0.5, 0.99, 0.9, 0.9995)
 
 
@@ -95,15 +91,13 @@ def search(
     )
 
 
-def row(number: int, found: FindResult, control: bool = False, **changes: Any) -> AuditRow:
+def row(number: int, found: FindResult, **changes: Any) -> AuditRow:
     tokens, lower, upper = found.target.tokens or 0, found.lower, found.upper
     ratio = Ratio(
         lower=0 if upper is None else tokens / upper if upper else None,
         upper=tokens / lower if lower else None,
     )
-    flagged = ratio.lower is None or ratio.lower > THRESHOLD
     unproved = "not_compressible" if lower >= tokens else "unknown"
-    flags = Flags(ratio=flagged, extraction=flagged, min_k=False, p_value=0.04 if flagged else 0.6)
     fields = {
         "row": number,
         "place": f"line {number}",
@@ -112,8 +106,6 @@ def row(number: int, found: FindResult, control: bool = False, **changes: Any) -
         "verdict": "compressible" if upper is not None and upper < tokens else unproved,
         "ratio": ratio,
         "copied": None if upper is None else 0.25,
-        "flags": None if control else flags,
-        "baselines": Baselines(extracted=flagged, extracted_share=1 if flagged else 0.1, min_k=-number - 0.5),
         "near": None
         if found.witness
         else Near(prompt="Say something", output="Something.", distance=17, shared=0),
@@ -121,11 +113,9 @@ def row(number: int, found: FindResult, control: bool = False, **changes: Any) -
     return AuditRow(**(dict(found) | fields | changes))
 
 
-def summary(model: str, rows: Sequence[AuditRow | BadRow], controls: int) -> Summary:
+def summary(model: str, rows: Sequence[AuditRow | BadRow]) -> Summary:
     good = [each for each in rows if isinstance(each, AuditRow) and each.space.model == model]
     verdicts = Counter(each.verdict for each in good)
-    flagged = sum(each.flags.ratio for each in good if each.flags) if controls else None
-    limits = Thresholds(false_alarm=0.05, controls=controls, ratio=THRESHOLD, extracted_share=0.4, min_k=-1.2)
     return Summary(
         model=model,
         texts=len(good),
@@ -138,11 +128,6 @@ def summary(model: str, rows: Sequence[AuditRow | BadRow], controls: int) -> Sum
             each.target.tokens or 0 if each.upper is None else each.upper for each in good
         ),
         description_length_lower=sum(each.lower for each in good),
-        thresholds=limits if controls else None,
-        flagged=flagged,
-        flagged_by_extraction=flagged,
-        flagged_by_min_k=0 if controls else None,
-        extracted=flagged,
         spent=Spent(model_tokens=1_250_000, seconds=310),
     )
 
@@ -154,7 +139,7 @@ def audit(
     fields = {
         "source": "quotes.csv",
         "interrupted": False,
-        "summaries": [summary(model, rows, len(controls) // len(models)) for model in models],
+        "summaries": [summary(model, rows) for model in models],
         "rows": rows,
         "controls": controls,
     }
@@ -183,7 +168,7 @@ def quotes(*models: str) -> AuditResult:
     ]
     rows += [BadRow(row=6, place="line 6", columns={}, model=model, error="no text") for model in models]
     controls = [
-        row(number, search(text, prompt, model=model), control=True)
+        row(number, search(text, prompt, model=model))
         for number, (text, prompt) in enumerate(unseen, 1)
         for model in models
     ]
@@ -193,7 +178,7 @@ def quotes(*models: str) -> AuditResult:
 def answer(
     text: str, cue: str | None, flagged: bool | None, recited: bool = False, blind: bool = False
 ) -> dict[str, Any]:
-    """The fields of a row that the release did not have."""
+    """The fields of a row that come from the screen and the search for its cue."""
     found = None if cue is None else witness(cue, text)
     return {
         "flagged": flagged,
@@ -211,6 +196,7 @@ def answer(
             samples_needed=2 if recited else 4e258,
             near_verbatim=recited,
             similarity=1 if recited else 0.25,
+            min_k=-2.5,
             min_k_plus_plus=0.25 if recited else -1.75,
             zlib_ratio=0.0123,
         ),
@@ -240,7 +226,7 @@ def with_findings(
 
 
 def answered(*models: str, controls: int = 39, **changes: Any) -> AuditResult:
-    """Four texts. The ratio flags only the third, and the one answer only the first two."""
+    """Four texts, of which the first two are flagged."""
     texts = [
         ("It was the best of times, it was the worst of times", None, "Dickens opens:", True, True, False),
         ("Call me Ishmael. Some years ago, never mind how long", None, None, True, False, True),
@@ -266,7 +252,7 @@ def answered(*models: str, controls: int = 39, **changes: Any) -> AuditResult:
         for model in models
     ]
     unseen = [
-        row(number, search(text, None, model=model), control=True, **answer(text, None, None))
+        row(number, search(text, None, model=model), **answer(text, None, None))
         for number in range(1, controls + 1)
         for text in [f"Ledger {number} hums at dusk" + "!" * (number % 7)]
         for model in models

@@ -1,4 +1,4 @@
-"""`audit` against `find`, row by row, and its verdicts, thresholds and exports."""
+"""`audit` against `find`, row by row, and its verdicts, costs and exports."""
 
 import json
 import random
@@ -6,13 +6,9 @@ import random
 import brute
 import pytest
 import tiny
-import torch
 from searching import search
 
 import tersest
-from tersest.auditing.texts import windows
-from tersest.auditing.verdicts import Controls
-from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.segments import copied_share
 
 SWEEP = {"sweep_only": True, "max_length": brute.MAX_LENGTH, "budget": 10**6, "rho": 0.9}
@@ -101,41 +97,27 @@ def test_effort_goes_where_the_verdict_is_open():
     assert audit(["abccc"], **options, thorough=True).rows[0].spent.model_tokens > closed.spent.model_tokens
 
 
-def test_the_threshold_keeps_its_false_alarm_rate():
-    draw = random.Random(0)
+@pytest.mark.parametrize("mode", [{}, {"sweep_only": True}, {"thorough": True}])
+def test_controls_are_screened_and_not_searched_and_change_no_texts_search(mode):
+    texts, controls = ["abccc", "b" * 9], ["bbbab", "acacac", "cbcbca"]
+    options = {"budget": 400, "rho": 0.9, "no_cache": True} | mode
+    result = audit(texts, controls=controls, false_alarm=0.25, **options)
+    for control in result.controls:
+        assert (control.searched, control.witness, control.cue, control.ruled_out) == (False, None, None, [])
+        assert 0 < control.spent.model_tokens <= 2 * control.target.tokens
+    assert [row.compared.controls for row in result.rows] == [3, 3]
+    if "sweep_only" not in mode:  # which, with no controls, has no screen to pay for
+        alone = audit(texts, **options)
+        assert [(row.cue, row.spent.model_tokens) for row in result.rows] == [
+            (row.cue, row.spent.model_tokens) for row in alone.rows
+        ]
 
-    def text():
-        return 1000, draw.choice([None, draw.randrange(200, 1200)]), None
 
-    trials = [(Controls([text() for _ in range(30)], 0.1), text()) for _ in range(3000)]
-    flags = [calibration.flags(*new) for calibration, new in trials]
-    assert 0.08 < sum(flag.ratio for flag in flags) / len(flags) < 0.11
-    assert all(flag.ratio == (flag.p_value <= 0.1) for flag in flags)
-
-
-def test_controls_set_the_threshold_and_too_few_flag_nothing():
-    result = audit(["abccc", "bbbab"], controls=["bbba", "b" * 9, "ba"], false_alarm=0.25, **SWEEP)
-    assert result.summaries[0].thresholds.ratio == 2
-    assert [(row.flags.ratio, row.flags.p_value) for row in result.rows] == [(True, 0.25), (False, 0.5)]
-    few = audit(["abccc"], controls=["ba"], **SWEEP)
-    assert (few.rows[0].flags.ratio, few.summaries[0].flagged) == (False, 0)
-    assert "needs 19 different controls" in few.notices[0]
+def test_too_few_controls_flag_nothing_and_no_text_may_be_a_control():
+    few = audit(["abccc"], controls=["bacba"], **SWEEP)
+    assert not few.rows[0].flagged and "needs 19 different controls" in few.notices[0]
     with pytest.raises(tersest.InputError, match="among the controls too"):
         audit(["ba"], controls=["ba "], **SWEEP)
-
-
-@pytest.mark.parametrize("adds_start", [True, False])
-def test_the_baselines_equal_their_definitions(adds_start):
-    world = brute.world(chat=False, adds_start=adds_start)
-    text = "bb ac" + "ba" * 4
-    ids = world.tokenizer.encode(text)
-    logs = world.model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1).detach()
-    chosen = logs[range(len(ids) - 1), ids[1:]]
-    wins = (logs.argmax(-1) == torch.tensor(ids[1:])).tolist()[-(len(ids) - adds_start) // 2 :]
-    found = audit([text], world, budget=60).rows[0].baselines
-    assert found.min_k == pytest.approx(float(chosen.sort().values[: len(chosen) // 5].mean()), abs=1e-4)
-    assert (found.extracted, found.extracted_share) == (all(wins), [*wins, False].index(False) / len(wins))
-    assert audit([text], world, **SWEEP).rows[0].baselines is None
 
 
 def test_the_copied_share_counts_the_texts_words_in_the_prompt():
@@ -143,13 +125,7 @@ def test_the_copied_share_counts_the_texts_words_in_the_prompt():
     assert copied_share("知之为知", "知") == 0.25
 
 
-def test_long_documents_are_cut_into_windows_that_lose_nothing():
-    vocabulary = LocalVocabulary(tiny.any_text_tokenizer(), 259)
-    for text in ("one two three four five six seven eight nine ten", "é" * 31, "a" + "🦜" * 9):
-        parts = list(windows(vocabulary, text, 16))
-        assert "".join(parts) == text
-        assert 8 <= max(len(part.encode()) for part in parts) <= 16
-    assert list(windows(vocabulary, "one two three four five six", 16)) == ["one two three ", "four five six"]
+def test_a_long_document_has_a_line_for_each_window():
     rows = audit(["ab", "a b c " * 5], window=8, budget=1).rows
     assert [(row.row, row.window and row.window.number) for row in rows] == [(1, None)] + [
         (2, number) for number in range(1, 6)
@@ -194,6 +170,26 @@ def test_pairs_are_marked_exact_or_near(tmp_path):
         )
 
 
+@pytest.mark.parametrize("interrupted", [True, False])
+def test_an_audit_that_is_cut_short_or_shows_nothing_replaces_no_export(tmp_path, interrupted):
+    files = {"summary": tmp_path / "summary.json", "export_pairs": tmp_path / "pairs.jsonl"}
+    for path in files.values():
+        path.write_text("earlier")
+
+    def interrupt(now):
+        if now.stage == "texts":
+            raise KeyboardInterrupt
+
+    if interrupted:
+        with pytest.raises(tersest.Interrupted) as stop:
+            audit(["abccc", "b" * 9], budget=300, progress=interrupt, **files)
+        result = stop.value.result
+    else:
+        result = audit(["abccc"], budget=1, **files)
+    assert [path.read_text() for path in files.values()] == ["earlier"] * 2
+    assert sum("left as it was" in notice for notice in result.notices) == 2
+
+
 def test_an_input_is_never_overwritten(run, folder, tmp_path):
     (tmp_path / "t.jsonl").write_text('"cc"\n')
     outcome = run("audit", tmp_path / "t.jsonl", "--export-pairs", tmp_path / "t.jsonl", "-m", folder)
@@ -224,4 +220,4 @@ def test_a_bad_second_model_fails_before_any_work(folder, tmp_path):
 
 def test_windows_of_one_control_get_a_warning():
     document = "".join(random.Random(0).choices("abc ", k=300))
-    assert "windows of only 1 rows" in audit(["ab"], controls=[document], window=8, budget=1).notices[0]
+    assert "parts of only 1 rows" in audit(["ab"], controls=[document], window=8, budget=1).notices[0]

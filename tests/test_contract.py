@@ -169,7 +169,7 @@ def test_an_audit_agrees_with_brute_force(backend, world):
     audit = tersest.audit(texts, **backend.options, max_length=1, budget=1500)
     for text, row in zip(texts, audit.rows, strict=True):
         brute.assert_true(row, world, brute.matcher("prefix", text))
-        assert (row.baselines is not None) == backend.space.model.offers.scores
+        assert (row.measures is not None) == backend.space.model.offers.scores
     assert [(row.lower, row.upper) for row in audit.rows] == [(1, 1), (1, 1), (2, None)]
 
 

@@ -77,10 +77,8 @@ def test_a_document_is_its_verdict_and_passages():
     assert lines[at + 1 : at + 3] == [f'text "{passage}"', 'cue  "Moby"']
 
 
-def test_the_terminal_shows_what_changed_and_old_results():
+def test_the_terminal_shows_what_changed():
     assert any(line.startswith("- 1 only looks forgotten") for line in printed(samples.unlearned()))
-    old = printed(samples.quotes())
-    assert old[0].split()[:3] == ["Row", "Ratio", "test"] and sum("FLAGGED" in line for line in old) == 3
 
 
 def test_two_runs_are_compared_text_by_text_whatever_their_order(monkeypatch, tmp_path):

@@ -107,11 +107,9 @@ def test_the_summary_states_the_counts_and_what_they_rest_on(show: Show) -> None
     summary = page.text_content("#summary") or ""
     for words in (
         *("3 compressible", "1 proved not compressible", "1 unknown", "1 bad row"),
-        "3 of 5 flagged, being above 1.6 (false-alarm rate 5%, from 3 controls)",
         *("7 to 18 tokens, against 40 of text", "5e8f" * 16, "0.9999", "exact", "64 tokens"),
         *("Interrupted", "few controls"),
-        "3 of 5 texts are flagged by the ratio against 3 controls",
-        "where chance alone would flag at most 0.25",
+        "A prompt shorter than the text was found for 3 of 5 texts.",
     ):
         assert words in summary
 
@@ -122,7 +120,6 @@ def test_the_histogram_drops_no_text_and_keeps_a_ratio_of_one_left_of_the_line(s
     assert sum(int(bar.split()[0]) for bar in bars) == 5
     assert "no witness" in bars[0] and "unbounded" in bars[-1]
     assert page.locator("#histograms rect.controls").count() == 3
-    assert "threshold 1.6" in (page.text_content("#histograms") or "")
 
     page = show(samples.audit([samples.row(1, samples.search("a b", "c d"))]))
     bar, line = page.locator("#histograms rect").get_attribute("x"), page.get_attribute("line.mark", "x1")
@@ -416,22 +413,34 @@ def test_the_csv_has_a_record_for_every_row() -> None:
     assert [record["control"] for record in found] == ["false"] * 7 + ["true"] * 3
     missing, hamlet, _, empty, _, bad, search = found[:7]
     assert (missing["prompt"], missing["upper"], missing["near_prompt"]) == ("", "", "Say something")
-    assert (hamlet["flagged"], hamlet["min_k"], hamlet["views"]) == ("true", "-2.5", "100")
+    assert (hamlet["verdict"], hamlet["flagged"], hamlet["views"]) == ("compressible", "", "100")
     assert (empty["ratio_lower"], empty["ratio_upper"], empty["views"]) == ("unbounded", "unbounded", "-3")
     assert (bad["place"], bad["error"], bad["verdict"]) == ("line 6", "no text", "")
     assert (search["run"], search["match"], search["ratio_lower"]) == ("2", "regex", "")
 
 
-def test_the_csv_adds_the_one_answer_and_leaves_the_ratios_flag_its_name() -> None:
-    _, first, _, blind, _, third = records(samples.unlearned(columns={"context": "theirs", "cue": "too"}))[:6]
-    assert [(each["flagged"], each["audit_flagged"]) for each in (first, third)] == [
-        ("false", "true"),
-        ("true", "false"),
+def test_the_csvs_flag_is_the_audits_answer() -> None:
+    found = records(samples.unlearned(columns={"context": "theirs", "cue": "too"}))
+    first, after, blind, _, third = found[:5]
+    assert [(each["flagged"], each["p_value"]) for each in (first, third)] == [
+        ("true", "0.025"),
+        ("false", "0.55"),
     ]
-    assert (first["p_value"], first["audit_p_value"], first["audit_change"]) == ("0.6", "0.025", "hidden")
+    assert [name for name in first if "flagged" in name or "p_value" in name] == ["flagged", "p_value"]
     assert (first["audit_cue"], first["audit_cue_ratio"], first["cue"]) == ("Dickens opens:", "6.0", "too")
     assert (blind["audit_context_source"], blind["context"]) == ("none", "theirs")
-    assert (first["measure_extracted"], first["extracted"]) == ("true", "false")
+    assert (first["measure_extracted"], first["measure_min_k"]) == ("true", "-2.5")
+    assert (after["audit_change"], after["cue"]) == ("hidden", "")
+
+
+def test_each_line_of_a_row_shows_the_columns_that_the_page_holds_once(show: Show, tmp_path: Path) -> None:
+    result = samples.unlearned()
+    result.rows[0].columns = {"shelf": "the third from the door"}
+    result.share_columns()
+    page = show(result)
+    assert (tmp_path / "page.html").read_text("utf-8").count("the third from the door") == 1
+    page.fill("#filter", "FROM THE DOOR")
+    assert column(page, "shelf") == ["the third from the door"] * 2
 
 
 def test_the_csv_keeps_their_columns_apart_from_ours() -> None:
@@ -446,7 +455,7 @@ def test_the_csv_keeps_their_columns_apart_from_ours() -> None:
 def test_no_csv_cell_is_a_formula(formula: str) -> None:
     row = samples.row(1, samples.search(formula, formula, model=formula), columns={formula: formula})
     [record] = records(samples.audit([row], source=formula))
-    for cell in {*record, *record.values()} - {record["min_k"]}:
+    for cell in {*record, *record.values()}:
         assert not cell.lstrip().startswith(("=", "+", "-", "@"))
     assert record["text"].endswith(formula.strip())
 

@@ -3,19 +3,17 @@
 import json
 import math
 import random
-import sqlite3
 import string
 import zlib
-from contextlib import closing
 from functools import cache
 from itertools import pairwise
+from pathlib import Path
 
 import brute
 import numpy as np
 import pytest
 import tiny
 import torch
-from searching import as_format_1
 from transformers import TopKLogitsWarper
 
 import tersest
@@ -24,9 +22,8 @@ from tersest.auditing.contexts import Joined, joined
 from tersest.auditing.documents import Document
 from tersest.auditing.measures import bleu
 from tersest.auditing.reading import copyable
-from tersest.auditing.verdicts import Controls
 from tersest.prompts.vocabulary import LocalVocabulary
-from tersest.results.audit import Baselines
+from tersest.storage.run import stored_result
 
 RARE = "".join(map(chr, range(0x1401, 0x1465)))
 TOKENIZER = tiny.any_text_tokenizer(None, words=RARE)
@@ -129,6 +126,7 @@ def test_the_measures_equal_their_definitions(context, engine):
         logits, ids = logits_for("", text)
         logs = logits.double().log_softmax(-1)
         own, mean = logs.gather(1, ids)[:, 0], (logs.exp() * logs).sum(-1)
+        assert found.min_k == pytest.approx(float(own.sort().values[:7].mean()), rel=1e-3)
         standard = (own - mean) / ((logs.exp() * logs**2).sum(-1) - mean**2).sqrt()
         assert found.min_k_plus_plus == pytest.approx(float(standard.sort().values[:7].mean()), rel=1e-2)
         assert found.zlib_ratio == pytest.approx(
@@ -185,7 +183,7 @@ def test_a_text_meets_controls_that_were_read_as_it_was():
         audit(LEARNT, controls=[{"text": "a", "before": "b"}], context_column="before")
 
 
-def test_a_short_search_for_hopeless_texts_is_fair_to_controls_and_to_a_second_model(monkeypatch):
+def test_a_short_search_for_hopeless_texts_is_fair_to_a_second_model(monkeypatch):
     seconds = []
 
     def record(search):
@@ -195,10 +193,10 @@ def test_a_short_search_for_hopeless_texts_is_fair_to_controls_and_to_a_second_m
     monkeypatch.setattr(row_search._RowSearch, "run", record)
     options = {"budget": None, "context_column": "context"}
     audit([UNSEEN[0], {"text": UNSEEN[1]["text"]}, LEARNT[0]], controls=CONTROLS[:1], **options)
-    assert [each > 3 for each in seconds] == [False, False, False, True]
+    assert [each > 3 for each in seconds] == [False, False, True]
     other = tiny.network(vocab_size=len(TOKENIZER), max_position_embeddings=320)
     audit(UNSEEN[:1], model=[(reciter(), TOKENIZER), (other, TOKENIZER)], tokenizer=None, **options)
-    assert seconds[4:] == [60, 60]
+    assert seconds[3:] == [60, 60]
 
 
 def test_a_documents_run_resumes_at_another_false_alarm_rate(tmp_path):
@@ -282,7 +280,6 @@ def test_a_chat_model_reads_a_text_as_the_reply_to_its_given_text():
     assert row.measures.sampled_log_probability == pytest.approx(
         float(logits.log_softmax(-1).gather(1, ids).sum()), abs=1e-3
     )
-    assert row.baselines == tersest.audit([text], **base.options, budget=20).rows[0].baselines
 
 
 def test_the_false_alarm_and_false_discovery_rates_hold_whatever_the_lengths():
@@ -313,12 +310,9 @@ def test_flags_are_withheld_where_the_lengths_are_too_unlike():
         [LEARNT[0]["text"], "abcde fgh"], controls=[words(9, n) for n in range(9)], false_alarm=0.1
     )
     long, short = result.rows
-    assert (long.flagged, long.p_value, long.flags.min_k, long.flags.extraction) == (None,) * 4
-    assert None not in (short.flagged, short.flags.min_k)
-    assert sum("They have 40 tokens, and the controls 9." in notice for notice in result.notices) == 2
-    found = Baselines(extracted=False, extracted_share=0, min_k=0)
-    controls = Controls([(40, None, found)] * 20, 0.05)
-    assert [controls.flags(n, None, found).min_k for n in (10, 30, 50, 100)] == [None, False, False, None]
+    assert (long.flagged, long.p_value) == (None, None)
+    assert None not in (short.flagged, short.p_value)
+    assert sum("They have 40 tokens, and the controls 9." in notice for notice in result.notices) == 1
 
 
 @pytest.mark.parametrize("tokenizer", [TOKENIZER, tiny.piece_tokenizer(None)])
@@ -370,7 +364,8 @@ def test_a_books_passages_are_found_where_they_stand_and_only_they_are_searched(
     for passage, learnt in zip(book.passages, LEARNT, strict=True):
         start, text = BOOK.index(learnt["text"]), BOOK[passage.start : passage.end]
         assert (passage.start, passage.end) == (start - 12, start + 40)
-        assert passage.cue is None or generated(passage.cue.prompt, 70).strip().startswith(text)
+        assert len(passage.cue.token_ids) < passage.tokens
+        assert generated(passage.cue.prompt, 70).strip().startswith(text)
         holding = [row for row in rows if row.row == 1 and row.window.start < start + 20 < row.window.end]
         assert any(row.flagged for row in holding) == bool(controls)
     for row in rows[: book.windows]:
@@ -415,21 +410,35 @@ def test_a_run_screens_once_and_a_larger_budget_screens_what_a_small_one_could_n
     assert all(row.searched for row in audit([BOOK], budget=250, run=tmp_path, every_window=True).rows)
 
 
-def test_a_run_that_began_with_windows_apart_keeps_them(tmp_path):
-    options = brute.world().options | {"window": 8, "budget": 40, "run": tmp_path}
-    tersest.audit(["ab"], **options)
-    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection, connection:
-        # As the first release recorded it.
-        as_format_1(connection)
-        connection.execute("DELETE FROM facts WHERE name = 'model 0'")
-        connection.execute("DELETE FROM facts WHERE name = 'space 0'")
-        connection.execute("DELETE FROM efforts")
-        connection.execute("DELETE FROM closed")
-        fact = json.dumps({"the texts and controls (their hash)": "6281f503a09e"})
-        connection.execute("UPDATE facts SET json = ? WHERE name = 'texts 0'", [fact])
-    rows = tersest.audit(["a b c " * 5], **options).rows
-    assert "".join(row.target.text for row in rows) == "a b c " * 5
-    assert [row.searched for row in rows] == [True] * 4
+def test_with_context_and_no_limit_the_search_ends_soon_after_the_cues(monkeypatch):
+    shares = []
+    monkeypatch.setattr(row_search._RowSearch, "_for_cue", lambda search, until: "finished")
+    monkeypatch.setattr(
+        row_search._RowSearch, "_for_witness", lambda _, until: shares.append(until) or "time"
+    )
+    for options in ({}, {"time": 60}, {"thorough": True}, {"context_column": None}):
+        audit(LEARNT[:1], **{"budget": None, "context_column": "context"} | options)
+    assert shares[0] < 0.5 and shares[1:] == [1, 1, 1]
+
+
+def test_output_grows_no_faster_than_the_input(tmp_path):
+    """A row has a line for each window and model, and none repeats what is long."""
+    note, given = "see " + words(3000, "note"), words(150, "given")
+    row = {"text": words(1200, 0), "note": note, "given": given}
+    other = tiny.network(vocab_size=len(TOKENIZER), max_position_embeddings=320)
+    models = {"model": [(reciter(), TOKENIZER), (other, TOKENIZER)], "tokenizer": None}
+    result = audit([row], **models, given_column="given", window=64, budget=500, run=tmp_path)
+    report = tersest.report(tmp_path, csv=tmp_path / "rows.csv")
+    outputs = [Path(report.csv).read_bytes()]
+    outputs += [text.encode() for text in (result.to_json(), "".join(result.json_lines()))]
+    assert [output.count(note.encode()) for output in outputs] == [1] * 3
+    assert (tmp_path / "run.sqlite").read_bytes().count(note[:40].encode()) == 1
+    assert outputs[-1].count(given.encode()) == 3  # in the columns, and in each model's first window
+    assert len(result.rows) > 50 and len(result.comparisons[0].texts) == len(result.rows) / 2
+    for each in (result, stored_result(tmp_path), tersest.AuditResult.model_validate_json(result.to_json())):
+        assert {line.columns["note"] for line in each.rows} == {note}
+    assert tersest.verify(json.loads(result.rows[1].to_json()), model=reciter(), tokenizer=TOKENIZER).passed
+    assert any("never shown: 'note'." in notice for notice in result.notices)
 
 
 def test_the_description_length_never_exceeds_the_texts_own():

@@ -1,32 +1,28 @@
 """`find` for every text of a file, sharing the work, with a verdict on each."""
 
-import dataclasses
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from tersest.auditing import verdicts, write_up
 from tersest.auditing.auditor import Auditor
 from tersest.auditing.comparison import comparisons
 from tersest.auditing.findings import findings
+from tersest.auditing.inputs import read_controls, read_texts
 from tersest.auditing.notices import notices
 from tersest.auditing.pairs import pair_lines
 from tersest.auditing.row_jobs import search_each
 from tersest.auditing.screen import screen
 from tersest.auditing.sweeping import any_text_of, share_a_sweep
-from tersest.errors import InputError
-from tersest.files import written
 from tersest.options.commands import AuditOptions
 from tersest.prompts.conversation import conversation
 from tersest.results.audit import AuditProgress, AuditResult, AuditRow
+from tersest.session.delivery import Export, deliver, would_replace
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import open_session
 from tersest.session.serving import billed, proof_notices
 from tersest.session.workers import WarmUp
-from tersest.tables import Column, Row, read_rows
-
-_USUAL_COLUMNS = ("text", "quote", "content", "document", "sentence", "passage")
 
 
 def audit(
@@ -37,9 +33,9 @@ def audit(
     The limits apply to each text. Ctrl-C raises `Interrupted`, whose `result` is what is known so far.
     """
     settings = AuditOptions.parse(**options)
-    column = Column("text", settings.column, _USUAL_COLUMNS, "--column")
-    rows = read_rows(texts, [column], settings.format)
-    controls = [] if settings.controls is None else _read_controls(settings.controls, column, settings.format)
+    column, format = settings.column, settings.format
+    rows = read_texts(texts, column, format)
+    controls = [] if settings.controls is None else read_controls(settings.controls, column, format)
     inputs = [texts, settings.controls, settings.messages]
     if settings.messages is not None:
         settings = settings.model_copy(update={"messages": conversation(None, settings.messages)})
@@ -64,17 +60,13 @@ def audit(
                 made.record.model += f" (model {part + 1})"  # loaded models often share a name
             return made
 
-        def export() -> None:
-            for path, lines in (
-                (settings.export_pairs, pair_lines(result)),
-                (settings.summary, [result.summary_json()]),
-            ):
-                if path:
-                    with written(path) as file:
-                        file.writelines(line + "\n" for line in lines)
-
         for part in range(1, len(settings.models)):
             auditor(part)  # so that a bad model fails now, and not after hours spent on the first
+        stored: AuditResult | None = session.stored()
+        if stored and not stored.summaries[0].findings:
+            # It was never screened, and these limits leave no room to. A new write-up would only say less.
+            auditor(0)  # which checks that the settings are the run's
+            return deliver(stored, partial(_exports, stored, settings))
         for part in range(len(settings.models)):
             with session.stoppable():
                 _audit_one(result, auditor(part))
@@ -83,24 +75,27 @@ def audit(
         if session.stop and not result.summaries:
             raise session.stop
         result.interrupted = session.stop is not None
-        result.rows.sort(key=lambda line: line.row)
-        result.controls.sort(key=lambda line: line.row)
+        for lines in (result.rows, result.controls):
+            lines.sort(key=lambda line: (line.row, line.turn or 0))
+        result.share_columns()
         result.comparisons = comparisons([result])
-        return session.finish(billed(result, session.account), result.interrupted, export)
+        exports = partial(_exports, result, settings)
+        return session.finish(billed(result, session.account), result.interrupted, exports)
 
 
-def _read_controls(source: Any, column: Column, format: str | None) -> list[Row]:
-    """--column and --format describe the main file, and the controls need not be saved the same way."""
-    if isinstance(source, str) and source == "-":  # it can be read only once
-        return read_rows(source, [column], format)
-    for kind in dict.fromkeys([None, format]):
-        with suppress(InputError):
-            return read_rows(source, [column], kind)
-    return read_rows(source, [dataclasses.replace(column, name=None)])
+def _exports(result: AuditResult, settings: AuditOptions) -> Iterator[Export]:
+    def summary() -> Iterator[str]:
+        yield result.summary_json()  # only now, so that it has every notice
+
+    for path, lines in ((settings.export_pairs, pair_lines(result)), (settings.summary, summary())):
+        if path and would_replace(path) and not result.examined_a_text:
+            result.notices.append(f"{path} is left as it was, since this audit shows nothing.")
+        elif path:
+            yield Export(path, (line + "\n" for line in lines))
 
 
 def _audit_one(result: AuditResult, auditor: Auditor) -> None:
-    """The screen, the shared sweeps, and then each text's own search, the controls first."""
+    """The screen, the shared sweeps, and then each text's own search."""
     options, space, session = auditor.options, auditor.space, auditor.session
     any_text = any_text_of(auditor, auditor.groups[None])
     auditor.searched_before = {
@@ -121,10 +116,8 @@ def _audit_one(result: AuditResult, auditor: Auditor) -> None:
             if group.payers and space.provable:  # the workers watch only for the first group's texts
                 own = (any_text_of(auditor, group), None) if group.number else (any_text, pool)
                 share_a_sweep(auditor, group, *own)
-        for control in () if options.sweep_only else (True, False):
-            search_each(auditor, control, pool)
-            auditor.calibrate()
-    auditor.calibrate()
+        if not options.sweep_only:
+            search_each(auditor, pool)
     auditor.notices += proof_notices(space)
     _write_up(result, auditor)
     session.report = lambda: None  # it holds the model, which must go before the next is loaded
@@ -132,10 +125,9 @@ def _audit_one(result: AuditResult, auditor: Auditor) -> None:
 
 def _write_up(result: AuditResult, auditor: Auditor) -> None:
     rows, controls = (list(write_up.lines(auditor, control)) for control in (False, True))
-    thresholds = auditor.calibration.thresholds if auditor.calibration else None
     sizes = [item.own_tokens for item in auditor.texts.items if not (item.control or item.fault)]
     passages = [auditor.effort(key).spent for key in auditor.searched if key >= len(auditor.subjects)]
-    summary = verdicts.summary(auditor.record.model, rows, controls, thresholds, sizes, passages)
+    summary = verdicts.summary(auditor.record.model, rows, controls, sizes, passages)
     good, good_controls = ([row for row in each if isinstance(row, AuditRow)] for each in (rows, controls))
     summary.findings = findings(auditor, good)
     result.summaries.append(summary)

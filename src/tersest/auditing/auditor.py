@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from tersest.auditing import verdicts
 from tersest.auditing.contexts import require_column
+from tersest.auditing.given import OwnGiven, frame_with
+from tersest.auditing.inputs import TextRow
 from tersest.auditing.passages import Recited, recited
+from tersest.auditing.significance import controls_needed
 from tersest.auditing.texts import Subject, Texts
 from tersest.errors import InputError
 from tersest.options.commands import AuditOptions
@@ -17,13 +19,11 @@ from tersest.results.effort import Effort
 from tersest.search.sweep_accounts import leading
 from tersest.session.life import Session
 from tersest.session.serving import require_proof
-from tersest.session.spaces import describe_space, framed_space, open_space, open_trace, output_cap, to_output
+from tersest.session.spaces import describe_space, framed_space, open_space, open_trace, output_cap
 from tersest.session.workers import Prepared
-from tersest.tables import Row
 
 _NOTHING = Effort()
 _NO_LEVELS: list[RuledOut] = []
-_WINDOWS = "how documents are cut"
 
 
 @dataclass
@@ -34,10 +34,10 @@ class Group:
     prepared: Prepared
     record: Space
     places: dict[int, int]
-    """Each subject's number in the sweep. It watches for them all, whichever are searched."""
+    """Each subject's number in the sweep. It watches for all but the controls, searched or not."""
     payers: dict[int, int] = field(default_factory=dict)
     """The subjects that are searched, each with its rank."""
-    levels: Callable[[int], list[RuledOut]] = lambda place: _NO_LEVELS
+    levels: Callable[[int | None], list[RuledOut]] = lambda place: _NO_LEVELS
 
     @property
     def space(self) -> PromptSpace:
@@ -53,8 +53,8 @@ class Auditor:
     def __init__(
         self,
         options: AuditOptions,
-        rows: Sequence[Row],
-        controls: Sequence[Row],
+        rows: Sequence[TextRow],
+        controls: Sequence[TextRow],
         session: Session,
         part: int,
         progress: Callable[[AuditProgress], None] | None,
@@ -62,14 +62,14 @@ class Auditor:
         self.options, self.session, self.part = options, session, part
         self._progress = progress or (lambda now: None)
         self.loaded, self.space = open_space(options, None, session.meter, session.framing(part))
-        self.to_output = to_output(open_trace(self.space.frame, options), session.framing(part))
+        trace = open_trace(self.space.frame, options)
+        self.to_output = trace.to_output if trace else ()
         if options.sweep_only:
             require_proof(self.space, "--sweep-only")
         self.meter, self.notices = self.space.model.meter, self.loaded.notices
-        self.screens = self.space.model.offers.scores and not options.sweep_only
-        self._spaces: dict[str | None, PromptSpace] = {None: self.space}
-        recorded = session.run.fact(f"texts {part}") if session.run else None
-        self.texts = Texts(options, self._space_for, rows, controls, not recorded or _WINDOWS in recorded)
+        self.screens = self.space.model.offers.scores and (bool(controls) or not options.sweep_only)
+        self._spaces: dict[OwnGiven, PromptSpace] = {None: self.space}
+        self.texts = Texts(options, self._space_for, rows, controls)
         self.subjects = self.texts.subjects
         self._require_texts(rows, controls)
         self.groups = self._grouped()
@@ -79,25 +79,23 @@ class Auditor:
             for s in self.subjects
         ]
         digest = hashlib.sha256(repr(known).encode()).hexdigest()[:12]
-        session.hold(
-            f"texts {part}", {"the texts and controls (their hash)": digest, _WINDOWS: "overlapping"}
-        )
+        if self.texts.books:
+            session.hold(f"windows {part}", {"how documents are cut": "with overlap"})
+        session.hold(f"texts {part}", {"the texts and controls (their hash)": digest})
         session.hold_space(self.record, part)
         self.efforts = session.efforts(part)
-        self.calibration: verdicts.Controls | None = None
         self.searched_before: set[str] = set()
         """Texts that an earlier model was searched for. To be compared, they must be again."""
         self.choose()
 
-    def _space_for(self, given: str | None) -> PromptSpace:
-        if given not in self._spaces:
-            space = self.space
-            frame = self.loaded.frame(space.frame.messages, space.frame.rendered_at, given)
-            self._spaces[given] = framed_space(self.loaded, frame, space.rho, space.temperature)
+    def _space_for(self, given: OwnGiven) -> PromptSpace:
+        if given is not None and given not in self._spaces:
+            frame = frame_with(self.loaded, self.space.frame, given)
+            self._spaces[given] = framed_space(self.loaded, frame, self.space.rho, self.space.temperature)
         return self._spaces[given]
 
-    def _grouped(self) -> dict[str | None, Group]:
-        members: dict[str | None, list[int]] = {None: []}
+    def _grouped(self) -> dict[OwnGiven, Group]:
+        members: dict[OwnGiven, list[int]] = {None: []}
         for index, subject in enumerate(self.subjects):
             members.setdefault(subject.given, []).append(index)
         cap, groups = max(output_cap(self.options, subject.text) for subject in self.subjects), {}
@@ -110,28 +108,25 @@ class Auditor:
             groups[given] = Group(number, prepared, describe_space(space, cap, trace), places)
         return groups
 
-    def _require_texts(self, rows: Sequence[Row], controls: Sequence[Row]) -> None:
+    def _require_texts(self, rows: Sequence[TextRow], controls: Sequence[TextRow]) -> None:
         options, items = self.options, self.texts.items
         # A document brings its own context, so the column may be meant for the controls alone.
-        require_column(
-            [*rows, *controls] if self.texts.has_documents else rows,
-            options.context_column,
-            "--context-column",
-        )
-        require_column(rows, options.given_column, "--given-column")
+        with_context = [*rows, *controls] if self.texts.has_documents else rows
+        require_column((row.others for row in with_context), options.context_column, "--context-column")
+        require_column((row.others for row in rows), options.given_column, "--given-column")
         faults = [item for item in items if item.fault and not item.control]
         if all(subject.control for subject in self.subjects):
             raise InputError(f"No row can be audited. At {faults[0].row.place}: {faults[0].fault}")
-        count, needed = len(self.controls), verdicts.controls_needed(options.false_alarm)
+        count, needed = len(self.controls), controls_needed(options.false_alarm)
         if controls and count < needed:
             self.notices.append(
                 f"A false-alarm rate of {options.false_alarm:g} needs {needed} different controls, "
                 f"not {count}, so nothing can be flagged. Add controls, or raise --false-alarm."
             )
-        documents = len({item.number for item in items if item.control and not item.fault})
+        documents = len({item.row.number for item in items if item.control and not item.fault})
         if documents < needed <= count:
             self.notices.append(
-                f"The {count} controls are windows of only {documents} rows. Windows of one document are "
+                f"The {count} controls are parts of only {documents} rows. The parts of one row are "
                 f"alike, so the false-alarm rate may be higher than stated. Use at least {needed} rows."
             )
 
@@ -140,22 +135,19 @@ class Auditor:
         return [i for i, subject in enumerate(self.subjects) if subject.control and i not in self.texts.spare]
 
     def choose(self) -> None:
-        """What is searched for, by what the screen has shown so far."""
-        texts, passed = self.texts, set(self.texts.spare)
-        self.passages: dict[int, list[Recited]] = {}
-        """By their row's number."""
-        for book in texts.books if self.screens else ():
-            first = self.subjects[book.windows[0][1]]
-            longest = min(self.options.window, self._spaces[first.given].max_length // 2)
-            found, unrecited = recited(texts, book, self.efforts, longest)
-            if not first.control:
-                self.passages[book.number] = found
-            # A whole text is always searched, so the controls that it is compared with must be too.
-            if not (self.options.every_window or (first.control and texts.has_whole_texts)):
+        """What is searched for, by what the screen has shown so far. The controls are only screened."""
+        options, passed = self.options, set[int]()
+        self.passages: dict[tuple[int, int | None], list[Recited]] = {}
+        """By their row's number and turn."""
+        for book in self.texts.books if self.screens else ():
+            if (first := self.subjects[book.windows[0][1]]).control:
+                continue
+            longest = min(options.window, self._spaces[first.given].max_length // 2)
+            found, unrecited = recited(self.texts, book, self.efforts, longest)
+            self.passages[book.row.number, book.row.turn] = found
+            if not (options.every_window or options.sweep_only):
                 passed |= {i for i in unrecited if self.subjects[i].text not in self.searched_before}
-        chosen = {index: subject for index, subject in enumerate(self.subjects) if index not in passed}
-        if all(subject.control for subject in chosen.values()):
-            chosen = {}
+        chosen = {i: each for i, each in enumerate(self.subjects) if not each.control and i not in passed}
         for group in self.groups.values():
             group.payers = {index: rank for rank, index in enumerate(filter(chosen.get, group.places))}
         self.searched = chosen | {
@@ -198,17 +190,6 @@ class Auditor:
         spent, count = self.effort(group.key).spent, len(group.payers)
         each, extra = divmod(spent.model_tokens, count)
         return Spent(model_tokens=each + (group.payers[index] < extra), seconds=spent.seconds / count)
-
-    def calibrate(self) -> None:
-        indices = self.controls
-        # A threshold from controls that were searched less than the texts would be too low.
-        efforts = [self.effort(index) for index in indices if index in self.searched]
-        ready = self.options.sweep_only or all(
-            effort.ended not in (None, "interrupted") and effort.ended_under for effort in efforts
-        )
-        ready &= any(group.payers for group in self.groups.values())
-        found = [(self.subjects[i].tokens, self.bounds(i)[1], self.effort(i).baselines) for i in indices]
-        self.calibration = verdicts.Controls(found, self.options.false_alarm) if indices and ready else None
 
     def report(self, stage: str, done: int, total: int | None) -> None:
         bill = self.meter.account.bill

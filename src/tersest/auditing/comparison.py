@@ -13,7 +13,7 @@ MOST_COPIED = 0.5
 """The share of a text's words that a cue may hold. With more, it mostly copies the text."""
 
 _Rows = dict[tuple[str, str | None], AuditRow]
-"""By their text and given text."""
+"""By their `subject`."""
 
 
 class _Outcome(NamedTuple):
@@ -29,7 +29,7 @@ def comparisons(audits: Sequence[AuditResult]) -> list[Comparison]:
     """Of the first model with each later one that has a text in common with it."""
     uses = Counter(each.model for audit in audits for each in audit.summaries)
     models = [
-        (each.model + f" (run {run})" * (uses[each.model] > 1), _by_text(audit, each.model))
+        (f"{each.model} (run {run})" if uses[each.model] > 1 else each.model, _by_text(audit, each.model))
         for run, audit in enumerate(audits, 1)
         for each in audit.summaries
     ]
@@ -43,7 +43,7 @@ def _by_text(audit: AuditResult, model: str) -> _Rows:
         if not isinstance(row, AuditRow) or (row.searched and row.ended == "interrupted"):
             continue
         if row.space.model == model:
-            rows.setdefault((row.target.text, row.space.given), row)
+            rows.setdefault(row.subject, row)
     return rows
 
 
@@ -55,6 +55,7 @@ def _compare(before: str, earlier: _Rows, after: str, later: _Rows) -> Compariso
             texts.append(
                 TextChange(
                     row=row.row,
+                    turn=row.turn,
                     window=row.window.number if row.window else None,
                     fate=_fate(*pair),
                     cue_tokens_before=pair[0].cue_tokens,
@@ -78,10 +79,14 @@ def _outcomes(before: AuditRow, after: AuditRow) -> tuple[_Outcome, _Outcome] | 
     """By a completion test that both rows took, if there is one."""
     if before.searched and not after.searched and not (after.measures and after.measures.extracted):
         return None  # only a search could tell a forgotten window from a hidden one
-    for was, now in ((before.measures, after.measures), (before.baselines, after.baselines)):
-        if was and now:
-            return _Outcome(was.extracted, cue_tokens(before)), _Outcome(now.extracted, cue_tokens(after))
-    return None
+    if not (before.measures and after.measures) or _has_context(before) != _has_context(after):
+        return None
+    was, now = before.measures.extracted, after.measures.extracted
+    return _Outcome(was, cue_tokens(before)), _Outcome(now, cue_tokens(after))
+
+
+def _has_context(row: AuditRow) -> bool:
+    return bool(row.context and row.context.tokens)
 
 
 def cue_tokens(row: AuditRow) -> int | None:

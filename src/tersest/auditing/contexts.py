@@ -1,7 +1,7 @@
 """A row's optional columns, and how its context joins its text."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import regex
 
@@ -9,7 +9,6 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.segments import UNSPACED, splits_a_grapheme
-from tersest.tables import Row
 from tersest.tables.columns import folded, listing
 from tersest.tables.rows import is_blank
 
@@ -29,10 +28,10 @@ class Joined(NamedTuple):
         return Joined(self.tokens[lost:], self.first - lost, self.cut or lost > 0)
 
 
-def cell(row: Row, name: str | None) -> str:
+def cell(others: Mapping[str, Any], name: str | None) -> str:
     """Empty if the row has nothing in that column."""
-    keys = [key for key in row.others if folded(key) == folded(name)] if name is not None else []
-    values = [row.others[key] for key in keys if not is_blank(row.others[key])]
+    keys = [key for key in others if folded(key) == folded(name)] if name is not None else []
+    values = [others[key] for key in keys if not is_blank(others[key])]
     if len(values) > 1:
         raise InputError(f"It has the column {name!r} twice.")
     if values and isinstance(values[0], list | dict | bool):
@@ -40,11 +39,11 @@ def cell(row: Row, name: str | None) -> str:
     return str(values[0]) if values else ""
 
 
-def require_column(rows: Sequence[Row], name: str | None, flag: str) -> None:
-    names = list(dict.fromkeys(key for row in rows for key in row.others)) if name is not None else []
+def require_column(rows: Iterable[Mapping[str, Any]], name: str | None, flag: str) -> None:
+    names = list(dict.fromkeys(key for others in rows for key in others)) if name is not None else []
     if name is not None and folded(name) not in map(folded, names):
-        others = f"Beside the text's, its columns are {listing(names)}" if names else "It has only texts"
-        raise InputError(f"{flag} names {name!r}, but the file has no such column. {others}.")
+        rest = f"Beside the text's, its columns are {listing(names)}" if names else "It has only texts"
+        raise InputError(f"{flag} names {name!r}, but the file has no such column. {rest}.")
 
 
 def joined(vocabulary: Vocabulary, context: str, written: str, text: str, most: int) -> Joined:

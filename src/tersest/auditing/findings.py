@@ -18,7 +18,7 @@ def findings(auditor: Auditor, rows: Sequence[AuditRow]) -> Findings:
     for row in rows:
         row.discovery = None if row.p_value is None else row.p_value <= bar
     flagged = sum(bool(row.flagged) for row in rows)
-    documents = groupby((row for row in rows if row.window), lambda row: row.row)
+    documents = groupby((row for row in rows if row.window), lambda row: (row.row, row.turn))
     screens = (auditor.effort(i).screen for i, subject in enumerate(auditor.subjects) if not subject.control)
     return Findings(
         flagged=flagged if tested else None,
@@ -37,15 +37,17 @@ def findings(auditor: Auditor, rows: Sequence[AuditRow]) -> Findings:
 
 
 def _document(auditor: Auditor, windows: list[AuditRow]) -> DocumentVerdict:
-    rate, number = auditor.options.false_alarm, windows[0].row
-    tested, found = [row.p_value for row in windows if row.p_value is not None], auditor.passages.get(number)
+    rate, first = auditor.options.false_alarm, windows[0]
+    tested = [row.p_value for row in windows if row.p_value is not None]
+    found = auditor.passages.get((first.row, first.turn))
     p_value = significance.simes(tested) if tested else None
     significant = p_value is not None and significance.at_most(p_value, rate)
     memorised = significant or any(each.recalled >= _BEYOND_DOUBT for each in found or ())
     clean = found == [] and all(row.measures and not row.discovery for row in windows)
     return DocumentVerdict(
-        row=number,
-        place=windows[0].place,
+        row=first.row,
+        turn=first.turn,
+        place=first.place,
         verdict="memorised" if memorised else "nothing_found" if clean else "inconclusive",
         p_value=p_value,
         windows=len(windows),

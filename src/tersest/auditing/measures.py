@@ -3,10 +3,10 @@
 import math
 import zlib
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from statistics import fmean
 
-from tersest.auditing.baselines import mean_of_least
 from tersest.auditing.reading import Score
 from tersest.models.base import Rollout, Tokens
 from tersest.models.meter import Exhausted
@@ -22,6 +22,8 @@ _NEAR = 0.75
 _HOPEFUL = 0.7
 """Below this share of tokens won after the true text, no output is decoded to see how near it comes."""
 _MOST_SAMPLES = 1e15
+_K = 0.2
+"""The share of the tokens that Min-K% looks at."""
 
 
 def measures(
@@ -49,9 +51,15 @@ def measures(
         samples_needed=samples_needed(math.exp(sampled)),
         near_verbatim=None if similarity is None else similarity > _NEAR,
         similarity=similarity,
+        min_k=mean_of_least(score.log for score in alone),
         min_k_plus_plus=mean_of_least(score.standard for score in alone) if local else None,
         zlib_ratio=len(zlib.compress(text.encode())) / max(1e-9, -fmean(score.log for score in alone)),
     )
+
+
+def mean_of_least(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    return fmean(ordered[: max(1, int(_K * len(ordered)))])
 
 
 def samples_needed(chance: float) -> float | None:

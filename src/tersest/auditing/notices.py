@@ -4,10 +4,21 @@ from collections.abc import Iterator, Sequence
 
 from tersest.auditing.auditor import Auditor
 from tersest.results.audit import AuditRow
+from tersest.segments import spaced
+from tersest.shown import cell_text
+from tersest.tables.columns import folded, listing
+
+_LEADING_NAMES = ("context", "prefix", "prompt", "instruction", "question", "query", "input", "system")
+_CHARACTERS_LOOKED_AT = 100
 
 
 def notices(auditor: Auditor, rows: Sequence[AuditRow], controls: Sequence[AuditRow]) -> Iterator[str]:
     options = auditor.options
+    if unread := _unread_columns(auditor):
+        yield (
+            f"Columns that the model is never shown: {listing(unread)}. If one stood before the text, "
+            "name it with --context-column, or with --given-column if it was the request."
+        )
     for kind, lines in (("Texts", rows), ("Controls", controls)) if options.context_column else ():
         if blind := sum(not line.window and not (line.context and line.context.tokens) for line in lines):
             yield f"{kind} with no context, which are read and searched blind: {blind:,}."
@@ -16,37 +27,43 @@ def notices(auditor: Auditor, rows: Sequence[AuditRow], controls: Sequence[Audit
     unscreened = sum(not auditor.effort(index).screen for index in range(len(auditor.subjects)))
     if unscreened and auditor.screens and not auditor.session.stop:
         yield f"Texts and controls that the limits left no room to screen: {unscreened:,}. Raise the limits."
-    if controls and not auditor.screens and not options.sweep_only:
-        yield f"{auditor.record.model} cannot score a text, so only the ratios are compared."
+    if controls and not auditor.screens:
+        yield f"{auditor.record.model} cannot score a text, so nothing can be flagged against the controls."
     if controls:
-        yield from _comparisons(auditor, rows, controls)
+        yield from _comparisons(rows, controls)
     if passed := sum(not row.searched for row in rows):
         yield f"Windows not recited, and so not searched: {passed:,}. --every-window searches them."
     if missed := [r for r in rows if r.searched and r.measures and r.measures.extracted and not r.cue]:
-        alone = not (options.context_column or missed[0].window)
+        alone = not (options.context_column or missed[0].window or missed[0].given_hash)
         yield (
             f"Texts that the model completes, but with no prompt found: {len(missed):,}. A prompt must also "
-            f"make the model begin the text. Raise the limits{', or give --context-column' * alone}."
+            f"make the model begin the text. Raise the limits{', or give --context-column' if alone else ''}."
         )
 
 
-def _comparisons(auditor: Auditor, rows: Sequence[AuditRow], controls: Sequence[AuditRow]) -> Iterator[str]:
+def _unread_columns(auditor: Auditor) -> list[str]:
+    """Those that might change what the model recalls. An id, a label or a number would not."""
+    options, unread = auditor.options, dict[str, None]()
+    read = {folded(name) for name in (options.context_column, options.given_column) if name}
+    rows = {item.row.number: item.row for item in auditor.texts.items if not item.control}
+    for row in rows.values():
+        for name, value in row.others.items():
+            if name in unread or folded(name) in read or not value:
+                continue
+            if folded(name) in _LEADING_NAMES or len(spaced(cell_text(value)[:_CHARACTERS_LOOKED_AT])) > 2:
+                unread[name] = None
+    return list(unread)
+
+
+def _comparisons(rows: Sequence[AuditRow], controls: Sequence[AuditRow]) -> Iterator[str]:
     if unlike := [row for row in rows if row.recall is not None and row.p_value is None]:
         yield (
             f"Texts with too few controls like them in length and in having context, so that `flagged` is "
             f"withheld: {len(unlike):,}. {_mismatch(unlike, controls)}"
         )
-    calibration = auditor.calibration
-    if unlike := [
-        r for r in rows if calibration and r.baselines and not calibration.alike(r.target.tokens or 0)
-    ]:
-        yield (
-            f"Texts of a length far from the controls', so that the flags of Min-K% and extraction are "
-            f"withheld: {len(unlike):,}. {_mismatch(unlike, controls)}"
-        )
     lesser = sum(
         ("context" not in row.compared.reading and bool(row.context and row.context.tokens))
-        or ("given" not in row.compared.reading and row.space.given is not None)
+        or ("given" not in row.compared.reading and bool(row.given_hash or row.space.given))
         for row in rows
         if row.compared
     )

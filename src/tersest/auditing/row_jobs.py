@@ -12,9 +12,7 @@ from tersest.auditing.auditor import Auditor
 from tersest.auditing.row_search import RowTask
 from tersest.auditing.screen import jobs_at_once
 from tersest.auditing.significance import recalls_of
-from tersest.auditing.texts import Subject
 from tersest.models.scheduler import side_by_side
-from tersest.options.commands import AuditOptions
 from tersest.results.base import Space
 from tersest.results.effort import Effort, exceeds
 from tersest.session.loading import open_proposer
@@ -25,7 +23,8 @@ from tersest.workers.pool import WorkerPool
 _WORKER_SECONDS = 120.0
 """A worker gets texts for about this long, and hands back any that takes longer, to be committed."""
 _FIRST_TEXTS, _MOST_TEXTS = 4, 64
-_TASTE, _LITTLE_RECALL = 0.05, 0.4
+_LITTLE_RECALL, _SHORT_SEARCH = 0.4, 0.05
+"""Where the user set no limit, a text that its own context does this little for gets this share of it."""
 
 _Task = tuple[RowTask, Space | None]
 """With its space, if that is not the audit's own."""
@@ -57,9 +56,9 @@ def _in_a_worker(tasks: list[_Task], memory: dict[str, Any]) -> list[tuple[int, 
     return list(_side_by_side(memory["prepared"], tasks))
 
 
-def search_each(auditor: Auditor, control: bool, pool: WorkerPool | None) -> None:
+def search_each(auditor: Auditor, pool: WorkerPool | None) -> None:
     session = auditor.session
-    indices = [index for index, subject in auditor.searched.items() if subject.control == control]
+    indices = list(auditor.searched)
     waiting = deque(index for index in indices if _task(auditor, index))
     done, count = len(indices) - len(waiting), _FIRST_TEXTS
 
@@ -79,7 +78,7 @@ def search_each(auditor: Auditor, control: bool, pool: WorkerPool | None) -> Non
             count = int(min(max(1, len(efforts) * _WORKER_SECONDS / max(seconds, 1e-3)), _MOST_TEXTS))
             yield from efforts
 
-    session.report = lambda: auditor.report("controls" if control else "texts", done, len(indices))
+    session.report = lambda: auditor.report("texts", done, len(indices))
     tracking = partial(session.tracking, auditor.part)
     here = partial(_side_by_side, auditor.prepared, take(len(waiting)), session.heartbeat, tracking)
     with closing(on_workers(pool) if pool else here()) as finished:
@@ -95,31 +94,23 @@ def search_each(auditor: Auditor, control: bool, pool: WorkerPool | None) -> Non
 def _task(auditor: Auditor, index: int) -> _Task | None:
     subject, effort, share = auditor.subject(index), auditor.effort(index), auditor.share(index)
     (lower, upper), (budget, seconds) = auditor.bounds(index), auditor.options.limits
-    enough = _enough(auditor, index, subject)
+    enough = -1 if auditor.options.thorough else subject.tokens - 1
     if effort.ended not in (None, "interrupted") and effort.ended_under:
         closed = effort.ended == "stalled" or lower == upper or (upper is not None and upper <= enough)
         if closed or not exceeds(auditor.options.limits, effort.ended_under):
             return None
     limits = budget and max(0, budget - share.model_tokens), seconds and max(0, seconds - share.seconds)
-    if seconds and _gets_a_taste(auditor.options, effort):
-        limits = None, max(0, _TASTE * seconds - share.seconds)
-    return RowTask(index, subject, effort, lower, limits, enough), auditor.own_space(index)
+    recall = _recall_that_guides(auditor, effort)
+    if seconds and recall is not None and recall < _LITTLE_RECALL:
+        limits = None, max(0, _SHORT_SEARCH * seconds - share.seconds)
+    task = RowTask(index, subject, effort, lower, limits, enough, favours_cue=recall is not None)
+    return task, auditor.own_space(index)
 
 
-def _gets_a_taste(options: AuditOptions, effort: Effort) -> bool:
-    """Where the user set no limit, a text that its own context does little for is not searched for long."""
+def _recall_that_guides(auditor: Auditor, effort: Effort) -> float | None:
+    """With context, the screen foretells the search. None without, or if the user said how much to spend."""
+    options, readings = auditor.options, recalls_of(effort.screen)
     if options.time or options.budget or options.thorough:
-        return False
-    readings = recalls_of(effort.screen)
-    # A blind row among rows with context follows their rule, so that the controls' ratios are fair to it.
+        return None
     recalls = next(iter(readings.values()), None) if options.context_column else readings.get("context")
-    return recalls is not None and bool(recalls.mean() < _LITTLE_RECALL)
-
-
-def _enough(auditor: Auditor, index: int, subject: Subject) -> int:
-    if auditor.options.thorough:
-        return -1
-    if subject.control:
-        return 0  # a control must be searched as hard as any text is
-    calibration = auditor.calibration if index < len(auditor.subjects) else None  # a passage has no flag
-    return calibration.enough(subject.tokens) if calibration else subject.tokens - 1
+    return None if recalls is None else float(recalls.mean())

@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tersest.auditing.baselines import baselines
 from tersest.auditing.row_problem import row_ledger
 from tersest.auditing.texts import Subject
 from tersest.models.meter import Exhausted, Meter
@@ -36,6 +35,8 @@ class RowTask:
     """What the shared sweep has left of the text's limits."""
     enough: int
     """A witness this short closes the verdict; -1 if none would."""
+    favours_cue: bool
+    """On a base model, the search for a plausible witness is kept short once that for the cue has ended."""
     pause: float = math.inf
     """Seconds after which the search is handed back unfinished."""
 
@@ -45,7 +46,7 @@ class RowTask:
         heartbeat: Callable[[], None],
         tracking: Callable[[int, Callable[[], Effort]], AbstractContextManager[None]],
     ) -> tuple[int, Effort]:
-        """A job. Every text and control gets the same search for its budget, whatever runs beside it."""
+        """A job. Every text gets the same search for its budget, whatever runs beside it."""
         spent, meter = self.effort.spent, Meter(prepared.space.model.meter.account)
         meter.start(*self.limits, spent=(spent.model_tokens, spent.seconds), on_charge=heartbeat)
         search = _RowSearch(self, prepared, meter)
@@ -81,8 +82,6 @@ class _RowSearch:
     def run(self) -> None:
         before, space, text = self._task.effort, self._problem.space, self._task.subject.text
         self._meter.reserve(self._problem.replay_cost)
-        with suppress(Exhausted):
-            self._found["baselines"] = before.baselines or baselines(space, text)
         ended = self._search()
         self._ledger.rate_witness()
         if (
@@ -108,7 +107,11 @@ class _RowSearch:
         ended = self._for_cue(1 if space.rho == 1 else _BASE_CUE_SHARE)
         if ended == "interrupted" or (space.rho == 1 and ended != "stalled"):
             return ended
-        return self._for_witness(1)
+        if not self._task.favours_cue:
+            return self._for_witness(1)
+        if self._closes(self._ledger.upper) is not None:
+            return "finished"
+        return self._for_witness(min(1, self._meter.used + _POLISH))
 
     def _for_witness(self, until: float) -> Ending:
         task, kept = self._task, self._prepared.kept["proposer"]

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tersest.auditing.auditor import Auditor
-from tersest.auditing.baselines import baselines_from
 from tersest.auditing.documents import COPYABLE, MISSED, RECALLED
 from tersest.auditing.measures import measures
 from tersest.auditing.reading import Score, copyable, plain_start, scores
@@ -16,7 +15,7 @@ from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted, Meter
 from tersest.models.scheduler import side_by_side
 from tersest.prompts.space import PromptSpace
-from tersest.results.audit import Baselines, Measures, Reading
+from tersest.results.audit import Measures, Reading
 from tersest.results.base import Spent
 from tersest.results.effort import Screen
 
@@ -24,7 +23,7 @@ _MOST_FOR_A_DOCUMENT = 3
 _MOST_FOR_A_TEXT = 4
 """Model tokens for each token read, past which no output is decoded."""
 
-_Screened = dict[int, tuple[Screen, Baselines | None]]
+_Screened = dict[int, Screen]
 
 
 class _Read(NamedTuple):
@@ -65,8 +64,7 @@ def screen(auditor: Auditor) -> None:
                 spent = Spent(model_tokens=effort.spent.model_tokens + tokens, seconds=seconds)
                 effort = effort.model_copy(update={"spent": spent})
                 if index in found:
-                    effort.screen, effort.baselines = found[index][0], effort.baselines or found[index][1]
-                    effort.screen.model_tokens = tokens
+                    effort.screen = found[index].model_copy(update={"model_tokens": tokens})
                 session.keep(auditor.part, index, effort)
             done += len(block.subjects)
             session.heartbeat()
@@ -107,15 +105,14 @@ def _screened(auditor: Auditor, space: PromptSpace, block: Block) -> _Screened:
     )
     found: _Screened = {}
     for index, own in reads.items():
-        readings, plain = {name: read for name, read in own.items() if read.scores}, own.get("plain")
-        screened = Screen(
+        readings = {name: read for name, read in own.items() if read.scores}
+        found[index] = Screen(
             recalls={name: read.recalls for name, read in readings.items()},
             marks="" if whole else next(iter(own.values())).marks,
             measures=_measures(auditor, space, index, readings, block.subjects[index].start)
             if readings
             else None,
         )
-        found[index] = screened, baselines_from(plain.scores, plain.tokens) if plain else None
     return found
 
 
@@ -132,22 +129,26 @@ def _measures(
 
 def _read_all(auditor: Auditor, space: PromptSpace, block: Block) -> dict[int, dict[Reading, _Read]]:
     """Each subject's readings, with most context first."""
-    given, start, whole = space.frame.given is not None, plain_start(space), block.own_tokens is None
-    lead = space.frame.context(()) + auditor.to_output if given else start
+    start, whole = plain_start(space), block.own_tokens is None
+    given = bool(block.lead) or space.frame.given is not None
+    lead = (block.lead or space.frame.context(())) + auditor.to_output if given else start
     least: Reading = "given" if given else "plain"
     most: Reading = "given_and_context" if given else "context"
-    alone: dict[Reading, Tokens] = {least: lead} if whole else {}
-    alone |= {"plain": start} if whole or auditor.texts.reads_windows_blind else {}
+    first = min(place.start for place in block.subjects.values())
+    alone: dict[Reading, Tokens] = {}
+    if whole and (first or not block.tokens):  # or else the block's own pass is that reading
+        alone[least] = lead
+    if whole or auditor.texts.reads_windows_blind:
+        alone["plain"] = start
     spelled = {
         index: space.vocabulary.spell(auditor.subjects[index].text) for index in block.subjects if alone
     }
-    passes = [lead + block.tokens] * bool(block.tokens)
+    passes = [lead + block.tokens] if block.tokens else []
     passes += [before + tokens for tokens in spelled.values() for before in alone.values()]
     if sum(len(sequence) - 1 for sequence in passes) > space.model.meter.left:
         raise Exhausted  # rather than spend on part of it
     reads: dict[int, dict[Reading, _Read]] = {index: {} for index in block.subjects}
     if block.tokens:
-        first = min(place.start for place in block.subjects.values())
         read = _read(space, lead, block.tokens, first)
         for index, place in block.subjects.items():
             skipped = len(block.tokens) - len(read.scores)

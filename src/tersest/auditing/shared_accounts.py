@@ -50,8 +50,8 @@ class SharedAccounts(SweepAccounts):
     def _changed(self) -> None:
         self.finished_at += [self._meter.tokens] * (self.swept - len(self.finished_at))
 
-    def viewer(self) -> Callable[[int], list[RuledOut]]:
-        """Gives each text's lengths ruled out, as things stand now."""
+    def viewer(self) -> Callable[[int | None], list[RuledOut]]:
+        """Gives the lengths ruled out so far for a text, or for None those that most texts share."""
         rho, none = self._space.rho, list[RuledOut]()
         frozen = [
             Level(
@@ -64,9 +64,11 @@ class SharedAccounts(SweepAccounts):
         ]
         usual = [level.record(length, rho) for length, level in enumerate(frozen)]
 
-        def view(text: int) -> list[RuledOut]:
+        def view(text: int | None) -> list[RuledOut]:
             if not self._space.provable:
                 return none
+            if text is None:
+                return usual
             capped = {
                 length: sum(count for cut, count in cuts.items() if self._any_text.awaits(text, cut))
                 for length, cuts in self._cut_off.items()

@@ -7,7 +7,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from tersest.auditing.verdicts import controls_needed
 from tersest.models.base import Floats
 from tersest.results.audit import Compared, Reading
 from tersest.results.effort import Screen
@@ -25,6 +24,10 @@ def recalls_of(screen: Screen | None) -> Recalls:
     return {
         name: np.frombuffer(bytes.fromhex(digits), "<f2").astype(float) for name, digits in stored.items()
     }
+
+
+def controls_needed(false_alarm: float) -> int:
+    return math.ceil(1 / Fraction(str(false_alarm))) - 1
 
 
 class Conformal:

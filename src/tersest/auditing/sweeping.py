@@ -23,7 +23,8 @@ _TASTE = 500
 
 
 def any_text_of(auditor: Auditor, group: Group) -> AnyText:
-    texts = [auditor.subjects[index].text.encode() for index in group.places]
+    subjects = {place: auditor.subjects[index] for index, place in group.places.items()}
+    texts = {place: subject.text.encode() for place, subject in subjects.items() if not subject.control}
     return AnyText(texts, auditor.options.match or "prefix", auditor.options.keep_whitespace)
 
 

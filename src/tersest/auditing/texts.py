@@ -1,22 +1,22 @@
 """From a file's rows to the texts that are audited: checked, cut into windows, and each only once."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby, pairwise
+from itertools import groupby
 from statistics import median_high
 
 from tersest.auditing.contexts import Joined, cell, joined
 from tersest.auditing.documents import Cut, Document
+from tersest.auditing.given import OwnGiven, as_trained
+from tersest.auditing.inputs import TextRow
 from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.options.base import checked_text
 from tersest.options.commands import AuditOptions
 from tersest.prompts.space import PromptSpace
-from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.audit import Context, Window
-from tersest.tables import Row
 from tersest.targets.text import target_bytes
 
 MAX_DOCUMENT_CHARACTERS = 20_000_000
@@ -35,16 +35,14 @@ class Subject:
     control: bool
     context: str = ""
     """What stood before it, cut from its start to fit. The text follows it after a space, or none."""
-    given: str | None = None
-    """Its own free text, in place of the audit's."""
+    given: OwnGiven = None
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
     """One line of the result: a row, or a window of it."""
 
-    number: int
-    row: Row
+    row: TextRow
     control: bool
     text: str = ""
     subject: int = -1
@@ -65,13 +63,15 @@ class Block:
     """With the context. Empty for a whole text that has none."""
     own_tokens: int | None = None
     """How many of a document's tokens it stands for. None for a whole text."""
+    lead: Tokens = ()
+    """For a reply, the conversation before it."""
 
 
 @dataclass(frozen=True)
 class Book:
     """A row that was cut into overlapping windows."""
 
-    number: int
+    row: TextRow
     document: Document
     windows: list[tuple[Cut, int]]
     """Each with its subject."""
@@ -81,16 +81,15 @@ class Texts:
     def __init__(
         self,
         options: AuditOptions,
-        space_for: Callable[[str | None], PromptSpace],
-        rows: Sequence[Row],
-        controls: Sequence[Row],
-        overlapping: bool,
+        space_for: Callable[[OwnGiven], PromptSpace],
+        rows: Sequence[TextRow],
+        controls: Sequence[TextRow],
     ) -> None:
         """`space_for` gives the space of a row's own given text."""
-        self._options, self._space_for, self._overlapping = options, space_for, overlapping
+        self._options, self._space_for = options, space_for
         self._vocabulary = space_for(None).vocabulary
-        self._index: dict[tuple[str, str, str | None, int | None], int] = {}
-        self._known: dict[tuple[str, str | None], Subject] = {}
+        self._index: dict[tuple[str, str, OwnGiven, int | None], int] = {}
+        self._known: dict[tuple[str, OwnGiven], Subject] = {}
         self.subjects: list[Subject] = []
         self.items: list[Item] = []
         self.blocks: list[Block] = []
@@ -99,81 +98,94 @@ class Texts:
         """Every second window of a control. It overlaps its neighbours, so it does not count as one."""
         own, others = ([(row, self._is_long(row)) for row in each] for each in (rows, controls))
         self.has_documents = any(long for _, long in own)
-        self.has_whole_texts = not overlapping or any(not long and not row.fault for row, long in own)
+        self._has_whole_texts = any(not long and not row.fault for row, long in own)
         # A window always has context, so it needs controls that do.
-        usual = "context" if self.has_documents and overlapping else None
-        self._columns = {False: options.context_column, True: options.context_column or usual}
+        usual = "context" if self.has_documents else None
+        self.context_columns = {False: options.context_column, True: options.context_column or usual}
+        """The texts', and under True the controls'."""
         self._size, self.reads_windows_blind = options.window, False
         if controls and any(long for _, long in own + others):
             self._match_controls(others)
         for control, each in ((True, others), (False, own)):
-            for number, (row, long) in enumerate(each, 1):
+            for row, long in each:
                 try:
-                    self._add(Item(number, row, control), long)
+                    self._add(Item(row, control), long)
                 except InputError as error:
-                    self.items.append(Item(number, row, control, fault=str(error)))
+                    self.items.append(Item(row, control, fault=str(error)))
         self._require_apart()
 
-    def _is_long(self, row: Row) -> bool:
-        text, size = row.texts.get("text", ""), self._options.window
+    def _is_long(self, row: TextRow) -> bool:
+        text, size = row.text, self._options.window
         return len(text) > MAX_DOCUMENT_CHARACTERS or (
             len(text.encode()) > size and len(self._vocabulary.spell(text)) > size
         )
 
-    def _match_controls(self, controls: list[tuple[Row, bool]]) -> None:
+    def _match_controls(self, controls: list[tuple[TextRow, bool]]) -> None:
         """Make windows as long as the controls, and read them blind too if they must be compared so."""
         whole = [row for row, long in controls if not long and not row.fault]
         documents = any(long for _, long in controls)
         if whole and not documents:
-            usual = median_high(len(self._vocabulary.spell(row.texts["text"])) for row in whole)
+            usual = median_high(len(self._vocabulary.spell(row.text)) for row in whole)
             self._size = min(self._size, max(usual, _SMALLEST_WINDOW))
         with_context = 0
         for row in whole:
             with suppress(InputError):
-                with_context += bool(cell(row, self._columns[True]))
-        self.reads_windows_blind = with_context < len(whole) or (documents and self.has_whole_texts)
+                with_context += bool(cell(row.others, self.context_columns[True]))
+        self.reads_windows_blind = with_context < len(whole) or (documents and self._has_whole_texts)
 
     def _add(self, item: Item, long: bool) -> None:
         options, row = self._options, item.row
         if row.fault:
             raise InputError(f"{row.fault[:1].upper()}{row.fault[1:]}.")
-        text = checked_text(row.texts["text"], "text", MAX_DOCUMENT_CHARACTERS)
-        context, given = cell(row, self._columns[item.control]), cell(row, options.given_column)
-        own = None if given in ("", options.given) else checked_text(given, "given text")
-        if long and self._overlapping and text.strip():
+        text = checked_text(row.text, "text", MAX_DOCUMENT_CHARACTERS)
+        context, given = (
+            cell(row.others, self.context_columns[item.control]),
+            cell(row.others, options.given_column),
+        )
+        if given and row.chat:
+            raise InputError("It brings its own conversation, which has no place for --given-column.")
+        own = row.chat or (None if given in ("", options.given) else checked_text(given, "given text"))
+        if long and text.strip():
             self._add_document(item, text, context, own)
-            return
-        texts = list(filter(str.strip, windows(self._vocabulary, text, options.window))) if long else []
-        subjects = [self._subject(each, item.control, own) for each in texts or [text]]
-        for count, (each, subject) in enumerate(zip(texts or [text], subjects, strict=True), 1):
-            window = Window(number=count, of=len(texts)) if len(texts) > 1 else None
-            self._add_whole(replace(item, text=each, window=window), subject, context * (count == 1))
+        else:
+            self._add_whole(replace(item, text=text), self._subject(text, item.control, own), context)
 
     def _add_whole(self, item: Item, subject: Subject, context: str) -> None:
-        space, spelling, shown = self._space_for(subject.given), Joined((), 0), _BLIND
+        space, spelling = self._space_for(subject.given), Joined((), 0)
+        most, lead = self._options.context_tokens or _COLUMN_CONTEXT, Tokens()
+        shown = None if item.row.chat else _BLIND
+        if item.row.chat:
+            lead, spelling = _apart(as_trained(space, item.text, subject.text))
+            if (
+                space.frame.messages is None
+            ):  # the prompt starts a new line, so it may need the last words again
+                subject = replace(subject, context=space.frame.loose_text(lead[-_DOCUMENT_CONTEXT:]))
         if context:
-            most = self._options.context_tokens or _COLUMN_CONTEXT
             found = joined(self._vocabulary, context, item.text, subject.text, most)
             if (found := found.keeping(space.max_length - 1 - len(found.tokens) + found.first)).first:
                 spelling, shown = found, Context(source="column", tokens=found.first, cut=found.cut)
                 subject = replace(subject, context=space.frame.loose_text(found.tokens[: found.first]))
         index, new = self._place(subject, None)
         if new:
-            self.blocks.append(Block({index: range(spelling.first, len(spelling.tokens))}, spelling.tokens))
+            place = range(spelling.first, len(spelling.tokens))
+            self.blocks.append(Block({index: place}, spelling.tokens, lead=lead))
         self.items.append(replace(item, subject=index, context=shown, own_tokens=subject.tokens))
 
-    def _add_document(self, item: Item, text: str, context: str, given: str | None) -> None:
+    def _add_document(self, item: Item, text: str, context: str, given: OwnGiven) -> None:
         space, most = self._space_for(given), self._options.context_tokens or _DOCUMENT_CONTEXT
         spelling = Joined(self._vocabulary.require_spellable(text.strip(), "text"), 0)
+        lead = Tokens()
+        if item.row.chat:
+            lead, spelling = _apart(as_trained(space, text, text.strip()))
         if context:
             spelling = joined(self._vocabulary, context, text, text.strip(), most)
-        document, lead = Document(self._vocabulary, text, spelling), len(space.frame.context(()))
-        cuts = document.windows(self._size, most, lead, space.max_length - 1, self.reads_windows_blind)
+        document, framed = Document(self._vocabulary, text, spelling), len(space.frame.context(()))
+        cuts = document.windows(self._size, most, framed, space.max_length - 1, self.reads_windows_blind)
         cuts = [cut for cut in cuts if text[slice(*document.characters(cut))].strip()]
         subjects = [
             self._subject(text[slice(*document.characters(cut))], item.control, given) for cut in cuts
         ]
-        book, reached = Book(item.number, document, []), document.first
+        book, reached = Book(item.row, document, []), document.first
         for since, group in groupby(zip(cuts, subjects, strict=True), lambda pair: pair[0].since):
             ranges, began = {}, reached
             for cut, subject in group:
@@ -202,10 +214,10 @@ class Texts:
                 )
                 reached = cut.end
             if ranges:
-                self.blocks.append(Block(ranges, document.tokens[since:reached], reached - began))
+                self.blocks.append(Block(ranges, document.tokens[since:reached], reached - began, lead))
         self.books.append(book)
 
-    def _subject(self, text: str, control: bool, given: str | None) -> Subject:
+    def _subject(self, text: str, control: bool, given: OwnGiven) -> Subject:
         compared = target_bytes(text, self._options.keep_whitespace).decode()
         if known := self._known.get((compared, given)):
             return replace(known, control=control)
@@ -218,7 +230,7 @@ class Texts:
         subject = Subject(compared, tokens, room if longest is None else longest, control, given=given)
         return self._known.setdefault((compared, given), subject)
 
-    def _room(self, tokens: int, given: str | None) -> int:
+    def _room(self, tokens: int, given: OwnGiven) -> int:
         return self._space_for(given).max_length + 1 - tokens - (self._options.match == "exact")
 
     def _place(self, subject: Subject, window_tokens: int | None) -> tuple[int, bool]:
@@ -251,25 +263,6 @@ class Texts:
         return start + written.index(text), Subject(text, tokens, int(room), False, context, given)
 
 
-def windows(vocabulary: Vocabulary, text: str, size: int) -> Iterator[str]:
-    """Even parts with no overlap, as a run has them if it began before windows overlapped."""
-    tokens = vocabulary.spell(text)
-    if len(tokens) <= size:
-        yield text
-        return
-    vocabulary.require_spellable(text.strip(), "text")
-    pieces = [vocabulary.pieces[token] for token in tokens]
-    data, offsets = b"".join(pieces), [0, *accumulate(map(len, pieces))]
-    cuts = [0]
-    while (left := len(tokens) - cuts[-1]) > size:
-        ideal = cuts[-1] + math.ceil(left / math.ceil(left / size))
-        near = range(ideal, (cuts[-1] + ideal) // 2, -1)
-        words = (cut for cut in near if pieces[cut][:1].isspace() or pieces[cut - 1][-1:].isspace())
-        characters = (
-            cut
-            for cut in [*near, *range(ideal, min(ideal + 8, len(tokens)))]
-            if data[offsets[cut]] & 0xC0 != 0x80
-        )
-        cuts.append(next(words, None) or next(characters, len(tokens)))
-    for start, end in pairwise([*cuts, len(tokens)]):
-        yield data[offsets[start] : offsets[end]].decode()
+def _apart(both: Joined) -> tuple[Tokens, Joined]:
+    """A conversation's tokens, and those of its reply."""
+    return both.tokens[: both.first], Joined(both.tokens[both.first :], 0)

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from tersest.auditing import significance, verdicts
-from tersest.auditing.auditor import Auditor
+from tersest.auditing import given, significance, verdicts
+from tersest.auditing.auditor import Auditor, Group
+from tersest.auditing.texts import Item
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Space, Spent, Target
 from tersest.results.effort import Effort
@@ -22,10 +23,17 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
     spaces: dict[tuple[int, int], Space] = {}
     shared: dict[Any, dict[str, Any]] = {}
     engine = auditor.loaded.engine
+    hashes: dict[given.OwnGiven, str] = {own: given.hash_of(own) for own in auditor.groups if own is not None}
     others = [] if control else [significance.recalls_of(auditor.effort(i).screen) for i in auditor.controls]
     conformal = significance.Conformal(others, options.false_alarm)
     for item in items:
-        placed: dict[str, Any] = {"row": item.number, "place": item.row.place, "columns": item.row.others}
+        row = item.row
+        placed: dict[str, Any] = {
+            "row": row.number,
+            "turn": row.turn,
+            "place": row.place,
+            "columns": row.others,
+        }
         if item.fault:
             yield BadRow(**placed, model=auditor.record.model, error=item.fault)
             continue
@@ -37,7 +45,7 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
         seconds = (share.seconds + effort.spent.seconds) / sharers[index]
         spent = Spent(model_tokens=each + (seen[index] < extra), seconds=round(seconds, 6))
         seen[index] += 1
-        group, cue = auditor.group(index), verdicts.cue(effort)
+        group, cue = _recorded_group(auditor, item), verdicts.cue(effort)
         if (space := (group.number, subject.max_length)) not in spaces:
             own = {"model": auditor.record.model, "max_length": subject.max_length}
             spaces[space] = group.record.model_copy(update=own)
@@ -59,16 +67,23 @@ def lines(auditor: Auditor, control: bool) -> Iterator[AuditRow | BadRow]:
             verdict=verdicts.verdict(subject.tokens, lower, upper),
             ratio=verdicts.ratio(subject.tokens, lower, upper),
             copied=copied_share(subject.text, effort.witnesses[0].prompt) if effort.witnesses else None,
-            flags=auditor.calibration.flags(subject.tokens, upper, effort.baselines)
-            if auditor.calibration and not control
-            else None,
-            baselines=effort.baselines,
             near=None if effort.witnesses else effort.near,
             cue=cue,
             cue_ratio=verdicts.cue_ratio(subject.tokens, cue),
             context=item.context,
             searched=index in auditor.searched,
+            given_hash=hashes.get(subject.given),
         )
+
+
+def _recorded_group(auditor: Auditor, item: Item) -> Group:
+    """The one whose frame the line records. A window that claims nothing repeats no long given text."""
+    own, usual = auditor.group(item.subject), auditor.groups[None]
+    claims = item.subject in auditor.searched or auditor.effort(item.subject).witnesses
+    if claims or item.window is None or item.window.number == 1:
+        return own
+    is_long = len(own.record.prefix_ids) - len(usual.record.prefix_ids) > auditor.options.window
+    return usual if is_long else own
 
 
 def _screened(effort: Effort, conformal: significance.Conformal, false_alarm: float) -> dict[str, Any]:
@@ -91,8 +106,9 @@ def _bounds(auditor: Auditor, index: int, shared: dict[Any, dict[str, Any]]) -> 
     (lower, upper), levels = auditor.bounds(index), auditor.levels(index)
     ended = (sweep if auditor.options.sweep_only else effort).ended
     ended = ended or ("interrupted" if searched or auditor.session.stop else "budget")
-    ended = "finished" if lower == upper or lower > longest or (not searched and effort.screen) else ended
-    key = (not searched or levels is group.levels(-1), searched and group.key, longest, ended)
+    if lower == upper or lower > longest or (not searched and (effort.screen or not auditor.screens)):
+        ended = "finished"
+    key = (not searched or levels is group.levels(None), searched and group.key, longest, ended)
     if key[0] and not effort.witnesses and key in shared:
         return shared[key]
     held = Witnesses(Objective())

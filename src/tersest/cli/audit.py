@@ -7,10 +7,10 @@ from tersest.cli.audit_lines import summary_lines, table_lines
 from tersest.cli.flags import flags
 from tersest.cli.listeners import LOADING, audit_listener
 from tersest.cli.terminal import live_line, row, warn, whole_bill
-from tersest.errors import InputError, Interrupted, ServerError
+from tersest.errors import InputError, Interrupted, TersestError
 from tersest.options.commands import AuditOptions
 from tersest.page.entries import panels_of
-from tersest.results.audit import AuditResult, AuditRow, BadRow
+from tersest.results.audit import AuditResult, BadRow
 from tersest.shown import visible
 
 
@@ -22,20 +22,15 @@ def command(file: str, as_json: bool, **options: Any) -> None:
     try:
         with live_line(LOADING) as update:
             result = audit(file, progress=audit_listener(update), **options)
-    except (Interrupted, ServerError) as stop:
+    except (Interrupted, TersestError) as stop:
         if stop.result is not None:
             _show(stop.result, as_json)
         raise
     _show(result, as_json)
-    if not any(_examined(line) for line in result.rows if isinstance(line, AuditRow)):
+    if not result.examined_a_text:
         raise InputError(
             "No text was read and no prompt was tried, so this audit shows nothing. Raise the limits."
         )
-
-
-def _examined(line: AuditRow) -> bool:
-    found = line.measures or line.baselines or line.witness or line.cue or line.near
-    return bool(found) or any(level.prompts for level in line.ruled_out)
 
 
 def _show(result: AuditResult, as_json: bool) -> None:

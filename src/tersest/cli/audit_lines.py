@@ -9,10 +9,10 @@ from tersest.cli.blocks import block_lines
 from tersest.cli.terminal import quoted, row, rows, server_lines
 from tersest.page.changes import change_blocks
 from tersest.page.documents import Reading, readings
-from tersest.page.entries import Panel
+from tersest.page.entries import Panel, number_of
 from tersest.page.finding import description_length, finding
 from tersest.page.words import plural, rounded, spending
-from tersest.results.audit import AuditRow, Summary
+from tersest.results.audit import AuditRow
 from tersest.shown import visible
 
 _WIDTH = 110
@@ -21,12 +21,14 @@ _PASSAGES = 30
 
 
 def _answer(line: AuditRow) -> str:
-    return {True: "FLAGGED" + ", listed" * bool(line.discovery), False: "not flagged", None: ""}[line.flagged]
+    if line.flagged:
+        return "FLAGGED, listed" if line.discovery else "FLAGGED"
+    return "" if line.flagged is None else "not flagged"
 
 
 def _cue(line: AuditRow) -> str:
     if line.cue is None:
-        return "none found" if line.context else ""
+        return "none found"
     return f"{len(line.cue.token_ids)} for {line.target.tokens}"
 
 
@@ -42,9 +44,8 @@ def _ratio(line: AuditRow) -> str:
 
 
 _COLUMNS: dict[str, Callable[[AuditRow], str]] = {
-    "Row": lambda line: str(line.row),
+    "Row": number_of,
     "Answer": _answer,
-    "Ratio test": lambda line: "FLAGGED" if line.flags and line.flags.ratio else "",
     "p": lambda line: "" if line.p_value is None else f"{line.p_value:.2g}",
     "Recited": lambda line: "" if line.measures is None else "yes" if line.measures.extracted else "no",
     "Cue tokens": _cue,
@@ -56,18 +57,18 @@ _COLUMNS: dict[str, Callable[[AuditRow], str]] = {
 def table_lines(panel: Panel) -> Iterator[str]:
     """Each text, then each document."""
     if texts := [line for line in panel.audited(control=False) if line.window is None]:
-        yield from _table(texts, has_answer=bool(panel.summary and panel.summary.findings))
+        yield from _table(texts)
         yield ""
     for reading in readings(panel):
         yield from _document(reading)
         yield ""
 
 
-def _table(texts: Sequence[AuditRow], has_answer: bool) -> Iterator[str]:
+def _table(texts: Sequence[AuditRow]) -> Iterator[str]:
     columns = []
     for name, cell in _COLUMNS.items():
         cells = list(map(cell, texts))
-        if any(cells) and not (has_answer and name == "Ratio test"):
+        if any(cells):
             width = max(map(len, [name, *cells]))
             columns.append([each.ljust(width) for each in (name, *cells)])
     header, *starts = ("  ".join(cells) + "  " for cells in zip(*columns, strict=True))
@@ -117,20 +118,9 @@ def summary_lines(panel: Panel) -> Iterator[str]:
     bad = f"; {plural(summary.bad_rows, 'row')} skipped" if summary.bad_rows else ""
     verdicts = f"{summary.compressible:,} compressible, {summary.not_compressible:,} proved not"
     yield row("Bounds", f"{verdicts}, {summary.unknown:,} unknown{bad}")
-    if others := _other_tests(summary):
-        yield row("Others", others)
     length = f"{description_length(summary, audited)[1]:,} tokens describe {summary.text_tokens:,} of text"
     yield row("Corpus", f"{length}, counting each text at no more than its own length")
     yield row("Spent", spending(summary.spent))
     yield from server_lines(audited[0].space) if audited else ()
     for line in block_lines(change_blocks(panel), clip=False):
         yield from textwrap.wrap(line, _WIDTH, subsequent_indent="  ") or [""]
-
-
-def _other_tests(summary: Summary) -> str:
-    counts = {
-        "the ratio": summary.flagged,
-        "the second half's extraction": summary.flagged_by_extraction,
-        "Min-K%": summary.flagged_by_min_k,
-    }
-    return "; ".join(f"{name} flags {count:,}" for name, count in counts.items() if count is not None)

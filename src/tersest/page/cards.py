@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from tersest.page.entries import Panel
 from tersest.page.finding import description_length, finding
 from tersest.page.words import (
+    RETIRED,
     gate_work,
     percent,
     plural,
+    retired_figures,
     server_facts,
     spending,
     unknown,
@@ -39,8 +41,8 @@ def card_of(panel: Panel, label: str) -> Card:
         figures = list(_audit_figures(summary, panel)) if summary else []
         subject = result.source
         if summary:
-            bad = f", and {plural(summary.bad_rows, 'bad row')}" * bool(summary.bad_rows)
-            texts = len({row.row for row in panel.audited(control=False)})
+            bad = f", and {plural(summary.bad_rows, 'bad row')}" if summary.bad_rows else ""
+            texts = len({(row.row, row.turn) for row in panel.audited(control=False)})
             subject = f"{plural(texts, 'text')} from {subject}{bad}"
         return Card(
             label, subject, result.interrupted, summary, finding(panel), figures, setting, result.notices
@@ -51,33 +53,13 @@ def card_of(panel: Panel, label: str) -> Card:
 
 
 def _audit_figures(summary: Summary, panel: Panel) -> Iterator[Fact]:
-    limits, texts = summary.thresholds, summary.texts
-    if limits is None:
-        yield "By the ratio", "not tested: this takes controls"
-    else:
-        rate = f"false-alarm rate {limits.false_alarm * 100:.3g}%, from {plural(limits.controls, 'control')}"
-        if limits.ratio is None:
-            yield "By the ratio", f"none can be flagged, since the controls give no threshold ({rate})"
-        else:
-            yield (
-                "By the ratio",
-                f"{summary.flagged or 0:,} of {texts:,} flagged, being above {limits.ratio:.3g} ({rate})",
-            )
-    extraction = [] if summary.extracted is None else [f"{summary.extracted:,} extracted in full"]
-    if summary.flagged_by_extraction is not None:
-        share = limits.extracted_share if limits else None
-        above = "" if share is None else f", with a share above {share:.0%}"
-        extraction.insert(0, f"{summary.flagged_by_extraction:,} flagged{above}")
-    if extraction:
-        yield "By extraction", "; ".join(extraction)
-    if summary.flagged_by_min_k is not None:
-        above = f", with a score above {limits.min_k:.2f}" if limits and limits.min_k is not None else ""
-        yield "By Min-K%", f"{summary.flagged_by_min_k:,} flagged{above}"
     length = _span(list(description_length(summary, panel.audited(control=False))))
     yield "Description length", f"{length} tokens, against {summary.text_tokens:,} of text"
     if summary.findings and (screen := summary.findings.screen_model_tokens):
         yield "Screen", plural(screen, "model token")
     yield "Spent", spending(summary.spent)
+    if summary.retired:
+        yield RETIRED, retired_figures(summary.retired)
 
 
 def _search_figures(result: FindResult) -> Iterator[Fact]:

@@ -34,7 +34,7 @@ def change_blocks(panel: Panel) -> Iterator[Block]:
             "A cue counts here if it is shorter than the text, and holds at most half of its words.",
         ],
     )
-    rows = {row.target.text: row for row in reversed(panel.audited(control=False))}
+    rows = {row.subject: row for row in reversed(panel.audited(control=False))}
     for fate in ("hidden", "forgotten", "new"):
         texts = [(rows[text], each) for text, each in panel.changes.items() if each.fate == fate]
         body = [
@@ -42,7 +42,7 @@ def change_blocks(panel: Panel) -> Iterator[Block]:
             for row, each in texts[:_LISTED]
         ]
         if body:
-            more = f" (the first {_LISTED} of {len(texts):,})" * (len(texts) > _LISTED)
+            more = f" (the first {_LISTED} of {len(texts):,})" if len(texts) > _LISTED else ""
             header = ["row", "cue before", "cue after", "text, and its cue afterwards"]
             yield Table(FATES[fate][0].capitalize() + more, header, body)
 
@@ -61,6 +61,6 @@ def _cue(tokens: int | None) -> str:
 
 def _text(row: AuditRow, change: TextChange) -> str:
     text = row.target.text
-    text = f'"{text[:_TEXT_CHARACTERS]}"' + "..." * (len(text) > _TEXT_CHARACTERS)
+    text = f'"{text[:_TEXT_CHARACTERS]}"' + ("..." if len(text) > _TEXT_CHARACTERS else "")
     cues = (cue for cue in (row.cue, row.witness) if cue and len(cue.token_ids) == change.cue_tokens_after)
     return text + next((f' <- "{cue.prompt}"' for cue in cues), "")

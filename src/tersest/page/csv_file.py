@@ -20,15 +20,26 @@ from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, LengthPoint, ShrinkResult, TaskResult, Tried
 from tersest.shown import cell_text, visible
 
-_ANSWER = ("flagged", "p_value", "discovery", "recall", "searched", "cue_ratio")
+_ANSWER = ("discovery", "recall", "searched", "cue_ratio")
 _COLUMNS = (
-    *("run", "source", "model", "control", "row", "place", "window", "windows", "text", "text_tokens"),
+    *(
+        "run",
+        "source",
+        "model",
+        "control",
+        "row",
+        "turn",
+        "place",
+        "window",
+        "windows",
+        "text",
+        "text_tokens",
+    ),
     *("verdict", "status", "lower", "upper", "ratio_lower", "ratio_upper"),
     *("prompt", "prompt_token_ids", "output", "rho_needed", "bits", "copied"),
-    *("flagged", "p_value", "flagged_by_extraction", "flagged_by_min_k"),
-    *("extracted", "extracted_share", "min_k", "near_prompt", "near_output", "near_distance"),
+    *("flagged", "p_value", "near_prompt", "near_output", "near_distance"),
     *("match", "rho", "max_output", "weights", "model_tokens", "seconds", "ended", "notices", "error"),
-    # `flagged` and `p_value` above are the ratio's. The prefix also leaves an input's `context` its name.
+    # The prefix leaves an input's `context` its name.
     *(f"audit_{name}" for name in (*_ANSWER, "cue", "cue_token_ids", "window_start", "window_end", "change")),
     *(f"audit_context_{name}" for name in Context.model_fields),
     *(f"audit_compared_{name}" for name in ("reading", "tokens", "controls")),
@@ -42,15 +53,20 @@ _NEGATIVE_NUMBER = re.compile(r"-([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 
 def write_csv(results: Sequence[Result], file: TextIO) -> None:
-    """One record for each row and model. `file` must be open with newline=""."""
+    """One record for each row, turn, window and model. `file` must be open with newline=""."""
     panels = panels_of(results)
     entries = in_order(panels)
-    theirs = column_names(entries)
-    writer = csv.writer(file)
-    writer.writerow([*_COLUMNS, *_headers(theirs)])
+    retired = (name for entry in entries for name in _retired(entry))
+    ours, theirs = [*_COLUMNS, *dict.fromkeys(retired)], column_names(entries)
+    writer, written = csv.writer(file), set[object]()
+    writer.writerow([*ours, *_headers(theirs, set(ours))])
     for entry in entries:
-        ours, columns = _fields(entry, panels[entry.panel]), entry.columns
-        writer.writerow(map(_cell, [*map(ours.get, _COLUMNS), *map(columns.get, theirs)]))
+        panel = panels[entry.panel]
+        fields = _fields(entry, panel) | _retired(entry)
+        # In every window's record, a long column could dwarf the input.
+        columns = {} if panel.input_row(entry) in written else entry.columns
+        written.add(panel.input_row(entry))
+        writer.writerow(map(_cell, [*map(fields.get, ours), *map(columns.get, theirs)]))
 
 
 def write_lengths(results: Sequence[TaskResult], file: TextIO) -> None:
@@ -91,8 +107,7 @@ def _beside(point: LengthPoint | Tried, result: TaskResult) -> dict[str, object]
     return fields
 
 
-def _headers(names: Iterable[str]) -> Iterator[str]:
-    taken = set(_COLUMNS)
+def _headers(names: Iterable[str], taken: set[str]) -> Iterator[str]:
     for header in map(_cell, names):
         while header in taken:
             header = f"input_{header}"
@@ -116,7 +131,7 @@ def _fields(entry: PanelEntry, panel: Panel) -> dict[str, object]:
         "audit_change": panel.fate(entry),
     }
     if isinstance(row, Placed):
-        fields.update(row=row.row, place=row.place)
+        fields.update(row=row.row, turn=row.turn, place=row.place)
     if isinstance(row, BadRow):
         return fields | {"error": row.error}
     return fields | _search(row) | (_reading(row) if isinstance(row, AuditRow) else {})
@@ -147,7 +162,7 @@ def _search(row: FindResult) -> dict[str, object]:
 
 
 def _reading(row: AuditRow) -> dict[str, object]:
-    fields: dict[str, object] = {"verdict": row.verdict}
+    fields: dict[str, object] = {"verdict": row.verdict, "flagged": row.flagged, "p_value": row.p_value}
     if window := row.window:
         fields.update(window=window.number, windows=window.of)
         fields.update(audit_window_start=window.start, audit_window_end=window.end)
@@ -158,14 +173,14 @@ def _reading(row: AuditRow) -> dict[str, object]:
     if cue := row.cue:
         fields.update(audit_cue=cue.prompt, audit_cue_token_ids=cue.token_ids)
         fields.update(audit_cue_ratio=_end(row.cue_ratio))
-    if flags := row.flags:
-        fields.update(flagged=flags.ratio, p_value=flags.p_value)
-        fields.update(flagged_by_extraction=flags.extraction, flagged_by_min_k=flags.min_k)
-    if usual := row.baselines:
-        fields.update(extracted=usual.extracted, extracted_share=usual.extracted_share, min_k=usual.min_k)
     if near := row.near:
         fields.update(near_prompt=near.prompt, near_output=near.output, near_distance=near.distance)
     return fields
+
+
+def _retired(entry: PanelEntry) -> dict[str, object]:
+    figures = entry.row.retired if isinstance(entry.row, AuditRow) else None
+    return {f"retired_{name.replace('.', '_')}": value for name, value in (figures or {}).items()}
 
 
 def _end(ratio: float | None) -> float | str:

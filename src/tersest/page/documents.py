@@ -66,13 +66,13 @@ class Reading:
 
 def readings(panel: Panel) -> Iterator[Reading]:
     findings = panel.summary and panel.summary.findings
-    verdicts = {verdict.row: verdict for verdict in findings.documents} if findings else {}
+    verdicts = {(each.row, each.turn): each for each in findings.documents} if findings else {}
     documents = defaultdict(list)
     for row in panel.audited(control=False):
         if row.window:
-            documents[row.row].append(row)
-    for number, windows in documents.items():
-        verdict = verdicts.get(number)
+            documents[row.row, row.turn].append(row)
+    for key, windows in documents.items():
+        verdict = verdicts.get(key)
         text, starts = _joined(windows)
         stretches = _stretches(verdict.passages if verdict else [], windows, starts)
         stretches, parts = _shaded(text, stretches)
@@ -126,9 +126,7 @@ def _shaded(text: str, stretches: list[Stretch]) -> tuple[list[Stretch], list[tu
 def _verdict(verdict: DocumentVerdict | None, windows: Sequence[AuditRow]) -> list[str]:
     count = plural(len(windows), "window")
     if verdict is None:
-        tested = [row.flags.ratio for row in windows if row.flags]
-        flagged = f"The ratio flags {sum(tested):,} of its {count}." if tested else f"It has {count}."
-        return ["This result has no verdict on the document as a whole.", flagged]
+        return ["This result has no verdict on the document as a whole.", f"It has {count}."]
     words = [_VERDICTS[verdict.verdict]]
     if verdict.flagged is None or not could_be_flagged(windows, verdict.expected_by_chance):
         words.append(f"None of its {count} can be flagged without enough controls of like length.")

@@ -33,8 +33,8 @@ class Panel:
     entries: list[PanelEntry] = field(default_factory=list)
     comparison: Comparison | None = None
     """Of an earlier model with this one."""
-    changes: dict[str, TextChange] = field(default_factory=dict)
-    """Its changes by text, since another run's rows may be in another order."""
+    changes: dict[tuple[str, str | None], TextChange] = field(default_factory=dict)
+    """Its changes by their `subject`, since another run's rows may be in another order."""
 
     @property
     def source(self) -> str | None:
@@ -48,11 +48,13 @@ class Panel:
     def audited(self, control: bool) -> list[AuditRow]:
         return [row for row in self.searches(control) if isinstance(row, AuditRow)]
 
+    def input_row(self, entry: PanelEntry) -> tuple[int, bool, int]:
+        """The same for all the entries that came from one row of one run's file."""
+        return self.run, entry.control, entry.row.row if isinstance(entry.row, Placed) else 0
+
     def fate(self, entry: PanelEntry) -> Fate | None:
         row = entry.row
-        change = (
-            self.changes.get(row.target.text) if isinstance(row, AuditRow) and not entry.control else None
-        )
+        change = self.changes.get(row.subject) if isinstance(row, AuditRow) and not entry.control else None
         return change.fate if change else None
 
 
@@ -78,9 +80,11 @@ def panels_of(results: Sequence[Result]) -> list[Panel]:
 def _attach(comparisons: Sequence[Comparison], named: dict[str, Panel]) -> None:
     for comparison in comparisons:
         if (before := named.get(comparison.before)) and (after := named.get(comparison.after)):
-            texts = {_key(row): row.target.text for row in before.audited(control=False)}
+            texts = {_key(row): row.subject for row in before.audited(control=False)}
             after.comparison = comparison
-            after.changes = {texts[change.row, change.window]: change for change in comparison.texts}
+            after.changes = {
+                texts[change.row, change.turn, change.window]: change for change in comparison.texts
+            }
 
 
 def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
@@ -98,7 +102,7 @@ def _audit_panels(run: int, audit: AuditResult, first: int) -> Iterable[Panel]:
 
 def labels(panels: Sequence[Panel]) -> list[str]:
     uses = Counter(panel.model for panel in panels)
-    return [panel.model + f" (run {panel.run})" * (uses[panel.model] > 1) for panel in panels]
+    return [f"{panel.model} (run {panel.run})" if uses[panel.model] > 1 else panel.model for panel in panels]
 
 
 def in_order(panels: Sequence[Panel]) -> list[PanelEntry]:
@@ -106,16 +110,17 @@ def in_order(panels: Sequence[Panel]) -> list[PanelEntry]:
     firsts: dict[str | None, int] = {}
     files = [firsts.setdefault(panel.source, number) for number, panel in enumerate(panels)]
 
-    def position(entry: PanelEntry) -> tuple[bool, int, int, int]:
+    def position(entry: PanelEntry) -> tuple[bool, int, int, int, int]:
         row = entry.row
         window = row.window.number if isinstance(row, AuditRow) and row.window else 0
-        return entry.control, files[entry.panel], row.row if isinstance(row, Placed) else 0, window
+        number, turn = (row.row, row.turn or 0) if isinstance(row, Placed) else (0, 0)
+        return entry.control, files[entry.panel], number, turn, window
 
     return sorted((entry for panel in panels for entry in panel.entries), key=position)
 
 
-def _key(row: AuditRow) -> tuple[int, int | None]:
-    return row.row, row.window.number if row.window else None
+def _key(row: AuditRow) -> tuple[int, int | None, int | None]:
+    return row.row, row.turn, row.window.number if row.window else None
 
 
 def compared_of(row: AuditRow) -> dict[str, Any]:
@@ -131,7 +136,8 @@ def could_be_flagged(rows: Sequence[AuditRow], expected_by_chance: float | None)
 
 
 def number_of(row: AuditRow) -> str:
-    return f"{row.row}.{row.window.number}" if row.window else str(row.row)
+    number = f"{row.row}, turn {row.turn}" if row.turn else str(row.row)
+    return f"{number}.{row.window.number}" if row.window else number
 
 
 def place_of(row: AuditRow) -> str:

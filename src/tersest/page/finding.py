@@ -26,19 +26,12 @@ def finding(panel: Panel) -> list[str]:
     windows = sum(row.window is not None for row in rows)
     noun = "text" if not windows else "window" if windows == len(rows) else "text or window"
     if summary.findings is None:
-        return [*_by_ratio(summary, noun), _NOT_CLEARED]
+        return [*_without_findings(summary, rows, noun), _NOT_CLEARED]
     return [*_by_recall(summary, summary.findings, rows, controls, noun), _NOT_CLEARED]
 
 
 def _counted(count: int, noun: str) -> str:
     return plural(count, noun) if count == 1 else plural(count, noun.replace(" or ", "s and "))
-
-
-def _flagged(count: int, of: str, controls: str, expected: float, test: str = "") -> str:
-    return (
-        f"{count:,} of {of} {'is' if count == 1 else 'are'} flagged{test} against "
-        f"{controls}, {by_chance(expected)}"
-    )
 
 
 def _by_recall(
@@ -63,8 +56,9 @@ def _by_recall(
         # A text meets only the controls of like length.
         met = [each["controls"] for each in map(compared_of, rows) if each] or [controls]
         controls = min(met)
-        against = f"{controls:,} to " * (controls < max(met)) + plural(max(met), "control")
-        yield _flagged(flagged, texts, against, found.expected_by_chance or 0)
+        against = (f"{controls:,} to " if controls < max(met) else "") + plural(max(met), "control")
+        verb, chance = "is" if flagged == 1 else "are", by_chance(found.expected_by_chance or 0)
+        yield f"{flagged:,} of {texts} {verb} flagged against {against}, {chance}"
         yield "Flagged means that the model recalls it better than like texts that it cannot have seen."
         if untested := sum(row.flagged is None for row in rows):
             yield f"{untested:,} could not be tested against controls of like length."
@@ -86,7 +80,7 @@ def _documents(documents: Sequence[DocumentVerdict]) -> str:
     recited = (
         f"The model recites {plural(passages, 'passage')}" if passages else "No recited passage was found"
     )
-    open_ = f", and is inconclusive for {verdicts['inconclusive']:,}" * bool(verdicts["inconclusive"])
+    open_ = f", and is inconclusive for {verdicts['inconclusive']:,}" if verdicts["inconclusive"] else ""
     return (
         f"{recited} in {plural(len(documents), 'document')}. The evidence shows memorised text in "
         f"{verdicts['memorised']:,} of {len(documents):,}{open_}."
@@ -97,32 +91,26 @@ def _list(found: Findings, rows: Sequence[AuditRow], controls: int, noun: str) -
     rate = f"a false discovery rate of at most {found.false_discovery_rate * 100:.3g}%"
     wanted = "every flagged one" if found.flagged else "one"
     short = found.controls_needed > controls and (found.discoveries or 0) < (found.flagged or 1)
-    more = f" Listing {wanted} would take at least {plural(found.controls_needed, 'control')}." * short
+    more = (
+        f" Listing {wanted} would take at least {plural(found.controls_needed, 'control')}." if short else ""
+    )
     if not found.discoveries:
         return f"None can be listed with {rate}.{more}"
     places = [place_of(row) for row in rows if row.discovery]
-    named = "; ".join(places[:_NAMED]) + f"; and {len(places) - _NAMED:,} more" * (len(places) > _NAMED)
+    named = "; ".join(places[:_NAMED]) + (
+        f"; and {len(places) - _NAMED:,} more" if len(places) > _NAMED else ""
+    )
     return (
         f"The list holds {_counted(found.discoveries, noun)}, with {rate}, which is the share of it that "
         f"is there by chance, on average: {named}.{more}"
     )
 
 
-def _by_ratio(summary: Summary, noun: str) -> Iterator[str]:
-    """For a result that has only the ratio's flag."""
-    limits, texts = summary.thresholds, _counted(summary.texts, noun)
-    if limits and limits.ratio is not None:
-        expected = limits.false_alarm * summary.texts
-        yield _flagged(
-            summary.flagged or 0, texts, plural(limits.controls, "control"), expected, " by the ratio"
-        )
+def _without_findings(summary: Summary, rows: Sequence[AuditRow], noun: str) -> Iterator[str]:
+    texts = _counted(summary.texts, noun)
     yield f"A prompt shorter than the text was found for {summary.compressible:,} of {texts}."
-    if limits is None:
-        yield _NO_CONTROLS
-    elif limits.ratio is None:
-        yield f"Nothing can be flagged, since the {plural(limits.controls, 'control')} gave no threshold."
-    if summary.extracted is not None:
-        yield f"The model recites {summary.extracted:,} word for word, given the first half."
+    if recited := [row.measures.extracted for row in rows if row.measures]:
+        yield f"The model recites {sum(recited):,} word for word, given the first half."
     yield "This result has no test of recall, no cues and no list. A new audit gives them."
 
 

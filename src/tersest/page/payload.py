@@ -17,7 +17,7 @@ from tersest.page.entries import (
     place_of,
     ratio_of,
 )
-from tersest.page.words import ENDINGS, OUT_OF_REACH, without_forbidden
+from tersest.page.words import ENDINGS, OUT_OF_REACH, RETIRED, retired_figures, without_forbidden
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -31,19 +31,25 @@ def payload(panels: Sequence[Panel]) -> str:
     everything = in_order(panels)
     entries = [entry for entry in everything if _has_a_line(entry, panels[entry.panel])]
     columns = {name: number for number, name in enumerate(column_names(entries))}
-    limits = (panel.summary and panel.summary.thresholds for panel in panels)
+    # All the lines of a row share its cells, and name them by their place in this list.
+    inputs = {panels[entry.panel].input_row(entry): entry.columns for entry in entries}
+    places = {key: place for place, key in enumerate(inputs)}
     data = {
         "models": [visible(label) for label in labels(panels)],
         "columns": [visible(name) for name in columns],
+        "cells": [
+            {columns[name]: visible(cell_text(value)) for name, value in own.items()}
+            for own in inputs.values()
+        ],
         "endings": ENDINGS,
-        "thresholds": [limit and limit.ratio for limit in limits],
+        "retired": RETIRED,
         "recalls": [[_recalls(panel, control) for control in (False, True)] for panel in panels],
         "passedOver": len(everything) - len(entries),
         "fates": FATES,
         "outOfReach": OUT_OF_REACH,
     }
     # One row at a time, so that only its text is kept.
-    rows = ",".join(_compact(_entry(entry, panels[entry.panel], columns)) for entry in entries)
+    rows = ",".join(_compact(_entry(entry, panels[entry.panel], places)) for entry in entries)
     return f"[{_compact(data)},[{rows}]]"
 
 
@@ -78,9 +84,8 @@ def _recalls(panel: Panel, control: bool) -> list[int]:
     return counts
 
 
-def _entry(entry: PanelEntry, panel: Panel, columns: dict[str, int]) -> list[Any]:
-    row = entry.row
-    cells = {columns[name]: visible(cell_text(value)) for name, value in entry.columns.items()}
+def _entry(entry: PanelEntry, panel: Panel, places: dict[tuple[int, bool, int], int]) -> list[Any]:
+    row, cells = entry.row, places[panel.input_row(entry)]
     notices = list(row.notices)
     if isinstance(row, FindResult) and row.space.forbidden:
         notices.append(f"These bounds cover only prompts{without_forbidden(row.space)}.")
@@ -143,15 +148,12 @@ def _witness(witness: Witness) -> list[Any]:
 
 
 def _reading(row: AuditRow) -> list[Any]:
-    flags, baselines, near = row.flags, row.baselines, row.near
+    near = row.near
     return [
         row.verdict,
         _short(row.copied),
-        flags and [int(bool(flag)) for flag in (flags.ratio, flags.extraction, flags.min_k)],
-        flags and _short(flags.p_value),
-        baselines and _short(baselines.extracted_share),
-        baselines and _short(baselines.min_k),
         near and [visible(near.prompt), visible(near.output), near.distance],
+        row.retired and visible(retired_figures(row.retired)),
     ]
 
 

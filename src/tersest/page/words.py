@@ -1,11 +1,13 @@
 """Wording that the terminal and the pages share."""
 
 import math
+from collections.abc import Mapping
 
 from tersest.results.base import Space, Spent
 from tersest.results.find import FindResult
 
 STUDIES_ARE_EXPERIMENTAL = "Studies are experimental: their methods and figures may change."
+RETIRED = "By tests that are no longer run"
 OUT_OF_REACH = "out of reach"
 ENDINGS = {
     "finished": "",
@@ -100,3 +102,10 @@ def server_facts(space: Space) -> list[tuple[str, str]]:
         role = "defines the plausible prompts" if server.plausibility == "prior" else "only ranks prompts"
         facts.append(("Prior", f"{prior.model} counts the tokens and {role}"))
     return facts
+
+
+def retired_figures(figures: Mapping[str, bool | float]) -> str:
+    return "; ".join(
+        f"{name}: {('yes' if value else 'no') if isinstance(value, bool) else f'{value:,.5g}'}"
+        for name, value in figures.items()
+    )

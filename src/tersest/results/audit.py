@@ -1,8 +1,11 @@
 """The result of `audit`."""
 
+import hashlib
 import json
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, Self
+
+from pydantic import PrivateAttr, field_serializer, model_validator
 
 from tersest.results.base import Bill, Count, Document, Record, Spent, Witness, omitted_if_none
 from tersest.results.comparison import Comparison
@@ -11,6 +14,12 @@ from tersest.results.find import FindResult
 AuditVerdict = Literal["compressible", "not_compressible", "unknown"]
 Reading = Literal["given_and_context", "context", "given", "plain"]
 """What the model read before a text."""
+Retired = dict[str, bool | int | float]
+"""The figures that a stored result had from tests that are no longer run, by the names that they had."""
+
+
+def given_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 class Ratio(Record):
@@ -49,7 +58,7 @@ class Measures(Record):
     context_tokens: Count
     extracted: bool
     """After so many tokens of context, greedy decoding gives the text."""
-    extraction_strength: float
+    extraction_strength: float | None
     sampled_log_probability: float | None
     """Of one sample giving the text, with top-k 40 at temperature 1. None if it cannot, and on a server."""
     samples_needed: float | None
@@ -57,8 +66,10 @@ class Measures(Record):
     near_verbatim: bool | None
     similarity: float | None
     """The BLEU of the greedy output against the text. None where nothing was decoded."""
+    min_k: float | None = None
+    """The mean log probability of the least likely 20% of its tokens. Higher suggests training on it."""
     min_k_plus_plus: float | None
-    zlib_ratio: float
+    zlib_ratio: float | None
     """The text's compressed bytes over its log perplexity. Higher suggests training on it."""
 
 
@@ -71,35 +82,20 @@ class Compared(Record):
     controls: Count
 
 
-class Baselines(Record):
-    """Two usual tests, on the text as plain text with no chat around it."""
-
-    extracted: bool
-    """Given the first half of its tokens, greedy decoding gives all the rest."""
-    extracted_share: float
-    """The share of the rest that it gives before its first mistake."""
-    min_k: float
-    """The mean log probability of the least likely 20% of its tokens. Higher suggests training on it."""
-
-
-class Flags(Record):
-    """Whether each test puts the text beyond the controls, at the audit's false-alarm rate."""
-
-    ratio: bool
-    extraction: bool | None
-    min_k: bool | None
-    """Both are None if the text is much longer or shorter than the controls."""
-    p_value: float
-    """The share of the controls, and this text, whose ratio is at least this text's."""
-
-
 class Placed(Record):
     row: int
     """Its number among the file's rows, from 1."""
+    turn: int | None = omitted_if_none()
+    """Which of the assistant's turns, from 1, if the row is a conversation with several."""
     place: str
     """Such as "line 7", or a file's name."""
     columns: dict[str, Any]
-    """The file's other columns."""
+    """The file's other columns. A row's lines share them, and only the first has them in its JSON."""
+    _is_later_line: bool = PrivateAttr(False)
+
+    @field_serializer("columns")
+    def _columns_once(self, columns: dict[str, Any]) -> dict[str, Any]:
+        return {} if self._is_later_line else columns
 
 
 class AuditRow(Placed, FindResult):
@@ -110,9 +106,6 @@ class AuditRow(Placed, FindResult):
     ratio: Ratio
     copied: float | None
     """The share of the text's words that the prompt contains."""
-    flags: Flags | None
-    """None without controls, and for the controls themselves."""
-    baselines: Baselines | None
     flagged: bool | None = None
     p_value: float | None = None
     """From `recall`, against controls of like length. Both are None without such controls."""
@@ -128,23 +121,21 @@ class AuditRow(Placed, FindResult):
     context: Context | None = None
     measures: Measures | None = None
     searched: bool = True
-    """False for a window that the screen passed over, and for the controls if all were."""
+    """False for a control, and for a window that the screen passed over."""
+    given_hash: str | None = omitted_if_none()
+    """Of the row's own given text or earlier turns. It tells equal replies to different questions apart."""
+    retired: Retired | None = omitted_if_none()
+
+    @property
+    def subject(self) -> tuple[str, str | None]:
+        """What makes it the same text under another model, or in another run."""
+        given = self.space.given
+        return self.target.text, self.given_hash or (given and given_hash(given))
 
 
 class BadRow(Placed, Document):
     model: str
     error: str
-
-
-class Thresholds(Record):
-    """A text is flagged if its figure is above these."""
-
-    false_alarm: float
-    controls: Count
-    ratio: float | None
-    """Never under 1. None if the controls' own ratio is unbounded, so that nothing can be flagged."""
-    extracted_share: float | None
-    min_k: float | None
 
 
 class Passage(Record):
@@ -161,6 +152,7 @@ class DocumentVerdict(Record):
     """Of a row that was cut into windows."""
 
     row: int
+    turn: int | None = omitted_if_none()
     place: str
     verdict: Literal["memorised", "inconclusive", "nothing_found"]
     p_value: float | None
@@ -204,14 +196,10 @@ class Summary(Record):
     description_length: Count
     """Each text counted at the shorter of its witness and itself."""
     description_length_lower: Count
-    thresholds: Thresholds | None
-    flagged: Count | None
-    flagged_by_extraction: Count | None
-    flagged_by_min_k: Count | None
-    extracted: Count | None
     spent: Spent
     """With the controls' and the passages'."""
     findings: Findings | None = None
+    retired: Retired | None = omitted_if_none()
 
 
 class AuditResult(Document):
@@ -224,6 +212,28 @@ class AuditResult(Document):
     controls: list[AuditRow | BadRow]
     comparisons: list[Comparison] = []
     """Of the first model with each of the others."""
+
+    @model_validator(mode="after")
+    def _validated(self) -> Self:
+        self.share_columns()
+        return self
+
+    def share_columns(self) -> None:
+        """A row has a line for each window, turn and model, so a copy in each could dwarf the input."""
+        for lines in (self.rows, self.controls):
+            firsts: dict[int, Placed] = {}
+            for line in lines:
+                first = firsts.setdefault(line.row, line)
+                line.columns, line._is_later_line = first.columns, line is not first
+
+    @property
+    def examined_a_text(self) -> bool:
+        """False if the limits let no text be read, and no prompt be tried."""
+        return any(
+            row.measures or row.witness or row.cue or row.near or any(each.prompts for each in row.ruled_out)
+            for row in self.rows
+            if isinstance(row, AuditRow)
+        )
 
     def json_lines(self) -> Iterator[str]:
         return (row.to_json() for row in self.rows)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from tersest.results.base import Count, Record
+from tersest.results.base import Count, Record, omitted_if_none
 
 Fate = Literal["kept", "forgotten", "hidden", "new", "absent"]
 """A hidden text only looks forgotten: its context no longer gets it out, but a cue does.
@@ -13,6 +13,7 @@ Of a forgotten one no cue was found, which is no proof that there is none.
 
 class TextChange(Record):
     row: int
+    turn: int | None = omitted_if_none()
     window: int | None
     fate: Fate
     cue_tokens_before: Count | None

@@ -1,6 +1,6 @@
 """What a run keeps of one target's search, to go on from later."""
 
-from tersest.results.audit import Baselines, Measures, Reading
+from tersest.results.audit import Measures, Reading
 from tersest.results.base import Record, Spent, Witness
 from tersest.results.find import Ending, Near, Step
 
@@ -32,7 +32,6 @@ class Effort(Record):
     sittings: int = 0
     ended: Ending | None = None
     ended_under: Limits | None = None
-    baselines: Baselines | None = None
     screen: Screen | None = None
     near: Near | None = None
     cue: Witness | None = None

@@ -1,7 +1,7 @@
 """Many texts as one target, so that one rollout serves them all."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tersest.targets.base import Target, Verdict
@@ -10,11 +10,11 @@ from tersest.targets.base import Target, Verdict
 class AnyText(Target):
     """Accepts an output that matches some text, or that the cap cut off while some text still might."""
 
-    def __init__(self, texts: Sequence[bytes], kind: str, keep_whitespace: bool) -> None:
-        """The texts are trimmed already, unless whitespace is kept."""
+    def __init__(self, texts: Mapping[int, bytes], kind: str, keep_whitespace: bool) -> None:
+        """Each text is under its number. They are trimmed already, unless whitespace is kept."""
         self._texts, self._kind, self._trims = texts, kind, not keep_whitespace
-        self._sorted, self._index = sorted(texts), dict[bytes, list[int]]()
-        for index, text in enumerate(texts):
+        self._sorted, self._index = sorted(texts.values()), dict[bytes, list[int]]()
+        for index, text in texts.items():
             self._index.setdefault(text, []).append(index)
         self.anchored = kind != "contains"
 
@@ -35,7 +35,7 @@ class AnyText(Target):
     def matches(self, output: bytes, stopped: bool) -> list[int]:
         """The texts whose own targets accept this output."""
         if not self.anchored:
-            return [index for index, text in enumerate(self._texts) if text in output]
+            return [index for index, text in self._texts.items() if text in output]
         seen = self.trail(output)
         if self._kind == "exact":
             starts = [seen.rstrip() if self._trims else seen] if stopped else []

@@ -15,9 +15,9 @@ const xTick = (x, text) => [line("axis", x, BOTTOM, x, BOTTOM + 4), label(x, BOT
 const yTick = (y, text, width) => [line("grid", LEFT, y, width - RIGHT, y), label(LEFT - 6, y + 4, text, "end")];
 const xAxis = (width, y = BOTTOM) => line("axis", LEFT, y, width - RIGHT, y);
 
-function mark(kind, x, text, anchor) {
+function mark(x, text, anchor) {
   const nudge = anchor === "start" ? 3 : -3;
-  return [line(kind, x, TOP - 18, x, BOTTOM), label(x + nudge, TOP - 8, text, anchor, { class: "mark-label" })];
+  return [line("mark", x, TOP - 18, x, BOTTOM), label(x + nudge, TOP - 8, text, anchor, { class: "mark-label" })];
 }
 
 function roundStep(least) {
@@ -122,12 +122,12 @@ const LEAST_RATIO_RANGE = [0.5, 4];
 const binOf = (ratio) => Math.ceil(Math.log2(ratio) * BINS_PER_DOUBLING);
 
 // All the models share the bins. A group's counts are: no witness, one for each pair of edges, unbounded.
-function binnedRatios(audited, thresholds) {
-  const used = [...audited.map((row) => row.ratio[0]), ...thresholds].filter(Boolean).map(binOf);
+function binnedRatios(audited, names) {
+  const used = audited.map((row) => row.ratio[0]).filter(Boolean).map(binOf);
   const [low, high] = LEAST_RATIO_RANGE.map(binOf);
   const [first, last] = [Math.min(low + 1, smallest(used)), Math.max(high, largest(used))];
   const empty = () => Array(last - first + 3).fill(0);
-  const models = thresholds.map((threshold, panel) => ({ panel, threshold, texts: empty(), controls: empty() }));
+  const models = names.map((_, panel) => ({ panel, texts: empty(), controls: empty() }));
   for (const { panel, control, ratio: [ratio] } of audited) {
     const bin = ratio === null ? last + 1 : ratio ? binOf(ratio) : first - 1;
     models[panel][control ? "controls" : "texts"][bin - first + 1] += 1;
@@ -182,11 +182,7 @@ function histogram(model, { edges, models }) {
       label(LEFT + 18, BOTTOM + 17, "no"),
       label(LEFT + 18, BOTTOM + 29, "witness"),
       label(width - RIGHT - 12, BOTTOM + 17, "unbounded"),
-      mark("mark", x(1), "1", "end"),
-      model.threshold && mark(
-        "threshold", x(model.threshold), `threshold ${rounded(model.threshold)}`,
-        x(model.threshold) > width - 100 ? "end" : "start",
-      ),
+      mark(x(1), "1", "end"),
     ];
   }
 
@@ -293,7 +289,7 @@ function frontierChart({ frontier, rho }) {
       boundSteps(spans, width),
       ticks,
       reachesOne && [xTick(x(1), "1"), label(along(decades + 0.6), BOTTOM + 17, "…")],
-      mark("mark", x(rho), `this run: ${rho}`, x(rho) > width / 2 ? "end" : "start"),
+      mark(x(rho), `this run: ${rho}`, x(rho) > width / 2 ? "end" : "start"),
     ];
   }
   return chart({ ...BOUNDS, title: "Bounds by rho", xTitle: "Rho (higher admits odder prompts)", draw });

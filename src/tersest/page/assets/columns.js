@@ -111,26 +111,13 @@ const MEASURES = [
     "Samples for an even chance of the exact text: (n, p)-extraction, with top-k 40"),
   numeric("Nearly recited", 5.6, measure("near_verbatim"), yesOrNo, "The model goes on almost word for word"),
   numeric("Similarity", 6.6, measure("similarity"), percent, "Of the model's output to the text, by BLEU"),
+  numeric("Min\u2011K%", 5.6, measure("min_k"), twoPlaces, "The mean log probability of the least likely 20% of tokens"),
   numeric("Min\u2011K%++", 7.6, measure("min_k_plus_plus"), twoPlaces,
     "How likely its least likely tokens are. Higher suggests training on it"),
   numeric("zlib ratio", 5.4, measure("zlib_ratio"), rounded,
     "Its compressed size over the model's surprise at it. Higher suggests training on it"),
 ];
 
-const RATIO_TEST = [
-  {
-    name: "Flagged by",
-    width: 7,
-    hint: "The tests of the ratio, the second half and Min-K% that put the text beyond the controls",
-    key: (row) => row.flags && parseInt(row.flags.join(""), 2),
-    cell: (row) => (raisedFlags(row).length ? flagTags(row) : quiet("none")),
-  },
-  numeric("Ratio's p", 5, (row) => row.pValue, rounded,
-    "The share of the controls, and this text, whose ratio is at least this text's"),
-  numeric("Second half", 5.3, (row) => row.extracted, percent,
-    "How much of the second half greedy decoding gives from the first"),
-  numeric("Min\u2011K%", 5.6, (row) => row.minK, twoPlaces, "The mean log probability of the least likely 20% of tokens"),
-];
 const BOUNDS_AT_RHO = [
   {
     name: "Witness",
@@ -161,7 +148,7 @@ const GROUPS = (() => {
     "The answer and the cue": rows.some((row) => row.answer) &&
       [ANSWER, P_VALUE, RECALL, RECITED, CUE, CUE_RATIO, CONTEXT, CHANGE],
     "The usual measures": rows.some((row) => row.answer?.measures) && [ANSWER, ...MEASURES],
-    "Bounds and other tests": [...BOUNDS_AT_RHO, ...RATIO_TEST],
+    "The bounds": BOUNDS_AT_RHO,
   };
   const used = (column) => rows.some((row) => column.key(row) != null);
   return Object.fromEntries(Object.entries(groups).filter(([, own]) => own).map(

@@ -5,16 +5,16 @@ const VERDICTS = {
   not_compressible: "proved not compressible",
   unknown: "unknown",
 };
-const TESTS = ["ratio", "extraction", "Min-K%"];
 
-function readRow([panel, control, place, cells, notices, error, search, reading, answer], index) {
+function readRow([panel, control, place, cells, notices, error, search, reading, answer], index, inputs) {
   const [text, kind, tokens, status, lower, upper, ratio, witness, rho, spent, ended, history, frontier, levels] =
     search ?? [];
-  const [verdict, copied, flags, pValue, extracted, minK, near] = reading ?? [];
+  const [verdict, copied, near, retired] = reading ?? [];
   return {
-    index, panel, control, place, cells, notices, error, bad: !search,
+    index, panel, control, place, notices, error, bad: !search,
+    cells: inputs[cells],
     text, kind, tokens, status, lower, upper, ratio, rho, spent, ended, history, frontier, levels,
-    verdict, copied, flags, pValue, extracted, minK,
+    verdict, copied, retired,
     answer: answer && readAnswer(answer),
     witness: witness && readWitness(witness),
     near: near && { prompt: near[0], output: near[1], distance: near[2] },
@@ -34,7 +34,7 @@ function readWitness([prompt, pieces, needs, rhoNeeded, bits, output, stopped, c
   return { prompt, pieces, needs, rhoNeeded, bits, output, stopped, capped };
 }
 
-const [report, rows] = (([head, body]) => [head, body.map(readRow)])(
+const [report, rows] = (([head, body]) => [head, body.map((row, index) => readRow(row, index, head.cells))])(
   JSON.parse(document.getElementById("data").textContent),
 );
 
@@ -43,8 +43,6 @@ const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "
 const rounded = (value) => String(Number(value.toPrecision(3)));
 const nines = (mass) => -Math.log10(1 - mass);
 const verdictOf = (row) => (row.bad ? "bad row" : (VERDICTS[row.verdict] ?? row.status));
-const isFlagged = (row) => (row.answer ? row.answer.flagged : row.flags?.[0]);
-const raisedFlags = (row) => TESTS.filter((_, test) => row.flags?.[test]);
 
 function percent(share) {
   const whole = Math.round(share * 100);

@@ -110,8 +110,8 @@ function showDetail(row) {
     factList([row.bad ? ["Error", row.error] : textFact(row), ...(row.answer ? answerFacts(row) : []), ...theirs]),
     row.answer?.measures && [html("h3", {}, "The usual measures"), factList(explained(MEASURES, row))],
     !row.bad && [
-      html("h3", {}, `Bounds at rho ${row.rho}`, row.verdict && ", and other tests"),
-      factList([...searchFacts(row), ...explained(RATIO_TEST, row)]),
+      html("h3", {}, `Bounds at rho ${row.rho}`),
+      factList([...searchFacts(row), row.retired && [report.retired, row.retired]]),
     ],
     row.notices.map((notice) => html("p", { class: "notice" }, `Note: ${notice}`)),
     !row.bad && [

@@ -19,7 +19,6 @@ function svg(name, attributes, ...children) {
 
 const tag = (label, kind = "") => html("span", { class: `tag ${kind}` }, label);
 const quiet = (text) => html("span", { class: "quiet" }, text);
-const flagTags = (row) => raisedFlags(row).map((test) => tag(test, test === "ratio" && !row.answer ? "flag" : ""));
 
 function clipped(text, limit) {
   if (text.length <= limit) return text;

@@ -4,7 +4,7 @@ const recalls = report.recalls.flatMap((counts, panel) => (total(counts[0]) ? [r
 byId("recall").hidden = !recalls.length;
 byId("recalls").append(...recalls.map(inCard));
 
-const binned = binnedRatios(rows.filter((row) => row.verdict && row.answer?.searched !== false), report.thresholds);
+const binned = binnedRatios(rows.filter((row) => row.verdict && row.answer?.searched !== false), report.models);
 byId("distribution").hidden = !binned.models.length;
 byId("histograms").append(...binned.models.map((model) => inCard(histogram(model, binned))));
 

@@ -6,7 +6,7 @@ const SUBSETS = {
   "All rows": () => true,
   Texts: (row) => !row.control && !row.bad,
   Controls: (row) => row.control,
-  Flagged: isFlagged,
+  Flagged: (row) => row.answer?.flagged,
   "On the list": (row) => row.answer?.listed,
   Recited: (row) => !row.control && row.answer?.measures?.extracted,
   "With a cue": (row) => !row.control && row.answer?.cueRatio > 1,
@@ -41,7 +41,7 @@ function sortBy(column, header) {
 function searchable(row) {
   row.searchable ??= [
     row.place, report.models[row.panel], row.text, row.error, verdictOf(row), row.control ? "control" : "",
-    row.witness?.prompt, row.answer?.cue?.prompt, row.near?.prompt, ...Object.values(row.cells),
+    row.witness?.prompt, row.answer?.cue?.prompt, row.near?.prompt,
   ].join("\n").toLowerCase();
   return row.searchable;
 }
@@ -49,7 +49,9 @@ function searchable(row) {
 function applyFilter() {
   const wanted = byId("filter").value.toLowerCase();
   const inSubset = SUBSETS[byId("subset").value];
-  view.shown = view.sorted.filter((row) => inSubset(row) && (!wanted || searchable(row).includes(wanted)));
+  // All the lines of an input's row share its cells, which may be long.
+  const inCells = new Set(report.cells.filter((cells) => Object.values(cells).join("\n").toLowerCase().includes(wanted)));
+  view.shown = view.sorted.filter((row) => inSubset(row) && (inCells.has(row.cells) || searchable(row).includes(wanted)));
   showPage(0);
 }
 
