@@ -49,25 +49,39 @@ def test_a_runs_note_of_its_inputs_is_read(tmp_path):
     assert noted_inputs(tmp_path).paths == ["/data/texts.csv", "/data/controls.txt"]
 
 
+def assert_whole(opened, stored, retired):
+    """Every field is as it was, but that the figures of the `retired` tests have moved."""
+    now, moved = opened.model_dump(mode="json", exclude_unset=True), {}
+    for name, value in stored.items():
+        if name in retired:
+            parts = {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+            moved |= {key: figure for key, figure in parts.items() if figure is not None}
+        elif name == "measures" and value:
+            assert now[name].items() >= value.items()
+        else:
+            assert now[name] == value
+    assert now.get("retired", {}) == moved
+
+
+def assert_lines_are_whole(result, lines):
+    for line, stored in zip(result.rows + result.controls, lines[1:], strict=True):
+        assert_whole(line, stored, ["flags", "baselines"])
+
+
 def test_an_audits_run_of_format_2_opens_whole_and_can_be_reported(tmp_path):
     lines = [json.loads(text) for (text,) in restored("run-2-audit.sql", tmp_path / "run.sqlite")]
-    result = stored_result(tmp_path)
-    assert [
-        line.model_dump(mode="json", exclude_unset=True) for line in result.rows + result.controls
-    ] == lines[1:]
+    assert_lines_are_whole(stored_result(tmp_path), lines)
     assert "The lemon is a lemon." in Path(tersest.report(tmp_path).page).read_text()
 
 
 def test_a_run_of_format_1_opens_whole_and_can_be_reported(tmp_path):
     lines = [json.loads(text) for (text,) in restored("run-1.sql", tmp_path / "run.sqlite")]
-    result = stored_result(tmp_path)
-    assert [
-        line.model_dump(mode="json", exclude_unset=True) for line in result.rows + result.controls
-    ] == lines[1:]
+    assert_lines_are_whole(stored_result(tmp_path), lines)
     with closing(Run(tmp_path)) as run:
         assert (run.count(0), run.recall(0, [12])) == (5, "reject")
         assert run.efforts(0)[1].witnesses[0].prompt == " "
-    assert "abccc" in Path(tersest.report(tmp_path).page).read_text()
+    page = Path(tersest.report(tmp_path).page).read_text()
+    assert all(words in page for words in ("abccc", "flagged_by_ratio: 1", "flags.ratio: yes"))
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -147,7 +161,10 @@ def test_a_run_of_a_study_of_format_1_gives_its_steps_back(tmp_path):
 @pytest.mark.parametrize("sample", RESULTS, ids=lambda sample: sample["type"])
 def test_a_result_of_schema_1_opens_whole(sample):
     opened = getattr(tersest, sample["type"]).model_validate(sample["result"])
-    assert opened.model_dump(mode="json", exclude_unset=True) == sample["result"]
+    if sample["type"] == "AuditRow":
+        assert_whole(opened, sample["result"], ["flags", "baselines"])
+    else:
+        assert opened.model_dump(mode="json", exclude_unset=True) == sample["result"]
 
 
 def test_every_kind_of_result_has_a_sample():
@@ -158,7 +175,9 @@ def test_every_kind_of_result_has_a_sample():
 
 def test_an_audits_summary_of_schema_1_opens_whole():
     stored = json.loads((DATA / "summary-1.json").read_text()) | {"rows": [], "controls": []}
-    assert tersest.AuditResult.model_validate(stored).model_dump(mode="json", exclude_unset=True) == stored
+    (opened,), (summary,) = tersest.AuditResult.model_validate(stored).summaries, stored["summaries"]
+    summary["flagged_by_ratio"] = summary.pop("flagged")
+    assert_whole(opened, summary, ["thresholds", "extracted", *(key for key in summary if "flagged" in key)])
 
 
 @pytest.mark.parametrize(("run", "sample"), [("run-1", "export-1"), ("run-1-fit", "export-1-fit")])
@@ -168,7 +187,11 @@ def test_a_csv_export_keeps_its_columns(tmp_path, run, sample):
         list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
         for path in (tersest.report(tmp_path, csv=tmp_path / "now.csv").csv, DATA / f"{sample}.csv")
     )
-    assert [{column: row[column] for column in then[0]} for row in now] == then
+    moved = {"flagged": "flags_ratio", "p_value": "flags_p_value"}
+    moved |= {f"flagged_by_{test}": f"flags_{test}" for test in ("extraction", "min_k")}
+    moved |= {name: f"baselines_{name}" for name in ("extracted", "extracted_share", "min_k")}
+    names = {column: f"retired_{moved[column]}" if column in moved else column for column in then[0]}
+    assert [{column: row[name] for column, name in names.items()} for row in now] == then
 
 
 def test_exported_pairs_keep_their_fields(tmp_path):

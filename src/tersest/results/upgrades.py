@@ -5,12 +5,16 @@ second release, and passes through the steps of its class before it is validated
 in place, and must do no harm if it runs twice. It may not have been given a result at all.
 """
 
+import re
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
 EDITION = 3
 Json = dict[str, Any]
+_MAY_BE_STRUCTURED = re.compile(r"""\A\s*(?:[\[{#`/<-]|["']?[\w$.-]+["']? *:)""")
+_FIRST_WORDS = r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+"
+"""What the first release counted as a word. A mark ended one."""
 
 
 def upgraded(stored: Any, classes: Iterable[str]) -> Any:
@@ -42,6 +46,61 @@ def _fail_an_interrupted_gate(result: Json) -> None:
         gate |= {"passed": False, "reason": "interrupted"}
 
 
+def _doubt_a_prompt_file(result: Json) -> None:
+    """The first release took every prompt for prose, and the second knew only lists of turns."""
+    own = result.get("original") or result["prompt"] or ""
+    if _MAY_BE_STRUCTURED.search(own):
+        result["read_in_part"] = True
+
+
+def _recount_copied(row: Json) -> None:
+    """A share that was wrong by either count is left for `verify` to refute."""
+    if row["witness"] and is_of_first_release(row):
+        from tersest.segments import copied_share  # which is slow to load
+
+        text, prompt = row["target"]["text"], row["witness"]["prompt"]
+        if row["copied"] == copied_share(text, prompt, re.compile(_FIRST_WORDS).findall):
+            row["copied"] = copied_share(text, prompt)
+
+
+def _measure_by_baselines(row: Json) -> None:
+    """They were of the text read alone, as the measures of a whole text with nothing given still are."""
+    if not (baselines := row.get("baselines")):
+        return
+    if "measures" not in row:
+        unmeasured = ("extraction_strength", "sampled_log_probability", "samples_needed", "near_verbatim")
+        row["measures"] = dict.fromkeys([*unmeasured, "similarity", "min_k_plus_plus", "zlib_ratio"]) | {
+            "context_tokens": row["target"]["tokens"] // 2,
+            "extracted": baselines["extracted"],
+        }
+    if row["measures"] and not row["window"] and row["space"].get("given") is None:
+        row["measures"]["min_k"] = baselines["min_k"]
+
+
+def _retire(record: Json, names: Iterable[str]) -> None:
+    """Keep the figures of tests that are no longer run, where they cannot be taken for today's."""
+    for name in names:
+        value = record.pop(name, None)
+        figures = {f"{name}.{key}": value[key] for key in value} if isinstance(value, dict) else {name: value}
+        if kept := {key: figure for key, figure in figures.items() if figure is not None}:
+            record.setdefault("retired", {}).update(kept)
+
+
+def _retire_a_rows_tests(row: Json) -> None:
+    _retire(row, ["flags", "baselines"])
+
+
+def _retire_the_summaries_tests(audit: Json) -> None:
+    for summary in audit["summaries"]:
+        summary["flagged_by_ratio"] = summary.pop("flagged", None)
+        counts = ["flagged_by_ratio", "flagged_by_extraction", "flagged_by_min_k", "extracted"]
+        _retire(summary, [*counts, "thresholds"])
+
+
 _STEPS: dict[str, list[Callable[[Json], None]]] = {
+    "AuditRow": [_recount_copied, _measure_by_baselines, _retire_a_rows_tests],
+    "AuditResult": [_retire_the_summaries_tests],
     "FindResult": [_fail_an_interrupted_gate],
+    "Recommendation": [_doubt_a_prompt_file],
+    "CertifyResult": [_doubt_a_prompt_file],
 }

@@ -60,7 +60,7 @@ class Session:
         identity.hold(self.run, f"model {part}", "the model", identity.with_weights(space))
         self.hold(f"space {part}", identity.space_settings(space))
 
-    def hold_check(self, check: Target | None, unused: None = None, embedder: Identity | None = None) -> None:
+    def hold_check(self, check: Target | None, embedder: Identity | None = None) -> None:
         if check:
             self._check = check
             identity.hold(self.run, _CHECK, identity.owner(check), identity.with_weights(check))

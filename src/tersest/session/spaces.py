@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tersest.errors import InputError
-from tersest.models.base import Tokens
 from tersest.models.meter import Meter
 from tersest.options.base import flag_name
 from tersest.options.commands import FindOptions
@@ -134,10 +133,6 @@ def output_cap(options: SpaceOptions, text: str = "") -> int:
 
 def open_trace(frame: Frame, options: SpaceOptions) -> Trace | None:
     return trace_of(frame, options.markers(usual_markers(frame)), options.max_reasoning)
-
-
-def to_output(trace: Trace | None, resumed: Framing | None) -> Tokens:
-    return trace.to_output if trace else ()
 
 
 def describe_space(space: PromptSpace, max_output: int, trace: Trace | None) -> results.Space:

@@ -85,6 +85,14 @@ def _upgrade_a_find(facts: Facts) -> None:
             facts["limits"] = None  # its gate could pass on no work, so it is judged again
 
 
+def _note_how_documents_were_cut(facts: Facts) -> None:
+    """The first release's windows did not overlap. Only an audit that has documents is held to this."""
+    key = "how documents are cut"
+    for name in [name for name in facts if name.startswith("texts ")]:
+        cut = "with overlap" if facts[name].pop(key, None) else "without overlap"
+        facts[name.replace("texts", "windows")] = {key: cut}
+
+
 def _fill_task_options(facts: Facts) -> None:
     if (options := facts.get("options")) is None:
         return
@@ -120,7 +128,7 @@ def _matched_part_of_a_reply(options: dict[str, Any], space: dict[str, Any]) -> 
 _TASK_STEPS = [_fill_task_options, _bar_changed_grades]
 _STEPS = {
     "find": [_upgrade_a_find],
-    "audit": [],
+    "audit": [_note_how_documents_were_cut],
     "fit": _TASK_STEPS,
     "shrink": _TASK_STEPS,
     "diagnose": _TASK_STEPS,
