@@ -366,9 +366,10 @@ def study(
 def verify(
     result: kinds.Claim, *, model: kinds.Model | None = None,
     dtype: Literal["float32", "bfloat16", "float16"] | None = None, full: bool = False,
-    allow_code: bool = False, function: kinds.Check | None = None, helper: kinds.Model | None = None,
-    seed: int = 0, revision: str | None = None, prior: kinds.Helper | None = None,
-    start_token: bool | None = None, tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
+    data: kinds.Rows | None = None, must_pass: kinds.Rows | None = None, allow_code: bool = False,
+    function: kinds.Check | None = None, helper: kinds.Model | None = None, seed: int = 0,
+    revision: str | None = None, prior: kinds.Helper | None = None, start_token: bool | None = None,
+    tokenizer: kinds.Tokenizer | None = None, device: str | None = None,
     engine: Literal["tree", "state", "padded", "plain"] = "tree",
     precision: Literal["mixed", "full"] = "mixed", trust_remote_code: bool = False,
     base_url: str | None = None, concurrency: int = 8, max_requests: int | None = None,

@@ -218,6 +218,10 @@ class VerifyOptions(ModelOptions):
     """The number format. Default: the result's own."""
     full: bool = False
     """Redo the whole proof, rather than spot-check it."""
+    data: Annotated[Any, Flag("PAIRS")] = None
+    """With --full, the rows of a goal of `fit`; from Python, also a list. Default: the file that it names."""
+    must_pass: Annotated[Any, Flag("FILE")] = None
+    """The same for that goal's rows of --must-pass."""
     allow_code: bool = False
     """Run the function or command that the result names."""
     function: Annotated[Any, Flag(hidden=True)] = None
