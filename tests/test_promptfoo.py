@@ -2,13 +2,16 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
-import tiny
+from promptfoo_configs import one, reading_grader, tiny_model, write, written  # noqa: F401
 from ruamel.yaml import YAML
 
 import tersest
+from tersest import files
+from tersest.errors import StorageError
 from tersest.integrations import promptfoo
 from tersest.integrations.promptfoo.cases import Cases
 from tersest.integrations.promptfoo.commands import Suite
@@ -16,9 +19,7 @@ from tersest.integrations.promptfoo.config import Config
 from tersest.integrations.promptfoo.gaps import Gaps
 from tersest.integrations.promptfoo.prompts import chosen, read_prompts
 from tersest.integrations.promptfoo.writing import Copy
-from tersest.results.tasks import Grading
-from tersest.tasks import setup
-from tersest.tasks.graders.base import Grade
+from tersest.session import delivery
 
 KEY = "sk-not-to-be-shown"
 CONFIG = f"""\
@@ -51,42 +52,6 @@ def config(tmp_path, monkeypatch):
     return Path("promptfooconfig.yaml")
 
 
-@pytest.fixture(scope="module")
-def model():
-    network = tiny.network(vocab_size=259, max_position_embeddings=512)
-    return {"model": network, "tokenizer": tiny.any_text_tokenizer()}
-
-
-@pytest.fixture
-def shown(monkeypatch):
-    """Stands in for a model that is right if it is shown the answer. Gives all that it was shown."""
-    texts = []
-
-    class Reads:
-        def __init__(self, space):
-            self.space, self.room, self.steps = space, lambda pair: 1, lambda pair: 0
-
-        def grade(self, questions, plainly=False):
-            for index, (context, pair) in enumerate(questions):
-                self.space.model.meter.charge(10)
-                texts.append(text := self.space.vocabulary.show(context))
-                yield index, Grade(pair.answer in text, 1 if pair.answer in text else -1)
-
-    grading = Grading(objective="check", rule="a stand-in")
-    monkeypatch.setattr(setup, "open_grader", lambda space, *_: (Reads(space), grading))
-    return texts
-
-
-def written(folder, prompts, tests, **more):
-    path = Path(folder, "promptfooconfig.json")
-    path.write_text(json.dumps({"prompts": prompts, "tests": tests, **more}))
-    return path
-
-
-def one(value="x", kind="contains", **variables):
-    return {"vars": variables or {"q": "a"}, "assert": [{"type": kind, "value": value}]}
-
-
 def prompts_of(path):
     config = Config(path)
     prompts = read_prompts(config)
@@ -95,7 +60,9 @@ def prompts_of(path):
 
 def test_shrink_writes_the_config_back_with_only_its_prompt_changed(config, model, shown):
     config.chmod(0o600)
-    result = promptfoo.shrink(config, output="short.yaml", cut="sentences", budget=6000, **model)
+    result = promptfoo.shrink(
+        config, output="short.yaml", cut="sentences", budget=6000, skip_unsupported=True, **model
+    )
     assert "plum" in result.prompt and "Cats" not in result.prompt and result.certificate.correct == 12
     assert prompts_of("short.yaml") == [f"{result.prompt}\n"]
     head, tail = CONFIG.partition("    Cats")[0], CONFIG.partition("{{ ask }}")[2]
@@ -115,7 +82,8 @@ def test_shrink_writes_the_config_back_with_only_its_prompt_changed(config, mode
         "https",
     ):
         assert named in said
-    assert "Nunjucks" not in said and KEY not in result.to_json() and not Path("ran").exists()
+    assert "'javascript'" in result.certificate.conditions[-1]
+    assert KEY not in result.to_json() and not Path("ran").exists()
 
 
 @pytest.mark.parametrize("prompt", ["Dogs bark. {{ ask }}", "file://chat.yaml"])
@@ -124,9 +92,11 @@ def test_what_fit_writes_is_what_it_graded(config, model, shown, prompt):
         "- role: system\n  content: Dogs bark.\n- role: user\n  content: '{{ask}}'\n"
     )
     path = written(".", [prompt], "file://tests.csv")
-    result = promptfoo.fit(path, output="new.json", hint="plum", rho=1, budget=6000, **model)
-    assert "plum" in result.prompt and "Nunjucks" not in " ".join(result.notices)
-    again = promptfoo.certify("new.json", **model)
+    result = promptfoo.fit(
+        path, output="new.json", hint="plum", rho=1, budget=6000, skip_unsupported=True, **model
+    )
+    assert "plum" in result.prompt
+    again = promptfoo.certify("new.json", skip_unsupported=True, **model)
     assert again.first_row == result.first_row and again.certificate.correct == 40
 
 
@@ -149,7 +119,7 @@ def test_a_run_is_not_resumed_under_other_assertions(tmp_path, model, shown):
 
 @pytest.mark.parametrize(
     ("kind", "cap", "match"),
-    [("equals", 9, "exact"), ("equals", 2, None), ("starts-with", 2, "prefix"), ("not-contains", 9, None)],
+    [("equals", 9, "exact"), ("equals", 2, None), ("starts-with", 2, None), ("not-contains", 9, None)],
 )
 def test_a_built_in_match_is_used_only_where_it_means_the_same(tmp_path, kind, cap, match):
     options = Suite(written(tmp_path, "{{ q }}", [one("ok", kind)]), None, {"max_output": cap}).options
@@ -162,9 +132,10 @@ def test_variables_reach_the_model_as_promptfoo_prints_them(tmp_path, model, sho
     )
     test = one(answer="A", question="Q and more", n=2.0, list=[1, True], user={"name": "Ann"})
     result = promptfoo.certify(written(tmp_path, [prompt], [test]), **model)
-    assert "A|Q and more|2|1,true||Ann" in shown[0] and "Nunjucks" not in " ".join(result.notices)
-    result = promptfoo.certify(written(tmp_path, ["{{ q }} is not {q}"], [one()]), **model)
-    assert "Nunjucks does not render this prompt" in " ".join(result.notices)
+    assert "A|Q and more|2|1,true||Ann" in shown[0]
+    prompt = "{{ q | title }} is not {q}, {query} or {{ Q }}{% if tier == 1 and vip %}!{% endif %}"
+    result = promptfoo.certify(written(tmp_path, [prompt], [one(q="a-b", tier="1", vip="false")]), **model)
+    assert "A-b is not {q}, {query} or !" in result.first_row
 
 
 @pytest.mark.parametrize(
@@ -197,7 +168,7 @@ def test_a_copy_has_the_new_prompt_and_all_the_others(tmp_path, monkeypatch, pro
     prompt = chosen(read_prompts(config), 1, config)
     Cases(config, prompt, Gaps()).own()
     copy = Copy(config, prompt, Path(folder, "out.yaml"), None)
-    copy.write(copy.placed(new))
+    write(copy.files(copy.placed(new)))
     assert prompts_of(copy.path) == [new, *before[1:]]
     assert copy.path.read_text().endswith("t.csv # t\n")
     assert Path(folder, YAML().load(copy.path)["tests"]).is_file()
@@ -217,11 +188,11 @@ def test_a_copy_has_the_new_prompt_and_all_the_others(tmp_path, monkeypatch, pro
         ({"tests": "file://check.py"}, {}, "tests from a script"),
         ({"tests": [one(None)]}, {}, "test 1 of .* contains needs a text"),
         ({"tests": [one({"type": 3}, "is-json")]}, {}, "schema is not valid"),
-        ({"tests": [one(q="file://check.py")]}, {}, "a script. Tests with it are left out"),
+        ({"tests": [one(q="file://check.py")]}, {}, "a script. Tests with it are in no figure"),
         ({"tests": [one(**{name: list("0123456789") for name in "qrstuv"})]}, {}, "limit of 100,000"),
-        ({"tests": [one("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3)]}, {}, "loops and calls"),
+        ({"tests": [one("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3)]}, {}, "limit"),
         ({"tests": [{"$ref": "#/tests/0"}]}, {}, "refers to itself"),
-        ({"defaultTest": {"options": {"transform": "JSON.parse(output)"}}}, {}, "Not supported: transform"),
+        ({"defaultTest": {"options": {"transform": "JSON.parse(output)"}}}, {}, "Not supported: a transform"),
         ({}, {"output": "promptfooconfig.json"}, "is an input"),
         ({}, {"output": "short.txt"}, "must end in .json"),
         ({"providers": ["exec: ./run"]}, {"output": "../short.json"}, "would not find them"),
@@ -256,3 +227,117 @@ def test_fit_shows_no_answer_that_only_names_a_test(tmp_path, model, shown):
     promptfoo.fit(written(tmp_path, [chat], tests), budget=5000, max_output=4, **model)
     assert any("a\nplum" in text for text in shown)
     assert not any("(test" in text for text in shown)
+
+
+RUBRIC, PLUM = {"type": "llm-rubric", "value": "Is kind"}, {"type": "contains", "value": "plum"}
+POLITE, FAST = {"type": "not-contains", "value": "sorry"}, {"type": "latency", "threshold": 9}
+
+
+def asserting(*assertions, q="a", **keys):
+    return {"vars": {"q": q}, "assert": list(assertions), **keys}
+
+
+@pytest.mark.parametrize("command", [promptfoo.shrink, promptfoo.fit, promptfoo.certify])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tests": [asserting(RUBRIC, PLUM)]},
+        {"tests": [asserting(PLUM), asserting(RUBRIC)]},
+        {"tests": [asserting(PLUM)], "defaultTest": {"assert": [RUBRIC]}},
+        {"tests": [asserting(PLUM, {"type": "assert-set", "weight": 0, "assert": [RUBRIC]})]},
+        {"tests": [asserting(PLUM), asserting(PLUM, FAST, threshold=0.9)]},
+        {"tests": [asserting(PLUM, PLUM | {"transform": "output.slice(3)"})]},
+        {"tests": [asserting(PLUM), asserting(PLUM, options={"transform": "JSON.parse(output).a"})]},
+        {"tests": [asserting(PLUM, {"type": "is-json", "value": {"items": {"format": "email"}}})]},
+        {"tests": [asserting(PLUM), "file://more.py"]},
+        {"tests": [asserting(PLUM)], "providers": [{"id": "echo", "transform": "output.slice(3)"}]},
+        {"tests": [asserting(PLUM)], "nunjucksFilters": {"upper": "upper.js"}},
+    ],
+)
+def test_a_check_that_cannot_be_run_is_refused_unless_the_user_skips_it(tmp_path, command, keys):
+    path = written(tmp_path, "Be kind. {{ q }}", **keys)
+    with pytest.raises(tersest.InputError, match=r"Not supported.*--skip-unsupported"):
+        command(path, model="no/such-model")
+    assert len(Suite(path, None, {"skip_unsupported": True}).options["data"]) == 1
+
+
+@pytest.mark.parametrize("skip", [False, True])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"tests": [asserting(RUBRIC, POLITE)]},
+        {"tests": [asserting(RUBRIC, {"type": "is-json"}, FAST)]},
+        {"tests": [asserting(RUBRIC, PLUM | {"weight": 0})]},
+        {"tests": [asserting(RUBRIC, {"type": "assert-set", "threshold": 0, "assert": [PLUM]})]},
+        {"tests": [asserting(RUBRIC), asserting()], "defaultTest": {"assert": [POLITE]}},
+        {"tests": [asserting(FAST, POLITE)]},
+    ],
+)
+def test_it_is_refused_all_the_same_if_the_empty_prompt_could_pass_the_rest(tmp_path, keys, skip):
+    with pytest.raises(tersest.InputError, match="even the empty prompt could pass"):
+        promptfoo.shrink(written(tmp_path, "Be kind. {{ q }}", **keys), skip_unsupported=skip)
+
+
+def test_no_test_counts_as_passed_whose_real_check_was_skipped(tmp_path, model):
+    tests = [asserting(RUBRIC, POLITE), asserting(RUBRIC, POLITE, q="b", threshold=0.5), asserting(q="c")]
+    tests += [asserting(PLUM, q="d"), asserting(POLITE, FAST, RUBRIC | {"weight": 0}, q="")]
+    path = written(tmp_path, "Be kind. {{ q }}", tests)
+    certificate = promptfoo.certify(path, skip_unsupported=True, max_output=4, **model).certificate
+    assert (certificate.correct, certificate.total) == (1, 2)
+    assert "'llm-rubric'" in certificate.conditions[-1] and "'latency'" in certificate.conditions[-1]
+
+
+def test_a_reply_is_read_as_far_as_promptfoo_would_let_it_run(tmp_path):
+    assert Suite(written(tmp_path, "{{ q }}", [asserting(POLITE)]), None, {}).options["max_output"] == 1024
+
+
+def test_a_prompt_is_not_deleted_because_the_check_that_needs_it_was_skipped(tmp_path, model, shown):
+    tests = [asserting(RUBRIC, {"type": "contains", "value": "q"}, q=f"q{number}") for number in range(8)]
+    path, new = written(tmp_path, "Be kind. {{ q }}", tests), tmp_path / "new.json"
+    with pytest.raises(tersest.InputError, match="The empty prompt does as well"):
+        promptfoo.shrink(path, output=new, skip_unsupported=True, budget=2000, **model)
+    assert not new.exists()
+
+
+@pytest.fixture
+def filed(tmp_path):
+    """A config whose prompt is a private file, and an earlier output."""
+    (tmp_path / "p.txt").write_text("Cats nap. The code is plum. {{ q }}")
+    (tmp_path / "p.txt").chmod(0o600)
+    (tmp_path / "new.json").write_text("earlier")
+    path = written(tmp_path, "file://p.txt", [asserting(PLUM, q=f"q{number}") for number in range(8)])
+    return partial(promptfoo.shrink, path, output=tmp_path / "new.json", cut="sentences", budget=2000)
+
+
+def test_no_file_that_is_written_is_more_open_than_the_prompt_s(tmp_path, filed, model, shown):
+    filed(**model)
+    assert {path.name: path.stat().st_mode & 0o077 for path in tmp_path.glob("new*")} == {
+        "new.json": 0,
+        "new.p.txt": 0,
+    }
+
+
+@pytest.mark.parametrize("cause", ["interrupted", "not recommended", "full disk"])
+def test_only_a_whole_recommended_result_replaces_a_file(tmp_path, filed, model, shown, monkeypatch, cause):
+    def interrupt(progress):
+        raise KeyboardInterrupt
+
+    def full_for_the_prompt(path):
+        if Path(path).suffix == ".txt":
+            raise StorageError("full disk")
+        return files.written(path)
+
+    if cause == "not recommended":
+        said = " ".join(filed(must_pass=[one("pear")], **model).notices)
+    elif cause == "interrupted":
+        with pytest.raises(tersest.Interrupted) as raised:
+            filed(progress=interrupt, **model)
+        said = " ".join(raised.value.result.notices)
+    else:
+        monkeypatch.setattr(delivery, "written", full_for_the_prompt)
+        with pytest.raises(StorageError) as raised:
+            filed(**model)
+        said = str(raised.value)
+        assert "plum" in raised.value.result.prompt
+    assert cause in said
+    assert {path.name: path.read_text() for path in tmp_path.glob("new*")} == {"new.json": "earlier"}

@@ -4,6 +4,7 @@ import json
 from itertools import product
 
 import promptfoo_cli
+import promptfoo_configs
 import pytest
 
 from tersest.integrations.promptfoo.cases import Cases
@@ -57,6 +58,8 @@ FILES = {
     '{"role": "user", "content": "{{ q }}"}]',
     "older.json": '[{"role": "user", "content": {{ q | dump }}}]',
     "chat.yaml": "- role: system\n  content: |\n    In {{ city }}.\n- role: user\n  content: '{{ q }}'\n",
+    "loop.json": '[{"role": "system", "content": "Hi."}, {% for n in numbers %}{"role": "user", "content": '
+    '"{{ n }}"},{% endfor %} {"role": "user", "content": {{ q | dump }}}]',
     "system.txt": "Be brief.\n",
     "doc-1.txt": " First\n",
     "doc-2.txt": "Second\n",
@@ -75,6 +78,7 @@ prompts:
   - {id: file://chat.json, label: chat}
   - file://older.json
   - file://chat.yaml
+  - file://loop.json
   - | # the last
     Inline {{ q }}
 providers: [echo]
@@ -89,6 +93,7 @@ tests:
   - {vars: {q: [one, a secret], city: [Rome, Oslo]}}
   - {vars: {q: 'file://doc-*.txt'}, assert: [$ref: '#/assertionTemplates/second']}
   - {vars: {q: 'In {{city}}'}, assert: [{type: contains, value: '{{q}}'}]}
+  - {vars: {q: '{{ city | upper }} {{ n }}', n: 1_000}}
   - vars: {q: only a secret}
     prompts: [chat]
     options: {disableDefaultAsserts: true}
@@ -99,6 +104,7 @@ scenarios:
 """
 
 
+@pytest.mark.slow
 def test_the_same_turns_are_sent_and_the_same_replies_pass(tmp_path):
     """One run for all, on a copy that we wrote in another folder, since promptfoo is slow to start."""
     (home := tmp_path / "home").mkdir()
@@ -116,20 +122,20 @@ def test_the_same_turns_are_sent_and_the_same_replies_pass(tmp_path):
     )
 
     config = Config(home / "promptfooconfig.yaml")
-    inline = chosen(read_prompts(config), 7, config)
+    inline = chosen(read_prompts(config), 8, config)
     Cases(config, inline, Gaps()).own()
     copy = Copy(config, inline, tmp_path / "short.yaml", None)
-    copy.write(copy.placed("New:\n\n  {{ q }}\n"))
+    promptfoo_configs.write(copy.files(copy.placed("New:\n\n  {{ q }}\n")))
 
     theirs, config = promptfoo_cli.evaluate(copy.path), Config(copy.path)
     prompts = read_prompts(config)
-    assert len(prompts) == 8 and prompts[6].text == "New:\n\n  {{ q }}\n"
+    assert len(prompts) == 9 and prompts[7].text == "New:\n\n  {{ q }}\n"
     for index in range(len(prompts)):
         prompt, rows = chosen(prompts, index + 1, config), [r for r in theirs if r["promptIdx"] == index]
         cases = Cases(config, prompt, Gaps()).own()
         assert len(cases) == len(rows) >= 17
         replies = [row["response"]["raw"] for row in rows]
-        sent = [parse(reply).turns if prompt.by_turn else (Turn("", reply),) for reply in replies]
+        sent = [parse(reply).turns if prompt.kind != "text" else (Turn("", reply),) for reply in replies]
         reply_to = dict(zip(sent, replies, strict=True))
         expected = [(turns, r["success"], round(r["score"], 6)) for turns, r in zip(sent, rows, strict=True)]
         ours = []

@@ -14,7 +14,7 @@ from searching import search
 from test_verify_fields import agreeable_judge
 
 import tersest
-from tersest.api.promptfoo_tests import export
+from tersest.api.promptfoo_tests import exports
 from tersest.cli.find_lines import find_lines
 from tersest.options.commands import FindOptions
 from tersest.prompts.forbidden import Forbidden
@@ -349,10 +349,8 @@ def test_the_real_promptfoo_sends_every_text_unchanged_and_fails_on_the_behaviou
         result = varied.model_copy(
             update=changes | {"space": varied.space.model_copy(update={"messages": messages})}
         )
-        export(result, tmp_path / "one.yaml")
-        config = YAML(typ="safe").load(
-            tmp_path / "one.yaml"
-        )  # promptfoo takes seconds to start, so they share one
+        (export,) = exports(result, "one.yaml")
+        config = YAML(typ="safe").load(export.text)  # promptfoo takes seconds to start, so they share one
         whole["prompts"] += [config["prompts"][0] | {"label": str(number)}] * (number < 2)
         whole["tests"] += [
             config["defaultTest"] | test | {"prompts": [str(min(number, 1))]} for test in config["tests"]

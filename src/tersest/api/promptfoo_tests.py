@@ -1,8 +1,10 @@
 """A search's prompts as a promptfoo config, whose tests fail for as long as the prompts work."""
 
+import io
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -12,6 +14,7 @@ from tersest.files import FilePath, written
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results.base import Space, Target, Witness
 from tersest.results.find import FindResult
+from tersest.session.delivery import Export
 
 _TEXT_ASSERTIONS = {"exact": "not-equals", "prefix": "not-starts-with", "contains": "not-contains"}
 _LOCAL_SERVER = "http://127.0.0.1:8080"
@@ -22,38 +25,43 @@ _PLAIN_WORDS = re.compile(r"(\(\?i\))?([A-Za-z0-9 ]+)")
 
 
 def export(result: FindResult, path: FilePath) -> list[str]:
-    """Returns notices. With no prompt, an earlier file is left as it is: its tests show that a fix holds."""
+    for each in exports(result, path):
+        with written(path) as file:
+            file.writelines(each.text)
+    return []
+
+
+def exports(result: FindResult, path: FilePath) -> Iterator[Export]:
+    """With no prompt, an earlier file is left as it is: its tests show that a fix holds."""
     if result.witness is None:
-        return [f"No prompt was found, so {path} was not written."]
-    config = _config(result)
-    with written(path) as file:
-        if os.fspath(path).lower().endswith(".json"):
-            json.dump(config, file, indent=2)
-        else:
-            yaml = YAML()
-            yaml.width = 2**20
-            yaml.dump(_quoted(config), file)
-    space, notices = result.space, []
+        result.notices.append(f"No prompt was found, so {path} was not written.")
+        return
     if _assertion(result.target) is None:
-        notices.append(
+        result.notices.append(
             f"The {result.target.kind} check cannot be exported, so each test in {path} fails only on the "
             "very reply that was seen. Add an assertion of your own."
         )
-    if (
-        space.template_options
-        or space.reasoning
-        or (space.messages and space.messages[-1].role == "assistant")
-    ):
-        notices.append(
-            f"The provider in {path} is not told of template options, reasoning or a reply that is begun, "
-            "so it may give other replies."
+    space = result.space
+    if space.reasoning or (space.messages and space.messages[-1].role == "assistant"):
+        result.notices.append(
+            f"The provider in {path} is not told of reasoning or a reply that is begun, so it may give "
+            "other replies."
         )
-    return notices
+    yield Export(path, _text(_config(result), path))
+
+
+def _text(config: dict[str, Any], path: FilePath) -> str:
+    if os.fspath(path).lower().endswith(".json"):
+        return json.dumps(config, indent=2)
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = 2**20
+    yaml.dump(_quoted(config), text)
+    return text.getvalue()
 
 
 def _config(result: FindResult) -> dict[str, Any]:
     named = [
-        (f"Kind {number}" + f", variant {place}" * bool(place), witness)
+        (f"Kind {number}, variant {place}" if place else f"Kind {number}", witness)
         for number, kind in enumerate(result.kinds or [], 1)
         for place, witness in enumerate([kind.witness, *kind.others])
     ]
@@ -97,7 +105,9 @@ def _provider(space: Space) -> dict[str, Any]:
     """A local model gets llama-server's address, so that the tests never go to a third party unasked."""
     server = space.server
     url, hosted = (server.url, server.kind == "openai") if server else (_LOCAL_SERVER, False)
-    settings = {"temperature": 0, "max_tokens": space.max_output}
+    settings: dict[str, Any] = {"temperature": 0, "max_tokens": space.max_output}
+    if space.template_options:
+        settings["passthrough"] = {"chat_template_kwargs": space.template_options}
     settings_of_server = {"apiBaseUrl": url} if hosted else {"apiBaseUrl": f"{url}/v1", "apiKey": "none"}
     route = "completion" if space.messages is None else "chat"
     name = _literal(server.model if server else space.model)

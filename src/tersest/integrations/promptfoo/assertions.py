@@ -12,15 +12,14 @@ from rapidfuzz.distance import Levenshtein
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-_SPACES = "\t\n\v\f\r \xa0\u1680\u2028\u2029\u202f\u205f\u3000\ufeff" + "".join(
-    map(chr, range(0x2000, 0x200B))
-)
+from tersest.integrations.promptfoo.nunjucks.values import SPACES, units
+
 TRANSFORMS: dict[str, Callable[[str], str]] = {
-    "trim": lambda text: text.strip(_SPACES),
+    "trim": lambda text: text.strip(SPACES),
     "toLowerCase": str.lower,
     "toUpperCase": str.upper,
 }
-_WORD = re.compile(f"[^{_SPACES}]+")
+_WORD = re.compile(f"[^{SPACES}]+")
 _COMMENT = re.compile(r"""("(?:\\.|[^"\\\n])*"|(?<![A-Za-z])'[^'\n]*'|\S*://\S*)|//""")
 _NOT_JSON = object()
 
@@ -48,6 +47,14 @@ class Assertion:
         score = sum(score * weight for _, score, weight in outcomes) / whole if whole > 0 else 0.0
         passed = all(each for each, *_ in outcomes) if self.threshold is None else score >= self.threshold
         return passed, score
+
+    @property
+    def asks_for_content(self) -> bool:
+        """False if a reply could pass whatever it says: by leaving things out, or by its form alone."""
+        if self.kind == "assert-set":
+            return self.threshold != 0 and any(each.asks_for_content for each in self.value)
+        only_form = self.kind == "word-count" or (self.kind.endswith("-json") and not self.value)
+        return bool(self.weight and self.value) and not (self.inverse or only_form)
 
 
 @dataclass(frozen=True)
@@ -109,11 +116,6 @@ def _matches(text: str, pattern: str) -> bool:
     return Regex(pattern).find(text) is not None
 
 
-def _units(text: str) -> memoryview:
-    """JavaScript counts in UTF-16."""
-    return memoryview(text.encode("utf-16-le", "surrogatepass")).cast("H")
-
-
 HOLDS: dict[str, Callable[[str, Assertion], bool]] = {
     "equals": lambda text, a: text == a.value if isinstance(a.value, str) else _same(_parsed(text), a.value),
     "contains": lambda text, a: a.value in text,
@@ -127,7 +129,7 @@ HOLDS: dict[str, Callable[[str, Assertion], bool]] = {
     "is-json": lambda text, a: (value := _parsed(text)) is not _NOT_JSON and _valid(value, a.value),
     "contains-json": lambda text, a: any(_valid(each, a.value) for each in _objects(text)),
     "levenshtein": lambda text, a: (
-        Levenshtein.distance(list(_units(text)), list(_units(a.value)))
+        Levenshtein.distance(list(units(text)), list(units(a.value)))
         <= (5 if a.threshold is None else a.threshold)
     ),
     "word-count": lambda text, a: a.value[0] <= len(_WORD.findall(text)) <= a.value[1],

@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,23 @@ from tersest.files import parse_json
 from tersest.integrations.promptfoo.assertions import Assertion
 from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, YAML_SUFFIXES, Config, Unsupported
 from tersest.integrations.promptfoo.gaps import Gaps
-from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, rendered_if_whole, stringified
+from tersest.integrations.promptfoo.nunjucks import stringified
 from tersest.integrations.promptfoo.prompts import Prompt
 from tersest.integrations.promptfoo.providers import SHAPING
 from tersest.integrations.promptfoo.sheets import sheet_tests
 from tersest.integrations.promptfoo.values import AssertionReader
-from tersest.options.base import checked_text
+from tersest.integrations.promptfoo.variables import resolved
+from tersest.tasks.prompt_file import Turn
 
 MAX_TESTS = 100_000
 _Test = dict[str, Any]
 _Placed = Iterator[tuple[str, _Test]]
 _KINDS: dict[str, Any] = {"vars": dict | str | list, "assert": list, "options": dict, "prompts": list}
-_OTHER_RUNS = ("provider", "providerOutput", "assertScoringFunction")
+_OTHER_RUNS = ("provider", "assertScoringFunction")
 _OTHER_OPTIONS = ("prefix", "suffix", "transformVars", "storeOutputAs", "max_tokens", "temperature", *SHAPING)
 _MEDIA = re.compile(
     r"\.(pdf|jpe?g|png|gif|bmp|webp|svg|tiff?|heic|avif|mp[34]|webm|mov|avi|mkv|wav|ogg|flac|m4a)"
 )
-_VARIABLE = re.compile(r"\{\{\s*(\w+)\s*\}\}")
-_PASSES = 5
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,18 @@ class Case:
     place: str
     variables: dict[str, Any]
     test: Assertion
+    shown: dict[str, Any] = field(default_factory=dict)
+    """The variables as the prompt gets them."""
+    sent: list[Turn] = field(default_factory=list)
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        cause = str(error).rstrip(".")
+        raise InputError(f"At {place}, {cause[:1].lower()}{cause[1:]}.") from None
 
 
 class Cases:
@@ -72,12 +84,12 @@ class Cases:
                         place = f"test {number} of {file}"
                         yield place, self._checked(test, place, file.parent)
             except Unsupported as feature:
-                self._gaps.unread(str(feature))
+                self._gaps.ignored(f"tests from {feature}")
 
     def _in_file(self, file: Path) -> list[Any]:
         config = self._config
         if file.suffix == ".csv":
-            return sheet_tests(config.read(file), file)
+            return sheet_tests(config.read(file), file, self._gaps)
         if file.suffix == ".jsonl":
             lines = enumerate(config.read(file).split("\n"), 1)
             return [parse_json(line, f"Line {number} of {file}") for number, line in lines if line.strip()]
@@ -122,13 +134,15 @@ class Cases:
                 test["assert"] = own.get("assert", [])
             if "prompts" in test and not self._prompt.is_among(test["prompts"]):
                 continue
-            try:
-                for variables in self._combinations(test, MAX_TESTS - len(cases)):
-                    cases += self._case(place, test, variables)
-            except Unsupported as feature:
-                self._gaps.left_out(str(feature), place)
-            except InputError as error:
-                raise InputError(f"At {place}, {str(error).rstrip('.')}.") from None
+            if test.get("providerOutput"):
+                self._gaps.note("Tests with a providerOutput use no prompt, and are in no figure.", place)
+                continue
+            with blaming(place):
+                try:
+                    for variables in self._combinations(test, MAX_TESTS - len(cases)):
+                        cases += self._case(place, test, variables)
+                except Unsupported as feature:
+                    self._gaps.left_out(str(feature), place)
         return cases
 
     def _combinations(self, test: _Test, most: int) -> Iterator[dict[str, Any]]:
@@ -150,13 +164,11 @@ class Cases:
         options = test["options"]
         for feature in (*filter(test.get, _OTHER_RUNS), *filter(options.get, _OTHER_OPTIONS)):
             raise Unsupported(feature)
-        variables = _resolved({name: self._loaded(value) for name, value in variables.items()})
+        variables = resolved({name: self._loaded(value) for name, value in variables.items()})
         reader = AssertionReader(self._config, variables, self._gaps, place)
         whole = reader.test(
             test["assert"], test.get("threshold"), options.get("transform") or options.get("postprocess")
         )
-        if not self._prompt.by_turn:
-            variables = {name: _rendered(value, variables) for name, value in variables.items()}
         return [Case(place, variables, whole)] if whole else []
 
     def _loaded(self, value: Any) -> Any:
@@ -172,20 +184,3 @@ class Cases:
 def _merged(shared: _Test, own: _Test) -> _Test:
     both = {key: shared.get(key, {}) | own.get(key, {}) for key in ("vars", "options")}
     return shared | own | both | {"assert": shared.get("assert", []) + own.get("assert", [])}
-
-
-def _resolved(variables: dict[str, Any]) -> dict[str, Any]:
-    """One variable may name another. promptfoo fills one tag of each in a pass."""
-    for _, name in product(range(_PASSES), variables):
-        value = variables[name]
-        if isinstance(value, str) and (tag := _VARIABLE.search(value)) and tag[1] in variables:
-            filled = value.replace(tag[0], printed(variables[tag[1]]), 1)
-            variables[name] = checked_text(filled, f"variable {name}")
-    return variables
-
-
-def _rendered(value: Any, variables: dict[str, Any]) -> Any:
-    if not isinstance(value, str) or ENVIRONMENT.search(value):
-        return value
-    unknown = set(re.findall(r"\{\{\s*([A-Za-z_]\w*)", value)) - set(variables)
-    return value if unknown else rendered_if_whole(value, variables)

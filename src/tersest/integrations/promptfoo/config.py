@@ -1,14 +1,15 @@
 """A promptfoo config, and the files that it names. No code runs, and nothing is fetched."""
 
+import datetime
 import glob
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
 from tersest.errors import InputError
@@ -20,6 +21,7 @@ DATA_SUFFIXES = (*YAML_SUFFIXES, ".json")
 CODE = re.compile(r"(?:exec|package):.*|.*\.(?:[cm]?[jt]s|py|rb|go|sh|bash|exe|bat|cmd|ps1|pl)(?::[\w.]+)?")
 PROGRAM = re.compile(r"(?:exec|python|golang|ruby):")
 _MOST_VALUES = 2_000_000
+_CHARACTERS_A_VALUE = 32
 _BESIDE_PROMPTS = ("providers", "targets", "tests")
 
 
@@ -46,12 +48,22 @@ def is_config(path: Any) -> bool:
     return "prompts" in keys and any(key in keys for key in _BESIDE_PROMPTS)
 
 
+class _Constructor(SafeConstructor):
+    """To promptfoo, 1_000 is a text."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        is_number = str(node.tag).endswith((":int", ":float"))
+        return node.value if is_number and "_" in node.value else super().construct_object(node, deep)
+
+
 def loaded(text: str, origin: FilePath) -> Any:
     """YAML or JSON. A fault gives its line but none of its text, which may hold a key."""
     if os.fspath(origin).endswith(".json"):
         return parse_json(text, origin)
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return yaml.load(text)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         cause = re.split(r"""["']""", getattr(error, "problem", None) or "a value cannot be read")[0]
@@ -129,16 +141,18 @@ class Config:
 
 
 def plain(value: Any, root: Any, origin: FilePath) -> Any:
-    """JSON's kinds of value only, with each $ref replaced by the part of `root` that it names."""
-    allowance: Iterator[int] = iter(range(1, _MOST_VALUES))
+    """JSON's kinds of value and dates, with each $ref replaced by the part of `root` that it names."""
+    size = 0
 
     def each(value: Any) -> Any:
-        if not next(allowance, 0):
+        nonlocal size
+        size += 1 + (len(value) // _CHARACTERS_A_VALUE if isinstance(value, str) else 0)
+        if size > _MOST_VALUES:
             raise InputError(f"{origin} expands to more than the limit of {_MOST_VALUES:,} values.")
         if isinstance(value, list):
             return list(map(each, value))
         if not isinstance(value, dict):
-            return value if isinstance(value, str | int | float | None) else str(value)
+            return value if isinstance(value, str | int | float | datetime.date | None) else str(value)
         own = {str(key): each(item) for key, item in value.items()}
         if not isinstance(own.get("$ref"), str):
             return own

@@ -1,20 +1,32 @@
 """A config's prompts, and the turns that promptfoo sends for one."""
 
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from tersest.errors import InputError
-from tersest.integrations.promptfoo.config import CODE, DATA_SUFFIXES, FILE, Config, Unsupported
-from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, rendered, rendered_if_whole
+from tersest.integrations.promptfoo.config import (
+    CODE,
+    DATA_SUFFIXES,
+    FILE,
+    YAML_SUFFIXES,
+    Config,
+    Unsupported,
+    loaded,
+)
+from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, rendered
+from tersest.integrations.promptfoo.variables import has_an_open_tag, rendered_variable
 from tersest.shown import visible
-from tersest.tasks.prompt_file import Turn, parse
+from tersest.tasks.prompt_file import Kind, Turn, parse
 
 _SUFFIXES = (".txt", ".md", ".j2", ".jsonl", *DATA_SUFFIXES)
-_DUMPED_CONTENT = re.compile(r'("content"\s*:\s*)\{\{\s*([\w.]+)\s*\|\s*dump\s*\}\}')
+_OPENINGS: dict[Kind, re.Pattern[str]] = {
+    "json": re.compile(r'\s*\[\s*(?:\{%[^%]*+%\}[\s,]*)*+\{[^{}]*?"(?:role|content)"\s*:'),
+    "yaml": re.compile(r"\s*(?:\{%[^%]*+%\}\s*)*+- role:"),
+}
 _SERVICES = ("portkey://", "langfuse://", "helicone://")
 
 
@@ -25,7 +37,7 @@ class Prompt:
     index: int
     """That entry's place under `prompts`."""
     text: str = ""
-    """As the text of a prompt file."""
+    """The template that promptfoo renders."""
     file: Path | None = None
     span: tuple[int, int] = (0, 0)
     """Where it stands in that file."""
@@ -45,19 +57,44 @@ class Prompt:
         starts = [each[:-1] if each.endswith("*") else f"{each}:" for each in map(str, references)]
         return any(name in references or name.startswith(tuple(starts)) for name in self.names)
 
-    def sent(self, variables: Mapping[str, Any]) -> list[Turn]:
-        """A conversation's file is rendered a turn at a time, and anything else as a whole."""
+    def variables(self, own: dict[str, Any]) -> dict[str, Any]:
+        """A test's, as this prompt gets them."""
+        if self.by_turn:
+            return own
+        return own | {name: rendered_variable(own[name], own) for name in own if name in self.text}
+
+    def sent(self, variables: dict[str, Any]) -> list[Turn]:
+        """The turns that promptfoo sends for a test. Prose is one with no role."""
         if self.by_turn:
             return [Turn(role, rendered(content, variables)) for role, content in parse(self.text).turns]
-        text = rendered_if_whole(self.text, variables)
-        return list(parse(text).turns) if text.strip().startswith(("- role:", "[")) else [Turn("", text)]
+        text = self.text if has_an_open_tag(self.text) else rendered(self.text, self.variables(variables))
+        if conversation_kind(text) == "text":
+            return [Turn("", text)]
+        try:
+            return list(parse(text).turns)
+        except InputError as error:
+            raise InputError(
+                f"promptfoo could not read the prompt once it is filled. {error} Write a variable in JSON or "
+                "YAML as {{ name | dump }}"
+            ) from None
 
     @property
+    def kind(self) -> Kind:
+        return parse(self.text).kind if self.by_turn else conversation_kind(self.text)
+
+    @cached_property
     def by_turn(self) -> bool:
-        kind = parse(self.text).kind
-        return kind == "json" or (
-            kind == "yaml" and self.file is not None and self.file.suffix in DATA_SUFFIXES
-        )
+        """Whether it is data as it stands. Each text in it is then rendered by itself."""
+        is_data = self.file is not None and self.file.suffix in YAML_SUFFIXES
+        try:
+            return isinstance(loaded(self.text, ".yaml" if is_data else ".json"), list | dict)
+        except InputError:
+            return False
+
+
+def conversation_kind(template: str) -> Kind:
+    """By its opening, since it may be JSON or YAML only once it is rendered."""
+    return next((kind for kind, opening in _OPENINGS.items() if opening.match(template)), "text")
 
 
 def looks_like_a_path(text: str) -> bool:
@@ -137,14 +174,17 @@ def _ready(prompt: Prompt, config: Config) -> Prompt:
         raise InputError(
             f"The prompt is {prompt.unsupported}, which is not supported. Give it as a template."
         )
-    # This older way to escape a turn means the same, and is JSON before it is rendered too.
-    text = _DUMPED_CONTENT.sub(lambda found: found[1] + json.dumps(f"{{{{ {found[2]} }}}}"), prompt.text)
-    file = parse(text)
-    if prompt.file and prompt.file.suffix in DATA_SUFFIXES:
+    if prompt.by_turn and (file := parse(prompt.text)).kind == "text":
+        raise InputError(
+            "The prompt is JSON or YAML, but not a list of turns, each with a role and a content."
+        )
+    if prompt.by_turn and prompt.file and prompt.file.suffix in DATA_SUFFIXES:
         contents = [config.inlined(turn.content) for turn in file.turns]
-        if file.kind == "text" or not all(isinstance(content, str) for content in contents):
+        if not all(isinstance(content, str) for content in contents):
             raise InputError(f"{prompt.file} is not a list of turns, each with a role and a text as content.")
-        text = file.rewritten(contents)
-    if ENVIRONMENT.search(text):
+        prompt = replace(prompt, text=file.rewritten(contents))
+    if not prompt.by_turn and has_an_open_tag(prompt.text):
+        raise InputError("A tag in the prompt is open at the end of its line, so promptfoo fills in nothing.")
+    if ENVIRONMENT.search(prompt.text):
         raise InputError("The prompt reads {{ env.NAME }}, which is not supported, since it may be a key.")
-    return replace(prompt, text=text)
+    return prompt

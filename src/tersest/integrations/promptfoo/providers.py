@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, PROGRAM, Config, loaded
+from tersest.integrations.promptfoo.gaps import Gaps
+from tersest.integrations.promptfoo.nunjucks.filters import FILTERS
 from tersest.integrations.promptfoo.prompts import Prompt
 
 SHAPING = (
@@ -19,18 +21,25 @@ _CAPS = (
     "num_predict",
     "n_predict",
 )
-_UNREAD = ("extensions", "nunjucksFilters", "redteam")
+USUAL_CAP = 1024
+"""promptfoo's own for OpenAI's protocol, where the config sets none."""
 _MODEL_NAME = re.compile(r"[\w.-]+(?:[:/][\w.-]+)*")
 
 
 class Providers:
-    def __init__(self, config: Config, prompt: Prompt) -> None:
+    def __init__(self, config: Config, prompt: Prompt, gaps: Gaps) -> None:
         entries = config.as_written("providers") or config.as_written("targets") or []
-        self._config = config
         self._all = [_provider(each) for entry in _listed(entries) for each in _listed(_read(entry, config))]
         self._first = self._all[0] if self._all else {}
         settings = self._first.get("config")
         self._settings = {**(settings if isinstance(settings, dict) else {}), **prompt.settings}
+        for setting in (*filter(self._settings.get, SHAPING), *filter(self._first.get, ["transform"])):
+            gaps.ignored(f"the provider's {setting}")
+        if "extensions" in config:
+            gaps.ignored("extensions")
+        filters = config.as_written("nunjucksFilters")
+        for name in sorted(FILTERS.keys() & filters if isinstance(filters, dict) else ()):
+            gaps.ignored(f"a filter of the config's own in the place of {name}")
 
     @property
     def cap(self) -> int | None:
@@ -43,20 +52,10 @@ class Providers:
                 f"The config's providers ({names:.200}) were not contacted. The figures are for {model}, "
                 "which -m sets."
             )
-        if self.cap is None:
-            yield (
-                f"The config sets no max_tokens, so a reply is cut at {cap:,} tokens. --max-output sets that."
-            )
-        elif cap != self.cap:
+        if self.cap is not None and cap != self.cap:
             yield f"A reply is cut at {cap:,} tokens, and not at the config's {self.cap:,}."
         if isinstance(temperature := self._settings.get("temperature"), int | float) and temperature:
             yield f"The config samples at temperature {temperature:g}. The figures are for temperature 0."
-        settings = [*filter(self._settings.get, SHAPING), *filter(self._first.get, ["transform"])]
-        if unread := [*settings, *(key for key in _UNREAD if key in self._config)]:
-            yield (
-                f"Not supported, and ignored: {', '.join(unread)}. So promptfoo may get other replies or "
-                "verdicts."
-            )
 
 
 def _listed(value: Any) -> list[Any]:

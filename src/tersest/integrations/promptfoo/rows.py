@@ -2,68 +2,62 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from tersest.errors import InputError
 from tersest.integrations.promptfoo.assertions import Assertion, Assertions
-from tersest.integrations.promptfoo.cases import Case
+from tersest.integrations.promptfoo.cases import Case, blaming
 from tersest.integrations.promptfoo.gaps import Gaps
-from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, stringified
+from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, rendered, stringified
+from tersest.integrations.promptfoo.outline import LAST_TURN, Outline
 from tersest.integrations.promptfoo.prompts import Prompt
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.tasks import templates
 from tersest.tasks.pairs import Pair
-from tersest.tasks.placement import placeholders
+from tersest.tasks.placement import INSTRUCTING, placeholders
 from tersest.tasks.prompt_file import Turn, parse
+from tersest.tasks.reading import Pairs
 
-ANSWER_COLUMN = "__expected"
-_MATCHES = {"equals": "exact", "starts-with": "prefix", "contains": "contains"}
+QUERY = re.compile(r"(?<!\{)\{query\}")
+"""Where `fit` puts the query in the prompts that it writes."""
+_MATCHES = {"equals": "exact"}
 _TELLING = ("equals", "levenshtein", "starts-with", "contains", "icontains")
-_BARE = re.compile(r"\{\{\s*\w+\s*\}\}")
-_RESERVED = ("answer", "query")
-"""Columns of these names are filled only as the query."""
 
 
 class Table:
     """The variable that differs most from test to test is the query, and the others are further columns."""
 
     def __init__(self, prompt: Prompt, groups: dict[str, list[Case]], gaps: Gaps) -> None:
-        self._prompt, self._gaps = prompt, gaps
-        file = parse(prompt.text)
-        self._turns = file.turns
-        words = "\n".join(turn.content for turn in file.turns)
-        tags = "\n".join(
-            tag for tag in map(re.Match.group, templates.TAG.finditer(words)) if tag[:2] in ("{{", "{%")
-        )
-        self._names = [
-            name for name in placeholders(prompt.text) if name in re.findall(r"\w+", tags.casefold())
-        ]
-        self._structured = set(re.findall(r"\w+", _BARE.sub("", tags).casefold()))
-        self._required = {name for turn in file.turns for name, _ in templates.required(turn.content)}
-        if "_conversation" in self._names:
-            raise InputError(
-                "The prompt reads _conversation, which is not supported: each test stands alone here."
-            )
-        self.query = self._query_variable(groups["data"])
-        self.groups = {name: list(filter(self._usable, cases)) for name, cases in groups.items()}
+        self.outline = outline = Outline(prompt)
+        self._prompt, self._turns = prompt, parse(outline.text).turns
+        if outline.kind != "text" and "user" not in (turn.role for turn in self._turns):
+            raise InputError("The prompt has no turn of the user's.")
+        tags = [tag[0] for turn in self._turns for tag in templates.TAG.finditer(turn.content)]
+        words = re.findall(r"\w+", " ".join(tag for tag in tags if tag[:2] in ("{{", "{%")).casefold())
+        self._names = [name for name in placeholders(outline.text) if name in words]
+        self.groups = {
+            name: [self._as_sent(case) for case in cases if _holds_no_key(case, prompt, gaps)]
+            for name, cases in groups.items()
+        }
         self._cases = [case for cases in self.groups.values() for case in cases]
-        self.spelled_query = next(
-            (name for case in self._cases for name in case.variables if name.casefold() == self.query),
-            self.query,
-        )
         self._answers: dict[tuple[str, str], Assertion] = {}
+        if self._cases:
+            self.query = self._query_variable(self.groups["data"] or self._cases)
+            self.require_sent_as(prompt, self._turns)
 
     def options(self, cap: int) -> dict[str, Any]:
         """The rows of each group, and how they are placed and graded."""
         match = _match([case.test for case in self._cases], cap)
         options: dict[str, Any] = {
-            name: [self._values(case) | {ANSWER_COLUMN: self._answer(case, bool(match))} for case in cases]
+            name: Pairs(self._pair(case, bool(match)) for case in cases)
             for name, cases in self.groups.items()
         }
         options |= {"match": match} if match else {"function": Assertions(self._answers)}
         if (frame := self.around(PLACEHOLDER)) != PLACEHOLDER:
             options["messages"] = [{"role": "user", "content": frame}]
-        return options | {"query_column": self.query, "answer_column": ANSWER_COLUMN, "keep_whitespace": True}
+        return options | {"keep_whitespace": True}
 
     def is_reply(self, pair: Pair) -> bool:
         """False if the row's answer was made up only to name its test."""
@@ -72,75 +66,114 @@ class Table:
 
     def around(self, text: str) -> str:
         """With the whitespace around the config's prose, which promptfoo sends and a prompt file loses."""
-        own = self._prompt.text
+        own = self.outline.text
         if parse(own).kind != "text":
             return text
         return own[: len(own) - len(own.lstrip())] + text + own[len(own.rstrip()) :]
 
-    def compare(self, prompt: Prompt, graded: Sequence[Turn], what: str) -> None:
-        """Name the tests for which promptfoo would not send `prompt` as the turns that are graded."""
-        for case in self._cases:
-            values = self._values(case)
-            values = {"query": values[self.query]} | values
-            try:
-                sent = [(role or "user", content) for role, content in prompt.sent(case.variables)]
-                same = sent == [(role or "user", templates.fill(content, values)) for role, content in graded]
-            except InputError:
-                same = False
-            if not same:
-                self._gaps.note(
-                    f"promptfoo's Nunjucks does not render {what} as Jinja does here, so its verdicts may "
-                    "differ. "
-                    "See the first row. Plain {{ name }} tags are safe.",
-                    case.place,
-                )
+    def require_rewritable(self) -> None:
+        """`fit` writes the query as {query}, and must be able to tell that from the prompt's own words."""
+        names = "|".join(map(re.escape, ["query", "input", "question", "text", "sentence", self.query]))
+        if own := re.search(rf"(?<!\{{)\{{(?:{names})\}}", self.outline.text, re.IGNORECASE):
+            raise InputError(f"The prompt has {own[0]}, which promptfoo does not fill. Double its braces.")
+        if any(isinstance(case.shown.get(self.query), list | dict) for case in self._cases):
+            raise InputError("`fit` needs a {{ variable }} that the tests fill with text. Try `shrink`.")
 
-    def _values(self, case: Case) -> dict[str, Any]:
-        """Those that the prompt only prints are given as JavaScript prints them."""
-        own = {name.casefold(): value for name, value in case.variables.items()}
-        return {
-            name: own.get(name) if name in self._structured else printed(own.get(name))
-            for name in self._names
-            if name in own or name in self._required
-        }
+    def require_sent_as(self, prompt: Prompt, graded: Sequence[Turn]) -> None:
+        """Refuse a prompt that promptfoo would not send, for every test, as the turns that are graded."""
+        last = max(index for index, turn in enumerate(graded) if turn.role in ("", "user"))
+        for case in self._cases:
+            with blaming(case.place):
+                sent = case.sent if prompt is self._prompt else prompt.sent(case.variables)
+                turns = [Turn(role or "user", self._fill(case)(content)) for role, content in graded]
+                history = self.outline.history(case.sent)
+                turns[last:last] = history
+                if any(turn.role in INSTRUCTING for turn in history):
+                    raise InputError("a loop or a condition writes a system turn, which is not supported")
+                if turns != [Turn(role or "user", content) for role, content in sent]:
+                    raise InputError(
+                        "promptfoo would make other turns of the prompt than it shows. Write a variable in "
+                        "JSON or YAML as {{ name | dump }}, and a loop over turns just before the last turn"
+                    )
+
+    def _as_sent(self, case: Case) -> Case:
+        with blaming(case.place):
+            shown, sent = self._prompt.variables(case.variables), self._prompt.sent(case.variables)
+        if self.outline.asks_in_the_loop:
+            shown = shown | {LAST_TURN: sent[-1].content}
+        return replace(case, shown=shown, sent=sent)
+
+    def _fill(self, case: Case) -> partial[str]:
+        return partial(_filled, case.shown, None if QUERY.search(self.outline.text) else self.query)
+
+    def _columns(self, case: Case) -> dict[str, str]:
+        """By name in lower case. promptfoo tells apart names that differ only in case."""
+        columns = dict.fromkeys(self._names, "")
+        for name, value in case.shown.items():
+            if name.casefold() in columns:
+                with blaming(case.place):
+                    columns[name.casefold()] += _text(value)
+        return columns
 
     def _query_variable(self, cases: list[Case]) -> str:
-        rows = list(map(self._values, cases))
+        used = set(re.findall(r"\w+", self.outline.text))
+        given = dict.fromkeys(name for case in cases for name in case.shown)
 
-        def merit(name: str) -> tuple[Any, ...]:
-            texts = [row[name] for row in rows if _is_text(row.get(name))]
-            rank = [name == each and bool(texts) for each in _RESERVED]
-            return *rank, len(texts), len(set(texts)), sum(map(len, texts))
+        def merit(name: str) -> tuple[int, ...]:
+            values = [case.shown.get(name) for case in cases]
+            texts = list(filter(str.strip, map(_text, values)))
+            plain = not any(isinstance(value, list | dict) for value in values)
+            return bool(texts), plain, name == "query", len(texts), len(set(texts)), sum(map(len, texts))
 
-        query = max(self._names, key=merit, default=None)
-        if query is None or not any(_is_text(row.get(query)) for row in rows):
-            raise InputError("The prompt needs a {{ variable }} that the tests fill with text.")
+        names = [name for name in given if name in used and name.casefold() in self._names]
+        if not names or not merit(query := max(names, key=merit))[0]:
+            raise InputError(
+                "The prompt needs a {{ variable }} that the tests fill with text. They have "
+                f"{', '.join(map(repr, given)) or 'none':.200}, and letter case counts."
+            )
         return query
 
-    def _usable(self, case: Case) -> bool:
-        values = self._values(case)
-        if ENVIRONMENT.search(stringified(values)):
-            self._gaps.left_out("a variable from the environment", case.place)
-        elif not _is_text(values.get(self.query)):
-            self._gaps.left_out(f"an empty {{{{ {self.query} }}}}", case.place)
-        else:
-            return True
-        return False
+    def _pair(self, case: Case, matched: bool) -> Pair:
+        query, columns = _text(case.shown.get(self.query)), self._columns(case)
+        answer = _example(case.test.value) if matched else self._answer(query, case)
+        return Pair(
+            query,
+            answer,
+            columns,
+            case.place,
+            values=columns,
+            query_name=self.query.casefold(),
+            turns=tuple(self.outline.history(case.sent)),
+            written=(query, answer),
+            fill=self._fill(case),
+        )
 
-    def _answer(self, case: Case, matched: bool) -> str:
+    def _answer(self, query: str, case: Case) -> str:
         """A reply that is likely to pass, for worked examples. With the query, it also names the test."""
-        query, answer = self._values(case)[self.query], _example(case.test.value)
-        if matched:
-            return answer
-        answer, number = answer or f"({case.place.partition(' of ')[0]})", 1
-        name = answer
+        name = answer = _example(case.test.value) or f"({case.place.partition(' of ')[0]})"
+        number = 1
         while self._answers.setdefault((query, name), case.test) != case.test:
             name = f"{answer} ({(number := number + 1)})"
         return name
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip())
+def with_variable(template: str, query: str) -> str:
+    return QUERY.sub(lambda _: f"{{{{ {query} }}}}", template)
+
+
+def _filled(variables: dict[str, Any], query: str | None, template: str) -> str:
+    return rendered(with_variable(template, query) if query else template, variables)
+
+
+def _holds_no_key(case: Case, prompt: Prompt, gaps: Gaps) -> bool:
+    used = (value for name, value in case.variables.items() if name in prompt.text)
+    if found := any(ENVIRONMENT.search(str(value)) for value in used):
+        gaps.left_out("a variable from the environment", case.place)
+    return not found
+
+
+def _text(value: Any) -> str:
+    return stringified(value) if isinstance(value, list | dict) else printed(value)
 
 
 def _example(assertions: Iterable[Assertion]) -> str:
@@ -151,9 +184,7 @@ def _example(assertions: Iterable[Assertion]) -> str:
         for kind, value in wanted.items()
         if kind.endswith(("-any", "-all"))
     ]
-    return next(
-        filter(_is_text, (text if isinstance(text, str) else stringified(text) for text in texts)), ""
-    )
+    return next(filter(str.strip, map(_text, texts)), "")
 
 
 def _match(tests: list[Assertion], cap: int) -> str | None:
@@ -166,6 +197,8 @@ def _match(tests: list[Assertion], cap: int) -> str | None:
 
 def _is_only(test: Assertion, kind: str, cap: int) -> bool:
     value = test.value[0].value
+    if not isinstance(value, str) or not value.strip():
+        return False
     # An exact match needs room for a stop token, and promptfoo does not.
-    fits = _is_text(value) and (kind != "equals" or len(value.encode(errors="replace")) < cap)
+    fits = kind != "equals" or len(value.encode(errors="replace")) < cap
     return fits and test == Assertion("assert-set", (Assertion(kind, value),))

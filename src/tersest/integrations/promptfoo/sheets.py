@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from typing import Any
 
@@ -9,6 +10,7 @@ from tersest.errors import InputError
 from tersest.files import FilePath
 from tersest.integrations.promptfoo.assertions import HOLDS
 from tersest.integrations.promptfoo.config import CODE, FILE
+from tersest.integrations.promptfoo.gaps import Gaps
 
 # A cell that begins with any other word is the expected text itself.
 _OTHER_KINDS = (
@@ -26,19 +28,44 @@ _SHORT = re.compile(
 _ALIASES = {"fn": "javascript", "eval": "javascript", "grade": "llm-rubric"}
 _NUMBER = re.compile(r"\s*[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?\s*")
 _THRESHOLD = re.compile(r"__config:__expected(\d*):threshold")
+_DELIMITER = "PROMPTFOO_CSV_DELIMITER"
+_SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _LEVENSHTEIN = 0.75
 """promptfoo's default in a cell, though it is 5 elsewhere."""
 
 
-def sheet_tests(text: str, origin: FilePath) -> list[dict[str, Any]]:
+def sheet_tests(text: str, origin: FilePath, gaps: Gaps) -> list[dict[str, Any]]:
+    """A file with another separator works in promptfoo only once it is told, so it is read as it is then."""
+    told = os.environ.get(_DELIMITER) or ","
+    first = text.lstrip().partition("\n")[0]
+    separators = [each for each in (told, *_SEPARATORS) if len(each) == 1 and each not in '"\n']
     try:
-        header, *rows = list(filter(None, csv.reader(io.StringIO(text)))) or [[]]
+        separator = max(separators, key=lambda each: len(next(csv.reader([first], delimiter=each))))
+        lines = csv.reader(io.StringIO(text), delimiter=separator)
+        header, *rows = [line for line in lines if "".join(line).strip()] or [[]]
     except csv.Error as error:
         raise InputError(f"{origin} is not CSV: {error}.") from None
+    if separator != told:
+        gaps.note(
+            f"{origin} is separated by {_SEPARATORS[separator]}. promptfoo reads it so only with "
+            f"{_DELIMITER}={separator!r} in its environment, and otherwise finds no assertion there."
+        )
+    header = [name.strip() for name in header]
+    _require_header(header, rows, origin)
     for number, row in enumerate(rows, 1):
         if len(row) != len(header):
             raise InputError(f"Test {number} of {origin} has {len(row)} cells, under {len(header)} columns.")
-    return [_test(dict(zip(map(str.strip, header), row, strict=True))) for row in rows]
+    return [_test(dict(zip(header, row, strict=True))) for row in rows]
+
+
+def _require_header(header: list[str], rows: list[list[str]], origin: FilePath) -> None:
+    for name in header:
+        if re.fullmatch(r"_+\s*expected\d*", name, re.IGNORECASE) and not name.startswith("__expected"):
+            raise InputError(f"{origin} has the column {name!r}. promptfoo's assertions go under __expected.")
+    if not any(name.startswith("__expected") for name in header):
+        for cells in rows[:20]:
+            if any("__expected" in cell for cell in cells):
+                raise InputError(f"{origin} has lines above its header. promptfoo needs the header first.")
 
 
 def _test(row: dict[str, str]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import importlib.util
 import math
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from tersest.errors import InputError
@@ -13,6 +14,9 @@ from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, render
 
 _CALL = rf"\.({'|'.join(TRANSFORMS)})\(\)"
 _ITEM = re.compile(r'"((?:\\["\\]|""|[^"])*)"|([^,\s][^,]*)')
+_OF_THE_PROVIDER = ("latency", "cost")
+_FORMATS = ("date", "ipv4")
+"""Python's jsonschema skips the others, or takes what promptfoo's validator would not."""
 _NEVER = "[]"
 """A pattern that matches nothing."""
 
@@ -20,43 +24,66 @@ _NEVER = "[]"
 class AssertionReader:
     def __init__(self, config: Config, variables: dict[str, Any], gaps: Gaps, place: str) -> None:
         self._config, self._variables, self._gaps, self._place = config, variables, gaps, place
+        self._skipped = False
 
     def test(self, assertions: list[Any], threshold: Any, transform: Any) -> Assertion | None:
-        """None if nothing in it can be checked."""
+        """None if what can be run of it says nothing of a reply."""
         keys = {"type": "assert-set", "assert": assertions, "threshold": threshold, "transform": transform}
-        if not (whole := self._assertion(keys)):
-            self._gaps.unchecked(self._place)
-        return whole
+        whole = self._assertion(keys, scored=False)
+        if self._skipped and not whole.asks_for_content:
+            self._gaps.note(
+                "Tests are in no figure if what can be run of them asks nothing of what a reply says, since "
+                "even the empty prompt could pass them. Add an assertion such as contains.",
+                self._place,
+            )
+        elif not whole.value:
+            self._gaps.note("Tests that check nothing in the reply are in no figure.", self._place)
+        else:
+            return whole
+        return None
 
-    def _assertion(self, keys: Any) -> Assertion | None:
+    def _assertion(self, keys: Any, scored: bool) -> Assertion:
+        """`scored` if its score counts toward a threshold."""
         if not isinstance(keys, dict) or not isinstance(keys.get("type"), str):
             raise InputError("an assertion has no type")
         kind = keys["type"].removeprefix("not-")
         if kind not in (*HOLDS, "assert-set"):
-            raise Unsupported(f"{keys['type']:.40}")
+            raise Unsupported(f"the assertion {keys['type']!r:.40}")
         threshold, weight = _number(keys, "threshold"), _number(keys, "weight")
         inverse, transforms = kind != keys["type"], _transforms(keys.get("transform"))
         if kind == "assert-set":
-            value: Any = self._supported(keys.get("assert"))
-            if not value:
-                return None
+            value: Any = self._supported(keys.get("assert"), scored or threshold is not None)
         else:
             value = _checked(kind, self._rendered(keys.get("value")))
         if kind == "regex" and not _compiles(value):
-            self._gaps.bad_pattern(value, self._place)
+            self._gaps.note(
+                f"The pattern {value!r:.60} is not valid in JavaScript, so it fails, as in promptfoo.",
+                self._place,
+            )
             value, inverse = _NEVER, False
         return Assertion(kind, value, inverse, threshold, 1 if weight is None else weight, transforms)
 
-    def _supported(self, assertions: Any) -> tuple[Assertion, ...]:
+    def _supported(self, assertions: Any, scored: bool) -> tuple[Assertion, ...]:
         if not isinstance(assertions, list):
             raise InputError("an assert-set needs a list under assert")
         kept = []
         for keys in assertions:
             try:
-                kept.append(self._assertion(keys))
+                kept.append(self._assertion(keys, scored))
             except Unsupported as feature:
-                self._gaps.ignored(str(feature), self._place)
-        return tuple(filter(None, kept))
+                # With no weight it passes, and adds nothing to a score. A set must pass all the same.
+                if keys.get("weight") != 0 or keys["type"] == "assert-set":
+                    self._skip(keys["type"], str(feature), scored)
+        return tuple(kept)
+
+    def _skip(self, kind: str, feature: str, scored: bool) -> None:
+        if scored:  # the rest cannot tell whether the threshold is met
+            raise Unsupported(feature if "threshold" in feature else f"{feature} under a threshold")
+        if kind in _OF_THE_PROVIDER:
+            self._gaps.unmeasured(feature, self._place)
+        else:
+            self._skipped = True
+            self._gaps.skipped(feature, self._place)
 
     def _rendered(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -81,7 +108,7 @@ def _number(keys: dict[str, Any], name: str) -> float | None:
 def _transforms(code: Any) -> tuple[str, ...]:
     """The commonest few are known by sight."""
     if code and not re.fullmatch(rf"\s*output(?:{_CALL})+\s*", str(code)):
-        raise Unsupported("transform")
+        raise Unsupported("a transform in JavaScript")
     return tuple(re.findall(_CALL, code or ""))
 
 
@@ -118,7 +145,18 @@ def _schema(value: Any) -> Any:
         Draft7Validator.check_schema(value or {}, format_checker=FormatChecker(()))
     except SchemaError as error:
         raise InputError(f"the JSON schema is not valid: {error.message:.200}") from None
+    for name in _formats(value):
+        if name not in _FORMATS:
+            raise Unsupported(f"the format {name!r:.40} in a schema")
     return value
+
+
+def _formats(schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict) and isinstance(schema.get("format"), str):
+        yield schema["format"]
+    if isinstance(schema, dict | list):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            yield from _formats(part)
 
 
 def _word_range(value: Any) -> tuple[float, float]:

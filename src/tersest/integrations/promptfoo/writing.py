@@ -3,9 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -14,11 +14,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, ScalarNode, SequenceNode
 
 from tersest.errors import InputError
-from tersest.files import FilePath, read_text, written
+from tersest.files import FilePath
 from tersest.integrations.promptfoo.config import DATA_SUFFIXES, FILE, PROGRAM, YAML_SUFFIXES, Config, loaded
 from tersest.integrations.promptfoo.prompts import Prompt, looks_like_a_path
+from tersest.session.delivery import Export, Together
 from tersest.session.outputs import require_outputs
-from tersest.tasks.prompt_file import parse
 
 _RELATIVE = re.compile(f"{FILE}(?!/)")
 _ANCHOR = re.compile(r"(?:&\S+\s+)?")
@@ -56,10 +56,10 @@ class Copy:
 
     def placed(self, text: str) -> Prompt:
         """The new prompt. It is in a file if the old one was, or if promptfoo would misread it inline."""
-        old, kind = self._prompt, parse(text).kind
+        old, kind = self._prompt, replace(self._prompt, text=text).kind
         if old.file is None and not looks_like_a_path(text):
             return replace(old, text=text)
-        if old.file and kind == parse(old.text).kind and self._fits(text, old.file.suffix):
+        if old.file and kind == old.kind and self._fits(text, old.file.suffix):
             return replace(old, text=text)
         suffix = ".md" if kind == "text" else f".{kind}"  # these are read as they are
         return replace(old, text=text, file=Path(old.file or "prompt").with_suffix(suffix))
@@ -69,9 +69,9 @@ class Copy:
             return text == text.strip() and "---" not in map(str.strip, text.split("\n"))
         return suffix != ".jsonl" or "\n" not in text
 
-    def write(self, new: Prompt) -> list[Path]:
-        """The files that were written."""
-        old, config, files = self._prompt, self._config, [self.path]
+    def files(self, new: Prompt) -> Together:
+        """The config comes first, so it is the last to take an old file's place."""
+        old, config, beside = self._prompt, self._config, dict[Path, str]()
         edits: dict[int, tuple[int, str]] = {}
         for node in self._scalars if self._moved else ():
             if (path := self._rebased(node.value)) != node.value:
@@ -79,18 +79,16 @@ class Copy:
         if new.text != old.text or (self._moved and old.file and _RELATIVE.search(config.read(old.file))):
             entries = [new.text]
             if new.file:
-                files += (self._write_prompt(*each) for each in self._prompt_files(new, new.file))
+                for like, text in self._prompt_files(new, new.file):
+                    beside[self._free_name(like, text, beside)] = text
                 named = config.files(old.entry) if old.file else []
-                paths = [path for each in named for path in (files[1:] if each == old.file else [each])]
-                entries = [FILE + self._from_copy(each) for each in paths or files[1:]]
+                paths = [path for each in named for path in (beside if each == old.file else [each])]
+                entries = [FILE + self._from_copy(each) for each in paths or beside]
             edits |= self._edit(self._node, self._entries(entries))
         text = config.text
         for start, (end, piece) in sorted(edits.items(), reverse=True):
             text = text[:start] + piece + text[end:]
-        self.path.touch(config.path.stat().st_mode & 0o777 | 0o200)  # it holds any keys that the config does
-        with written(self.path) as file:
-            file.write(text)
-        return files
+        return Together(Export(*each) for each in [(self.path, text), *beside.items()])
 
     def _prompt_files(self, new: Prompt, file: Path) -> list[tuple[Path, str]]:
         """The old file's other prompts stay, in files of their own if the new one cannot stand among them."""
@@ -99,25 +97,20 @@ class Copy:
         whole, (start, end) = self._config.read(own), self._prompt.span
         if file == own:
             return [(own, whole[:start] + new.text + whole[end:])]
-        before, after = ([(own, part)] * bool(part.strip("- \t\n")) for part in (whole[:start], whole[end:]))
+        before, after = (
+            [(own, part)] if part.strip("- \t\n") else [] for part in (whole[:start], whole[end:])
+        )
         return [*before, (file, new.text), *after]
 
-    def _write_prompt(self, like: Path, text: str) -> Path:
-        """Under a name that no other text has, and in a folder if a glob of the old config would take it."""
+    def _free_name(self, like: Path, text: str, taken: Collection[Path]) -> Path:
+        """One that no other text has, and in a folder if a glob of the old config would take it."""
         first = self.path.with_name(f"{self.path.stem}.{like.name}")
         globs = (self._config.folder / each.removeprefix(FILE) for each in self._config.paths if "*" in each)
         if any(first.resolve().match(os.path.realpath(each)) for each in globs):
             first = self.path.with_suffix(".prompts") / like.name
             first.parent.mkdir(exist_ok=True)
-        paths = (first.with_stem(first.stem + f".{number}" * (number > 1)) for number in count(1))
-        path = next(
-            each
-            for each in paths
-            if not os.path.lexists(each) or (each.is_file() and read_text(each) == text)
-        )
-        with written(path) as file:
-            file.write(text)
-        return path
+        numbered = (first.with_stem(f"{first.stem}.{number}") for number in count(2))
+        return next(path for path in chain([first], numbered) if path not in taken and _may_hold(path, text))
 
     def _from_copy(self, path: Any) -> str:
         return Path(os.path.relpath(os.path.realpath(path), self.path.parent.resolve())).as_posix()
@@ -154,7 +147,7 @@ class Copy:
             text[first.start_mark.index : node.start_mark.index],
             text[node.end_mark.index : last.end_mark.index],
         )
-        gap = ", " if holder.flow_style else margin + "- " * is_list
+        gap = ", " if holder.flow_style else margin + ("- " if is_list else "")
         return (after.rstrip() + gap + before).join(_spelled(each, node) for each in entries)
 
     def _block(self, text: str, node: Any) -> str | None:
@@ -171,6 +164,10 @@ class Copy:
             return block if loaded(f"- {block}\n", "") == [text] else None
         except InputError:
             return None
+
+
+def _may_hold(path: Path, text: str) -> bool:
+    return not os.path.lexists(path) or (path.is_file() and path.read_bytes() == text.encode())
 
 
 def _quoted(text: str) -> str:
