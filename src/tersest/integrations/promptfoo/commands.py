@@ -17,7 +17,7 @@ from tersest.integrations.promptfoo.providers import USUAL_CAP, Providers
 from tersest.integrations.promptfoo.rows import Table, with_variable
 from tersest.integrations.promptfoo.writing import Copy
 from tersest.options.base import flag_name
-from tersest.page.objections import NOT_WRITTEN, withheld
+from tersest.page.objections import withheld
 from tersest.privacy import noting_reads
 from tersest.results.tasks import CertifyResult, FitResult, ShrinkResult
 from tersest.session.delivery import Together, deliver
@@ -146,7 +146,7 @@ class Suite:
             files = copy.files(self._new_prompt(result, copy))
         except InputError as error:
             raise StorageError(
-                f"{NOT_WRITTEN} {copy.path}, since the new prompt would break it. {error}"
+                f"Nothing was written to {copy.path}, since the new prompt would break it. {error}"
             ) from None
         result.notices.append(f"The new config is {', with '.join(str(path) for path, _ in files)}.")
         yield files
