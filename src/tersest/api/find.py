@@ -1,6 +1,7 @@
 """Bound the length of the shortest prompt for one target."""
 
 import hashlib
+from collections.abc import Iterator
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from tersest.search import pricing, sampling
 from tersest.search.kinds import grouped
 from tersest.search.objective import Objective
 from tersest.search.triggers import rates
-from tersest.session.delivery import deliver
+from tersest.session.delivery import Export, deliver
 from tersest.session.gate import advice, judge_gate
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import Listener, open_session
@@ -67,9 +68,9 @@ def run_find(
         return session.finish(result, result.ended == "interrupted", lambda: _exports(result, options))
 
 
-def _exports(result: FindResult, options: FindOptions) -> None:
+def _exports(result: FindResult, options: FindOptions) -> Iterator[Export]:
     if options.export_promptfoo:
-        result.notices += promptfoo_tests.export(result, options.export_promptfoo)
+        yield from promptfoo_tests.exports(result, options.export_promptfoo)
 
 
 def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
