@@ -80,15 +80,16 @@ def test_a_goal_gets_the_bounds_that_brute_force_gives(objective, measure):
             assert ruled.prompts == sum(len(run.ids) == ruled.length for run in values)
 
 
-@pytest.mark.parametrize("mode", [{}, {"no_sweep": True}, {"sweep_only": True}])
-def test_a_search_cut_short_claims_nothing_false_and_more_budget_proves_more(mode):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("mode", [{}, {"no_sweep": True}, {"sweep_only": True}], ids=str)
+def test_a_search_cut_short_claims_nothing_false_and_more_budget_proves_more(mode, seed):
     pairs = truth.pairs_for("choices")
     accuracy = {run.text: truth.score("choices", run.text, pairs)[0] for run in truth.prompts()}
     goal = max(accuracy.values())
     psi = min(len(run.ids) for run in truth.prompts() if accuracy[run.text] == goal)
     bounds = []
-    for budget in (300, 900, 4000):
-        result = fit(pairs, "choices", goal=f"accuracy:{goal}", budget=budget, **mode)
+    for budget in (300, 900, 2500):
+        result = fit(pairs, "choices", goal=f"accuracy:{goal}", budget=budget, seed=seed, **mode)
         bounds.append((result.lower, result.upper))
         assert result.lower == sum(level.complete for level in result.ruled_out) <= psi
         for level in result.ruled_out:
@@ -98,16 +99,16 @@ def test_a_search_cut_short_claims_nothing_false_and_more_budget_proves_more(mod
             assert len(covered) <= level.prompts <= sum(accuracy[run.text] < goal for run in runs)
         if result.witness:
             assert (accuracy[result.witness.prompt], result.upper) == (goal, len(result.witness.token_ids))
+            assert result.upper >= psi
         assert (result.witness is None) == (result.status == "unknown")
         if result.searched.rows == len(pairs):
             assert result.searched.accuracy == accuracy[result.prompt]
         assert result.spent.model_tokens <= 1.05 * budget
     assert bounds[0][1] is None, "so the smallest budget does cut it short"
-    if "no_sweep" in mode:  # the answer is a letter of two tokens, which an edit reaches only by luck
-        tries = (
-            fit(pairs, "choices", goal=f"accuracy:{goal}", budget=4000, seed=n, **mode) for n in range(8)
-        )
-        assert (0, psi) in ((each.lower, each.upper) for each in tries)
+    lowers = [lower for lower, _ in bounds]
+    assert lowers == sorted(lowers)
+    if "no_sweep" in mode:  # only a sweep proves anything, and no heuristic is bound to find a witness
+        assert lowers == [0, 0, 0]
     else:
         assert bounds[-1] == (psi, psi), bounds
 

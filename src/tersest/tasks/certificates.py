@@ -12,9 +12,6 @@ BY_PRIOR = (
     "The prompt may have been tuned on these rows. The prior sums to at most 1, with the end of the prompt "
     "counted, and owes nothing to the rows: it was not fitted to them, shown them, or chosen on them."
 )
-DISTINCT = (
-    "Repeated rows counted once, so the new data is like the distinct rows, not like traffic with repeats."
-)
 _INDEPENDENT = "The rows are independent draws from the same distribution as the new data."
 _EITHER_WAY = (
     "The rows as they come, or else the distinct rows, are independent draws from the same distribution as "
