@@ -134,8 +134,11 @@ def test_variables_reach_the_model_as_promptfoo_prints_them(tmp_path, model, sho
     result = promptfoo.certify(written(tmp_path, [prompt], [test]), **model)
     assert "A|Q and more|2|1,true||Ann" in shown[0]
     prompt = "{{ q | title }} is not {q}, {query} or {{ Q }}{% if tier == 1 and vip %}!{% endif %}"
-    result = promptfoo.certify(written(tmp_path, [prompt], [one(q="a-b", tier="1", vip="false")]), **model)
+    result = promptfoo.certify(
+        written(tmp_path, [prompt], [one(q="a-b", tier="1", vip="false", doc="d")]), **model
+    )
     assert "A-b is not {q}, {query} or !" in result.first_row
+    assert "As in promptfoo, the model is never shown the variables 'doc'." in result.notices
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,7 @@ def test_the_real_promptfoo_runs_what_is_written(tmp_path, model, shown):
         (LOOPS["after.json"].replace("{{ q | dump }}", '"{{ q }}"'), {"q": 'a"b'}, "name | dump"),
         (LOOPS["after.json"].replace("{{ q | dump }}", '"{{ q }}"'), {"q": "a\\nb"}, "other turns"),
         (LOOPS["after.json"], {"q": "a", "past": [{"role": "system", "content": "b"}]}, "a system turn"),
+        (LOOPS["after.json"], {"r": "a"}, "no variable 'q'"),
         ('{"ask": "{{ q }}"}', {"q": "a"}, "not a list of turns"),
         ("Say {{ q\n}}", {"q": "a"}, "fills in nothing"),
         ("Say {{ q }}", {"Q": "a"}, "They have 'Q', and letter case counts"),

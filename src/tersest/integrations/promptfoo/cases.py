@@ -28,6 +28,7 @@ _Placed = Iterator[tuple[str, _Test]]
 _KINDS: dict[str, Any] = {"vars": dict | str | list, "assert": list, "options": dict, "prompts": list}
 _OTHER_RUNS = ("provider", "assertScoringFunction")
 _OTHER_OPTIONS = ("prefix", "suffix", "transformVars", "storeOutputAs", "max_tokens", "temperature", *SHAPING)
+_TAG = re.compile(r"\{[{%][^{}]*")
 _MEDIA = re.compile(
     r"\.(pdf|jpe?g|png|gif|bmp|webp|svg|tiff?|heic|avif|mp[34]|webm|mov|avi|mkv|wav|ogg|flac|m4a)"
 )
@@ -38,6 +39,8 @@ class Case:
     place: str
     variables: dict[str, Any]
     test: Assertion
+    named: frozenset[str]
+    """The words in the tags of its variables."""
     shown: dict[str, Any] = field(default_factory=dict)
     """The variables as the prompt gets them."""
     sent: list[Turn] = field(default_factory=list)
@@ -164,12 +167,14 @@ class Cases:
         options = test["options"]
         for feature in (*filter(test.get, _OTHER_RUNS), *filter(options.get, _OTHER_OPTIONS)):
             raise Unsupported(feature)
-        variables = resolved({name: self._loaded(value) for name, value in variables.items()})
+        loaded = {name: self._loaded(value) for name, value in variables.items()}
+        tags = (tag for value in loaded.values() if isinstance(value, str) for tag in _TAG.findall(value))
+        variables, named = resolved(loaded), frozenset(re.findall(r"\w+", " ".join(tags)))
         reader = AssertionReader(self._config, variables, self._gaps, place)
         whole = reader.test(
             test["assert"], test.get("threshold"), options.get("transform") or options.get("postprocess")
         )
-        return [Case(place, variables, whole)] if whole else []
+        return [Case(place, variables, whole, named)] if whole else []
 
     def _loaded(self, value: Any) -> Any:
         if isinstance(value, str) and value.startswith((FILE, "package:")):

@@ -22,6 +22,8 @@ CODE = re.compile(r"(?:exec|package):.*|.*\.(?:[cm]?[jt]s|py|rb|go|sh|bash|exe|b
 PROGRAM = re.compile(r"(?:exec|python|golang|ruby):")
 _MOST_VALUES = 2_000_000
 _CHARACTERS_A_VALUE = 32
+_UNTIL_QUOTED = re.compile(r"""(?:'\W'|'\\t'|[^"'])*""")
+"""A lone mark in quotes is no key, so it may be shown."""
 _BESIDE_PROMPTS = ("providers", "targets", "tests")
 
 
@@ -66,7 +68,8 @@ def loaded(text: str, origin: FilePath) -> Any:
         return yaml.load(text)
     except (YAMLError, ValueError, TypeError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
-        cause = re.split(r"""["']""", getattr(error, "problem", None) or "a value cannot be read")[0]
+        problem = getattr(error, "problem", None) or "a value cannot be read"
+        cause = _UNTIL_QUOTED.findall(problem)[0]
         cause = cause.removesuffix(", but got ").removesuffix(", but found ").strip()
         raise InputError(
             f"{origin} is not YAML{f' at line {mark.line + 1}' if mark else ''}: {cause}."

@@ -27,6 +27,7 @@ _OPENINGS: dict[Kind, re.Pattern[str]] = {
     "json": re.compile(r'\s*\[\s*(?:\{%[^%]*+%\}[\s,]*)*+\{[^{}]*?"(?:role|content)"\s*:'),
     "yaml": re.compile(r"\s*(?:\{%[^%]*+%\}\s*)*+- role:"),
 }
+_DUMPED = re.compile(r"\{\{\s*(\w+)\s*\|\s*dump")
 _SERVICES = ("portkey://", "langfuse://", "helicone://")
 
 
@@ -73,6 +74,8 @@ class Prompt:
         try:
             return list(parse(text).turns)
         except InputError as error:
+            for name in (name for name in _DUMPED.findall(self.text) if variables.get(name) is None):
+                raise InputError(f"there is no variable {name!r}, which the prompt needs") from None
             raise InputError(
                 f"promptfoo could not read the prompt once it is filled. {error} Write a variable in JSON or "
                 "YAML as {{ name | dump }}"

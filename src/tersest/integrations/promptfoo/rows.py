@@ -46,6 +46,8 @@ class Table:
         if self._cases:
             self.query = self._query_variable(self.groups["data"] or self._cases)
             self.require_sent_as(prompt, self._turns)
+            if unshown := ", ".join(map(repr, self._unshown())):
+                gaps.note(f"As in promptfoo, the model is never shown the variables {unshown:.200}.")
 
     def options(self, cap: int) -> dict[str, Any]:
         """The rows of each group, and how they are placed and graded."""
@@ -95,6 +97,12 @@ class Table:
                         "promptfoo would make other turns of the prompt than it shows. Write a variable in "
                         "JSON or YAML as {{ name | dump }}, and a loop over turns just before the last turn"
                     )
+
+    def _unshown(self) -> list[str]:
+        """The variables that neither the prompt names, nor another variable."""
+        used = set(re.findall(r"\w+", self._prompt.text)).union(*(case.named for case in self._cases))
+        given = dict.fromkeys(name for case in self._cases for name in case.variables)
+        return [name for name in given if name not in used]
 
     def _as_sent(self, case: Case) -> Case:
         with blaming(case.place):
