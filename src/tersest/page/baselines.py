@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tersest.page.words import percent, plural, points
-from tersest.results.tasks import Baseline, CertifyResult, Change, Recommendation
+from tersest.results.tasks import Baseline, CertifyResult, Change, PairedCounts, Recommendation
 
 Compared = Recommendation | CertifyResult
 Lines = Iterator[tuple[str, str]]
@@ -13,19 +13,6 @@ def name_of(baseline: Baseline) -> str:
     if baseline.name == "majority":
         return f'always answering "{baseline.label}"'
     return "no prompt" if baseline.name == "empty" else "the original"
-
-
-def verdict(result: Recommendation) -> Lines:
-    if result.recommended is not False or result.searched is None:
-        return
-    reasons = ["is constant"] * bool(result.constant)
-    for baseline in result.baselines or ():
-        if (change := baseline.searched) and change.is_worse:
-            reasons.append(f"did worse than {name_of(baseline)} ({_both(change)})")
-    yield (
-        "Verdict",
-        f"Nothing found is recommended. On the searched rows, the best prompt {' and '.join(reasons)}.",
-    )
 
 
 def against(result: Compared, stretch: str, rows: int) -> Lines:
@@ -57,7 +44,8 @@ def constant(result: Compared) -> Lines:
 
 
 def gain(result: Compared) -> Lines:
-    found = [(each, change) for each in result.baselines or () if (change := each.held_out or each.certified)]
+    changes = [(each, each.held_out or each.certified) for each in result.baselines or ()]
+    found = [(each, reading) for each, change in changes if change for reading in change.readings]
     if result.gain is None or not found:
         return
     rows = "these rows" if isinstance(result, CertifyResult) else "the held-out rows"
@@ -74,11 +62,5 @@ def prompt_of(result: Compared, baseline: Baseline) -> str | None:
     return {"empty": "", "original": getattr(result, "original", None)}.get(baseline.name)
 
 
-def _both(change: Change) -> str:
-    if change.loss_before is not None and change.loss_after is not None:
-        return f"mean loss {change.loss_after:.3f} against {change.loss_before:.3f}"
-    return f"{percent(change.after)} against {percent(change.before)}"
-
-
-def _interval(change: Change) -> str:
+def _interval(change: PairedCounts) -> str:
     return f"95% interval {points(change.low)} to {points(change.high)}"
