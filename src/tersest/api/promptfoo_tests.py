@@ -10,7 +10,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
-from tersest.files import FilePath, written
+from tersest.files import FilePath
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results.base import Space, Target, Witness
 from tersest.results.find import FindResult
@@ -22,13 +22,6 @@ _REFERENCE = r"^(?=file://|package:)"
 _OPENS_A_TAG = re.compile(r"\{(?=[{%#]|\Z)|(?<=#)\}|" + _REFERENCE)
 _CHANGED_AS_A_VARIABLE = re.compile(r"[{}]|\n\Z|" + _REFERENCE)
 _PLAIN_WORDS = re.compile(r"(\(\?i\))?([A-Za-z0-9 ]+)")
-
-
-def export(result: FindResult, path: FilePath) -> list[str]:
-    for each in exports(result, path):
-        with written(path) as file:
-            file.writelines(each.text)
-    return []
 
 
 def exports(result: FindResult, path: FilePath) -> Iterator[Export]:
