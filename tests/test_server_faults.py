@@ -202,7 +202,7 @@ def test_a_server_that_ignores_prompt_logprobs_is_not_believed_to_score(tmp_path
     with Deaf(world.model, world.tokenizer, max_logprobs=5).fail("no_echo") as server:
         options = {"prior": (world.model, world.tokenizer), "rho": backends.RHO, "max_output": 5}
         (row,) = tersest.audit(["dd  a"], model=f"vllm:{server.url}", budget=1500, **options).rows
-    assert (row.space.server.prompt_logprobs, row.baselines, row.upper) == (False, None, 1)
+    assert (row.space.server.prompt_logprobs, row.measures, row.upper) == (False, None, 1)
 
 
 def test_a_stream_is_dropped_once_its_target_rejects_it():

@@ -12,8 +12,10 @@ import tiny
 import torch
 from servers import gguf_file, llama, ollama
 from servers.chat import ChatServer
+from servers.ollama_api import OllamaServer
+from servers.sglang import SglangServer
 from servers.vllm import VllmServer
-from serving import RAMBLE, WANTED, asks, options_for, scripted, searched
+from serving import RAMBLE, WANTED, asks, options_for, script, scripted, searched
 
 import tersest
 from tersest.errors import ServerError
@@ -57,6 +59,12 @@ def on_ollama(request, ollama_url):
     return {"model": request.param, "base_url": f"{ollama_url}/v1", "prior": pair(), "max_output": 5}
 
 
+def posted(url, body):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url, json.dumps(body).encode(), timeout=120) as reply:
+        return json.load(reply)
+
+
 def openai_route(url, prompt):
     body = {
         "model": "tiny",
@@ -64,9 +72,7 @@ def openai_route(url, prompt):
         "temperature": 0,
         "max_tokens": 5,
     }
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with opener.open(f"{url}/v1/chat/completions", json.dumps(body).encode(), timeout=120) as reply:
-        return json.load(reply)
+    return posted(f"{url}/v1/chat/completions", body)
 
 
 def test_ollamas_repeat_penalty_is_turned_off(on_ollama, ollama_url):
@@ -130,6 +136,48 @@ def test_ollamas_template_must_show_every_turn_and_takes_the_option_to_think(oll
     assert tersest.check("d", template_option={"enable_thinking": False}, **options).output != "dd  a"
     with pytest.raises(tersest.InputError, match="enable_thinking or reasoning_effort"):
         tersest.check("d", template_option={"date": 1}, **options)
+
+
+def test_a_modelfiles_typical_p_does_not_bend_greedy_decoding(ollama_url, tmp_path):
+    ollama.create(ollama_url, gguf_file.write(tmp_path / "m.gguf", *pair()), "atypical", typical_p=0.01)
+    options = {"model": "ollama:atypical", "base_url": ollama_url, "prior": pair(), "max_output": 5}
+    assert [tersest.check(prompt, **options).output for prompt in "abcde"] == [
+        tersest.check(prompt, model=pair(), max_output=5).output for prompt in "abcde"
+    ]
+
+
+def on_stand_in(server, **more):
+    return sweep(server, **{"model": "ollama:stand-in", "base_url": server.url} | more)
+
+
+@pytest.mark.parametrize(("dropped", "refused"), [(["typical_p"], []), (["typical_p", "min_p"], ["min_p"])])
+def test_ollama_is_sent_no_option_that_it_has_dropped(dropped, refused):
+    with OllamaServer(script, dropped=dropped) as server:
+        result = on_stand_in(server)
+    assert (result.status, result.upper, result.space.server.refused) == ("optimal", 1, refused)
+    assert [request.status for request in server.generations].count(400) == len(refused)
+    assert server.generations[-1].body["options"]["repeat_penalty"] == 1
+
+
+def test_the_probe_is_sent_with_the_templates_options_and_so_is_verifys():
+    with OllamaServer(script, thinks=True) as server:
+        result = on_stand_in(server, template_option="enable_thinking=false")
+        assert tersest.verify(result, full=True, prior=options_for(server)["prior"]).passed
+    found = result.space.server
+    assert (result.status, found.reasons, found.repeatable, found.logprobs) == ("optimal", False, True, 2)
+    assert {request.body.get("think") for request in server.generations} == {False}
+    assert all(request.body["logprobs"] for request in server.generations)
+
+
+def test_a_probe_with_other_options_is_not_taken_up_by_a_resume_or_a_judge(tmp_path):
+    with OllamaServer(script, thinks=True) as server:
+        with pytest.raises(tersest.InputError, match="past the model's context"):
+            on_stand_in(server, run=tmp_path, max_length=10**6)
+        plain = {"template_option": "enable_thinking=false"}
+        assert on_stand_in(server, run=tmp_path, **plain).status == "optimal"
+        options = options_for(server, model="ollama:stand-in", base_url=server.url, max_length=0, budget=2000)
+        judged = tersest.find(judge="It is odd.", judge_model="ollama:stand-in", **options, **plain)
+    assert (judged.space.server.reasons, judged.target.server.reasons) == (False, True)
 
 
 def test_an_ollama_that_cannot_be_made_plain_is_refused():
@@ -200,6 +248,19 @@ def test_llama_servers_lora_is_recorded_with_its_base(tmp_path):
     assert checked.output != "dd  a"
 
 
+@pytest.mark.skipif(not llama.program(), reason=llama.ABSENT)
+def test_llama_server_with_a_draft_model_gives_the_same_answer(tmp_path):
+    gguf = gguf_file.write(tmp_path / "m.gguf", *pair())
+    flags = ["--model-draft", gguf, "--spec-type", "draft-simple", "--draft-p-min", 0]
+    options = {"match": "prefix", "rho": backends.RHO, "max_length": 1, "max_output": 5, "sweep_only": True}
+    with llama.serve(gguf, context=96, flags=flags) as url:
+        body = {"prompt": [1, 4, 8], "n_predict": 5, "n_probs": 2, "temperature": 0, "ignore_eos": True}
+        steps = posted(f"{url}/completion", body)["completion_probabilities"]
+        assert [] in [step["top_logprobs"] for step in steps]
+        served = tersest.find("dd  a", model=f"llamacpp:{url}", retries=0, **options)
+    assert (served.status, served.witness.prompt, served.space.server.repeatable) == ("optimal", "d", True)
+
+
 def test_a_fall_back_from_vllms_own_distribution_or_from_token_ids_says_why(weights, monkeypatch):
     monkeypatch.setattr("tersest.session.loading.DEFAULT_MODEL", weights)
     with VllmServer(*pair(), root=weights, max_logprobs=1) as server:
@@ -241,6 +302,75 @@ def test_a_penalty_that_the_logprobs_show_is_named():
         assert noticed(result, "may apply a penalty") == (penalty > 1)
 
 
+def with_template(template):
+    return pair()[0], tiny.byte_tokenizer(template, others="Ċde", merges=())
+
+
+def test_ids_are_exchanged_if_the_templates_agree_under_the_given_options():
+    thinking = "{% if enable_thinking | default(DEFAULT) %}cab{% endif %}"
+    theirs, ours = (with_template(tiny.TEMPLATE + thinking.replace("DEFAULT", d)) for d in ("false", "true"))
+    with VllmServer(*theirs) as server:
+        options = {"model": f"vllm:{server.url}", "prior": ours, "max_output": 5}
+        assert not tersest.check("d", **options).space.server.token_ids
+        checked = tersest.check("d", template_option={"enable_thinking": False}, **options)
+    assert (checked.space.server.token_ids, checked.output) == (True, "dd  a")
+
+
+def test_a_trace_that_the_servers_template_opens_is_not_taken_for_output(tmp_path):
+    tokenizer = tiny.any_text_tokenizer()
+    tokenizer.chat_template = tiny.TEMPLATE + "<think>\n"
+    with VllmServer(tiny.network(vocab_size=259), tokenizer) as server:
+        talker = scripted(lambda turns: f"{RAMBLE}</think>{script(turns)}")
+        server.routes["/v1/chat/completions"] = talker.routes["/v1/chat/completions"]
+        for _ in ("begun", "resumed"):
+            result = sweep(server, model=f"vllm:{server.url}", base_url=None, run=tmp_path)
+            assert (result.status, result.witness.prompt) == ("optimal", "b")
+        assert tersest.verify(result, prior=options_for(server)["prior"]).passed
+
+
+@pytest.mark.parametrize("trace", ["[THINK]ace[/THINK]", "<seed:think>ace</seed:think>", "ace</think>"])
+def test_a_trace_with_other_markers_is_not_taken_for_output(trace):
+    with scripted(lambda turns: trace + script(turns)) as server:
+        result = sweep(server)
+    assert (result.status, result.witness.prompt, result.space.server.reasons) == ("optimal", "b", True)
+
+
+# SGLang
+
+
+@pytest.mark.parametrize("tokenizes_turns", [True, False])
+def test_sglang_is_sent_text_and_gives_the_local_answer(tokenizes_turns):
+    options = {"match": "prefix", "rho": backends.RHO, "max_length": 1, "max_output": 5, "sweep_only": True}
+    with SglangServer(*pair(), tokenizes_turns=tokenizes_turns) as server:
+        model = {"model": f"vllm:{server.url}", "prior": pair(), "retries": 0}
+        result = tersest.find("dd  a", **model, **options)
+    assert (result.status, result.witness.prompt) == ("optimal", "d")
+    assert noticed(result, "by text, and not by id" if tokenizes_turns else "is not shown")
+    in_ids = [request.body["logprobs"] for request in server.generations if "prompt" in request.body]
+    assert in_ids == ([2] if tokenizes_turns else [])
+
+
+@pytest.mark.parametrize("tokenizes_turns", [True, False])
+def test_sglang_takes_a_system_prompt(tokenizes_turns):
+    model = tiny.network(vocab_size=259, max_position_embeddings=512), tiny.any_text_tokenizer()
+    with SglangServer(*model, tokenizes_turns=tokenizes_turns) as server:
+        server.routes["/v1/chat/completions"] = scripted().routes["/v1/chat/completions"]
+        assert (
+            tersest.check("b", system="Be brief.", model=f"vllm:{server.url}", prior=model).output == WANTED
+        )
+    assert server.generations[-1].body["messages"][0] == {"role": "system", "content": "Be brief."}
+
+
+def test_sglangs_lora_is_named_so_that_it_runs():
+    options = {"prior": pair(), "max_output": 5}
+    with SglangServer(*pair(), loras={"tuned": tuned().model}) as server:
+        with pytest.raises(tersest.InputError, match="stand-in, stand-in:tuned"):
+            tersest.check("d", model=f"vllm:{server.url}#tuned", **options)
+        checked = tersest.check("d", model=f"vllm:{server.url}#stand-in:tuned", **options)
+    own = tersest.check("d", model=(tuned().model, pair()[1]), max_output=5)
+    assert (checked.output, checked.space.adapter.name) == (own.output, "loras/tuned")
+
+
 # Hosted APIs
 
 
@@ -270,7 +400,10 @@ def test_a_server_that_allows_5_logprobs_and_no_cap_of_1_still_gives_them():
     with ChatServer(*pair(), max_logprobs=5).fail("small_cap", least=16) as server:
         result = certified(server)
     assert (result.space.server.logprobs, result.space.server.refused) == (5, [])
-    assert all(notice.startswith("The real replies part") for notice in result.notices)
+    # Of the rows whose answer is among the five likeliest tokens, there is only "ec". No reply is a label.
+    assert (result.certificate.correct, result.certificate.total) == (1, 9)
+    (notice,) = result.notices
+    assert "right on 0 of 9 rows" in notice
     assert "top 5 first tokens" in result.grading.rule
 
 
