@@ -62,7 +62,7 @@ def test_each_flag_is_a_keyword_at_run_time_in_the_help_and_in_the_stub(name):
     assert {each.arg: ast.literal_eval(default) for each, default in defaults} == keywords
     flags = {each.name for each in cli.commands[name].params if each.opts[0].startswith("--")}
     flags -= {"as_json", "file", "prompt_file" * (name == "certify")}
-    flags -= {"pick"}  # a keyword of the functions that take a promptfoo config
+    flags -= {"pick", "skip_unsupported"}  # keywords of the functions that take a promptfoo config
     assert flags <= set(re.findall(r"^    (\w+): \S", function.__doc__, re.MULTILINE)) <= set(keywords)
     assert not re.search(r"--(data|budget|choices)\b", function.__doc__)
     assert [each for each, kind in typing.get_type_hints(function).items() if kind is typing.Any] == []
