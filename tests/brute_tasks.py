@@ -1,6 +1,7 @@
 """A tiny model's grades on pairs, computed the slow way. Nothing here comes from Tersest."""
 
 import math
+import re
 from functools import cache
 
 import brute
@@ -54,11 +55,12 @@ def grade(objective, prompt, query, answer):
         tokens = (*spelling(answer), 2)
         loss = -log_chance(context(prompt, query), tokens) / (len(tokens) if objective == "nnll" else 1)
         return loss <= ALPHA[objective], loss
-    wanted = answer.encode()
+    # A match is of whole words. The tiny vocabulary has no digits or punctuation.
+    whole, text = rf"(?<!\w){re.escape(answer)}(?!\w)", output.decode(errors="replace")
     return {
-        "exact": stopped and output == wanted,
-        "prefix": output.startswith(wanted),
-        "contains": wanted in output,
+        "exact": stopped and output == answer.encode(),
+        "prefix": bool(re.match(whole, text)),
+        "contains": bool(re.search(whole, text)),
     }[objective], None
 
 
@@ -95,9 +97,8 @@ def pairs_for(objective):
             continue
         outputs = [greedy(text, query) for text in tried]
         outputs = [o for o, stopped in outputs if o and o.isascii() and (stopped or objective != "exact")]
-        pairs.append(
-            (query, (outputs[0][: None if objective == "exact" else 2].strip() if outputs else b"a").decode())
-        )
+        output = outputs[0].decode() if outputs else "a"
+        pairs.append((query, output if objective == "exact" else output.split()[0]))
     return pairs
 
 

@@ -214,7 +214,7 @@ def test_a_bad_prompt_is_refused_with_its_line_before_any_model_loads(monkeypatc
 
 def test_a_conversation_in_a_fence_is_said_to_be_prose(certify):
     result, _ = certify("```yaml\n- role: user\n  content: Hi\n```")
-    assert "The prompt is taken as prose" in result.notices[0]
+    assert "The prompt is taken as prose" in " ".join(result.notices)
 
 
 def test_a_rows_text_is_never_run_as_a_template():

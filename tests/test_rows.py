@@ -118,7 +118,7 @@ def test_columns_that_only_share_a_name_with_those_are_left_alone():
     ]
     assert read(rows) == [Pair("a", "fine")]
     assert "'options' is not taken as each row's choices" in notices(rows)
-    assert "choices are not a list" in notices([{"query": "a", "answer": "b", "choices": "a|b"}])
+    assert "choices are not a list" in notices([{"query": "a", "answer": "x", "choices": "x or y"}])
 
 
 def test_chat_rows(source):
@@ -168,12 +168,13 @@ def test_choices_and_chats_come_back_from_a_csv(tmp_path):
 
 
 def test_what_is_assumed_of_an_ambiguous_answer_is_said():
-    assert "taken as an index from 0, though an index from 1 would fit" in notices(offered(1, 2))
-    assert "would fit" not in notices(offered(0, 2))
+    assert "taken as an index from 0, as is usual" in notices(offered(1, 2))
+    assert "as is usual" not in notices(offered(0, 2))
+    assert read(offered(1, 2), answers_are="index1")[0].answer == "red"
     by_index, by_text = offered(1, 0, choices=("1", "0")), offered("1", "0", choices=("1", "0"))
-    assert (read(by_index)[0].answer, read(by_text)[0].answer) == ("0", "1")
-    assert "taken as an index from 0, though a choice's text" in notices(by_index)
-    assert "taken as a choice's text, though an index from 0" in notices(by_text)
+    assert (read(by_index)[0].answer, read(by_text, answers_are="text")[0].answer) == ("0", "1")
+    with pytest.raises(InputError, match="could be a choice's text or an index from 0"):
+        read(by_text)
     rows = divided(offered(1, 3), FitOptions(must_pass=offered(2)), "")
     assert rows.must_pass[0].answer == "blue"
 
@@ -197,7 +198,7 @@ def test_a_prompt_may_lay_out_the_choices_itself():
         (offered(0), {"choices": "red,blue"}, "'tan' is not among --choices"),
         ([{"messages": chat("a")}], {}, "no turn of the assistant's"),
         ([{"messages": chat("a", roles=["assistant"])}], {}, "no turn of the user's"),
-        ([{"messages": chat("a", "b", roles=["user", "tool"])}], {}, "turn 2 has the role 'tool'"),
+        ([{"messages": chat("a", "b", roles=["user", "judge"])}], {}, "turn 2 has the role 'judge'"),
         ([{"messages": chat([{"type": "image_url"}], "b")}], {}, "turn 1 has a part that is not text"),
         ([{"messages": "hello"}], {}, "'messages' .* does not hold lists of turns"),
         ([{"input": chat("a"), "ideal": []}], {}, "the answer is missing"),

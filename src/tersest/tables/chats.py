@@ -19,6 +19,8 @@ _ROLES = {role: role for role in ("system", "developer", "user", "assistant", "t
     "function_call": "call",
 }
 
+_READ = ("role", "from", "content", "value", "parts", "tool_calls", "function_call", "tool_call_id")
+
 
 class ChatTurn(NamedTuple):
     """A turn that any chat template can show. A tool's call and its result are spelled out as text."""
@@ -123,6 +125,12 @@ def _result(content: Any, call: Any, name: str) -> ChatTurn:
     text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
     message = {"role": "tool", "content": text} | ({"tool_call_id": json_safe(call)} if call else {})
     return ChatTurn("user", f"Tool result: {text}", message)
+
+
+def unread_keys(value: Any) -> list[str]:
+    """The keys of a chat's turns that hold something, and that no turn shows."""
+    turns = map(members, value) if is_chat(value) else ()
+    return [key for turn in turns for key, item in turn.items() if key not in _READ and not is_blank(item)]
 
 
 def history_turns(value: Any) -> list[ChatTurn]:

@@ -1,6 +1,6 @@
 """Finding the wanted columns by name."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,6 +21,8 @@ class Column:
     """A JSON object that holds several lists gives the rows of all of them."""
     raw: bool = False
     """Every column of those names is wanted, as it is and under its own name, for the caller to choose."""
+    header_for: Callable[[list[list[Any]]], tuple[int, list[str]] | None] | None = None
+    """For a grid without a header whose form shows what it is: its number of title rows, and its names."""
 
 
 def folded(name: Any) -> str:

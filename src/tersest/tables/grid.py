@@ -42,6 +42,9 @@ def grid_rows(
     if not records:
         return []
     start = find_header(records, columns)
+    name_them = columns[0].header_for
+    if start is None and name_them and (found := name_them([record.cells for record in records])):
+        start, records = 0, [GridRecord("the header", list(found[1])), *records[found[0] :]]
     if start is None:
         return _unnamed_column(records, columns, origin, delimited)
     header = records[start]

@@ -1,43 +1,18 @@
-"""Cells that hold more than one text: a chat, a history, or a list of answers."""
+"""The texts in a row's cells: a label, a list of answers, a passage, or a question that is an object."""
 
-import ast
 import json
-import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from tersest.tables.columns import folded
-from tersest.tables.rows import Unusable, as_text, is_blank
-from tersest.tasks.prompt_file import MAX_TURNS, ROLES, Turn
+from tersest.shown import cell_text
+from tersest.tables.cells import members, structure
+from tersest.tables.rows import as_text, is_blank, json_safe
 
-_ROLES = {role: role for role in ROLES} | {"human": "user", "gpt": "assistant", "model": "assistant"}
-_LONGEST_LITERAL = 100_000
-
-
-def structure(value: Any) -> Any:
-    """A list or an object, also if a CSV holds it as JSON or as pandas writes it. Else the value itself."""
-    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
-        return value
-    for read in (json.loads, _literal):
-        try:
-            if isinstance(found := read(value), list | dict):
-                return found
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return value
+_STEM_NAMES = ("stem", "question", "query", "text", "input", "prompt")
 
 
-def _literal(text: str) -> Any:
-    # numpy writes no commas between texts, and Python would read them as one.
-    if len(text) > _LONGEST_LITERAL or re.match(r"""\s*\[\s*('[^']*'|"[^"]*")\s+['"]""", text):
-        return None
-    with warnings.catch_warnings(action="ignore"):  # of unknown escapes
-        return ast.literal_eval(text.strip())
-
-
-def members(value: Any) -> dict[str, Any]:
-    return {folded(key): item for key, item in value.items()} if isinstance(value, Mapping) else {}
+def is_empty(value: Any) -> bool:
+    return is_blank(value) or value in ([], (), {})
 
 
 def label_text(role: str, value: Any) -> str:
@@ -51,42 +26,21 @@ def answers_in(value: Any) -> list[Any]:
     return listed or [None]
 
 
-def is_chat(value: Any) -> bool:
-    return isinstance(value, list | tuple) and any(members(t).keys() & {"role", "from"} for t in value)
+def passage_text(name: str, value: Any) -> str:
+    """A list of passages gives a paragraph for each, and an object its JSON."""
+    if isinstance(listed := structure(value), list | tuple) and all(isinstance(each, str) for each in listed):
+        value = "\n\n".join(listed)
+    if isinstance(value, Mapping | list | tuple | bool):
+        value = cell_text(json_safe(value))
+    return "" if is_blank(value) else as_text(f"column {name!r:.60}", value).strip()
 
 
-def chat_turns(value: Any) -> list[Turn]:
-    """OpenAI's role and content, or ShareGPT's from and value. An empty system turn is left out."""
-    if not isinstance(value, list | tuple) or not value:
-        raise Unusable('the chat is not a list of turns, each with a "role" and a "content"')
-    if len(value) > MAX_TURNS:
-        raise Unusable(f"the chat has more than the limit of {MAX_TURNS:,} turns")
-    turns = []
-    for number, turn in enumerate(map(members, value), 1):
-        role, content = turn.get("role") or turn.get("from"), turn.get("content") or turn.get("value")
-        if folded(role) not in _ROLES or turn.get("tool_calls"):
-            has = "calls a tool" if turn.get("tool_calls") else f"has the role {role!r:.40}"
-            raise Unusable(f"turn {number} {has}, and only the text of {', '.join(ROLES)} turns is read")
-        if isinstance(content, list | tuple):
-            parts = [members(part).get("text") for part in content]
-            if not all(isinstance(part, str) for part in parts):
-                raise Unusable(f"turn {number} has a part that is not text")
-            content = "\n".join(map(str, parts))
-        if folded(role) != "system" or not is_blank(content):
-            turns.append(Turn(_ROLES[folded(role)], as_text(f"content of turn {number}", content)))
-    return turns
-
-
-def history_turns(value: Any) -> list[Turn]:
-    """LLaMA-Factory's earlier (query, answer) rounds, or turns as a chat has them."""
-    if is_blank(value) or value in ([], ()):
-        return []
-    if is_chat(value):
-        return chat_turns(value)
-    if not isinstance(value, list | tuple) or not all(
-        isinstance(pair, list | tuple) and len(pair) == 2 for pair in value
-    ):
-        raise Unusable("the history is not a list of [query, answer] rounds")
-    return chat_turns(
-        [{"role": ("user", "assistant")[side], "content": pair[side]} for pair in value for side in (0, 1)]
-    )
+def unpacked(cells: Mapping[str, Any], column: str) -> Mapping[str, Any]:
+    """Where `column` is an object, its question takes its place, and each other member is `column.member`."""
+    own = members(cells.get(column))
+    if not own and "stem" in (written := members(structure(cells.get(column)))):  # other JSON is a query
+        own = written
+    if not own:
+        return cells
+    stem = next((name for name in _STEM_NAMES if name in own), None)
+    return {**cells, column: own.pop(stem) if stem else None} | {f"{column}.{k}": v for k, v in own.items()}

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
+from tersest.tables.cells import members, structure
 from tersest.tables.rows import Unusable, is_blank
-from tersest.tasks.cells import label_text, members, structure
+from tersest.tasks.cells import label_text
 
 MAX_CHOICES = 1000
 
@@ -31,6 +32,8 @@ class Offer(NamedTuple):
 def offer_in(value: Any) -> Offer:
     """A list of texts, ARC's lists of text and label, a list of such objects, or an object by letter."""
     value = structure(value)
+    if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
+        value = next((value.strip().split(mark) for mark in "\n|;" if mark in value.strip()), value)
     texts, marks = value, None
     if "text" in members(value):
         texts, marks = members(value)["text"], members(value).get("label")
@@ -45,11 +48,20 @@ def offer_in(value: Any) -> Offer:
     if len(set(offer.texts)) < 2:
         raise Unusable("the choices are all the same")
     if not isinstance(marks, list | tuple) or all(map(is_blank, marks)):
-        return offer
+        return _with_written_marks(offer)
     own = tuple(label_text("label of a choice", mark).strip() for mark in marks)
     if not len(own) == len({mark.casefold() for mark in own}) == len(texts):
         raise Unusable("the choices do not each have a label of their own")
     return offer._replace(marks=own)
+
+
+def _with_written_marks(offer: Offer) -> Offer:
+    """Choices that are written as "A) red" and "B) blue" have labels of their own."""
+    found = [re.fullmatch(r"\(?([A-Za-z])[.):]\s*(.+)", text, re.DOTALL) for text in offer.texts]
+    marks = tuple(each[1] for each in found if each)
+    if "".join(marks).upper() != ascii_uppercase[: len(found)] or not all(found):
+        return offer
+    return Offer(tuple(each[2] for each in found if each), marks)
 
 
 def _among(texts: Sequence[str], answer: str) -> int | None:
@@ -61,7 +73,11 @@ def _among(texts: Sequence[str], answer: str) -> int | None:
 def _by_letter(offer: Offer, answer: str) -> int | None:
     bare = re.sub(r"^\((\w+)\)$|^(\w+)[.)]$", r"\1\2", answer)
     letters = list(ascii_uppercase) if len(offer.texts) <= len(ascii_uppercase) else []
-    return _among(offer.marks or letters[: len(offer.texts)], bare)
+    marks = offer.marks or letters[: len(offer.texts)]
+    if both := re.fullmatch(r"\(?(\w+)[.):]\s*(.+)", answer, re.DOTALL):  # as in "B. blue"
+        index = _among(marks, both[1])
+        return index if index is not None and _among([offer.texts[index]], both[2]) == 0 else None
+    return _among(marks, bare)
 
 
 def _by_number(first: int) -> Callable[[Offer, str], int | None]:
@@ -73,7 +89,7 @@ def _by_number(first: int) -> Callable[[Offer, str], int | None]:
 
 
 TEXT, LETTER, FROM_0, FROM_1 = "a choice's text", "a choice's letter", "an index from 0", "an index from 1"
-_READINGS: dict[str, Callable[[Offer, str], int | None]] = {
+READINGS: dict[str, Callable[[Offer, str], int | None]] = {
     TEXT: lambda offer, answer: _among(offer.texts, answer),
     LETTER: _by_letter,
     FROM_0: _by_number(0),
@@ -95,20 +111,26 @@ class Reading(NamedTuple):
     """Other readings that fit every row, and give other answers."""
 
 
-def reading_of(offers: Sequence[Offer], answers: Sequence[Sequence[str]], first: Iterable[str]) -> Reading:
+def reading_of(offers: Sequence[Offer], answers: Sequence[Sequence[str]], tried: Iterable[str]) -> Reading:
     """One way for a whole file, so that a row which fits two does not choose for itself."""
     found = {
         name: [
-            [_READINGS[name](offer, answer.strip()) for answer in own]
+            [READINGS[name](offer, answer.strip()) for answer in own]
             for offer, own in zip(offers, answers, strict=True)
         ]
-        for name in dict.fromkeys([*first, *_READINGS])
+        for name in dict.fromkeys(tried)
     }
     misfits = {name: [row for row, own in enumerate(rows) if None in own] for name, rows in found.items()}
     best = min(found, key=lambda name: len(misfits[name]))
     if misfits[best]:
         row, others = misfits[best][0], len(offers) - len(misfits[best])
-        kind = f"{best}, as in {others:,} other rows" if others else "a choice's text, letter or index"
+        kind = (
+            f"{best}, as in {others:,} other rows"
+            if others
+            else best
+            if len(found) == 1
+            else "a choice's text, letter or index"
+        )
         answer = answers[row][found[best][row].index(None)]
         raise Unfitting(row, f"the answer {answer!r:.60} is not {kind}")
     rivals = [name for name in found if not misfits[name] and found[name] != found[best]]

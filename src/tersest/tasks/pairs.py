@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 _UNSPACED = "\u0e00-\u0eff\u2e80-\u9fff"  # scripts with no spaces between words
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
@@ -12,6 +12,27 @@ _TELLING_WORDS = 3
 _TELLING_CHARACTERS = 12
 _NEARBY_WORDS = 8
 INSTRUCTION = "instruction"
+INSTRUCTING = ("system", "developer")
+
+
+class Slot(NamedTuple):
+    """Where a logged row held its copy of the prompt."""
+
+    turn: str
+    """The row's "system" turn, its first "user" turn, or its "query"."""
+    before: str
+    """What stood before the copy in that turn."""
+    gap: str
+    """The white space after the copy."""
+
+    def filled(self, prompt: str, rest: str) -> str:
+        """`rest` is that turn's text without the copy."""
+        if not prompt:
+            return rest
+        if not rest.startswith(self.before.rstrip()):
+            return f"{prompt}\n{rest}"
+        after = rest.removeprefix(self.before.rstrip()).lstrip()
+        return self.before + prompt + (after and (self.gap or "\n") + after)
 
 
 @dataclass(frozen=True)
@@ -26,7 +47,7 @@ class Pair:
     query_name: str = field(default="", compare=False)
     """The query's own column, in lower case. A placeholder of that name takes the query."""
     turns: tuple[tuple[str, str], ...] = ()
-    """The roles and contents before the query, in a chat row."""
+    """The roles and contents of a chat row's other turns."""
     choices: tuple[str, ...] = ()
     """The labels that this row is graded among, if it has its own. `answer` is one of them."""
     also: tuple[str, ...] = ()
@@ -41,6 +62,24 @@ class Pair:
     """A base model's answer gets a space before it, unless there is whitespace there."""
     fill: Callable[[str], str] | None = field(default=None, compare=False)
     """Fills a template with this row, where that is another tool's kind of template and not Jinja."""
+
+    later: int = 0
+    """How many of `turns` come after the query: the calls of tools, and their results."""
+    tool_messages: tuple[tuple[str, dict[str, Any]], ...] = field(default=(), compare=False)
+    """The text of each such turn, early or late, and its form for a chat template that knows tools."""
+    tools: str = ""
+    """The tools on offer, as JSON."""
+    calls: bool = False
+    """The answer is a call of a tool."""
+    solution: str = ""
+    """The worked solution that leads to the answer. A reply may then work its way there too."""
+    slot: Slot | None = None
+    inside_words: bool = False
+    """A match may begin or end inside a word, as promptfoo's does."""
+
+    @property
+    def earlier(self) -> tuple[tuple[str, str], ...]:
+        return self.turns[: len(self.turns) - self.later]
 
     @property
     def answers(self) -> tuple[str, ...]:
@@ -59,20 +98,23 @@ class Pair:
         asked = self.query_without(self.added.keys() - {INSTRUCTION}) * (self.query_name not in self.others)
         others = (f"{name}: {text}" for name, text in self.others.items() if text.strip())
         turns = (f"{role}: {text}" for role, text in self.turns)
-        return tuple(" ".join(text.casefold().split()) for text in (asked, *others, *turns, *self.listed))
+        texts = (asked, *others, *turns, *self.listed, *filter(None, [self.tools]))
+        return tuple(" ".join(text.casefold().split()) for text in texts)
 
     @property
     def extras(self) -> tuple[Any, ...]:
         """What grading depends on beside the query, the answer and `others`. A plain row has none."""
         extras = (self.turns, self.choices, self.also, not self.spaced)
-        return extras if any(extras) else ()
+        rarer = (self.later, self.tools, self.calls, self.solution, self.slot and tuple(self.slot))
+        return (*extras, *rarer) if any(rarer) else extras if any(extras) else ()
 
     @property
     def texts(self) -> dict[str, str]:
         """Every text that a model may read or write, by what an error would call it."""
         turns = {f"turn {number}": text for number, (_, text) in enumerate(self.turns, 1)}
         also = {f"answer {number}": text for number, text in enumerate(self.also, 2)}
-        return {**self.fields, **self.others, **turns, **also}
+        tools = {"tools": self.tools} if self.tools else {}
+        return {**self.fields, **self.others, **turns, **also, **tools}
 
     def as_written(self, exactly: bool) -> "Pair":
         """For a base model, which goes on from the query as one text."""
@@ -87,11 +129,27 @@ class Pair:
         return {"query": self.query} | ({} if self.answer is None else {"answer": self.answer})
 
 
-def distinct(pairs: Iterable[Pair]) -> list[Pair]:
-    first: dict[tuple[Any, ...], Pair] = {}
-    for pair in pairs:
-        first.setdefault((pair.query, frozenset(pair.answers), pair.turns, *pair.others.values()), pair)
-    return list(first.values())
+class Logged(NamedTuple):
+    """How a file's rows hold the prompt that they were logged with."""
+
+    role: str
+    common: frozenset[str]
+    """The sentences that all those turns have, without white space."""
+    keeps_the_rest: bool
+    """Those of them that stand beside an exact copy are no part of the prompt."""
+
+
+class Pairs(list[Pair]):
+    """A source's rows, with what was assumed in reading them."""
+
+    def __init__(self, pairs: Iterable[Pair] = ()) -> None:
+        super().__init__(pairs)
+        self.notices: list[str] = []
+        self.reading: str | None = None
+        """How its answers name their rows' choices."""
+        self.logged: Logged | None = None
+        self.unshown: list[str] = []
+        """The columns and keys that the model never sees."""
 
 
 def conflicts(pairs: Sequence[Pair]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from tersest.errors import InputError
@@ -10,12 +11,14 @@ from tersest.prompts.conversation import PLACEHOLDER as PROMPT
 from tersest.prompts.frame import Frame
 from tersest.results.base import Message
 from tersest.tasks import templates
+from tersest.tasks.pairs import INSTRUCTING as INSTRUCTING
 from tersest.tasks.pairs import INSTRUCTION, Pair
 from tersest.tasks.prompt_file import Turn, parse
 from tersest.tasks.templates import TemplateFault
+from tersest.tasks.tool_turns import ToolTemplate, results_together
 
 QUERY = "{query}"
-INSTRUCTING = ("system", "developer")
+_TOOLS = 'To call a tool, reply with {"name": ..., "arguments": ...}. The tools are: '
 _USERS = [Message(role="user", content=PROMPT)]
 
 
@@ -105,6 +108,8 @@ def _places_query(text: str, pair: Pair, query_names: Sequence[str]) -> bool:
 def _with_query(filled: str, prompt: str, pair: Pair, query_names: Sequence[str]) -> str:
     if _places_query(prompt, pair, query_names):
         return filled
+    if pair.slot and pair.slot.turn == "query":
+        return pair.slot.filled(filled, pair.query)
     return f"{filled}\n{pair.query}" if filled else pair.query
 
 
@@ -121,6 +126,22 @@ class Placement:
     """The placeholders at which a prompt takes the query. With none, a prompt is not a template."""
     follows: bool = False
     """The query follows the prompt in its turn, even if that is the system's."""
+    logged_as_system: bool = False
+    """The rows held the prompt in their system turn. It stands there, unless the options say otherwise."""
+
+    @cached_property
+    def _layout(self) -> list[Message]:
+        """The conversation around prose."""
+        *fixed, last = frame = self.frame.messages or _USERS
+        plain = [last] == _USERS and all(turn.role in INSTRUCTING for turn in fixed)
+        if not (self.logged_as_system and plain and self.frame.messages) or self.follows:
+            return frame
+        system = "\n\n".join([*(turn.content for turn in fixed), PROMPT])
+        return [Message(role="system", content=system), Message(role="user", content=QUERY)]
+
+    @cached_property
+    def _tool_template(self) -> ToolTemplate:
+        return ToolTemplate(self.frame)
 
     @property
     def apart(self) -> bool:
@@ -135,7 +156,7 @@ class Placement:
 
     @property
     def _own(self) -> Message:
-        return next(turn for turn in self.frame.messages or _USERS if PROMPT in turn.content)
+        return next(turn for turn in self._layout if PROMPT in turn.content)
 
     def places_query(self, text: str, pair: Pair) -> bool:
         return _places_query(text, pair, self.query_names)
@@ -144,6 +165,8 @@ class Placement:
         what = f"the turn that holds the prompt and the query at {pair.place}"
         if self.frame.messages is None:
             return self.frame.read_whole(self._document(prompt, pair), what)
+        if (with_tools := self._with_tools(prompt, pair)) is not None:
+            return self.frame.vocabulary.encode(with_tools)
         return self.frame.read_turns([turn._asdict() for turn in self.turns(prompt, pair)], what)
 
     def shown(self, prompt: str, pair: Pair) -> str:
@@ -152,7 +175,16 @@ class Placement:
             return "\n".join(f"{role}: {content}" for role, content in self.turns(prompt, pair))
         if self.frame.messages is None:
             return self.frame.after_given(self._document(prompt, pair))
-        return self.frame.rendered([turn._asdict() for turn in self.turns(prompt, pair)])
+        with_tools = self._with_tools(prompt, pair)
+        return with_tools or self.frame.rendered([turn._asdict() for turn in self.turns(prompt, pair)])
+
+    def _with_tools(self, prompt: str, pair: Pair) -> str | None:
+        """A row that has tools, if the chat template has a form of its own for them."""
+        if not (pair.tools or pair.tool_messages):
+            return None
+        return self._tool_template.rendered(
+            self.turns(prompt, replace(pair, tools="", tool_messages=())), pair
+        )
 
     def messages(self, prompt: str, pair: Pair) -> list[Message] | None:
         """The whole conversation, with {query} where the query goes and other tags as they are written."""
@@ -165,7 +197,20 @@ class Placement:
         if parse(prompt).kind != "text" and not self.query_names:  # a conversation is always a template
             return replace(self, query_names=("query",)).turns(prompt, pair, filling)
         arrange = self._around_prose if parse(prompt).kind == "text" else self._as_conversation
-        return _with_history(arrange(prompt, _narrowed(prompt, pair, self.query_names), filling), pair)
+        if parse(prompt).kind == "text" and not self.apart and pair.slot and pair.slot.turn == "user":
+            prompt, pair = self._in_its_slot(prompt, pair)
+        turns = _with_history(arrange(prompt, _narrowed(prompt, pair, self.query_names), filling), pair)
+        return results_together(turns, pair) if pair.tool_messages else turns
+
+    def _in_its_slot(self, prompt: str, pair: Pair) -> tuple[str, Pair]:
+        """Prose moves into the earlier turn that held its copy. Gives what is left of it, and that row."""
+        roles = ("user",) if pair.slot and pair.slot.turn == "user" else INSTRUCTING
+        at = next((index for index, (role, _) in enumerate(pair.turns) if role in roles), None)
+        if at is None or not pair.slot or pair.slot.turn == "query" or self.places_query(prompt, pair):
+            return prompt, pair
+        role, rest = pair.turns[at]
+        turn = role, pair.slot.filled(self._filled(prompt, pair, True), rest)
+        return "", replace(pair, turns=(*pair.turns[:at], turn, *pair.turns[at + 1 :]))
 
     def _filled(self, text: str, pair: Pair, filling: bool) -> str:
         if filling:
@@ -177,18 +222,19 @@ class Placement:
 
     def _document(self, prompt: str, pair: Pair) -> str:
         """What a base model goes on from. A chat is a transcript, and choices end in a cue for the answer."""
-        pair, cue = _narrowed(prompt, pair, self.query_names), "\nAnswer:" * bool(pair.listed)
-        if pair.turns:
-            turns = [*pair.turns, ("user", pair.query)]
+        prompt, pair = self._in_its_slot(prompt, _narrowed(prompt, pair, self.query_names))
+        cue = "\nAnswer:" if pair.listed else ""
+        if pair.turns or pair.tools:
+            turns = [*_offered(pair), *pair.earlier, ("user", pair.query), *pair.turns[len(pair.earlier) :]]
             chat = any(role not in INSTRUCTING for role, _ in pair.turns)
             lines = (
                 f"{r.capitalize()}: {text}" if chat and r not in INSTRUCTING else text for r, text in turns
             )
             pair, cue = replace(pair, query="\n".join(lines)), "\nAssistant:" if chat else cue
-        return self._prose(prompt, pair) + cue * (not self.places_query(prompt, pair))
+        return self._prose(prompt, pair) + ("" if self.places_query(prompt, pair) else cue)
 
     def _around_prose(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
-        frame = self.frame.messages or []
+        frame = self._layout
         marked = not self.follows and any(QUERY in turn.content for turn in frame)
         text = (
             self._filled(prompt, pair, filling)
@@ -206,7 +252,7 @@ class Placement:
     def _as_conversation(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
         own = parse(prompt).turns
         turns = [Turn(role, self._filled(content, pair, filling)) for role, content in own]
-        fixed = [t for t in self.frame.messages or [] if t.role in INSTRUCTING and t is not self._own]
+        fixed = [t for t in self.frame.messages or [] if t.role in INSTRUCTING and PROMPT not in t.content]
         turns[:0] = (Turn(turn.role, turn.content) for turn in fixed)
         placed = any(self.places_query(turn.content, pair) for turn in own)
         asks = any(turn.role == "user" for turn in own)
@@ -224,7 +270,7 @@ class Placement:
         instructing = [t for t in file.turns if t.role in INSTRUCTING or (not t.role and self.apart)]
         if any(self.places_query(turn.content, pair) for turn in instructing):
             yield "The prompt puts the query in the system turn too."
-        if file.kind == "text" and self.apart and not any(QUERY in turn.content for turn in frame):
+        if file.kind == "text" and self.apart and not any(QUERY in turn.content for turn in self._layout):
             yield (
                 "The prompt is in the system turn, so the query goes in the user's. Mark another place with "
                 "{query}, or use --role user to have it follow the prompt."
@@ -239,14 +285,22 @@ def _asking(turns: list[Turn], query: str) -> list[Turn]:
     return [*turns, Turn("user", query)]
 
 
+def _offered(pair: Pair) -> list[Turn]:
+    return [Turn("system", _TOOLS + pair.tools)] if pair.tools else []
+
+
 def _with_history(turns: list[Turn], pair: Pair) -> list[Turn]:
-    """A chat row's earlier turns go before the last of the user's, and its system text after the prompt's."""
-    if not pair.turns:
+    """A chat row's turns go around the last of the user's, and its system text after the prompt's."""
+    if not (pair.turns or pair.tools):
         return turns
     last = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=len(turns))
-    history = [Turn(*turn) for turn in pair.turns]
-    turns = [*turns[:last], *(turn for turn in history if turn.role not in INSTRUCTING), *turns[last:]]
-    if own := [turn for turn in history if turn.role in INSTRUCTING]:
+    history, later = [Turn(*turn) for turn in pair.earlier], pair.turns[len(pair.earlier) :]
+    said = (turn for turn in history if turn.role not in INSTRUCTING)
+    turns = [*turns[:last], *said, *turns[last : last + 1], *(Turn(*t) for t in later), *turns[last + 1 :]]
+    own = [turn for turn in history if turn.role in INSTRUCTING]
+    if own and turns[0].role in INSTRUCTING and pair.slot and pair.slot.turn == "system":
+        turns[0] = Turn(turns[0].role, pair.slot.filled(turns[0].content, own.pop().content))
+    if own := own + _offered(pair):
         merged = [turns.pop(0), *own] if turns[0].role in INSTRUCTING else own
         turns.insert(0, Turn(merged[0].role, "\n\n".join(turn.content for turn in merged)))
     return turns

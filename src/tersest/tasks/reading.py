@@ -1,44 +1,46 @@
 """From a table's records to pairs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from tersest.errors import InputError
 from tersest.options.base import checked_text
 from tersest.options.tasks import TaskOptions
 from tersest.shown import cell_text
+from tersest.tables.cells import structure
+from tersest.tables.chats import CHAT_NAMES, ChatTurn, chat_turns, history_turns, is_chat
 from tersest.tables.rows import Unusable, as_text, is_blank, json_safe
-from tersest.tasks import own_choices
-from tersest.tasks.cells import answers_in, chat_turns, history_turns, is_chat, label_text, structure
-from tersest.tasks.own_choices import Offer, Unfitting
-from tersest.tasks.pairs import INSTRUCTION, Pair
-from tersest.tasks.prompt_file import Turn
-from tersest.tasks.shapes import CHAT_NAMES, Record, answers_are_optional, read_records, source_name
+from tersest.tasks.cells import answers_in, is_empty, label_text, passage_text
+from tersest.tasks.choice_columns import own_name, surely_choices
+from tersest.tasks.logged import take_out_copies
+from tersest.tasks.offering import offer_choices
+from tersest.tasks.own_choices import Unfitting
+from tersest.tasks.pairs import INSTRUCTION, Pair, Pairs
+from tersest.tasks.shapes import CONTEXT_NAMES, Record, answers_are_optional, read_records, source_name
+from tersest.tasks.unshown import require_answerable, unshown_columns, unshown_notice
+from tersest.tasks.worked import marked_answer
 
-_T = TypeVar("_T")
-_EARLIER = ("system", "history")
 _TRUTHS = {"true": ("yes", "1"), "false": ("no", "0")}
 
 
-class Pairs(list[Pair]):
-    """A source's rows, with what was assumed in reading them."""
-
-    notices: Sequence[str] = ()
-    reading: str | None = None
-    """How its answers name their rows' choices."""
-
-
 def read_pairs(
-    source: Any, options: TaskOptions, extra_columns: Sequence[str] = (), like: Pairs | None = None
+    source: Any,
+    options: TaskOptions,
+    extra_columns: Sequence[str] = (),
+    like: Pairs | None = None,
+    prompt: str = "",
+    original: bool = True,
 ) -> Pairs:
     """Every row, or an error that names the first bad one. It keeps those `extra_columns` that exist.
 
-    `like` are the task's main rows, which settle what a smaller file leaves open.
+    `like` are the task's main rows, which settle what a smaller file leaves open. A row's copy of `prompt`
+    is taken out. Unless that is the `original`, it may be a shorter form of what the rows hold.
     """
     if isinstance(source, Pairs):  # an integration has read them, by its own tool's rules
         return source
-    return _Reader(source, options, extra_columns, like or Pairs()).pairs()
+    return _Reader(source, options, extra_columns, like or Pairs()).pairs(prompt, original)
 
 
 class _Reader:
@@ -46,42 +48,47 @@ class _Reader:
         self._options, self._like, self._origin = options, like, source_name(source) or "the input"
         self._placeholders = named
         self._records, self._shape = read_records(source, options, named)
-        self._notices: list[str] = []
         own = (*self._shape.named, self._shape.query_name)
-        if lacking := [name for pair in like[:1] for name in pair.others if name not in own]:
-            self._shape = replace(self._shape, named=tuple(sorted((*self._shape.named, *lacking))))
-            self._notices.append(f"No row has the column {lacking[0]!r:.60}, so it counts as empty.")
+        self._lacking = [name for pair in like[:1] for name in pair.others if name not in own]
+        self._shape = replace(self._shape, named=tuple(sorted((*self._shape.named, *self._lacking))))
         if answers_are_optional(options) and not any(map(self._has_answer, self._records)):
             self._shape = replace(self._shape, answer=None)
 
-    def pairs(self) -> Pairs:
-        pairs = Pairs(self._each(self._pair))
+    def pairs(self, prompt: str, original: bool) -> Pairs:
+        options, like, pairs = self._options, self._like, self._each()
+        take_out_copies(pairs, prompt, original, like)
+        if options.objective not in ("nll", "nnll") and options.answers_are != "text":
+            self._take_final_answers(pairs)
         if self._shape.choices:
-            self._offer_choices(pairs, self._shape.choices)
-        if self._options.choices and not pairs[0].listed:
-            labels = {label.casefold(): label for label in self._options.choices}
+            self._offer_choices(pairs)
+        pairs.unshown = unshown_columns(self._records, self._shape)
+        if options.context_columns is None:
+            require_answerable(pairs, self._records, pairs.unshown, self._origin)
+        if options.choices and not pairs[0].listed:
+            labels = {label.casefold(): label for label in options.choices}
             pairs[:] = (_labelled(pair, labels) for pair in pairs)
-        if self._like and bool(self._like[0].choices) != bool(pairs[0].choices):
+        if like and bool(like[0].choices) != bool(pairs[0].choices):
             raise InputError(f"Either {self._origin} and the data both give each row's choices, or neither.")
-        pairs.notices = [*self._shape_notices(), *self._notices]
+        pairs.notices[:0] = self._notices(pairs)
         return pairs
 
-    def _each(self, make: Callable[[Record], _T]) -> list[_T]:
-        made, faults = [], []
+    def _each(self) -> Pairs:
+        made, faults = Pairs(), []
         for record in self._records:
             try:
                 if record.fault:
                     raise Unusable(record.fault)
-                made.append(make(record))
+                made.append(self._pair(record))
             except Unusable as fault:
-                faults.append((record, str(fault)))
+                faults.append(f"{self._at(record, str(fault))} Mend or remove it.")
+        if len(faults) > 1:
+            raise InputError(f"{faults[0]} Rows with such faults: {len(faults):,}.")
         if faults:
-            more = f" Rows with such faults: {len(faults):,}." if len(faults) > 1 else ""
-            raise InputError(self._blame(*faults[0]) + more)
+            raise InputError(faults[0])
         return made
 
-    def _blame(self, record: Record, fault: str) -> str:
-        return f"At {record.place} of {self._origin}, {fault}. Mend or remove it."
+    def _at(self, record: Record, fault: str) -> str:
+        return f"At {record.place} of {self._origin}, {fault}."
 
     def _answers(self, record: Record) -> list[str]:
         column = self._shape.answer
@@ -93,7 +100,7 @@ class _Reader:
 
     def _has_answer(self, record: Record) -> bool:
         try:
-            return bool(self._answers(record))
+            return bool(self._completion(record) or self._answers(record))
         except Unusable:
             return False
 
@@ -102,24 +109,28 @@ class _Reader:
         place, cell = f"{record.place} of {self._origin}", cells.get(shape.query)
         values = {name: json_safe(cells.get(name)) for name in shape.named}
         others, turns = {name: cell_text(value) for name, value in values.items()}, self._earlier(cells)
-        lead = ""
+        lead, later, calls = "", list[ChatTurn](), False
         if shape.instruction and not is_blank(cells.get(INSTRUCTION)):
             lead = as_text(INSTRUCTION, cells[INSTRUCTION])
-        if is_chat(chat := structure(cell) if shape.query in CHAT_NAMES else cell):
-            before, query, answers = self._chat(chat_turns(chat), record)
+        passage = self._passage(cells)
+        if chat := self._chat(record):
+            chat, answers, calls = self._answered(chat, record)
+            before, query, later = _around_the_query(chat)
             turns += before
         elif isinstance(cell, Mapping | list | tuple) and shape.query in self._placeholders:
             values[shape.query] = json_safe(cell)
             query, answers = cell_text(values[shape.query]), self._answers(record)
         else:
-            query = "" if lead and is_blank(cell) else label_text("query", cell)
+            query = "" if (lead or passage) and is_blank(cell) else label_text("query", cell)
             answers = self._answers(record)
+        query = "\n\n".join(filter(None, [passage, query if keep else query.lstrip()]))
         if lead:
-            lead = (lead if keep else lead.strip()) + "\n" * bool(query)
-        written = (checked_text(lead + (query if keep else query.lstrip()), f"query at {place}"), *answers)
+            lead = (lead if keep else lead.strip()) + ("\n" if query else "")
+        written = (checked_text(lead + query, f"query at {place}"), *answers)
         if not keep:
             written = (written[0], *(answer.rstrip() for answer in answers))
         query, *answers = written if keep else [text.strip() for text in written]
+        turns += later
         return Pair(
             query,
             answers[0] if answers else None,
@@ -127,108 +138,127 @@ class _Reader:
             place,
             {name: value for name, value in values.items() if not isinstance(value, str)},
             shape.query_name,
-            tuple((role, checked_text(text, f"{role} turn at {place}")) for role, text in turns),
+            tuple((role, checked_text(text, f"{role} turn at {place}")) for role, text, _ in turns),
             also=tuple(dict.fromkeys(answer for answer in answers if answer != answers[0])),
             added={INSTRUCTION: lead} if lead else {},
             written=written if keep or written != (query, *answers) else (),
+            later=len(later),
+            tool_messages=tuple((text, message) for _, text, message in turns if message),
+            tools=self._tools(cells),
+            calls=calls,
         )
 
-    def _earlier(self, cells: Mapping[str, Any]) -> list[Turn]:
-        system, history = (cells.get(name) if name in self._shape.earlier else None for name in _EARLIER)
-        opening = [] if is_blank(system) else [Turn("system", as_text("system text", system))]
+    def _passage(self, cells: Mapping[str, Any]) -> str:
+        """One passage stands as it is. Any other column needs its name to make sense."""
+        texts = {name: passage_text(name, cells.get(name)) for name in self._shape.context}
+        if len(texts) == 1 and own_name(self._shape.context[0]) in CONTEXT_NAMES:
+            return texts[self._shape.context[0]]
+        return "\n".join(f"{own_name(name)}: {text}" for name, text in texts.items() if text)
+
+    def _tools(self, cells: Mapping[str, Any]) -> str:
+        tools = structure(cells.get(self._shape.tools or ""))
+        return "" if is_empty(tools) else json.dumps(json_safe(tools), ensure_ascii=False)
+
+    def _earlier(self, cells: Mapping[str, Any]) -> list[ChatTurn]:
+        system, history = cells.get(self._shape.system or ""), cells.get(self._shape.history or "")
+        opening = [] if is_blank(system) else [ChatTurn("system", passage_text("system", system))]
         return opening + history_turns(structure(history))
 
-    def _chat(self, turns: list[Turn], record: Record) -> tuple[list[Turn], str, list[str]]:
-        """The earlier turns, the query and the answers."""
+    def _completion(self, record: Record) -> list[ChatTurn]:
+        cell = record.cells.get(self._shape.answer or "")
+        turns = structure(cell) if self._shape.answer in ("completion", "chosen") else cell
+        turns = [turns] if isinstance(turns, Mapping) else turns
+        return chat_turns(turns) if is_chat(turns) else []
+
+    def _chat(self, record: Record) -> list[ChatTurn]:
+        """The row's turns, with a completion that is given as turns. Empty if it is no chat."""
+        cell, completion = record.cells.get(self._shape.query), self._completion(record)
+        if any(turn.role == "user" and not turn.tool_message for turn in completion):  # it is the whole chat
+            return completion
+        if is_chat(chat := structure(cell) if completion or self._shape.query in CHAT_NAMES else cell):
+            return chat_turns(chat) + completion
+        return [ChatTurn("user", label_text("query", cell)), *completion] if completion else []
+
+    def _answered(self, turns: list[ChatTurn], record: Record) -> tuple[list[ChatTurn], list[str], bool]:
+        """The turns before the answer, the answers, and whether the answer is a tool's call."""
         options, replies = self._options, [i for i, turn in enumerate(turns) if turn.role == "assistant"]
         ends_in_reply = replies[-1:] == [len(turns) - 1]
-        if ends_in_reply and self._shape.answer and self._shape.query not in CHAT_NAMES:
-            raise Unusable("the chat ends in a turn of the assistant's, so it asks nothing")
-        if ends_in_reply and options.answer_column:
-            turns, answers = turns[:-1], self._answers(record)
-        elif not ends_in_reply and (self._shape.answer or answers_are_optional(options)):
-            answers = self._answers(record)
-        elif replies:
-            turns, answers = turns[: replies[-1]], [turns[replies[-1]].content]
-        else:
+        if not self._completion(record):
+            if ends_in_reply and self._shape.answer and self._shape.query not in CHAT_NAMES:
+                raise Unusable("the chat ends in a turn of the assistant's, so it asks nothing")
+            if ends_in_reply and options.answer_column:
+                return turns[:-1], self._answers(record), False
+            if not ends_in_reply and (self._shape.answer or answers_are_optional(options)):
+                return turns, self._answers(record), False
+        if not replies:
             raise Unusable("the chat has no turn of the assistant's, and there is no column for the answer")
-        if not turns or turns[-1].role == "assistant":
-            raise Unusable("the chat has no turn of the user's just before its answer")
-        return turns[:-1], turns[-1].content, answers
+        reply = turns[replies[-1]]
+        return turns[: replies[-1]], [reply.content], bool(reply.tool_message)
 
-    def _offer_choices(self, pairs: Pairs, column: str) -> None:
-        cells = [record.cells.get(column) for record in self._records]
-        if all(is_blank(cell) or cell in ([], ()) for cell in cells):
+    def _take_final_answers(self, pairs: Pairs) -> None:
+        """A worked solution is the answer's own text, or stands beside it in the column `solution`."""
+        finals = [None if pair.also else marked_answer(pair.answer or "") for pair in pairs]
+        beside = [cell_text(record.cells.get("solution")) for record in self._records]
+        if 2 * sum(map(bool, finals)) > len(pairs):
+            pairs[:] = (
+                replace(pair, answer=final, solution=pair.answer or "", written=()) if final else pair
+                for pair, final in zip(pairs, finals, strict=True)
+            )
+            pairs.notices.append(
+                "The answers are worked solutions, so only the final answer of each counts. "
+                "For the whole text, add --answers-are text."
+            )
+        elif "solution" not in self._shape.used and 2 * sum(map(_leads_to, beside, pairs)) > len(pairs):
+            pairs[:] = (
+                replace(pair, solution=text or pair.answer or "")
+                for pair, text in zip(pairs, beside, strict=True)
+            )
+
+    def _offer_choices(self, pairs: Pairs) -> None:
+        columns = self._shape.choices
+        cells = [record.cells.get(column) for record in self._records for column in columns]
+        if all(map(is_empty, cells)):
             return
-        # A table may have a column of that name for other ends.
-        meant = column == "choices" and column not in self._shape.named
         try:
-            offers = self._each(lambda record: own_choices.offer_in(record.cells.get(column)))
-            self._offer(pairs, offers, column)
-        except (InputError, Unfitting) as error:
-            cause = str(error)
-            if isinstance(error, Unfitting):
-                cause = self._blame(self._records[error.row], cause)
-            if meant and any(isinstance(structure(cell), list | tuple | dict) for cell in cells):
-                raise InputError(cause) from None
-            cause = cause.partition(" Mend or")[0]
-            self._notices.append(f"The column {column!r} is not taken as each row's choices. {cause}")
-
-    def _offer(self, pairs: Pairs, offers: list[Offer], column: str) -> None:
-        options, right = self._options, [list[int]() for _ in pairs]
-        reading = own_choices.TEXT
-        if all(pair.answer is not None for pair in pairs):
-            given = [pair.answers for pair in pairs]
-            reading, right, rivals = own_choices.reading_of(offers, given, self._likeliest(offers, column))
-            if rivals and reading != self._like.reading:
-                self._notices.append(
-                    f"Each answer is taken as {reading}, though {' or '.join(rivals)} would fit too. "
-                    "If that is wrong, write the answers as letters."
-                )
-        offers = own_choices.marked(offers, reading, options.choices or ())
-        graded = not (options.objective or options.match or options.within or options.behaviours)
-        for row, (pair, offer) in enumerate(zip(pairs, offers, strict=True)):
-            answers = list(dict.fromkeys(offer.labels[index] for index in right[row]))
-            pairs[row] = replace(
-                pair,
-                query=f"{pair.query}\n{offer.listing}",
-                answer=answers[0] if answers else None,
-                also=tuple(answers[1:]),
-                choices=tuple(dict.fromkeys(offer.labels)) * graded,
-                listed=offer.texts,
-                added={**pair.added, column: f"\n{offer.listing}"},
-                values={**pair.values, **_as_offered(pair, column)},
-                written=(),
+            offer_choices(pairs, self._records, self._shape, self._options, self._like)
+        except Unfitting as error:
+            cause = self._at(self._records[error.row], str(error))
+            listed = len(columns) > 1 or any(
+                isinstance(structure(cell), list | tuple | dict) for cell in cells
             )
-        pairs.reading = reading
-        if not any(offer.marks for offer in offers) and reading != own_choices.TEXT and not self._like:
-            self._notices.append(
-                f"Each answer is {reading}, and the model is to reply with that choice's text. "
-                "For a letter instead, add --choices A,B,C and so on."
-            )
+            meant = listed and surely_choices(columns) and columns[0] not in self._shape.named
+            if meant or self._options.choice_columns:
+                raise InputError(
+                    f"{cause} Mend or remove it. If the rows have no choices, give --choice-columns none."
+                ) from None
+            pairs.notices.append(f"The column {columns[0]!r} is not taken as each row's choices. {cause}")
+            self._shape = replace(self._shape, choices=())
 
-    def _likeliest(self, offers: Sequence[Offer], column: str) -> Iterator[str]:
-        if self._like.reading:
-            yield self._like.reading
-        if any(offer.marks for offer in offers):
-            yield own_choices.LETTER
-        first = self._records[0].cells
-        answer, choices = first.get(self._shape.answer or ""), structure(first.get(column))
-        if type(answer) in (int, float) and all(isinstance(choice, str) for choice in choices):
-            yield own_choices.FROM_0  # a choice would be written as the others are
-
-    def _shape_notices(self) -> Iterator[str]:
-        shape = self._shape
+    def _notices(self, pairs: Pairs) -> list[str]:
+        shape, notices = self._shape, []
         if shape.instruction and shape.query != "input":
-            yield f"The query is the column {INSTRUCTION!r}, then {shape.query!r}. See --query-column."
+            notices.append(
+                f"The query is the column {INSTRUCTION!r}, then {shape.query!r}. See --query-column."
+            )
         if len(shape.named) > 1 and shape.query in shape.named:
-            yield f"Of the columns that the prompt names, {shape.query!r} counts as the query."
+            notices.append(f"Of the columns that the prompt names, {shape.query!r} counts as the query.")
+        if empty := [name for name in self._lacking if not any(pair.others[name] for pair in pairs)]:
+            notices.append(f"No row has the column {empty[0]!r:.60}, so it counts as empty.")
+        if pairs.unshown:
+            notices.append(unshown_notice(pairs.unshown))
+        return notices
 
 
-def _as_offered(pair: Pair, column: str) -> dict[str, Any]:
-    """A template loops over the choices even if a CSV holds them as text."""
-    named = column in pair.others and column not in pair.values
-    return {column: json_safe(structure(pair.others[column]))} if named else {}
+def _around_the_query(turns: list[ChatTurn]) -> tuple[list[ChatTurn], str, list[ChatTurn]]:
+    """The query is the last thing that the user said. Only tools' calls and results may follow it."""
+    last = max((index for index, turn in enumerate(turns) if not turn.tool_message), default=None)
+    if last is None or "assistant" in (turns[last].role, turns[-1].role):
+        raise Unusable("the chat has no turn of the user's just before its answer")
+    return turns[:last], turns[last].content, turns[last + 1 :]
+
+
+def _leads_to(solution: str, pair: Pair) -> bool:
+    return bool(pair.answer and pair.answer in solution and pair.answer != solution.strip())
 
 
 def _labelled(pair: Pair, labels: Mapping[str, str]) -> Pair:

@@ -7,19 +7,36 @@ from typing import Any, NamedTuple
 
 from tersest.errors import InputError
 from tersest.options.tasks import TaskOptions
+from tersest.segments import has_an_end, terms
 from tersest.shown import cell_text
 from tersest.tables import Column, read_rows
+from tersest.tables.cells import structure
+from tersest.tables.chats import CHAT_NAMES, is_chat
 from tersest.tables.columns import folded, listing, missing_column, position
 from tersest.tables.rows import is_blank
-from tersest.tasks.cells import is_chat, structure
+from tersest.tasks.cells import unpacked
+from tersest.tasks.choice_columns import LIST_NAMES, choice_columns, mmlu_header, own_name
 from tersest.tasks.pairs import INSTRUCTION
 
 PLACE_NAMES = ("query", "input", "question", "text", "sentence")
-CHAT_NAMES = ("messages", "conversations", "conversation")
+SECOND_HALVES = ("hypothesis", "sentence2", "question2")
+CONTEXT_NAMES = (
+    *("passage", "passages", "context", "contexts", "retrieved_contexts", "retrieval_context", "paragraph"),
+    *("paragraphs", "article", "document", "documents", "story", "background", "evidence", "premise"),
+    *("sentence1", "question1"),
+)
 _QUERY_NAMES = (*PLACE_NAMES, "prompt", "source", "x")
+_RARER_QUERY_NAMES = (
+    *("problem", "ctx", "goal", "question_stem", "startphrase", "claim", "user_input", *SECOND_HALVES),
+)
 _ANSWER_NAMES = ("answer", "output", "label", "target", "response", "completion", "expected", "y")
 _RARER_ANSWER_NAMES = ("ideal", "answers", "answerkey", "gold", "canonical_solution")
-_CHOICE_NAMES = ("choices", "options")
+_RAREST_ANSWER_NAMES = (
+    *("correct_answer", "answer_key", "final_answer", "ground_truth", "cop", "chosen", "solution"),
+)
+"""A column of one of these names is the answer only if the prompt does not ask for it."""
+_SYSTEM_NAMES = ("system", "system_prompt", "system_message")
+_SENTENCE_WORDS = 3
 
 
 class Record(NamedTuple):
@@ -35,12 +52,21 @@ class Shape:
     answer: str | None
     instruction: bool
     """A column of that name goes before the query's."""
-    choices: str | None
-    earlier: tuple[str, ...]
-    """Which of `system` and `history` hold turns."""
+    context: tuple[str, ...]
+    """Those shown before the query."""
+    choices: tuple[str, ...]
+    """One that lists them, or one for each."""
+    system: str | None
+    history: str | None
+    tools: str | None
     named: tuple[str, ...]
     """The columns that placeholders take. The query's is one if it has no usual name."""
     query_name: str
+
+    @property
+    def used(self) -> set[str | None]:
+        single = (self.query, self.answer, self.system, self.history, self.tools)
+        return {*single, *self.context, *self.choices, *self.named, INSTRUCTION if self.instruction else None}
 
 
 def source_name(source: Any) -> str | None:
@@ -58,8 +84,15 @@ def read_records(source: Any, options: TaskOptions, named: Sequence[str]) -> tup
     query = Column("query", options.query_column, _QUERY_NAMES, "--query-column")
     answer = Column("answer", options.answer_column, _ANSWER_NAMES, "--answer-column")
     wider = [
-        replace(query, usual=(*query.usual, *CHAT_NAMES, INSTRUCTION, *named), raw=True),
-        replace(answer, usual=(*answer.usual, *_RARER_ANSWER_NAMES, *CHAT_NAMES), raw=True),
+        replace(
+            query,
+            usual=(*query.usual, *_RARER_QUERY_NAMES, *CHAT_NAMES, INSTRUCTION, *named),
+            raw=True,
+            header_for=mmlu_header,
+        ),
+        replace(
+            answer, usual=(*answer.usual, *_RARER_ANSWER_NAMES, *_RAREST_ANSWER_NAMES, *CHAT_NAMES), raw=True
+        ),
     ]
     if options.query_column:  # it may name a chat, which holds its own answer
         wider[1] = replace(wider[1], usual=(*wider[1].usual, options.query_column))
@@ -68,12 +101,20 @@ def read_records(source: Any, options: TaskOptions, named: Sequence[str]) -> tup
         Record(row.place, {folded(k): v for k, v in (row.cells or row.texts | row.others).items()}, row.fault)
         for row in rows
     ]
-    return records, _Table(records, source_name(source) or "the input", named).shape(query, answer, options)
+    origin = source_name(source) or "the input"
+    table = _Table(records, origin, named)
+    query_name, answer_name = table.query_and_answer(query, answer, options)
+    if query_name not in named:  # a template takes an object as it is
+        records = [record._replace(cells=unpacked(record.cells, query_name)) for record in records]
+        table = _Table(records, origin, named)
+    return records, table.shape(query_name, answer_name, options)
 
 
 def _as_object(item: Any) -> Any:
-    is_pair = isinstance(item, list | tuple) and len(item) == 2
-    return dict(zip(("query", "answer"), item, strict=True)) if is_pair else item
+    if not isinstance(item, list | tuple):
+        return item
+    _, names = mmlu_header([item]) or (0, ["query", "answer"])
+    return dict(zip(names, item, strict=True)) if len(names) == len(item) else item
 
 
 class _Table:
@@ -81,32 +122,86 @@ class _Table:
         self._records, self._origin, self._named = [r for r in records if not r.fault], origin, named
         self._names = list(dict.fromkeys(name for record in self._records for name in record.cells))
 
-    def shape(self, queries: Column, answers: Column, options: TaskOptions) -> Shape:
+    def query_and_answer(
+        self, queries: Column, answers: Column, options: TaskOptions
+    ) -> tuple[str, str | None]:
         optional = answers_are_optional(options)
         answer = self._answer(answers, folded(options.query_column or ""), optional)
         query = self._query(queries, answer)
-        chat = query in CHAT_NAMES or any(map(is_chat, self._column(query)))
-        if answer is None and not chat and not optional:
+        if answer is None and not self._is_chat(query) and not optional:
             raise InputError(missing_column(self._names, answers, self._origin))
+        return query, answer
+
+    def shape(self, query: str, answer: str | None, options: TaskOptions) -> Shape:
+        chat = self._is_chat(query)
         rest = [name for name in self._names if name not in (query, answer, "answer")]
         instructed = INSTRUCTION in (query, *rest) and not options.query_column and not chat
-        # An ordinary table's column may be called system too.
-        has_history = any(isinstance(cell, list | tuple) for cell in self._column("history"))
-        earlier = ("system", "history") * (chat or instructed or has_history)
         joined = instructed and query != INSTRUCTION
         takes_both = joined and set(self._named) & {query, INSTRUCTION, *PLACE_NAMES} == {INSTRUCTION}
         query_name = INSTRUCTION if takes_both else query
-        unusual = not (options.query_column or chat or instructed or query in _QUERY_NAMES)
-        named = [name for name in rest if name in self._named and name != query_name] + [query] * unusual
+        unusual = query in self._named and not (
+            options.query_column or chat or instructed or query in _QUERY_NAMES
+        )
+        named = [name for name in rest if name in self._named and name != query_name]
+        free = [name for name in rest if name not in named and name not in (options.context_columns or ())]
+        has_history = any(isinstance(cell, list | tuple) for cell in self._column("history"))
+        spoken = chat or instructed or has_history
+        # An ordinary table's column may be called system too, and name one.
+        systems = (name for name in _SYSTEM_NAMES if name in free and (spoken or self._instructs(name)))
+        tools = (name for name in ("tools", "functions") if name in free and (chat or self._lists(name)))
         return Shape(
             query,
             answer,
             joined,
-            next((name for name in _CHOICE_NAMES if name in rest), None),
-            tuple(name for name in earlier if name in rest and name not in named),
-            tuple(sorted(named)),
+            self._context(options, rest, answer),
+            self._choices(options, rest),
+            next(systems, None),
+            "history" if spoken and "history" in free else None,
+            next(tools, None),
+            tuple(sorted([*named, query] if unusual else named)),
             query_name,
         )
+
+    def _is_chat(self, name: str) -> bool:
+        return name in CHAT_NAMES or any(map(is_chat, self._column(name)))
+
+    def _instructs(self, name: str) -> bool:
+        texts = (cell for cell in self._column(name) if isinstance(cell, str))
+        return name != "system" or any(
+            has_an_end(text) or len(terms(text)) > _SENTENCE_WORDS for text in texts
+        )
+
+    def _lists(self, name: str) -> bool:
+        """Whether it holds lists of objects."""
+        lists = (cell for cell in map(structure, self._column(name)) if isinstance(cell, list))
+        return any(isinstance(item, Mapping) for cell in lists for item in cell)
+
+    def _context(self, options: TaskOptions, rest: Sequence[str], answer: str | None) -> tuple[str, ...]:
+        def repeats_the_answer(name: str) -> bool:
+            return answer is not None and self._column(name) == self._column(answer)
+
+        if (given := options.context_columns) is None:
+            given = [
+                name for name in rest if own_name(name) in CONTEXT_NAMES and not repeats_the_answer(name)
+            ]
+        return tuple(
+            name for name in self._given(given, rest, "--context-columns") if name not in self._named
+        )
+
+    def _choices(self, options: TaskOptions, rest: Sequence[str]) -> tuple[str, ...]:
+        if options.choice_columns is not None:
+            return self._given(options.choice_columns, rest, "--choice-columns")
+        found = choice_columns([name for name in rest if name not in (options.context_columns or ())])
+        # A template that names a column for each choice lays them out itself.
+        return () if len(found) > 1 and not set(found).isdisjoint(self._named) else found
+
+    def _given(self, names: Sequence[str], rest: Sequence[str], flag: str) -> tuple[str, ...]:
+        for name in names:
+            if name in self._names and name not in rest:
+                raise InputError(f"{flag} names {name!r:.60}, which is the query or the answer.")
+            if name not in rest:
+                raise InputError(missing_column(self._names, Column("", name, (), flag), self._origin))
+        return tuple(names)
 
     def _column(self, name: str) -> list[Any]:
         return [record.cells.get(name) for record in self._records]
@@ -121,7 +216,8 @@ class _Table:
             return None
         if column.name or usual:
             return self._one(column, query)
-        return next((name for name in _RARER_ANSWER_NAMES if name in self._names and name != query), None)
+        rarer = (*_RARER_ANSWER_NAMES, *(name for name in _RAREST_ANSWER_NAMES if name not in self._named))
+        return next((name for name in rarer if name in self._names and name != query), None)
 
     def _query(self, column: Column, answer: str | None) -> str:
         if column.name:
@@ -137,9 +233,12 @@ class _Table:
             return asked[0]
         if INSTRUCTION in names and not usual:
             return "context" if "context" in names and "context" not in self._named else INSTRUCTION
-        candidates = [name for name in self._named if name in names and name not in _CHOICE_NAMES]
+        candidates = [name for name in self._named if name in names and name not in LIST_NAMES]
         if candidates and not usual and set(self._named).isdisjoint(PLACE_NAMES):
             return max(candidates, key=self._like_a_query)
+        # Beside a problem, a source is where it came from.
+        if usual in ([], ["source"]) and (rarer := [name for name in _RARER_QUERY_NAMES if name in names]):
+            return rarer[0]
         if not usual and (chat := [name for name in CHAT_NAMES if name in names]):
             raise InputError(
                 f"The column {listing(chat[:1])} of {self._origin} does not hold lists of turns, each with "

@@ -52,4 +52,5 @@ class Scoring(ABC):
             else:
                 yield index, grade
         if redo:
-            yield from ((redo[i], grade) for i, grade in self.grade([questions[i] for i in redo], True))
+            again = self.scored([questions[index] for index in redo], True)
+            yield from ((index, grade) for index, (grade, _) in zip(redo, again, strict=True))

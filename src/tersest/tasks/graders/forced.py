@@ -12,7 +12,7 @@ from tersest.models.base import Floats, Model, Tokens
 from tersest.models.reductions import Lead, Reduction, T, leads, log_masses
 from tersest.prompts.space import PromptSpace
 from tersest.prompts.vocabulary import readable
-from tersest.tasks.graders.base import Grade, Question, Scoring
+from tersest.tasks.graders.base import Grade, Grader, Grades, Question, Scoring
 from tersest.tasks.pairs import Pair
 
 _REMEMBERED_LABEL_SETS = 4096
@@ -76,8 +76,26 @@ def softest(margins: Sequence[float]) -> float:
 class Likelihood(Scoring):
     """Of several right answers, the one that fares best counts."""
 
-    def __init__(self, space: PromptSpace, per_token: bool, alpha: float | None) -> None:
-        self._space, self._per_token, self._alpha = space, per_token, alpha
+    def __init__(
+        self, space: PromptSpace, per_token: bool, alpha: float | None, ending: Grader | None = None
+    ) -> None:
+        """A row that gives the answer's tokens must also pass `ending`, which reads what follows them."""
+        self._space, self._per_token, self._alpha, self._ending = space, per_token, alpha, ending
+
+    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
+        begun = []
+        for index, grade in super().grade(questions, plainly):
+            if grade.passed and self._ending:
+                begun.append((index, grade))
+            else:
+                yield index, grade
+        if self._ending and begun:
+            for place, ended in self._ending.grade([questions[index] for index, _ in begun], plainly):
+                index, grade = begun[place]
+                yield (
+                    index,
+                    grade if ended.passed else grade._replace(passed=ended.passed, margin=ended.margin),
+                )
 
     def answer(self, pair: Pair, context: Tokens = ()) -> Tokens:
         return self._answers(pair, context)[0]

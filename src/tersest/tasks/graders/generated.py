@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice, takewhile
+from itertools import islice, product, takewhile
 
 from tersest.models.base import Tokens
 from tersest.models.reductions import Lead
@@ -19,22 +19,22 @@ from tersest.targets.reader import Reader
 from tersest.tasks.graders.base import Grade, Grades, Question
 from tersest.tasks.graders.forced import answer_leads, answer_tokens, softest
 from tersest.tasks.graders.greedy import Greedy, Guided
+from tersest.tasks.graders.matching import has_ended, is_whole
 from tersest.tasks.pairs import Pair
 
 _REMEMBERED_ROWS = 4096
 _TOKENS_AROUND = 16
 """Of quotes, punctuation and whitespace. A reply that goes on for longer is wrong."""
 _LEAST_MARGIN = 0.5
-_WHOLE = "the greedy reply is the label, but for letter case and whitespace, quotes or punctuation around it"
-_OPENS = "the greedy output opens with the label as a whole word, in any letter case"
+_WHOLE = (
+    "the greedy reply is the label, but for letter case and whitespace, quotes or punctuation around it "
+    "that is no part of a number"
+)
+_OPENS = "the greedy output opens with the label as a whole word or number, in any letter case"
 
 
 def _is_trimming(character: str) -> bool:
     return character.isspace() or character == "`" or unicodedata.category(character)[0] == "P"
-
-
-def _in_a_word(character: str) -> bool:
-    return character == "_" or unicodedata.category(character)[0] in "LMN"
 
 
 class Label(Checked):
@@ -49,31 +49,35 @@ class Label(Checked):
         self._labels = sorted(self._right | {label.strip().casefold() for label in labels})
 
     def check(self, text: str) -> Outcome:
-        fitting = (label for label, rest in self._readings(text) if self._fits(label, rest))
+        text = text.casefold()
+        fitting = (label for label, start in self._readings(text) if self._fits(label, text, start))
         given = max(fitting, key=len, default="")
         return Outcome.of(given in self._right, 0.5 if given else 1.0)
 
     def foresee(self, seen: bytes) -> Verdict | None:
-        readings = list(self._readings(text := self.text(seen)))
-        fitting = {label for label, rest in readings if self._fits(label, rest)}
-        growing = {label for label, rest in readings if label.startswith(rest)}
+        readings = list(self._readings(text := self.text(seen).casefold()))
+        fitting = {label for label, start in readings if self._fits(label, text, start)}
+        growing = {
+            label
+            for label, start in readings
+            if label.startswith(text[start : start + len(label)]) and not has_ended(text, start + len(label))
+        }
         if self._right.isdisjoint(fitting | growing):
             return Verdict.REJECT
         return None if growing or self.needs_stop else self.check(text).verdict
 
-    def _readings(self, text: str) -> Iterator[tuple[str, str]]:
-        """Each label with the text from each place where it could start."""
-        text = text.casefold()
-        for start in range(len(list(takewhile(_is_trimming, text))) + 1):
-            yield from ((label, text[start:]) for label in self._labels)
+    def _readings(self, text: str) -> Iterator[tuple[str, int]]:
+        """Each label with each place where it could start."""
+        return product(self._labels, range(len(list(takewhile(_is_trimming, text))) + 1))
 
-    def _fits(self, label: str, text: str) -> bool:
-        if not text.startswith(label):
+    def _fits(self, label: str, text: str, start: int) -> bool:
+        end = start + len(label)
+        if text[start:end] != label:
             return False
-        after = text[len(label) :]
-        if self.needs_stop:
-            return all(map(_is_trimming, after))
-        return not (after and _in_a_word(after[0]) and _in_a_word(label[-1]))
+        if not self.needs_stop:
+            return is_whole(text, start, end)
+        # Underscores around a whole reply are Markdown's emphasis.
+        return all(map(_is_trimming, text[end:])) and is_whole(text.replace("_", " "), start, end)
 
 
 class GuidedLabels(Guided):

@@ -7,7 +7,7 @@ from tersest.errors import InputError
 from tersest.models.base import Remote
 from tersest.models.embedding import Embedder
 from tersest.options.targets import DEFAULT_EMBEDDER
-from tersest.options.tasks import DiagnoseOptions, PromptSearchOptions, TaskOptions
+from tersest.options.tasks import DiagnoseOptions, Objective, PromptSearchOptions, TaskOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.tasks import Grading
 from tersest.session.serving import require_scores
@@ -19,31 +19,30 @@ from tersest.targets.near import EditDistance, Semantic
 from tersest.targets.reader import Reader
 from tersest.targets.text import TEXT_TARGETS
 from tersest.tasks.graders.base import Grader
+from tersest.tasks.graders.conclusions import FinalAnswer, ToolCalls
 from tersest.tasks.graders.forced import Choices, Likelihood
 from tersest.tasks.graders.generated import open_generated
 from tersest.tasks.graders.greedy import Greedy, Guided
+from tersest.tasks.graders.matching import MATCHES, Opens
 from tersest.tasks.graders.unscored import Names, Openings, told_apart_at_once
 from tersest.tasks.pairs import Pair
 
 _REMEMBERED_READERS = 4096
 _NAMING_TOKENS = 32
-_MATCHES = {
-    "exact": "the greedy output is the answer",
-    "prefix": "the greedy output starts with the answer",
-    "contains": "the greedy output contains the answer",
-}
+_WORKING_TOKENS = 512
+"""The least that a reply may take to work its way to an answer, or to call a tool."""
 
 
 def open_grader(
     space: PromptSpace, options: TaskOptions, check: Target | None, pairs: Sequence[Pair] = ()
 ) -> tuple[Grader, Grading]:
-    """`pairs` tell whether rows have their own choices, or several right answers."""
+    """`pairs` tell whether rows have their own choices, several right answers, or worked ones."""
     own, several = any(pair.choices for pair in pairs), any(pair.also for pair in pairs)
     if options.choices or own:
         grader, grading = _by_labels(space, options, own, several)
         grading.rule += ", among the row's own choices" * own
     else:
-        grader, grading = _by_answers(space, options, check)
+        grader, grading = _by_answers(space, options, check, pairs)
     grading.rule += "; any listed answer will do" * several
     return grader, grading
 
@@ -61,30 +60,52 @@ def _by_labels(space: PromptSpace, options: TaskOptions, own: bool, several: boo
     return Choices(space, options.choices or ()), grading
 
 
-def _by_answers(space: PromptSpace, options: TaskOptions, check: Target | None) -> tuple[Grader, Grading]:
+def _by_loss(space: PromptSpace, name: Objective, alpha: float | None) -> tuple[Grader, Grading]:
+    require_scores(space, f"--objective {name}")
+    rule = f"its {name} is at most {alpha:g}" if alpha else "greedy decoding gives the answer's own tokens"
+
+    @lru_cache(_REMEMBERED_READERS)
+    def reader(pair: Pair) -> Reader:
+        cap = max(len(answer.encode()) for answer in pair.answers) + _NAMING_TOKENS
+        return Reader(any_of(map(Opens, pair.answers)), space.vocabulary, space.model.info, cap)
+
+    ending = None
+    if space.frame.messages is None and not alpha:  # a chat model's answer is scored with its stop token
+        ending, rule = Greedy(space, reader), f"{rule}, up to the end of a word or number"
+    return Likelihood(space, name == "nnll", alpha, ending), Grading(objective=name, rule=rule, alpha=alpha)
+
+
+def _by_answers(
+    space: PromptSpace, options: TaskOptions, check: Target | None, pairs: Sequence[Pair]
+) -> tuple[Grader, Grading]:
     if options.objective in ("nll", "nnll"):
-        alpha, name = options.alpha, options.objective
-        require_scores(space, f"--objective {name}")
-        rule = (
-            f"its {name} is at most {alpha:g}" if alpha else "greedy decoding gives the answer's own tokens"
-        )
-        return Likelihood(space, name == "nnll", alpha), Grading(objective=name, rule=rule, alpha=alpha)
+        return _by_loss(space, options.objective, options.alpha)
     semantic = check is None and options.nearness is not None and options.nearness[0] == "semantic"
     embedder = (
         Embedder(options.embedder or DEFAULT_EMBEDDER, options, space.model.meter) if semantic else None
     )
-    target, rule = _targets(space, options, check, embedder)
+    target, rule = _targets(space, options, check, embedder, pairs)
     trace = open_trace(space.frame, options)
 
     @lru_cache(_REMEMBERED_READERS)
     def reader(pair: Pair) -> Reader:
         answers = pair.answers or [""]
-        cap = max(output_cap(options, answer) for answer in answers)
+        cap = max(output_cap(options, text) for text in (*answers, pair.solution))
+        if (pair.solution or pair.calls) and not options.max_output:
+            cap = max(cap, _WORKING_TOKENS)
         either = any_of(target(pair, answer) for answer in answers)
         return Reader(either, space.vocabulary, space.model.info, cap, trace)
 
+    worked, calls = any(pair.solution for pair in pairs), any(pair.calls for pair in pairs)
+    if not (check or options.within or options.match):
+        if worked and all(pair.solution for pair in pairs):
+            rule = "the greedy output's final answer is the solution's"
+        elif worked:
+            rule += "; against a worked solution, only the final answers are compared"
+        if calls:
+            rule += "; a tool's call is right if its name and arguments are"
     guided = space.model.offers.prompt_logprobs and not (
-        check or trace or options.within or options.match == "contains"
+        check or trace or options.within or options.match == "contains" or worked
     )
     grading = Grading(objective="check" if check else "exact", rule=rule)
     if embedder:
@@ -107,7 +128,8 @@ def _unscored_choices(
         return Reader(target, space.vocabulary, model.info, cap + longest, trace)
 
     grader: Grader = Greedy(space, lambda pair: reader(pair.answers, pair.choices))
-    rule = f"the answer is the first label that the reply's text names, within {cap} tokens"
+    rule = "the answer is the first label that the reply's text names as a whole word or number"
+    rule += f", within {cap} tokens"
     rule += " more than the longest label has" * own
     at_once = not (own or several or trace) and told_apart_at_once(labels)
     if isinstance(model, Remote) and model.offers.logprobs > 1 and at_once:
@@ -120,7 +142,11 @@ def _unscored_choices(
 
 
 def _targets(
-    space: PromptSpace, options: TaskOptions, check: Target | None, embedder: Embedder | None
+    space: PromptSpace,
+    options: TaskOptions,
+    check: Target | None,
+    embedder: Embedder | None,
+    pairs: Sequence[Pair],
 ) -> tuple[Callable[[Pair, str], Target], str]:
     """The target for each of a row's answers, and the rule in words."""
     keep = options.keep_whitespace
@@ -132,8 +158,18 @@ def _targets(
 
         return bound, "the check accepts the greedy output"
     if options.nearness is None:
-        kind = options.match or ("exact" if space.frame.messages else "prefix")  # a base model seldom stops
-        return lambda _, answer: TEXT_TARGETS[kind](answer, keep), _MATCHES[kind]
+        base = space.frame.messages is None
+        kind = options.match or ("prefix" if base else "exact")  # a base model seldom stops
+        match, rule, whole = MATCHES[kind]
+
+        def matching(pair: Pair, answer: str) -> Target:
+            if pair.inside_words:
+                return TEXT_TARGETS[kind](answer, keep)
+            if options.match or not (pair.solution or pair.calls):
+                return match(answer, keep)
+            return ToolCalls(answer) if pair.calls else FinalAnswer(answer, base)
+
+        return matching, rule if any(pair.inside_words for pair in pairs) else rule + whole
     tolerance = options.nearness[1]
     rule = f"the greedy output is within {options.within} of the answer"
     if embedder is None:

@@ -10,6 +10,7 @@ from tersest.models.base import Remote
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 from tersest.tasks.graders.base import Grade, Grader, Grades, Question
+from tersest.tasks.graders.matching import has_ended, is_whole
 from tersest.tasks.pairs import Pair
 
 _UNRIVALLED = 10.0
@@ -76,14 +77,23 @@ class Names(Checked):
     def __init__(self, answer: str, labels: Sequence[str]) -> None:
         super().__init__()
         self._answer, self._longest = answer.casefold(), max(map(len, labels))
-        choices = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
-        self._label = re.compile(rf"(?<!\w)(?:{choices})(?!\w)", re.IGNORECASE)
+        self._labels = [re.compile(_named(label), re.IGNORECASE) for label in labels]
 
     def check(self, text: str) -> Outcome:
-        named = self._label.search(text)
+        named = self._first(text)
         return Outcome.of(bool(named and named[0].casefold() == self._answer), 0.5 if named else 1.0)
 
     def foresee(self, seen: bytes) -> Verdict | None:
-        named = self._label.search(text := self.text(seen))
+        named = self._first(text := self.text(seen))
         # Until then it could still grow into another word, or into a longer label.
-        return self.check(text).verdict if named and named.start() + self._longest < len(text) else None
+        return self.check(text).verdict if named and has_ended(text, named.start() + self._longest) else None
+
+    def _first(self, text: str) -> re.Match[str] | None:
+        found = (each for label in self._labels for each in label.finditer(text))
+        whole = (each for each in found if is_whole(text, *each.span()))
+        return min(whole, key=lambda each: (each.start(), -each.end()), default=None)
+
+
+def _named(label: str) -> str:
+    """In "It is a C", the article is not the label A."""
+    return r"(?-i:A|a(?!\s+\w))" if label == "A" else re.escape(label)
