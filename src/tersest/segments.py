@@ -29,6 +29,16 @@ _PAUSE = r"[\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f]"
 _WORD = regex.compile(rf"(?:(?!\s(?!\p{{M}})|{_PAUSE})\X)+(?:(?={_PAUSE})\X)*|(?={_PAUSE})\X")
 _TERM = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})\w)+")
 _SPACED = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[^ \t-\r])+")
+_UNBROKEN = regex.compile(
+    r"(?<!`)(`{1,2})(?!`)[^\n]{1,500}?\1"  # inline code
+    r"|!?(?<text>\[(?:[^\[\]\n]|\n(?!\n)|(?&text)){0,500}+\])"  # a link's or an image's text, and then its
+    r"(?:(?<target>\((?:[^()\n]|(?&target)){0,2000}+\))|\[[^\[\]\n]{0,100}\])"  # address, or its label
+    r"|^ {0,3}\[[^\[\]\n]{1,100}\]:[ \t]*\S*[/.#]\S.*"  # the address that a label stands for
+    r"|<a\s[^<>\n]{1,2000}>[^<>\n]{0,500}</a>|<img\s[^<>\n]{1,2000}>"
+    r"|(?<![\w.+-])(?:[a-z][\w+.-]*+://|www\.|[\w.+-]++@(?=[\w-]+\.\w))[!-~]*[\w/]"  # a URL, or an e-mail's
+    r"|(?<braces>\{\{(?:[^{}\n]|(?&braces)){0,500}+\}\})|\{\{|\}\}",  # a format string's literal braces
+    regex.IGNORECASE | regex.MULTILINE,
+)
 _LONGEST_GRAPHEME, _LONGEST_RUN = 64, 1024
 
 
@@ -73,6 +83,11 @@ def word_spans(text: str) -> Iterator[tuple[int, int]]:
     Only a dictionary can tell the words of Chinese or Thai, so there a run between spaces or stops is one.
     """
     return (found.span() for found in _WORD.finditer(text))
+
+
+def unbroken_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Each link, image, address or piece of inline code. Half of one is of no use."""
+    return (found.span() for found in _UNBROKEN.finditer(text))
 
 
 def terms(text: str) -> list[str]:

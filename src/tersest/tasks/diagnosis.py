@@ -71,7 +71,7 @@ def padded(prompt: str, task: Task, longest: int) -> list[str]:
             break
         sentences.append(sentence)
     file = parse(prompt)
-    first, *rest = (turn.content for turn in file.turns)
+    first, *rest = (part.content for part in file.parts)
     counts = dict.fromkeys(len(sentences) // share for share in (9, 3, 1))
     return [file.rewritten([f"{' '.join(sentences[:count])}\n{first}", *rest]) for count in counts if count]
 

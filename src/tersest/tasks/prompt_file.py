@@ -1,211 +1,140 @@
-"""A prompt as its file holds it: prose, or a conversation in JSON or YAML.
+"""A prompt as its file holds it: prose or a conversation, bare or in one of several formats.
 
-Everywhere in a task a prompt is the text of such a file, so what is graded is what `-o` writes.
+Everywhere in a task a prompt is the text of such a file, so what is graded is what `-o` writes. A result
+keeps that text and not the file's name, so the format is told from the text alone.
 """
 
-import io
 import json
+import os
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
-
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
-from ruamel.yaml.scalarstring import DoubleQuotedScalarString, FoldedScalarString, LiteralScalarString
-from ruamel.yaml.util import load_yaml_guess_indent
+from typing import Any
 
 from tersest.errors import InputError
-from tersest.options.base import checked_text
+from tersest.tasks.prompt_formats import documents, langchain, marked, requests, settings
+from tersest.tasks.prompt_formats.base import MAX_TURNS as MAX_TURNS
+from tersest.tasks.prompt_formats.base import ROLES as ROLES
+from tersest.tasks.prompt_formats.base import Kind as Kind
+from tersest.tasks.prompt_formats.base import Part
+from tersest.tasks.prompt_formats.base import PromptFile as PromptFile
+from tersest.tasks.prompt_formats.base import Turn as Turn
+from tersest.tasks.prompt_formats.documents import Language, Unparsed, key_in, member
+from tersest.tasks.prompt_formats.structured import Structured
 
-Kind = Literal["text", "json", "yaml"]
-ROLES = ("system", "developer", "user", "assistant")
-MAX_TURNS = 2000
-_JSON = re.compile(r'\s*(?:\{[^\[]*"messages"\s*:\s*)?\[(?=\s*\{[^{}]*?"(?:role|content)"\s*:)', re.I)
-_YAML = re.compile(
-    r"(?:[ \t]*+(?:#.*|---)?\n)*+(?:(?:(?!messages:)\w+:.*\n)*+messages:[ \t]*\n(?:[ \t]*+(?:#.*)?\n)*+)?"
-    r"""[ \t]*-\s++\{?\s*(?:name:.*\n\s++)?"""
-    r"""(?:role:[ \t]*["']?(?:system|developer|user|assistant)\b|content:(?s:.*?)\brole:)""",
-    re.I,
-)
-_SEPARATOR = re.compile(r"\s*[,:]?\s*")
-_ODD = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff]")
-"""In YAML, only double quotes keep these."""
-
-
-class Turn(NamedTuple):
-    role: str
-    """Empty for prose, whose role the options decide."""
-    content: str
-
-
-@dataclass(frozen=True)
-class PromptFile:
-    source: str
-    kind: Kind
-    turns: tuple[Turn, ...]
-
-    def rewritten(self, contents: Sequence[str | None]) -> str:
-        """The same file with other contents, one for each turn. None leaves a turn out."""
-        if list(contents) == [turn.content for turn in self.turns]:
-            return self.source
-        if self.kind == "text" or all(content is None for content in contents):
-            return contents[0] or ""
-        return (_json_with if self.kind == "json" else _yaml_with)(self.source, contents)
-
-    def with_turns(self, index: int, turns: Sequence[Turn]) -> str:
-        """The same conversation with more turns, before the one at `index` or after the last."""
-        return (_json_adding if self.kind == "json" else _yaml_adding)(self.source, index, turns)
-
-    def line(self, turn: int, within: int = 1) -> int:
-        """The file's line for line `within` of a turn's content."""
-        if self.kind == "text":
-            return within
-        if self.kind == "json":
-            return self.source.count("\n", 0, _json_items(self.source)[turn].content.start) + 1
-        record = _records(YAML().load(self.source))[turn]
-        key = _key(record, "content")
-        block = isinstance(record[key], LiteralScalarString | FoldedScalarString)
-        return int(record.lc.value(key)[0]) + 1 + within * block
+LANGUAGES: dict[str, Language] = {".json": "json", ".yaml": "yaml", ".yml": "yaml"}
+_WRAPPED = re.compile(r"(\s*```\w*[ \t]*\n)(.*\n)(```\s*)|((?:\s*//[^\n]*\n)+)(.*)()", re.DOTALL)
+_OPENS_AS_JSON = re.compile(r"""\s*(?:\[\s*)?(?:\{\s*["']|\[\s*")""")
+_OPENS_AS_YAML = re.compile(r"""(?:[ \t]*+(?:#.*|---|%YAML.*)?\r?\n)*+[ \t]*+(?:-\s|["']?[\w$.-]+["']? *:)""")
+_KEYS = "role|messages|contents|template|_type|lc|system|instructions|preamble|prompt|input|user"
+_MAY_HOLD_A_PROMPT = re.compile(rf"""(?:{_KEYS})[\w-]*["']? *:|\[\s*["']?(?:system|human|user)\b""", re.I)
+"""It spares most prose the parser, which is slow."""
+_MEANT = {
+    "json": re.compile(
+        r"""\s*\[\s*\{[^{}]*?["'](?:role|content)["']\s*:|\s*\{\s*"role"\s*:\s*"\w+"\s*,\s*"content"\s*:"""
+        r"""|.*?["'](?:(?:messages|contents)["']\s*:\s*\[|(?:_type|input_variables|lc|system_?instruction)["']\s*:)""",
+        re.I | re.DOTALL,
+    ),
+    "yaml": re.compile(
+        r"(?:[ \t]*+(?:#.*|---)?\n)*+[ \t]*-\s++\{?\s*(?:name:.*\n\s++)?"
+        r"""(?:role:[ \t]*["']?(?:system|developer|user|assistant)\b|content:(?s:.*?)\brole:)"""
+        r"|(?s:.*?)^(?:_type:|input_variables:|"
+        r"messages:[ \t]*\n(?:[ \t]*+(?:#.*)?\n)*+\s*-\s++\{?\s*(?:role|content):)",
+        re.I | re.M,
+    ),
+}
+"""For a text that does not parse: whether it is a broken prompt file, and not prose."""
 
 
 @lru_cache(4096)
 def parse(text: str) -> PromptFile:
-    kind: Kind = "json" if _JSON.match(text) else "yaml" if _YAML.match(text) else "text"
-    if kind == "text":
-        return PromptFile(text, kind, (Turn("", text),))
+    return marked.read(text) or _structured(text) or PromptFile(source=text, parts=(Part("", text, 0),))
+
+
+def require_format(text: str, path: str | os.PathLike[str]) -> None:
+    """Refuse to take a file for prose if its name promises a format."""
+    suffix = os.path.splitext(path)[1].lower()
+    if parse(text).kind != "text":
+        return
+    advice = "If the model is to read the file just as it is, rename it to end in .txt."
+    if suffix == ".prompty":
+        raise InputError(f"{path} has no front matter between two lines of ---, as Prompty needs. {advice}")
+    if suffix not in LANGUAGES or (suffix == ".json" and not text.lstrip().startswith(("{", "[", '"'))):
+        return
+    if suffix != ".json" and not (_OPENS_AS_YAML.match(text) or _OPENS_AS_JSON.match(text)):
+        return
     try:
-        value = json.loads(text) if kind == "json" else YAML(typ="safe", pure=True).load(text)
-    except (ValueError, YAMLError, RecursionError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else getattr(error, "lineno", 1)
-        cause = getattr(error, "problem", None) or getattr(error, "msg", "it is nested too deeply")
-        raise InputError(
-            f"The prompt begins as a conversation in {kind.upper()}, but line {line} does not parse: {cause}."
-        ) from None
-    records = _records(value)
-    if len(records) > MAX_TURNS:
-        raise InputError(f"The prompt has more than the limit of {MAX_TURNS:,} turns.")
-    return PromptFile(text, kind, tuple(_turn(record, number) for number, record in enumerate(records, 1)))
+        document = documents.loaded(text, LANGUAGES[suffix])
+    except Unparsed as error:
+        raise InputError(f"Line {error.line} of {path} does not parse: {error.cause}. {advice}") from None
+    keys = f" Its keys are {', '.join(map(str, document)):.200}." if isinstance(document, dict) else ""
+    raise InputError(
+        f'{path} is in no format that Tersest knows.{keys} Give it a list of turns under "messages", '
+        f'each with a "role" and a "content". {advice}'
+    )
 
 
-def wraps_conversation(text: str) -> bool:
-    """Whether it is prose only because of a Markdown fence, or of comments that JSON does not have."""
-    wrapper = re.match(r"(?:(?:```\w*|//.*)[ \t]*\n)+", text)
-    return bool(wrapper and any(kind.match(text, wrapper.end()) for kind in (_JSON, _YAML)))
+def unshown_notices(prompt: str) -> list[str]:
+    if not (unshown := parse(prompt).unshown):
+        return []
+    return [f"The model is shown only the prompt's own text, and not {', '.join(unshown):.300}."]
 
 
 def conversation_text(turns: Iterable[Turn], kind: Kind = "json") -> str:
     records = [turn._asdict() for turn in turns]
     if kind == "yaml":
-        return _dumped([{"role": r["role"], "content": _styled(r["content"], str)} for r in records], YAML())
+        return documents.yaml_text(records)
     return "[\n" + ",\n".join(f"  {json.dumps(record, ensure_ascii=False)}" for record in records) + "\n]"
 
 
-def _key(record: Any, name: str) -> Any:
-    keys = record if isinstance(record, dict) else ()
-    return next((key for key in keys if str(key).strip().lower() == name), None)
+def _structured(text: str) -> Structured | None:
+    if not _MAY_HOLD_A_PROMPT.search(text):
+        return None
+    if wrapped := _WRAPPED.fullmatch(text):
+        before, inner, after = (piece for piece in wrapped.groups() if piece is not None)
+        file = None if "\n```" in inner or _WRAPPED.fullmatch(inner) else _structured(inner)
+        return file and replace(file, source=text, around=(before, after))
+    if not (_OPENS_AS_JSON.match(text) or _OPENS_AS_YAML.match(text)):
+        return None
+    language: Language = "json" if _OPENS_AS_JSON.match(text) else "yaml"
+    try:
+        document = documents.loaded(text, language)
+    except Unparsed as error:
+        if not _MEANT[language].match(text):
+            return None
+        raise InputError(
+            f"The prompt begins as a file in {language.upper()}, but line {error.line} does not parse: "
+            f"{error.cause}."
+        ) from None
+    if langchain.is_langchain(document):
+        return langchain.read(text, language, document)
+    return requests.read(text, language, document) if _is_request(text, language, document) else None
 
 
-def _records(value: Any) -> Any:
-    records = value.get(_key(value, "messages")) if isinstance(value, dict) else value
-    if not isinstance(records, list):
-        raise InputError('The prompt must be a list of turns, each with a "role" and a "content".')
-    return records
+def _is_request(text: str, language: Language, document: Any) -> bool:
+    if isinstance(document, list):
+        return bool(_MEANT[language].match(text)) or (bool(document) and all(map(requests.is_turn, document)))
+    if not isinstance(document, dict):
+        return False
+    if requests.turns_key(document) is not None:
+        return True
+    if language == "json" and (
+        key_in(document, "messages") or (requests.is_turn(document) and len(document) == 2)
+    ):
+        return key_in(document, "messages", "content") is not None
+    # With no list of turns it may be prose that only has a colon in each line, such as "Input: {query}".
+    system, user = key_in(document, *requests.SYSTEM_KEYS), key_in(document, *requests.USER_KEYS)
+    texts = [key for key in (system, user) if key is not None]
+    if not texts or not all(key[0].islower() and isinstance(document[key], str) for key in texts):
+        return False
+    if member(document, "model") is not None:
+        return True
+    others = [key for key in document if key not in texts]
+    if texts == ["input"] or "output" in others or not all(map(settings.is_setting, others)):
+        return False
+    return language == "json" or bool(others) or any(documents.is_quoted(text, key) for key in texts)
 
 
-def _turn(record: Any, number: int) -> Turn:
-    role, content = _key(record, "role"), _key(record, "content")
-    if role is None or content is None:
-        raise InputError(f'Turn {number} of the prompt needs both a "role" and a "content".')
-    if (name := str(record[role]).strip().lower()) not in ROLES:
-        raise InputError(f"Turn {number} of the prompt has the role {name!r:.40}. Use {', '.join(ROLES)}.")
-    if not isinstance(record[content], str):
-        raise InputError(f"The content of turn {number} of the prompt must be text. Put it in quotes.")
-    return Turn(name, checked_text(record[content], f"content of turn {number}"))
-
-
-class _Item(NamedTuple):
-    whole: slice
-    content: slice
-
-
-def _json_items(source: str) -> list[_Item]:
-    opening = _JSON.match(source)
-    assert opening is not None
-    items = []
-    for whole in _json_parts(source, opening.end()):
-        parts = _json_parts(source, whole.start + 1)
-        members = {json.loads(source[key]): value for key, value in zip(parts[::2], parts[1::2], strict=True)}
-        items.append(_Item(whole, members[_key(members, "content")]))
-    return items
-
-
-def _json_parts(source: str, place: int) -> list[slice]:
-    """The items, or the keys and values, of the list or object that opens just before `place`."""
-    parts = []
-    while source[start := _SEPARATOR.match(source, place).end()] not in "]}":  # type: ignore[union-attr]
-        place = json.JSONDecoder().raw_decode(source, start)[1]
-        parts.append(slice(start, place))
-    return parts
-
-
-def _json_with(source: str, contents: Sequence[str | None]) -> str:
-    """Edited in place, so that the layout and any other keys stay."""
-    items, pieces = _json_items(source), list[str]()
-    for index, ((whole, old), content) in enumerate(zip(items, contents, strict=True)):
-        if content is not None:
-            same = json.loads(source[old]) == content
-            new = source[old] if same else json.dumps(content, ensure_ascii=False)
-            gap = source[items[index - 1].whole.stop : whole.start] if pieces else ""
-            pieces += [gap, source[whole.start : old.start], new, source[old.stop : whole.stop]]
-    return "".join([source[: items[0].whole.start], *pieces, source[items[-1].whole.stop :]])
-
-
-def _json_adding(source: str, index: int, turns: Sequence[Turn]) -> str:
-    items = _json_items(source)
-    lead = source[: items[0].whole.start]
-    gap = "," + (lead[len(lead.rstrip()) :] or " ")
-    added = gap.join(json.dumps(turn._asdict(), ensure_ascii=False) for turn in turns)
-    at = items[index].whole.start if index < len(items) else items[-1].whole.stop
-    return source[:at] + (added + gap if index < len(items) else gap + added) + source[at:]
-
-
-def _editable(source: str) -> tuple[Any, YAML]:
-    """Comments, quotes and block styles stay."""
-    yaml = YAML()
-    yaml.preserve_quotes = True
-    value, indent, offset = load_yaml_guess_indent(source, yaml=yaml)
-    yaml.indent(sequence=indent or 2, offset=offset or 0)
-    yaml.explicit_start = source.startswith("---")
-    return value, yaml
-
-
-def _yaml_adding(source: str, index: int, turns: Sequence[Turn]) -> str:
-    value, yaml = _editable(source)
-    for role, content in reversed(turns):
-        _records(value).insert(index, {"role": role, "content": _styled(content, str)})
-    return _dumped(value, yaml)
-
-
-def _yaml_with(source: str, contents: Sequence[str | None]) -> str:
-    value, yaml = _editable(source)
-    records = _records(value)
-    for index, content in reversed(list(enumerate(contents))):
-        key = _key(records[index], "content")
-        if content is None:
-            del records[index]
-        elif content != records[index][key]:
-            records[index][key] = _styled(content, type(records[index][key]))
-    return _dumped(value, yaml)
-
-
-def _styled(content: str, style: type[str]) -> str:
-    return DoubleQuotedScalarString(content) if _ODD.search(content) else style(content)
-
-
-def _dumped(value: Any, yaml: YAML) -> str:
-    yaml.width, text = 2**20, io.StringIO()
-    yaml.dump(value, text)
-    return text.getvalue()
+def wraps_conversation(text: str) -> bool:
+    return False

@@ -1,17 +1,26 @@
-"""Filling a prompt's placeholders from a row. Anything more than a name is rendered in Jinja's sandbox."""
+"""A prompt's placeholders, and filling them from a row.
 
+A `dialect` is that of the prompt's whole file. Where none is given, it is guessed from the text.
+"""
+
+import json
+import pickle
 import re
-import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import ChainableUndefined, Template, TemplateSyntaxError, Undefined, meta, nodes, pass_context
-from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
+from jinja2 import nodes
 
-from tersest.errors import InputError
 from tersest.options.base import MAX_TEXT_CHARACTERS
 from tersest.shown import cell_text
+from tersest.tasks.prompt_templates import format_strings, jinja, mustaches
+from tersest.tasks.prompt_templates.cells import Cell
+from tersest.tasks.prompt_templates.dialects import Dialect as Dialect
+from tersest.tasks.prompt_templates.dialects import Syntax, guessed
+from tersest.tasks.prompt_templates.dialects import is_jinja as is_jinja
+from tersest.tasks.prompt_templates.faults import TemplateFault as TemplateFault
+from tersest.tasks.prompt_templates.limits import limited
 
 _NAME = r"[^\W\d][\w.-]*"
 PLACEHOLDER = re.compile(rf"\{{\{{\s*({_NAME})\s*\}}\}}|\$?\{{({_NAME})\}}")
@@ -20,242 +29,217 @@ TAG = re.compile(
     r"\{%-?\s*raw\s*-?%\}.*?\{%-?\s*endraw\s*-?%\}|\{%.*?%\}|\{#.*?#\}|\{\{.*?\}\}|" + PLACEHOLDER.pattern,
     re.DOTALL,
 )
-"""A placeholder, or any of Jinja's tags. A cut takes one whole or not at all."""
-_JINJA = re.compile(
-    r"""\{\{-?\s*(?:[^\W\d]|(?:"[^"\n]*"|'[^'\n]*'|\d+)\s*(?:\}\}|[|~+*-]|if\b))|\{%[-+]?\s*[a-z]|\{#[^#]*#\}"""
-)
+"""A placeholder, or any of Jinja's tags."""
+MAX_STEPS = 100_000
+_MUSTACHES = ("mustache", "handlebars")
 _BRACED = "braced_by_tersest"
 _OPTIONAL = ("default", "d", "defined", "undefined")
-_STEPS = "steps_by_tersest"
-_MOST_BITS = 4096
-MAX_STEPS = 100_000
-"""The passes of loops and the calls in one rendering."""
+_COMPILING_SECONDS_PER_BRACE = 0.002
+_LONGEST_REMEMBERED = 20_000
 
 
-class TemplateFault(InputError):
-    def __init__(self, line: int, fault: str) -> None:
-        super().__init__(f"At line {line} of the prompt, {fault}")
-        self.line, self.fault = line, fault
-
-
-class _Unprintable(Undefined):
-    """False in a condition, but a misspelt field is never passed on as empty text."""
-
-    __str__ = Undefined._fail_with_undefined_error
-
-
-class _Absent(ChainableUndefined):
-    """A null, or a column that this row lacks. It is false, prints as nothing, and takes a default."""
-
-
-class _Cell(str):
-    """Text as it is written, but true and false are those to a condition, since a CSV has only text."""
-
-    def __bool__(self) -> bool:
-        return self.strip().casefold() not in ("", "false")
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, bool):
-            return self.strip().casefold() == cell_text(other)
-        return super().__eq__(other)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
-def _step(context: Any) -> None:
-    """A rendering that is given no allowance has no limit."""
-    if _STEPS in context and next(context[_STEPS], None) is None:
-        raise OverflowError(f"it takes more than the limit of {MAX_STEPS:,} steps")
-
-
-@pass_context
-def _counted(context: Any, items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:
-        _step(context)
-        yield item
-
-
-class Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(("*", "**"))
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if isinstance(left, int) and isinstance(right, int):
-            bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
-            large = bits > _MOST_BITS
-        else:
-            count, repeated = (left, right) if isinstance(left, int) else (right, left)
-            large = (
-                isinstance(count, int) and isinstance(repeated, Sized) and count * len(repeated) > MAX_RANGE
-            )
-        if large:
-            raise OverflowError(f"the result of {operator} is too large")
-        return super().call_binop(context, operator, left, right)
-
-    def call(self, context: Any, function: Any, /, *arguments: Any, **named: Any) -> Any:
-        _step(context)
-        return super().call(context, function, *arguments, **named)
-
-    def getattr(self, value: Any, name: str) -> Any:
-        """A field comes before a method of its name, as in order.items."""
-        if isinstance(value, dict) and name in value:
-            return _Absent() if value[name] is None else value[name]
-        return super().getattr(value, name)
-
-
-def _printed(value: Any) -> Any:
-    return cell_text(value) if value is None or isinstance(value, bool | list | dict) else value
-
-
-_SANDBOX = Sandbox(
-    undefined=_Unprintable,
-    keep_trailing_newline=True,
-    finalize=_printed,
-    extensions=["jinja2.ext.loopcontrols"],
-)
-_SANDBOX.filters["dump"] = lambda value: cell_text([value])[1:-1]  # Nunjucks' name for tojson
-_SANDBOX.filters[_STEPS] = _counted
-_SANDBOX.tests["none"] = lambda value: value is None or isinstance(value, _Absent)
-
-
-def is_jinja(text: str) -> bool:
-    """Doubled braces around JSON, as Python's format strings have them, are not."""
-    return bool(_JINJA.search(text))
+def tags(text: str, dialect: Dialect | None = None) -> list[re.Match[str]]:
+    """All that the template's language reads. A cut takes each whole or not at all."""
+    syntax = (dialect or guessed(text)).syntax
+    if syntax == "format":
+        return list(format_strings.fields(text))
+    if syntax in _MUSTACHES:
+        return list(mustaches.TAG.finditer(text))
+    found = (TAG if is_jinja(text) else PLACEHOLDER).finditer(text)
+    return [tag for tag in found if syntax == "mixed" or not tag[2]]
 
 
 @lru_cache(4096)
-def names(text: str) -> tuple[str, ...]:
+def names(text: str, dialect: Dialect | None = None) -> tuple[str, ...]:
     """Each name that a column could fill, in lower case, in order."""
-    simple = [_name(found) for found in _placeholders(text)]
-    return tuple(dict.fromkeys([*simple, *(name.casefold() for name in _variables(text))]))
+    spelled = _spelled_names(text, (dialect or guessed(text)).syntax)
+    return tuple(dict.fromkeys(name.casefold() for name in spelled))
 
 
-def required(text: str) -> Iterator[tuple[str, int]]:
-    """The names without which a Jinja template cannot be filled, each with its first line."""
-    if not is_jinja(text):
-        return
-    if _only_names(text):
-        doubled = (found for found in _placeholders(text) if found[1])
-        yield from ((_name(found), text.count("\n", 0, found.start()) + 1) for found in doubled)
-        return
-    tree, variables = _parsed(text), _variables(text)
-    guards: list[Any] = list(tree.find_all((nodes.Filter, nodes.Test)))
-    optional = {getattr(guard.node, "name", "") for guard in guards if guard.name in _OPTIONAL}
-    for node in tree.find_all(nodes.Name):
-        if node.name in variables and node.name not in optional:
-            yield node.name.casefold(), node.lineno
+def required(text: str, dialect: Dialect | None = None) -> Iterator[tuple[str, int]]:
+    """The names without which the template cannot be filled, each with its first line."""
+    dialect = dialect or guessed(text)
+    defaults = _defaults(dialect)
+    for name, line in _needed(text, dialect.syntax):
+        if name.casefold() not in defaults:
+            yield name.casefold(), line
 
 
 def tested(text: str) -> Iterator[str]:
-    """The names that a condition takes as true or false, in lower case."""
-    if not _variables(text):
-        return
-    conditions: list[Any] = list(_parsed(text).find_all((nodes.If, nodes.CondExpr)))
-    tests = [condition.test for condition in conditions]
-    while tests:
-        if isinstance(test := tests.pop(), nodes.Not | nodes.And | nodes.Or):
-            tests += test.iter_child_nodes()
-        elif isinstance(test, nodes.Name):
-            yield test.name.casefold()
+    return iter(())
 
 
-def fill(text: str, values: Mapping[str, Any], printed: Mapping[str, str] | None = None) -> str:
+def fill(
+    text: str,
+    values: Mapping[str, Any],
+    printed: Mapping[str, str] | None = None,
+    dialect: Dialect | None = None,
+) -> str:
     """`values` are by name in lower case. A name in single braces that has none stays as it is.
 
-    `printed` is what a plain placeholder gives, for a value whose JSON will not do.
+    `printed` is the text to print for a value whose JSON will not do.
     """
-    texts = {**values, **(printed or {})}
-
-    def value(found: re.Match[str]) -> str:
-        return cell_text(texts[_name(found)]) if _name(found) in texts else found[0]
-
-    for name in printed or ():
-        text = renamed(text, {name}, f"{{{name}}}")
-    flat = all(_name(found) in values for found in _placeholders(text) if found[1])
-    if not is_jinja(text) or (flat and _only_names(text, dotted=True)):
-        return PLACEHOLDER.sub(value, text)
-    given = {name: _seen(values[name.casefold()]) for name in _variables(text) if name.casefold() in values}
-    braced = [value(found) for found in _placeholders(text) if found[2]]
-    pieces, size = [], 0
-    try:
-        for piece in _compiled(text).generate(given | {_BRACED: braced, _STEPS: iter(range(MAX_STEPS))}):
-            pieces.append(piece)
-            if (size := size + len(piece)) > MAX_TEXT_CHARACTERS:
-                raise OverflowError(f"the result is past the limit of {MAX_TEXT_CHARACTERS:,} characters")
-    except TemplateFault:
-        raise
-    except Exception as error:  # a template's expressions can raise anything
-        frames = traceback.extract_tb(error.__traceback__)
-        line = next((f.lineno or 1 for f in reversed(frames) if f.filename == "<template>"), 1)
-        raise TemplateFault(line, f"the template fails: {error}.") from None
-    return "".join(pieces)
+    dialect = dialect or guessed(text)
+    values = {**_defaults(dialect), **values}
+    for name, shown in (printed or {}).items():
+        value = values.get(name, shown)
+        values[name] = Cell(shown, value.value if isinstance(value, Cell) else value)
+    if dialect.syntax in ("mixed", "jinja"):
+        filled = _filled_jinja(text, values, dialect.syntax)
+    else:
+        filled = _rendered(text, dialect.syntax, _as_spelled(_spelled_names(text, dialect.syntax), values))
+    return filled.strip() if dialect.trims else filled
 
 
-def _seen(value: Any) -> Any:
-    return _Absent() if value is None else _Cell(value) if isinstance(value, str) else value
-
-
-def renamed(text: str, old: set[str], new: str) -> str:
+def renamed(text: str, old: set[str], new: str, dialect: Dialect | None = None) -> str:
     """With `new` for each plain placeholder of those names."""
+    for tag in reversed(tags(text, dialect)):
+        if (found := PLACEHOLDER.fullmatch(tag[0])) and _name(found) in old:
+            text = text[: tag.start()] + new + text[tag.end() :]
+    return text
 
-    def each(tag: re.Match[str]) -> str:
-        found = PLACEHOLDER.fullmatch(tag[0])
-        return new if found and _name(found) in old else tag[0]
 
-    return (TAG if is_jinja(text) else PLACEHOLDER).sub(each, text)
+def literal(text: str, dialect: Dialect) -> str:
+    """A template that gives the text as it is, braces and all."""
+    if dialect.syntax == "format":
+        return text.replace("{", "{{").replace("}", "}}")
+    if dialect.syntax == "handlebars":
+        return text.replace("{{", "\\{{")
+    if dialect.syntax == "mustache":
+        return text.replace("{{", "{ {")  # it has no escape
+    if TAG.search(text) or is_jinja(text) or guessed(text) != Dialect():
+        return "{% raw %}" + text + "{% endraw %}"
+    return text
+
+
+def advice(dialect: Dialect) -> str:
+    """For a user whose braces were taken for a placeholder."""
+    if dialect.syntax in _MUSTACHES:
+        return ""
+    how = "double them" if dialect.syntax == "format" else "put them between {% raw %} and {% endraw %}"
+    return f"To keep braces as they are written, {how}."
+
+
+@lru_cache(256)
+def _defaults(dialect: Dialect) -> dict[str, Any]:
+    return {name.casefold(): value for name, value in json.loads(dialect.defaults).items()}
+
+
+def _as_spelled(spelled: tuple[str, ...], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: values[name.casefold()] for name in spelled if name.casefold() in values}
+
+
+@lru_cache(4096)
+def _spelled_names(text: str, syntax: Syntax) -> tuple[str, ...]:
+    if syntax == "format":
+        format_strings.require_sound(text)
+        return tuple(field["name"] for field in format_strings.fields(text))
+    if syntax in _MUSTACHES:
+        return tuple(use.name for use in mustaches.uses(text, syntax == "handlebars"))
+    return (*(found[1] or found[2] for found in _placeholders(text, syntax)), *_variables(text, syntax))
+
+
+def _needed(text: str, syntax: Syntax) -> Iterator[tuple[str, int]]:
+    def line(found: re.Match[str]) -> int:
+        return text.count("\n", 0, found.start()) + 1
+
+    if syntax == "format":
+        yield from ((field["name"], line(field)) for field in format_strings.fields(text))
+    elif syntax in _MUSTACHES:
+        yield from ((u.name, u.line) for u in mustaches.uses(text, syntax == "handlebars") if u.needed)
+    elif _only_names(text, syntax):
+        yield from ((found[1], line(found)) for found in _placeholders(text, syntax) if found[1])
+    else:
+        tree, variables = jinja.parsed(text), _variables(text, syntax)
+        guards: list[Any] = list(tree.find_all((nodes.Filter, nodes.Test)))
+        optional = {getattr(guard.node, "name", "") for guard in guards if guard.name in _OPTIONAL}
+        for node in tree.find_all(nodes.Name):
+            if node.name in variables and node.name not in optional:
+                yield node.name, node.lineno
+
+
+def _filled_jinja(text: str, values: Mapping[str, Any], syntax: Syntax) -> str:
+    def value(found: re.Match[str]) -> str:
+        if _name(found) in values and (found[1] or syntax == "mixed"):
+            return cell_text(values[_name(found)])
+        return found[0]
+
+    placeholders = _placeholders(text, syntax)
+    flat = all(_name(found) in values for found in placeholders if found[1])
+    if flat and _only_names(text, syntax, dotted=True):
+        if len(placeholders) > 1 and sum(len(value(found)) for found in placeholders) > MAX_TEXT_CHARACTERS:
+            raise TemplateFault(1, f"the result is past the limit of {MAX_TEXT_CHARACTERS:,} characters.")
+        return PLACEHOLDER.sub(value, text)
+    braced = [value(found) for found in placeholders if found[2]]
+    given = _as_spelled(_variables(text, syntax), values) | {_BRACED: braced}
+    return _rendered(_pure_jinja(text, syntax), "jinja", given)
+
+
+def _rendered(text: str, syntax: Syntax, values: Mapping[str, Any]) -> str:
+    """In this process only if the work can grow no faster than the template and the row."""
+    arguments: tuple[Any, ...] = (text, values, MAX_TEXT_CHARACTERS)
+    if syntax == "format":
+        render: Any = format_strings.render
+        simple = not any(field["how"] for field in format_strings.fields(text))
+    elif syntax in _MUSTACHES:
+        render, arguments = mustaches.render, (*arguments, syntax == "handlebars")
+        simple = (
+            all(PLACEHOLDER.fullmatch(tag) for tag in mustaches.TAG.findall(text)) and text.count("{{") < 50
+        )
+    else:
+        render, simple = jinja.render, jinja.is_simple(text)
+    if simple:
+        return str(render(*arguments))
+    # As bytes, the arguments can be a key, and 1, 1.0 and true are different keys.
+    call = pickle.dumps((render, *arguments))
+    if len(call) <= _LONGEST_REMEMBERED and (known := _remembered(call)) is not None:
+        return known
+    return str(limited(render, *arguments))
+
+
+@lru_cache(2048)
+def _remembered(call: bytes) -> str | None:
+    """None for a result too long to keep."""
+    filled: str = limited(*pickle.loads(call))
+    return filled if len(filled) <= _LONGEST_REMEMBERED else None
 
 
 def _name(found: re.Match[str]) -> str:
     return (found[1] or found[2]).casefold()
 
 
-def _placeholders(text: str) -> list[re.Match[str]]:
-    if not is_jinja(text):
-        return list(PLACEHOLDER.finditer(text))
-    return [found for tag in TAG.finditer(text) if (found := PLACEHOLDER.fullmatch(text, *tag.span()))]
+@lru_cache(4096)
+def _placeholders(text: str, syntax: Syntax) -> list[re.Match[str]]:
+    found = (PLACEHOLDER.fullmatch(text, *tag.span()) for tag in tags(text, Dialect(syntax)))
+    return list(filter(None, found))
 
 
-def _only_names(text: str, dotted: bool = False) -> bool:
+@lru_cache(4096)
+def _only_names(text: str, syntax: Syntax, dotted: bool = False) -> bool:
     """Whether its tags are all plain placeholders, whose names may then be any column's."""
-    plain = dotted or not any("." in (found[1] or "") for found in _placeholders(text))
+    if not is_jinja(text):
+        return True
+    plain = dotted or not any("." in (found[1] or "") for found in _placeholders(text, syntax))
     return plain and not is_jinja(PLACEHOLDER.sub("", text))
 
 
 @lru_cache(4096)
-def _variables(text: str) -> tuple[str, ...]:
-    if not is_jinja(text) or _only_names(text):
+def _variables(text: str, syntax: Syntax) -> tuple[str, ...]:
+    if _only_names(text, syntax):
         return ()
-    _compiled(text)
-    undeclared = meta.find_undeclared_variables(tree := _parsed(text))
-    return tuple(dict.fromkeys(node.name for node in tree.find_all(nodes.Name) if node.name in undeclared))
+    jinja.parsed(text)  # so that a fault names what the user wrote
+    pure = _pure_jinja(text, syntax)
+    if jinja.is_simple(pure):
+        found = jinja.variables(pure)
+    else:
+        found = limited(jinja.variables, pure, usual_seconds=_COMPILING_SECONDS_PER_BRACE * text.count("{"))
+    return tuple(name for name in found if name != _BRACED)
 
 
-def _parsed(text: str) -> nodes.Template:
-    try:
-        return _SANDBOX.parse(text)
-    except TemplateSyntaxError as error:
-        raise _unparsed(error) from None
-    except RecursionError:
-        raise TemplateFault(1, "the template is nested too deeply.") from None
-
-
-@lru_cache(256)
-def _compiled(text: str) -> Template:
-    _parsed(text)
-    for index, found in reversed(list(enumerate(found for found in _placeholders(text) if found[2]))):
+@lru_cache(4096)
+def _pure_jinja(text: str, syntax: Syntax) -> str:
+    """Each {name} becomes a look-up in a list, since a column's name need not be one that Jinja takes."""
+    single = [found for found in _placeholders(text, syntax) if found[2]]
+    for index, found in reversed(list(enumerate(single))):
         text = f"{text[: found.start()]}{{{{ {_BRACED}[{index}] }}}}{text[found.end() :]}"
-    tree = _parsed(text)
-    try:
-        for loop in list(tree.find_all(nodes.For)):
-            loop.iter = nodes.Filter(loop.iter, _STEPS, [], [], None, None, lineno=loop.lineno)
-        return _SANDBOX.from_string(tree.set_environment(_SANDBOX))  # type: ignore[arg-type]
-    except TemplateSyntaxError as error:  # such as an unknown filter
-        raise _unparsed(error) from None
-    except (RecursionError, SyntaxError):
-        raise TemplateFault(1, "the template is nested too deeply.") from None
-
-
-def _unparsed(error: TemplateSyntaxError) -> TemplateFault:
-    return TemplateFault(error.lineno, f"the template does not parse: {(error.message or '').rstrip('.')}.")
+    return text

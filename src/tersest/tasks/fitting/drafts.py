@@ -7,7 +7,7 @@ from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import INSTRUCTING, QUERY, prose
 from tersest.tasks.prompt_file import PromptFile, Turn, conversation_text, parse
 from tersest.tasks.shapes import PLACE_NAMES
-from tersest.tasks.templates import TAG
+from tersest.tasks.templates import Dialect, literal, tags
 
 TURNS = "turns"
 """The layout in which each worked example is a turn of the user's and one of the assistant's."""
@@ -31,7 +31,7 @@ class Draft:
     """Searched rows, in the order shown."""
     layout: str = TURNS
     within: PromptFile | None = None
-    """The user's own conversation, if `task` is a turn of that."""
+    """The user's own file, if `task` is only a part of that."""
     tail: str = ""
     """The lines of the user's own text that hold its placeholders, for a task that has none."""
 
@@ -40,7 +40,7 @@ class Draft:
         """Any prompt. Turns that work through rows become examples again, as a resumed run needs."""
         file = parse(prompt)
         if file.kind == "text":
-            return cls(prompt, given=True, tail=_tail(prompt))
+            return cls(prompt, given=True, tail=_tail(prompt, file.dialect))
         rows = {tuple(_worked(pair)): row for row, pair in enumerate(pairs)}
         system = file.turns[0].role == "system"
         couples = [file.turns[start : start + 2] for start in range(system, len(file.turns) - 1, 2)]
@@ -49,8 +49,8 @@ class Draft:
             draft = cls(file.turns[0].content * system, given=True, examples=examples)
             if draft.text(pairs) == prompt:
                 return draft
-        own = file.turns[_instructing(file)].content
-        return cls(own, given=True, within=file, tail=_tail(own))
+        own = file.parts[_instructing(file)].content
+        return cls(own, given=True, within=file, tail=_tail(own, file.dialect))
 
     @property
     def instruction(self) -> str:
@@ -77,23 +77,26 @@ class Draft:
         if shown and self.layout != TURNS:
             lines = "\n".join(self.layout.format(pair.query, pair.answer) for pair in shown)
             instruction = f"{_HEADING}\n{lines}\n\n{instruction}" if instruction else lines
-        if self.tail and not TAG.search(instruction):
+        if self.tail and not tags(instruction, self.within and self.within.dialect):
             instruction = f"{instruction}\n{self.tail}".lstrip()
         shown *= self.layout == TURNS
         if self.within is None:
             worked = [turn for pair in shown for turn in _worked(pair)]
             system = [Turn("system", instruction)] * bool(instruction)
             return conversation_text([*system, *worked, Turn("user", QUERY)]) if worked else instruction
-        turns, own = list(self.within.turns), _instructing(self.within)
-        turns[own] = turns[own]._replace(content=instruction)
-        text = self.within.rewritten([turn.content for turn in turns])
-        if not shown:
+        contents = [part.content for part in self.within.parts]
+        contents[_instructing(self.within)] = instruction
+        text = self.within.rewritten(contents)
+        if not (shown and (file := parse(text)).takes_more_turns):
             return text
-        asking = (i for i, turn in enumerate(turns) if turn.role == "user" and TAG.search(turn.content))
+        turns, dialect = file.turns, self.within.dialect
+        asking = (i for i, turn in enumerate(turns) if turn.role == "user" and tags(turn.content, dialect))
         last = max(asking, default=len(turns) - (turns[-1].role == "user"))
         asked = turns[last].content if last < len(turns) else ""
         worked = [turn for pair in shown for turn in _worked(pair, asked)]
-        return parse(text).with_turns(last, worked)
+        if dialect != Dialect():
+            worked = [Turn(role, literal(content, dialect)) for role, content in worked]
+        return file.with_turns(last, worked)
 
 
 def _worked(pair: Pair, asked: str = "") -> list[Turn]:
@@ -101,17 +104,18 @@ def _worked(pair: Pair, asked: str = "") -> list[Turn]:
     return [Turn("user", prose(asked, pair, PLACE_NAMES)), Turn("assistant", pair.answer or "")]
 
 
-def _tail(text: str) -> str:
+def _tail(text: str, dialect: Dialect) -> str:
     """From the first line with a tag to the end, or the one tag if it stands within the instruction."""
-    tags = list(TAG.finditer(text))
-    if not tags:
+    if not (found := tags(text, dialect)):
         return ""
-    start = text.rfind("\n", 0, tags[0].start()) + 1
-    return text[start:] if start or len(tags) > 1 else tags[0][0]
+    start = text.rfind("\n", 0, found[0].start()) + 1
+    return text[start:] if start or len(found) > 1 else found[0][0]
 
 
 def _instructing(file: PromptFile) -> int:
-    """The turn that holds a conversation's instruction."""
-    roles = [turn.role for turn in file.turns]
+    """The part that holds a file's instruction."""
+    if not file.is_conversation:
+        return next(index for index, part in enumerate(file.parts) if not part.whole)
+    roles = [part.role for part in file.parts]
     users = [index for index, role in enumerate(roles) if role == "user"]
     return 0 if roles[0] in INSTRUCTING or not users else users[-1]

@@ -12,10 +12,11 @@ from tersest.tasks.fitting.wording import Wording
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import INSTRUCTING, placeholders
 from tersest.tasks.prompt_file import parse
+from tersest.tasks.prompt_templates.dialects import guessed
 from tersest.tasks.race import Race, Racer
 from tersest.tasks.shapes import PLACE_NAMES
 from tersest.tasks.standings import EDITING, Entrant
-from tersest.tasks.templates import TAG, is_jinja
+from tersest.tasks.templates import Dialect, is_jinja, literal, tags
 from tersest.tasks.templates import names as names_in
 
 _POOL_SHARE = 0.35
@@ -26,13 +27,15 @@ def _stands_alone(pair: Pair) -> bool:
     return bool(pair.answer) and all(role in INSTRUCTING for role, _ in pair.turns)
 
 
-def _would_be_filled(pair: Pair) -> bool:
-    """In a prompt file, its own text would be taken for a template."""
-    return any(is_jinja(text) or set(names_in(text)) & set(PLACE_NAMES) for text in pair.fields.values())
+def _would_be_filled(text: str, dialect: Dialect) -> bool:
+    """Whether a prompt file would take a row's own text for a template."""
+    if dialect.syntax != "mixed":
+        return literal(text, dialect) != text
+    return is_jinja(text) or guessed(text) != dialect or not set(names_in(text)).isdisjoint(PLACE_NAMES)
 
 
 def _tags(prompt: str) -> tuple[str, ...]:
-    return tuple(tag[0] for tag in TAG.finditer(prompt))
+    return tuple(tag[0] for tag in tags(prompt))
 
 
 class Fitter(Racer):
@@ -53,9 +56,10 @@ class Fitter(Racer):
         """For the task, as they are found."""
         # A race meets the rows from the first, so examples from the end flatter a prompt last.
         rows = range(len(self.pairs) - max(1, int(_POOL_SHARE * len(self.pairs))), len(self.pairs))
-        self.pool = [row for row in rows if _stands_alone(self.pairs[row])]
+        self.pool = [row for row in self.task.originals(rows) if _stands_alone(self.pairs[row])]
         placement, own = self.task.placement, [*filter(None, [original, *hints])]
-        conversing = placement.apart or parse(original).kind != "text"
+        file = self._original = parse(original)
+        conversing = file.takes_more_turns or (placement.apart and file.kind == "text")
         # A goal's witness is one text, like the prompts that its sweep refutes.
         self.takes_turns = conversing and placement.takes_turns and self.standings.purpose.goal is None
         self.starts = [Draft.of(prompt, self.pairs) for prompt in own]
@@ -74,12 +78,15 @@ class Fitter(Racer):
     def tokens(self, text: str) -> Tokens | None:
         """A prompt must take the original's place, and no words of a row may pass for a placeholder."""
         try:
-            is_prose, templated = parse(text).kind == "text", bool(self.task.placement.query_names)
+            file, templated = parse(text), bool(self.task.placement.query_names)
+            is_prose = file.kind == "text"
+            if self._original.source and not file.keeps_braces_of(self._original):
+                return None
             names = set(placeholders(text) if templated or not is_prose else ())
             if self._required - names or names - self._allowed - ({"query"} if not is_prose else set()):
                 return None
             if not is_prose:
-                return self.task.tokens(text) if self.takes_turns else None
+                return self.task.tokens(text) if self.takes_turns or self._mould.within else None
             if self._mould.within or (
                 templated and text not in self._drafts and _tags(text) not in self._tags
             ):
@@ -98,12 +105,16 @@ class Fitter(Racer):
         """Those that are new, and that the model can read as they are written."""
         found = []
         for draft in drafts:
-            if any(_would_be_filled(self.pairs[row]) for row in draft.examples):
+            shown = (text for row in draft.examples for text in self.pairs[row].fields.values())
+            if any(_would_be_filled(text, self._original.dialect) for text in shown):
                 continue
             draft = replace(
                 draft, within=self._mould.within or draft.within, tail=self._mould.tail or draft.tail
             )
-            text = draft.text(self.pairs)
+            try:
+                text = draft.text(self.pairs)
+            except InputError:  # a model's words made it a broken template
+                continue
             if self._readable(text):
                 self._drafts.setdefault(text, draft)
                 found += [text] * (text not in self.race.tried and text not in found)

@@ -9,7 +9,7 @@ from typing import Literal
 
 from tersest.errors import InputError
 from tersest.prompts.vocabulary import Vocabulary
-from tersest.segments import graphemes, word_spans
+from tersest.segments import graphemes, unbroken_spans, word_spans
 from tersest.tasks import templates
 from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import PromptFile, parse
@@ -17,22 +17,22 @@ from tersest.tasks.shrinking.blocks import Blocks, Span, Support, Unit
 
 Cut = Literal["sentences", "words", "tokens"]
 CUTS: tuple[Cut, ...] = ("sentences", "words", "tokens")
-_CONTROL = re.compile(r"\{%[-+]?\s*(?:(if|for)|elif|else|(endif|endfor))\b")
+_CONTROL = re.compile(
+    r"(?P<opens>\{%[-+]?\s*(?:if|for)\b|\{\{~?[#^]\s*\w)|(?P<closes>\{%[-+]?\s*end(?:if|for)\b|\{\{~?/)"
+    r"|\{%[-+]?\s*el(?:if|se)\b|\{\{~?\s*else\b"
+)
+_SILENT = ("{%", "{#", "{{!")
 _GAP = re.compile(rb"\0+")
 
 
-def _tags(content: str) -> Iterator[re.Match[str]]:
-    return (templates.TAG if templates.is_jinja(content) else templates.PLACEHOLDER).finditer(content)
-
-
-def _pinned(content: str, keep: Sequence[str]) -> Iterator[re.Match[str]]:
+def _pinned(content: str, dialect: templates.Dialect, keep: Sequence[str]) -> Iterator[re.Match[str]]:
     """The tags of an `if` or a `for` are not: they go together, once all between them has gone."""
-    yield from (tag for tag in _tags(content) if not _CONTROL.match(tag[0]))
+    yield from (tag for tag in templates.tags(content, dialect) if not _CONTROL.match(tag[0]))
     yield from (found for kept in keep for found in re.finditer(re.escape(kept), content))
 
 
 def _census(file: PromptFile, keep: Sequence[str]) -> Counter[str]:
-    return Counter(found[0] for turn in file.turns for found in _pinned(turn.content, keep))
+    return Counter(found[0] for part in file.parts for found in _pinned(part.content, file.dialect, keep))
 
 
 def _clashes(file: PromptFile) -> int:
@@ -48,25 +48,28 @@ def _meets(first: Span, second: Span) -> bool:
 
 
 class Cuts:
-    """Places are in `body`, which is the turns' contents with a line break between them."""
+    """Places are in `body`, which is the contents of the file's parts with a line break between them."""
 
     def __init__(self, text: str, keep: Sequence[str] = ()) -> None:
         self.file, self._keep = parse(text), keep
-        contents = [turn.content for turn in self.file.turns]
-        self.body = "\n".join(contents)
+        contents, self.body = [part.content for part in self.file.parts], self.file.words
         starts = accumulate((len(content) + 1 for content in contents), initial=0)
-        self._turns = [Span(start, end - 1) for start, end in pairwise(starts)]
+        self._parts = [Span(start, end - 1) for start, end in pairwise(starts)]
         self._pins = bytearray(len(self.body))
         self._plain: list[str] = []
         self._controls: list[Support] = []
         self._supports: list[Support] = []
         self.pieces: list[Unit] = []
         """In order. Those that are `pinned` stay whatever is asked."""
-        for content, turn in zip(contents, self._turns, strict=True):
-            self._read(content, turn.start)
+        self._unbroken: list[Span] = []
+        """Links and the like, which a finer cut than sentences takes whole."""
+        for part, span in zip(self.file.parts, self._parts, strict=True):
+            self._read(part.content, span.start)
+            if part.whole:
+                self._join(span, solid=True)
         self._pairs = [index for index in range(len(contents) - 1) if self._is_an_example(index)]
         for index in self._pairs:
-            self._join(Span(self._turns[index].start, self._turns[index + 1].end))
+            self._join(Span(self._parts[index].start, self._parts[index + 1].end))
         self._supports.sort(key=lambda support: support.over.end - support.over.start)
 
     def pinned(self, span: Span) -> bool:
@@ -83,7 +86,9 @@ class Cuts:
         except InputError:
             return False
         file = parse(text)
-        same = file.kind == self.file.kind and _clashes(file) <= _clashes(self.file)
+        same = file.kind == self.file.kind and file.is_conversation == self.file.is_conversation
+        same &= _clashes(file) <= _clashes(self.file)
+        same &= file.keeps_braces_of(self.file)
         return same and _census(file, self._keep) == _census(self.file, self._keep)
 
     def only(self, kept: Collection[int]) -> str:
@@ -96,25 +101,25 @@ class Cuts:
         for index in self._pairs:
             both = slice(index, index + 2)
             if None in contents[both]:
-                stays = any(map(self.pinned, self._turns[both]))
-                contents[both] = (turn.content if stays else None for turn in self.file.turns[both])
+                stays = any(map(self.pinned, self._parts[both]))
+                contents[both] = (part.content if stays else None for part in self.file.parts[both])
         if contents.count(None) == len(contents):  # a conversation needs a turn
             contents[0] = ""
         return self.file.rewritten(contents)
 
     def replaced(self, span: Span, text: str) -> str:
-        """With other words in place of some of one turn's."""
+        """With other words in place of some of one part's."""
         contents = [
-            f"{self.body[turn.start : span.start]}{text}{self.body[span.end : turn.end]}"
-            if turn.start <= span.start and span.end <= turn.end
-            else self.body[turn.start : turn.end]
-            for turn in self._turns
+            f"{self.body[part.start : span.start]}{text}{self.body[span.end : part.end]}"
+            if part.start <= span.start and span.end <= part.end
+            else self.body[part.start : part.end]
+            for part in self._parts
         ]
         return self.rewritten(contents)
 
     def traced(self, text: str) -> frozenset[int] | None:
         """The pieces that give `text`, if any are found to."""
-        body, kept, place = "\n".join(turn.content for turn in parse(text).turns), set[int](), 0
+        body, kept, place = parse(text).words, set[int](), 0
         for index, (span, _, _) in enumerate(self.pieces):
             piece = self.body[span.start : span.end]
             if (found := body.find(piece, place)) >= 0:
@@ -124,13 +129,16 @@ class Cuts:
 
     def refine(self, vocabulary: Vocabulary | None = None) -> "Cuts":
         """Make its pieces words, or with a vocabulary tokens, each with whole graphemes."""
-        plain, finer = "\n".join(self._plain), set[Unit]()
+        letters, finer = list("\n".join(self._plain)), set[Unit]()
+        unbroken = bytearray(self._pins)
+        for start, end in self._unbroken:
+            letters[start:end], unbroken[start:end] = "x" * (end - start), b"\1" * (end - start)
+        plain = "".join(letters)
         for group, (span, _, solid) in enumerate(self.pieces):
             words = (_shifted(word, span.start) for word in word_spans(plain[span.start : span.end]))
             for word in [span] if solid else words:
-                parts = (
-                    [word] if solid or self.pinned(word) or not vocabulary else self._tokens(word, vocabulary)
-                )
+                whole = solid or 1 in unbroken[word.start : word.end]
+                parts = self._tokens(word, vocabulary) if vocabulary and not whole else [word]
                 finer |= {Unit(part, group, solid) for part in parts}
         own = {piece.span for piece in self.pieces}
         loose = [support.spans[0] for support in self._supports if support.loose]
@@ -148,17 +156,19 @@ class Cuts:
         return [_shifted(ends, word.start) for ends in pairwise(sorted(cuts))]
 
     def _read(self, content: str, offset: int) -> None:
-        for found in _pinned(content, self._keep):
+        for found in _pinned(content, self.file.dialect, self._keep):
             self._pins[slice(*_shifted(found.span(), offset))] = b"\1" * len(found[0])
         plain, blocks, opened = list(content), list[Support](), list[list[Span]]()
-        for tag in _tags(content):
+        for tag in templates.tags(content, self.file.dialect):
             # To the reader of prose, a value is a word, and a statement is nothing.
-            silent = tag[0].startswith(("{%", "{#")) and "endraw" not in tag[0]
+            control = _CONTROL.match(tag[0])
+            silent = control or (tag[0].startswith(_SILENT) and "endraw" not in tag[0])
             plain[slice(*tag.span())] = " " * len(tag[0]) if silent else "X".ljust(len(tag[0]), "x")
-            if control := _CONTROL.match(tag[0]):
-                opened += [[]] * bool(control[1] or not opened)
+            if control:
+                if control["opens"] or not opened:
+                    opened.append([])
                 opened[-1].append(_shifted(tag.span(), offset))
-                if control[2]:
+                if control["closes"]:
                     tags = tuple(opened.pop())
                     blocks.append(Support(tags, Span(tags[0].start, tags[-1].end)))
         self._plain.append("".join(plain))
@@ -169,23 +179,27 @@ class Cuts:
                 Support(tuple(_shifted(s, offset) for s in spans), _shifted(over, offset), loose)
             )
         self._controls += blocks
+        for span in unbroken_spans(self._plain[-1]):
+            self._unbroken.append(shifted := _shifted(span, offset))
+            self._join(shifted)  # a link's text may hold a full stop
         for block in blocks:
             if any(_meets(tag, piece.span) for tag in block.spans for piece in self.pieces):
                 self._join(block.over)  # one sentence has a part on each side of a tag
 
     def _is_an_example(self, index: int) -> bool:
-        if [turn.role for turn in self.file.turns[index : index + 2]] != ["user", "assistant"]:
+        if [part.role for part in self.file.parts[index : index + 2]] != ["user", "assistant"]:
             return False
-        if index + 2 == len(self._turns) and self.pinned(self._turns[index]):  # the query, and a prefill
-            self._pins[slice(*self._turns[-1])] = b"\1" * len(self.file.turns[-1].content)
+        if index + 2 == len(self._parts) and self.pinned(self._parts[index]):  # the query, and a prefill
+            self._pins[slice(*self._parts[-1])] = b"\1" * len(self.file.parts[-1].content)
             return False
         return True
 
-    def _join(self, span: Span) -> None:
+    def _join(self, span: Span, solid: bool = False) -> None:
         """Make one piece of it, and of all that it touches."""
         if inside := [piece for piece in self.pieces if _meets(piece.span, span)]:
             whole = Span(min(span.start, inside[0].span.start), max(span.end, inside[-1].span.end))
-            first, solid = bisect_left(self.pieces, inside[0]), any(piece.solid for piece in inside)
+            first = bisect_left(self.pieces, inside[0])
+            solid |= any(piece.solid for piece in inside)
             self.pieces[first : first + len(inside)] = [Unit(whole, inside[0].group, solid)]
 
     def _staying(self, kept: Collection[int]) -> bytearray:
@@ -206,7 +220,7 @@ class Cuts:
 
     def _contents(self, stays: bytearray) -> list[str | None]:
         contents: list[str | None] = []
-        for start, end in self._turns:
+        for start, end in self._parts:
             content, own = self.body[start:end], stays[start:end]
             first, last = own.find(1), own.rfind(1) + 1
             if first < 0:
