@@ -81,6 +81,19 @@ def test_losing_a_query_that_is_most_of_the_held_out_traffic_is_clearly_worse(sh
     assert_withheld(result, path, "clearly worse")
 
 
+def test_only_a_new_file_takes_a_weak_prompt_and_none_takes_a_harmful_one(shrink, path, tmp_path):
+    same_answers, new = [(query, "a") for query, _ in ROWS], tmp_path / "new.txt"
+
+    def rule(shown, pair):
+        return "Cats" in shown if "held" in pair.query else has_plum(shown, pair) and pair.query != "q0"
+
+    assert_withheld(shrink(rule, data=same_answers), path, 'did worse than always answering "a"')
+    shrink(rule, test=[(f"held {number}", f"b{number}") for number in range(12)], output=new)
+    assert not new.exists()
+    assert "not recommended" in shrink(rule, data=same_answers, output=new).notices[-1]
+    assert new.read_text() == "The code is plum."
+
+
 def test_the_empty_prompt_empties_no_file(shrink, path):
     result = shrink(lambda shown, pair: True)
     assert (result.prompt, result.recommended) == ("", True)

@@ -1,17 +1,26 @@
 """Why a prompt is not recommended, and why `-o` wrote nothing, in words."""
 
+import os
 from collections.abc import Iterator
 
-from tersest.files import FilePath
+from tersest.files import FilePath, is_stream
 from tersest.page.baselines import name_of
 from tersest.page.words import percent, plural
 from tersest.results.tasks import Change, Objection, PairedCounts, Recommendation
 
+_WEAKNESSES = {"constant", "worse", "worse_on_held_out"}
+
 
 def withheld(result: Recommendation, path: FilePath) -> str | None:
-    """A notice that the prompt is not written. None only for a finished, recommended one that has text."""
+    """A notice that the prompt is not written to `path`, or None if it may be.
+
+    A file is replaced only by a finished, recommended prompt that has text. Where there is no file to lose,
+    a weak prompt is written too, but not one that fails a requirement or is clearly worse than the user's.
+    """
     if result.ended == "interrupted":
         cause = "the search was interrupted"
+    elif (is_stream(path) or not os.path.exists(path)) and _is_only_weak(result):
+        return None
     elif result.recommended is False:
         cause = f"the result is not recommended. {why_not_recommended(result)}".rstrip(".")
     elif result.recommended is None:
@@ -21,6 +30,13 @@ def withheld(result: Recommendation, path: FilePath) -> str | None:
     else:
         return None
     return f"Nothing was written to {path}, since {cause}."
+
+
+def _is_only_weak(result: Recommendation) -> bool:
+    from_the_original = (rival.held_out for rival in result.rivals if rival.name == "original")
+    return _WEAKNESSES.issuperset(result.verdict()[1]) and not any(
+        change and change.is_clearly_worse for change in from_the_original
+    )
 
 
 def why_not_recommended(result: Recommendation) -> str:

@@ -273,6 +273,10 @@ def _exports(result: TaskResult, setup: TaskSetup, options: RunOptions) -> Itera
     else:
         text, notices = file_text(result, path, setup.task.placement)
         result.notices += notices
+        if result.recommended is False:
+            result.notices.append(
+                f"The prompt is not recommended. It goes to {path} since that replaces no file."
+            )
         yield Export(path, text)
 
 
