@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from tersest.bounds import METHODS, Price, length_cost, log_count, lower_bound, rows_needed
@@ -109,11 +110,12 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
         )
     options, around = fixed_text(options)
     extra_columns, names = placeholders(prompt), query_names(options)
-    rows = whole(options.data, read_pairs(options.data, options, extra_columns))
+    read = partial(read_pairs, options=options, extra_columns=extra_columns, prompt=prompt, original=False)
+    rows = whole(options.data, pairs := read(options.data))
     rows.notices += placeholder_notices(prompt, rows, names)
     if repeats_a_query(rows.searched):
         rows.searched, rows.traffic = without_repeats(rows.searched), rows.searched
-    seen = [] if options.seen is None else read_pairs(options.seen, options, extra_columns)
+    seen = [] if options.seen is None else read(options.seen, like=pairs)
     if shown := quoted_in(around, rows.searched):
         raise InputError(
             f"The text around the prompt works through the row at {shown[0].place}. A frame or a prior that "

@@ -39,7 +39,7 @@ def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) ->
     """
     settings, _ = fixed_text(DiagnoseOptions.parse(**options))
     prompt = prompt_text(Path(settings.prompt_file) if settings.prompt_file else settings.prompt or "")
-    rows = whole(pairs, read_pairs(pairs, settings, placeholders(prompt)))
+    rows = whole(pairs, read_pairs(pairs, settings, placeholders(prompt), prompt=prompt))
     names = query_names(settings) if prompt else ()
     rows.notices += mistaken_file(settings.prompt, "To read the file, use --prompt-file.")
     rows.notices += placeholder_notices(prompt, rows, names)

@@ -50,6 +50,8 @@ class Data(Record):
     overlap: Count = 0
     """Rows left out of the held-out ones, since their query had been seen."""
     held_out_places: list[str] = []
+    unshown: list[str] | None = omitted_if_none()
+    """The columns and keys of the data that the model is never shown."""
 
 
 class Tally(Record):

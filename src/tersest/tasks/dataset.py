@@ -18,10 +18,9 @@ from tersest.options.tasks import PromptSearchOptions, TaskOptions
 from tersest.results.tasks import Data
 from tersest.tables.columns import folded
 from tersest.tasks import templates
-from tersest.tasks.pairs import Pair, conflicts, quoted_in, shared_text, unseen
+from tersest.tasks.pairs import Pair, Pairs, conflicts, quoted_in, shared_text, unseen
 from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
 from tersest.tasks.prompt_file import parse, wraps_conversation
-from tersest.tasks.reading import Pairs
 from tersest.tasks.reading import read_pairs as read_pairs
 from tersest.tasks.repeats import first_copies, likeness, one_copy, repeats_a_query, without_repeats
 from tersest.tasks.shapes import PLACE_NAMES, source_name
@@ -63,6 +62,10 @@ class Rows:
     def digest(self) -> str:
         texts = [[(p.query, p.answer, p.others, *p.extras) for p in part] for part in self._parts]
         return hashlib.sha256(ascii(texts).encode()).hexdigest()[:16]
+
+    @property
+    def logged_as_system(self) -> bool:
+        return any(pair.slot and pair.slot.turn == "system" for pair in self.all)
 
     def join_as_written(self, exactly: bool) -> None:
         """For a base model. With `exactly`, not even an ordinary row gets a space before its answer."""
@@ -147,6 +150,7 @@ def whole(source: Any, pairs: list[Pair]) -> Rows:
         rows=len(pairs),
         duplicates=len(pairs) - len(distinct),
         conflicts=conflicts(distinct),
+        unshown=(pairs.unshown or None) if isinstance(pairs, Pairs) else None,
     )
     notices = list(pairs.notices) if isinstance(pairs, Pairs) else []
     if data.duplicates:
@@ -176,11 +180,11 @@ def leave_out(rows: Rows, held_out: list[Pair], seen: list[Pair], fixed_text: st
 def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str = "") -> Rows:
     """The seed alone decides which rows are searched and which are held out, before any model runs."""
     extra_columns = [*placeholders(prompt), *_hinted(options.hint or "")]
-    pairs = read_pairs(source, options, extra_columns)
+    pairs = read_pairs(source, options, extra_columns, prompt=prompt)
     rows = whole(source, pairs)
     random = np.random.default_rng([options.seed, 5])
     if options.must_pass is not None:
-        must_pass = read_pairs(options.must_pass, options, extra_columns, pairs)
+        must_pass = read_pairs(options.must_pass, options, extra_columns, pairs, prompt)
         rows.must_pass = [must_pass[row] for row in dict.fromkeys(first_copies(must_pass))]
         rows.notices += [
             f"In --must-pass: {notice}" for notice in must_pass.notices if notice not in pairs.notices
@@ -190,7 +194,7 @@ def divided(source: Any, options: PromptSearchOptions, around: str, prompt: str 
     )
     rows.searched = _labels_in_turn(rows.searched, options)
     if options.test is not None:
-        test = whole(options.test, read_pairs(options.test, options, extra_columns, pairs))
+        test = whole(options.test, read_pairs(options.test, options, extra_columns, pairs, prompt))
         held_out = _shuffled(without_repeats(test.searched), random)
         rows.traffic = _shuffled(test.searched, random) if repeats_a_query(test.searched) else []
         rows.data.duplicates += test.data.duplicates

@@ -51,7 +51,8 @@ _FREE = {
     *LimitOptions.model_fields,
     *ScaleOptions.model_fields,
     *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
-    *("query_column", "answer_column", "format", "json_schema", "function"),
+    *("query_column", "answer_column", "context_columns", "choice_columns", "answers_are"),
+    *("format", "json_schema", "function"),
 }
 
 
@@ -161,7 +162,7 @@ def open_task(
         trace, check = open_trace(space.frame, options), spec.open(loaded, options) if spec else None
         grader, grading = open_grader(space, options, check, rows.all)
         grading.check = spec.record if spec else None
-        placement = Placement(space.frame, query_names, options.role == "user")
+        placement = Placement(space.frame, query_names, options.role == "user", rows.logged_as_system)
         notices = [*rows.notices, *loaded.notices, *placement.notices(prompt, rows.all[0])]
         task = Task(space, grader, rows, placement, check)
         task.to_output = trace.to_output if trace else ()
