@@ -103,7 +103,7 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
     by_length = options.cost in (None, "length") and options.prior_nats is None
     if options.method == "paper" and not (by_length and (prompt or options.length)):
         raise InputError(_NO_PAPER)
-    if options.cost in ("model", "best") and parse(prompt).kind != "text":
+    if options.cost in ("model", "best") and parse(prompt).is_conversation:
         raise InputError(
             f"--cost {options.cost} needs the model's probability of one turn's text, but this prompt is a "
             "conversation. Use --cost length, or --cost none on rows that it was not tuned on."
@@ -220,4 +220,4 @@ def _prior_cost(task: Task, prompt: str) -> float:
         raise InputError(
             "This model has no token that ends a prompt, so it gives no prior. Use --cost length."
         )
-    return space.rate_plainly((*space.vocabulary.spell(prompt), end)).bits * math.log(2)
+    return space.rate_plainly((*task.tokens(prompt), end)).bits * math.log(2)

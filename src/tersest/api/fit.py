@@ -24,13 +24,11 @@ from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.strategies import fit_strategies
 from tersest.tasks.goal import Bar, BestByLength, GoalProblem, GoalSearch
 from tersest.tasks.pairs import Pair
-from tersest.tasks.placement import placeholders
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.recipe import recipe_of
 from tersest.tasks.setup import TaskSetup, fixed_text, open_task, run_task, task_session
 from tersest.tasks.standings import Entrant
 from tersest.tasks.task_search import TaskSearch
-from tersest.tasks.templates import is_jinja
 
 _TOKEN_PRICE = 0.002
 """The accuracy that one more token must buy. An exhaustive search takes the best at any length."""
@@ -53,7 +51,7 @@ def fit_showing(
     original = prompt_text("" if given is None else given)
     if settings.level and parse(original).kind != "text":
         raise InputError(
-            "--goal looks for prose, so it cannot start from a conversation. Use `shrink --goal`."
+            "--goal looks for bare prose, not a conversation or a file with settings. Use `shrink --goal`."
         )
     if original and settings.rho is None and not (settings.level or settings.sweep_only):
         settings = settings.model_copy(update={"rho": 1.0})  # many human instructions fail the nucleus test
@@ -77,12 +75,8 @@ def fit_showing(
 
 def rows_and_names(pairs: Any, options: FitOptions, around: str, original: str) -> tuple[Rows, Sequence[str]]:
     """The rows, and the names by which a template may ask for the query."""
-    templated = any(map(_is_template, filter(None, [original, options.hint])))
+    templated = any(parse(text).is_template for text in (original, options.hint or ""))
     return divided(pairs, options, around, original), query_names(options) if templated else ()
-
-
-def _is_template(prompt: str) -> bool:
-    return bool(placeholders(prompt)) or is_jinja(prompt) or parse(prompt).kind != "text"
 
 
 class _Fit:

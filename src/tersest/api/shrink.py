@@ -40,9 +40,11 @@ def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> 
         raise InputError("Name the pairs to shrink it on, with --data.")
     file = parse(original)
     if file.kind != "text" and (settings.rho or 1) < 1:
-        raise InputError("--rho rates prose, and this prompt is a conversation. Leave it out.")
+        raise InputError(
+            "--rho rates bare prose, and this prompt is a conversation or has settings. Leave it out."
+        )
     for kept in settings.keep:
-        if not kept.strip() or not any(kept in turn.content for turn in file.turns):
+        if not kept.strip() or not any(kept in part.content for part in file.parts):
             raise InputError(f"--keep {kept!r:.60} is not in the prompt. It must match exactly.")
     settings = settings.model_copy(update={"rho": settings.rho or 1.0})
     rows = divided(settings.data, settings, around, original)

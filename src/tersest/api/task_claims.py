@@ -213,6 +213,8 @@ def check_prompts(claim: TaskClaim, space: PromptSpace, cover: Coverage) -> str:
         """Of a conversation, only the system turn's text is rated."""
         if is_prose(tried.prompt, tried.tokens):
             return as_prose(tried.prompt)
+        if not parse(tried.prompt).is_conversation:
+            return prompt_tokens(space.frame, tried.prompt)
         text = next((turn.content for turn in parse(tried.prompt).turns if turn.role in INSTRUCTING), None)
         return None if text is None else space.frame.tokens(text) or space.vocabulary.spell(text)
 

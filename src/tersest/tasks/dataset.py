@@ -17,16 +17,14 @@ from tersest.options.base import checked_text
 from tersest.options.tasks import PromptSearchOptions, TaskOptions
 from tersest.results.tasks import Data
 from tersest.tables.columns import folded
-from tersest.tasks import templates
 from tersest.tasks.pairs import Pair, Pairs, conflicts, quoted_in, shared_text, unseen
 from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
-from tersest.tasks.prompt_file import parse, wraps_conversation
+from tersest.tasks.prompt_file import parse, require_format, unshown_notices
 from tersest.tasks.reading import read_pairs as read_pairs
 from tersest.tasks.repeats import first_copies, likeness, one_copy, repeats_a_query, without_repeats
 from tersest.tasks.shapes import PLACE_NAMES, source_name
 from tersest.tasks.templates import TemplateFault
 
-_DENIALS = ("no", "n", "0", "0.0", "f", "off", "none", "null", "n/a")
 _HELD_OUT_SHARE = 0.3
 _MOST_HELD_OUT = 1000
 _MOST_TRAFFIC_A_ROW = 4
@@ -86,8 +84,10 @@ def prompt_text(prompt: Any) -> str:
     if isinstance(prompt, list):
         prompt = json.dumps(prompt, ensure_ascii=False, indent=2, default=repr)
     text = checked_text(read_text(prompt) if isinstance(prompt, os.PathLike) else prompt, "prompt")
+    if isinstance(prompt, os.PathLike):
+        require_format(text, prompt)
     placeholders(text)  # so that a fault's line is the file's
-    if parse(text).kind == "yaml" or text == text.strip():  # in YAML it may be part of a turn
+    if parse(text).kind in ("yaml", "marked") or text == text.strip():  # there it belongs to the file
         return text
     trimmed = _Trimmed(text.strip())
     trimmed.written = text
@@ -106,7 +106,7 @@ def prompt_as_read(prompt: str, base: bool, rows: Rows, options: TaskOptions) ->
 
 def spoken(prompt: str) -> str:
     """The words of a prompt, without its file's syntax."""
-    return "\n".join(turn.content for turn in parse(prompt).turns)
+    return parse(prompt).words
 
 
 def query_names(options: TaskOptions) -> tuple[str, ...]:
@@ -117,28 +117,19 @@ def query_names(options: TaskOptions) -> tuple[str, ...]:
 def placeholder_notices(prompt: str, rows: Rows, names: Sequence[str]) -> Iterator[str]:
     """Where a placeholder may not do what its writer meant. One that cannot be filled is an error."""
     require_fillable(prompt.written if isinstance(prompt, _Trimmed) else prompt, rows.all, names)
-    if wraps_conversation(prompt):
-        yield "The prompt is taken as prose. For a conversation, remove the fence or comment at its top."
+    yield from unshown_notices(prompt)
     first, given = rows.searched[0], placeholders(prompt)
     names = [*names, first.query_name]
     loose = [name for name in given if name not in first.others or name == first.query_name]
     if guessed := ", ".join(f"{{{name}}}" for name in loose if name in names and name != "query"):
         yield f"The query goes in place of {guessed}, and not after the prompt."
+    as_written = spoken(prompt).casefold() if parse(prompt).dialect.syntax == "mixed" else ""
     if idle := ", ".join(
-        f"{{{name}}}" for name in loose if name not in names and f"{{{name}}}" in prompt.casefold()
+        f"{{{name}}}" for name in loose if name not in names and f"{{{name}}}" in as_written
     ):
         yield f"No column fills {idle:.200}, so the model sees it as it is written."
     if len(loose) < len(given) and first.query_name != "query" and set(loose).isdisjoint(names):
         yield f"The query is the column {first.query_name!r:.60}, which the prompt does not name."
-    for name in dict.fromkeys(
-        name for turn in parse(prompt).turns for name in templates.tested(turn.content)
-    ):
-        texts = (pair.others.get(name, "") for pair in rows.all if name not in pair.values)
-        if denial := next((text for text in texts if text.strip().casefold() in _DENIALS), None):
-            yield (
-                f"The column {name!r:.60} holds the text {denial!r}, which a condition counts as true. "
-                f"Write false or leave the cell empty, or compare it: {name} != {denial!r}."
-            )
 
 
 def whole(source: Any, pairs: list[Pair]) -> Rows:

@@ -95,7 +95,7 @@ class Race:
     def tested(self, entrant: Entrant) -> Tokens:
         """The tokens that must be plausible. A conversation's other turns are the user's own rows."""
         file, space = parse(entrant.text), self._task.space
-        if file.kind == "text":
+        if not file.is_conversation:
             return entrant.tokens
         instruction = next((turn.content for turn in file.turns if turn.role in INSTRUCTING), "")
         return space.frame.tokens(instruction) or space.vocabulary.spell(instruction)

@@ -295,10 +295,11 @@ def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
     session.hold_check(check, embedder=setup.grading.embedder)
     session.hold_space(setup.record)
     shown = (task.placement.shown(prompt or "", pair) for pair in task.pairs[:_RENDERED_ROWS])
+    typed = [pair.values for pair in task.pairs]  # a template tells 1 from "1", and the rows' hash does not
     session.hold(
         "grades",
         {
             "the grading rule": setup.grading.rule,
-            "what the model is shown of the rows (its hash)": sources.digest(*shown),
+            "what the model is shown of the rows (its hash)": sources.digest(*shown, typed),
         },
     )
