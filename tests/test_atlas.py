@@ -42,6 +42,22 @@ def test_a_page_under_the_key_of_format_1_is_used_and_says_what_it_cannot_vouch_
     assert [sweep(), sweep()] == [(True, False), (False, False)]
 
 
+def test_a_page_of_format_1_is_not_used_if_either_model_was_edited_in_memory(monkeypatch):
+    edited = tiny.network()
+    edited.model.norm.variance_epsilon = 50.0
+
+    def spent(model):
+        options = {"tokenizer": tiny.byte_tokenizer(), "max_length": 1, "budget": 10**4, "rho": 0.9}
+        return tersest.find(NOWHERE, model=model, **CACHED, **options).spent.model_tokens
+
+    for then, now in ((edited, tiny.network()), (tiny.network(), edited)):
+        tersest.atlas(clear=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(sweep_store, "Page", lambda path, _, *rest: Page(path, rest[-1], *rest[:-1]))
+            spent(then)
+        assert spent(then) == 0 < spent(now)
+
+
 def test_the_plain_path_takes_nothing_that_the_engine_stored():
     engines = ["tree", "plain", "tree", "plain"]
     results = [search(brute.world(), NOWHERE, **CACHED, rho=0.99, engine=engine) for engine in engines]

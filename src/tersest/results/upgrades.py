@@ -53,6 +53,12 @@ def _doubt_a_prompt_file(result: Json) -> None:
         result["read_in_part"] = True
 
 
+def _limit_a_certified_length(result: Json) -> None:
+    """The first release took a placeholder's own tokens for spare room, and so could pass the context."""
+    if result["space"] and is_of_first_release(result) and "{" in result["prompt"]:
+        result["space"]["max_length"] = min(result["space"]["max_length"], result["tokens"])
+
+
 def _recount_copied(row: Json) -> None:
     """A share that was wrong by either count is left for `verify` to refute."""
     if row["witness"] and is_of_first_release(row):
@@ -102,5 +108,5 @@ _STEPS: dict[str, list[Callable[[Json], None]]] = {
     "AuditResult": [_retire_the_summaries_tests],
     "FindResult": [_fail_an_interrupted_gate],
     "Recommendation": [_doubt_a_prompt_file],
-    "CertifyResult": [_doubt_a_prompt_file],
+    "CertifyResult": [_doubt_a_prompt_file, _limit_a_certified_length],
 }

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tersest.models.base import Tokens
+from tersest.models.base import Rollout, Tokens
+from tersest.models.meter import Meter
 from tersest.options.commands import SearchOptions
 from tersest.prompts.enumeration import Enumeration
 from tersest.prompts.space import PromptSpace
@@ -21,7 +22,11 @@ from tersest.session.shards import SweepOnWorkers
 from tersest.storage.atlas import Page, usual_path
 from tersest.storage.database import packed
 from tersest.storage.run import Run
+from tersest.targets.base import Anything
+from tersest.targets.reader import Reader
 from tersest.workers.pool import WorkerPool
+
+_SPOT_CHECKS = 8
 
 
 class _Journal:
@@ -85,7 +90,22 @@ def _atlas_page(space: PromptSpace) -> Page:
     identity = _identity(space, (info.configuration, info.module_settings, sorted(info.stop_ids), parts))
     # Format 1's key has the config and the frame, but not a model's own code.
     former = b"" if parts.get("code") else _identity(space, info.configuration)
-    return Page(usual_path(), identity, *_label(space), former)
+    page = Page(usual_path(), identity, *_label(space), former)
+    if page.is_former and not _bears_out(space, page):
+        page.close()
+        return Page(usual_path(), identity, *_label(space), b"")
+    return page
+
+
+def _bears_out(space: PromptSpace, page: Page) -> bool:
+    """That key misses a module that was edited in memory, then or now. Any such edit moves the margins."""
+    model = space.model.for_job(Meter())
+    known = page.first_margins(_SPOT_CHECKS)
+    jobs = [Rollout(prompt, space.frame.context(prompt), stored=True) for prompt in known]
+    for _ in model.rollouts(jobs, Reader(Anything(), space.vocabulary, model.info, max_output=1)):
+        pass
+    gaps = [abs(job.margins[0] - known[job.key]) for job in jobs]
+    return bool(gaps) and max(gaps) <= model.tolerance
 
 
 def _own_page(space: PromptSpace, run: Run, part: int) -> Page:

@@ -28,8 +28,8 @@ _TABLES = (
 )
 _DAMAGED = "{} had damaged records, which were computed again."
 UNVOUCHED = (
-    "The atlas has entries from an earlier version of Tersest. They cannot vouch for damage from before they "
-    "had checksums, or for a module that was edited in memory. `tersest atlas --clear` removes them."
+    "The atlas has entries from an earlier version of Tersest, which cannot vouch for damage to the file "
+    "from before they had checksums. `tersest atlas --clear` removes them."
 )
 CHILD = np.dtype([("id", "<i4"), ("need", "<f8"), ("floor", "<f8")])
 
@@ -146,12 +146,23 @@ class Page(Excerpt):
         self._path, self._flushed = path, time.monotonic()
         self._atlas: Atlas | None = None
         self.notice: str | None = None
+        self.is_former = False
         with self._optional():
             self._atlas = Atlas(path)
             if former and self._atlas.value("SELECT 1 FROM pages WHERE key = ?", _key_of(former)):
-                self._key, self.notice = _key_of(former), UNVOUCHED
+                self._key, self.notice, self.is_former = _key_of(former), UNVOUCHED, True
         # One sweep meets no prompt twice, so a page that starts blank is never searched.
         self._blank = not self._read("SELECT 1 FROM outputs WHERE page = ? LIMIT 1")
+
+    def first_margins(self, most: int) -> dict[tuple[int, ...], float]:
+        """For some of its prompts, the margin by which the first token won, where that was measured."""
+        rows = self._sound(self._read("SELECT * FROM outputs WHERE page = ? LIMIT ?", most))
+        firsts = {
+            tuple(np.frombuffer(prompt, "<i4").tolist()): float(np.frombuffer(margins, "<f4")[0])
+            for _, prompt, _, margins in rows
+            if margins
+        }
+        return {prompt: margin for prompt, margin in firsts.items() if np.isfinite(margin)}
 
     def copy_into(self, excerpt: Excerpt, temperature: float, parent: Sequence[int]) -> None:
         """All that it knows of a parent's children."""

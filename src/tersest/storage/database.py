@@ -60,7 +60,9 @@ class Database:
             raise
 
     def _connect(self, path: Path | str, **more: Any) -> None:
-        self._connection = sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None, **more)
+        self._connection: sqlite3.Connection = sqlite3.connect(
+            path, timeout=_WAIT_SECONDS, isolation_level=None, **more
+        )
         self._closing.callback(self._connection.close)
         self._connection.text_factory = partial(str, encoding="utf-8", errors="replace")
         self._connection.create_function("seal_of", -1, seal, deterministic=True)

@@ -17,6 +17,7 @@ Facts = dict[str, Any]
 _CONVERSATION = "--system or --messages"
 _REASONING = "--reasoning or --max-reasoning"
 _SHOWN_DIFFERENTLY = re.compile(r"\{\{|\}\}|\{%|\A\s*(\{|---)|^(messages|template|_type):", re.MULTILINE)
+_TURNS = re.compile(r"\s*(\[\s*\{|-\s+(role|content):)")
 _UNVOUCHED = (
     "This run began with a version of Tersest that kept no checksums, and recorded of the model only its "
     "weights, number format and frame. It cannot vouch that what was stored then is undamaged, nor that the "
@@ -111,6 +112,8 @@ def _bar_changed_grades(facts: Facts) -> None:
     space = facts["space 0"]
     if any(_SHOWN_DIFFERENTLY.search(options.get(name) or "") for name in ("the prompt", "--hint")):
         _bar(facts, "showed the model this prompt file differently")
+    if _TURNS.match(options["the prompt"] or "") and _is_of_first_release(facts):
+        _bar(facts, "showed the model this conversation as one turn of prose")
     if _matched_part_of_a_reply(options, space) and not facts["target"]["the check"]:
         _bar(facts, "let a match end inside a word or number")
     if space[_REASONING] and _is_of_first_release(facts):

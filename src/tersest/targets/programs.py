@@ -92,7 +92,7 @@ def _maker(
 ) -> Callable[[], tuple[Callable[[Any], Any], tuple[str, bool, bool]]]:
     folder = os.getcwd()
 
-    def make() -> tuple[Callable[[Any], Any], tuple[str, str, bool, bool]]:
+    def make() -> tuple[Callable[[Any], Any], tuple[str, bool, bool]]:
         function: Any = wanted
         if isinstance(wanted, str):
             module, _, name = wanted.rpartition(":")
