@@ -134,6 +134,8 @@ class Session:
         if result is not None:
             self.run.keep_result(result, self._completion, self.limits)
         self.run.commit()
+        if self.account.used:
+            self.account.commit()  # an old run's replies have been waiting for its own upgrade
         if grades := vars(self).get("grades"):
             grades.commit()  # last, so that no grade is kept without its cost
 
