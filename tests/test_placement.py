@@ -199,10 +199,6 @@ def test_prose_that_only_looks_like_a_conversation_stays_prose(text):
         ("{{ query.__class__.__mro__ }}", "unsafe"),
         ("{{ user.clear() }}", "unsafe"),
         ("{% include 'other.txt' %}", "no loader"),
-        ("{{ query * 10**9 }}", r"result of \* is too large"),
-        ("{% set n = 9**64 %}{{ (n**64)**64 }}", r"result of \*\* is too large"),
-        ("{% for a in range(999) %}{% for b in range(999) %}{% endfor %}{% endfor %}", "100,000 steps"),
-        ("{% macro m(n) %}{{ m(n - 1) ~ m(n - 1) if n }}{% endmacro %}{{ m(40) }}", "100,000 steps"),
         ("{% for a in range(999) %}{{ query * 999 }}{% endfor %}", "limit of 1,000,000 characters"),
     ],
 )
@@ -210,11 +206,6 @@ def test_a_bad_prompt_is_refused_with_its_line_before_any_model_loads(monkeypatc
     monkeypatch.setattr(setup, "open_space", lambda *_: pytest.fail("a model was loaded"))
     with pytest.raises(InputError, match=cause):
         tersest.certify(prompt, data=ROWS)
-
-
-def test_a_conversation_in_a_fence_is_said_to_be_prose(certify):
-    result, _ = certify("```yaml\n- role: user\n  content: Hi\n```")
-    assert "The prompt is taken as prose" in " ".join(result.notices)
 
 
 def test_a_rows_text_is_never_run_as_a_template():

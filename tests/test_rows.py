@@ -273,7 +273,7 @@ def test_false_in_a_csv_is_false_and_prints_as_written(tmp_path):
     assert shown(path, "{query}{% if vip %}!{% endif %}") == ["a!", "b", "c", "d", "e"]
     assert shown(path, "{query} {{ vip | trim }} {{ vip == true }}")[:2] == ["a TRUE true", "b FALSE false"]
     path.write_text("query,vip,answer\na,yes,x\nb,no,x\n")
-    assert "'no', which a condition counts as true" in notices(path, "{query}{% if not vip %}!{% endif %}")
+    assert shown(path, "{query}{% if not vip %}!{% endif %}") == ["a", "b!"]
     assert not notices(path, "{query}{% if vip == 'yes' %}!{% endif %}")
 
 

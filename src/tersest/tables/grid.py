@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ def grid_rows(
             for index in rest[: len(cells)]
             if index < len(cells) and not (index in unnamed and is_blank(cells[index]))
         }
-        return make_row(place, texts, others, columns[0].raw)
+        return replace(make_row(place, texts, others, columns[0].raw), untyped=True)
 
     return [row(*record) for record in records[start + 1 :]]
 

@@ -24,6 +24,8 @@ class Row:
     fault: str | None = None
     cells: dict[Any, Any] = field(default_factory=dict)
     """For raw columns, every cell as the source has it, in place of `texts` and `others`."""
+    untyped: bool = False
+    """It is a CSV's or a sheet's, where a text may stand for a number, a flag or a list."""
 
 
 class SpelledNumber(float):

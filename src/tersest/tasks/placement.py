@@ -14,7 +14,7 @@ from tersest.tasks import templates
 from tersest.tasks.pairs import INSTRUCTING as INSTRUCTING
 from tersest.tasks.pairs import INSTRUCTION, Pair
 from tersest.tasks.prompt_file import Turn, parse
-from tersest.tasks.templates import TemplateFault
+from tersest.tasks.templates import Dialect, TemplateFault
 from tersest.tasks.tool_turns import ToolTemplate, results_together
 
 QUERY = "{query}"
@@ -27,7 +27,7 @@ def placeholders(prompt: str) -> list[str]:
     file, found = parse(prompt), list[str]()
     for index, turn in enumerate(file.turns):
         try:
-            found += templates.names(turn.content)
+            found += templates.names(turn.content, file.dialect)
         except TemplateFault as error:
             raise TemplateFault(file.line(index, error.line), error.fault) from None
     return list(dict.fromkeys(found))
@@ -36,9 +36,11 @@ def placeholders(prompt: str) -> list[str]:
 def prompt_tokens(frame: Frame, prompt: str) -> Tokens:
     """Prose as it is spelled alone. A conversation as the chat template lays it out, markers and all."""
     file = parse(prompt)
-    if file.kind == "text":
-        return frame.vocabulary.spell(prompt)
-    turns = [*file.turns, *[Turn("user", QUERY)] * (file.turns[-1].role != "user")]
+    turns = [Turn(file.turns[0].role, file.turns[0].content + file.default_text), *file.turns[1:]]
+    if not file.is_conversation:
+        return frame.vocabulary.spell(turns[0].content)
+    if turns[-1].role != "user":
+        turns.append(Turn("user", QUERY))
     return tuple(frame.read_turns([turn._asdict() for turn in turns], "the prompt's conversation"))
 
 
@@ -55,23 +57,22 @@ def require_fillable(prompt: str, pairs: Sequence[Pair], query_names: Sequence[s
     file, known = parse(prompt), {name for pair in pairs for name in _values(pair, query_names)}
     known |= {pair.query_name for pair in pairs[:1]}
     for index, turn in enumerate(file.turns):
-        for name, line in templates.required(turn.content):
+        for name, line in templates.required(turn.content, file.dialect):
             if name not in known and not any(column.startswith(f"{name}.") for column in known):
                 cause = "the answer is never shown" if name == "answer" else "the data has no such column"
                 raise TemplateFault(
                     file.line(index, line),
-                    f"the template names {name!r:.60}, but {cause}. To keep braces as they are written, "
-                    "put them between {% raw %} and {% endraw %}.",
+                    f"the template names {name!r:.60}, but {cause}. {templates.advice(file.dialect)}".strip(),
                 )
-        for pair in pairs if templates.is_jinja(turn.content) else ():
+        for pair in pairs if templates.tags(turn.content, file.dialect) else ():
             try:
-                _filled(turn.content, _narrowed(prompt, pair, query_names), query_names)
+                _filled(turn.content, file.dialect, _narrowed(prompt, pair, query_names), query_names)
             except TemplateFault as error:
                 fault = f"for the row at {pair.place}, {error.fault}"
                 raise TemplateFault(file.line(index, error.line), fault) from None
 
 
-def _filled(text: str, pair: Pair, query_names: Sequence[str]) -> str:
+def _filled(text: str, dialect: Dialect, pair: Pair, query_names: Sequence[str]) -> str:
     if not query_names:
         return text
     if pair.fill:
@@ -82,7 +83,7 @@ def _filled(text: str, pair: Pair, query_names: Sequence[str]) -> str:
     printed = {
         name: pair.added[name].strip() for name in pair.others.keys() & pair.added.keys() - {INSTRUCTION}
     }
-    return templates.fill(text, _values(pair, query_names) | own, printed)
+    return templates.fill(text, _values(pair, query_names) | own, printed, dialect)
 
 
 def _narrowed(prompt: str, pair: Pair, query_names: Sequence[str]) -> Pair:
@@ -97,16 +98,26 @@ def ends_in_query(prompt: str, pair: Pair, query_names: Sequence[str]) -> bool:
     """Whether the last thing in prose is the query's placeholder."""
     last = next((tag[0] for tag in templates.TAG.finditer(prompt) if tag.end() == len(prompt)), "")
     return (
-        parse(prompt).kind == "text" and not last.startswith("{%") and _places_query(last, pair, query_names)
+        parse(prompt).kind == "text"
+        and not last.startswith("{%")
+        and _places_query(last, parse(prompt).dialect, pair, query_names)
     )
 
 
-def _places_query(text: str, pair: Pair, query_names: Sequence[str]) -> bool:
-    return bool(query_names) and not _query_names(pair, query_names).isdisjoint(templates.names(text))
+def _places_query(text: str, dialect: Dialect, pair: Pair, query_names: Sequence[str]) -> bool:
+    return bool(query_names) and not _query_names(pair, query_names).isdisjoint(
+        templates.names(text, dialect)
+    )
+
+
+def _template(prose: str) -> tuple[str, Dialect]:
+    """Without the settings that its file may have around it."""
+    file = parse(prose)
+    return "\n".join(turn.content for turn in file.turns), file.dialect
 
 
 def _with_query(filled: str, prompt: str, pair: Pair, query_names: Sequence[str]) -> str:
-    if _places_query(prompt, pair, query_names):
+    if _places_query(*_template(prompt), pair, query_names):
         return filled
     if pair.slot and pair.slot.turn == "query":
         return pair.slot.filled(filled, pair.query)
@@ -116,7 +127,7 @@ def _with_query(filled: str, prompt: str, pair: Pair, query_names: Sequence[str]
 def prose(prompt: str, pair: Pair, query_names: Sequence[str] = ()) -> str:
     """The prompt, a newline and the query, unless the prompt has a place for the query."""
     pair = _narrowed(prompt, pair, query_names)
-    return _with_query(_filled(prompt, pair, query_names), prompt, pair, query_names)
+    return _with_query(_filled(*_template(prompt), pair, query_names), prompt, pair, query_names)
 
 
 @dataclass(frozen=True)
@@ -158,8 +169,8 @@ class Placement:
     def _own(self) -> Message:
         return next(turn for turn in self._layout if PROMPT in turn.content)
 
-    def places_query(self, text: str, pair: Pair) -> bool:
-        return _places_query(text, pair, self.query_names)
+    def places_query(self, text: str, dialect: Dialect, pair: Pair) -> bool:
+        return _places_query(text, dialect, pair, self.query_names)
 
     def context(self, prompt: str, pair: Pair) -> Tokens:
         what = f"the turn that holds the prompt and the query at {pair.place}"
@@ -196,8 +207,8 @@ class Placement:
     def turns(self, prompt: str, pair: Pair, filling: bool = True) -> list[Turn]:
         if parse(prompt).kind != "text" and not self.query_names:  # a conversation is always a template
             return replace(self, query_names=("query",)).turns(prompt, pair, filling)
-        arrange = self._around_prose if parse(prompt).kind == "text" else self._as_conversation
-        if parse(prompt).kind == "text" and not self.apart and pair.slot and pair.slot.turn == "user":
+        arrange = self._as_conversation if parse(prompt).is_conversation else self._around_prose
+        if not parse(prompt).is_conversation and not self.apart and pair.slot and pair.slot.turn == "user":
             prompt, pair = self._in_its_slot(prompt, pair)
         turns = _with_history(arrange(prompt, _narrowed(prompt, pair, self.query_names), filling), pair)
         return results_together(turns, pair) if pair.tool_messages else turns
@@ -206,19 +217,24 @@ class Placement:
         """Prose moves into the earlier turn that held its copy. Gives what is left of it, and that row."""
         roles = ("user",) if pair.slot and pair.slot.turn == "user" else INSTRUCTING
         at = next((index for index, (role, _) in enumerate(pair.turns) if role in roles), None)
-        if at is None or not pair.slot or pair.slot.turn == "query" or self.places_query(prompt, pair):
+        if (
+            at is None
+            or not pair.slot
+            or pair.slot.turn == "query"
+            or self.places_query(*_template(prompt), pair)
+        ):
             return prompt, pair
         role, rest = pair.turns[at]
-        turn = role, pair.slot.filled(self._filled(prompt, pair, True), rest)
+        turn = role, pair.slot.filled(self._filled(*_template(prompt), pair, True), rest)
         return "", replace(pair, turns=(*pair.turns[:at], turn, *pair.turns[at + 1 :]))
 
-    def _filled(self, text: str, pair: Pair, filling: bool) -> str:
+    def _filled(self, text: str, dialect: Dialect, pair: Pair, filling: bool) -> str:
         if filling:
-            return _filled(text, pair, self.query_names)
-        return templates.renamed(text, _query_names(pair, self.query_names), QUERY)
+            return _filled(text, dialect, pair, self.query_names)
+        return templates.renamed(text, _query_names(pair, self.query_names), QUERY, dialect)
 
     def _prose(self, prompt: str, pair: Pair, filling: bool = True) -> str:
-        return _with_query(self._filled(prompt, pair, filling), prompt, pair, self.query_names)
+        return _with_query(self._filled(*_template(prompt), pair, filling), prompt, pair, self.query_names)
 
     def _document(self, prompt: str, pair: Pair) -> str:
         """What a base model goes on from. A chat is a transcript, and choices end in a cue for the answer."""
@@ -231,13 +247,13 @@ class Placement:
                 f"{r.capitalize()}: {text}" if chat and r not in INSTRUCTING else text for r, text in turns
             )
             pair, cue = replace(pair, query="\n".join(lines)), "\nAssistant:" if chat else cue
-        return self._prose(prompt, pair) + ("" if self.places_query(prompt, pair) else cue)
+        return self._prose(prompt, pair) + ("" if self.places_query(*_template(prompt), pair) else cue)
 
     def _around_prose(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
         frame = self._layout
         marked = not self.follows and any(QUERY in turn.content for turn in frame)
         text = (
-            self._filled(prompt, pair, filling)
+            self._filled(*_template(prompt), pair, filling)
             if marked or self.apart
             else self._prose(prompt, pair, filling)
         )
@@ -250,32 +266,36 @@ class Placement:
         return turns if marked or not self.apart else _asking(turns, pair.query)
 
     def _as_conversation(self, prompt: str, pair: Pair, filling: bool) -> list[Turn]:
-        own = parse(prompt).turns
-        turns = [Turn(role, self._filled(content, pair, filling)) for role, content in own]
+        own, dialect = parse(prompt).turns, parse(prompt).dialect
+        turns = [Turn(role, self._filled(content, dialect, pair, filling)) for role, content in own]
         fixed = [t for t in self.frame.messages or [] if t.role in INSTRUCTING and PROMPT not in t.content]
         turns[:0] = (Turn(turn.role, turn.content) for turn in fixed)
-        placed = any(self.places_query(turn.content, pair) for turn in own)
+        placed = any(self.places_query(turn.content, dialect, pair) for turn in own)
         asks = any(turn.role == "user" for turn in own)
         return turns if placed and asks else _asking(turns, pair.query)
 
     def notices(self, prompt: str, pair: Pair) -> Iterator[str]:
         """Refuse a prompt that cannot stand in this frame, and say where the query may surprise."""
         file, frame = parse(prompt), self.frame.messages
-        if file.kind != "text" and frame is None:
+        if file.is_conversation and frame is None:
             raise InputError("The prompt is a conversation, but this model has no chat template.")
-        if file.kind != "text" and not self.takes_turns:
+        if file.is_conversation and not self.takes_turns:
             raise InputError("The prompt is a whole conversation, so --messages and --given do not apply.")
         if frame is None:
             return
         instructing = [t for t in file.turns if t.role in INSTRUCTING or (not t.role and self.apart)]
-        if any(self.places_query(turn.content, pair) for turn in instructing):
+        if any(self.places_query(turn.content, file.dialect, pair) for turn in instructing):
             yield "The prompt puts the query in the system turn too."
-        if file.kind == "text" and self.apart and not any(QUERY in turn.content for turn in self._layout):
+        if (
+            not file.is_conversation
+            and self.apart
+            and not any(QUERY in turn.content for turn in self._layout)
+        ):
             yield (
                 "The prompt is in the system turn, so the query goes in the user's. Mark another place with "
                 "{query}, or use --role user to have it follow the prompt."
             )
-        elif file.kind == "text" and self.follows and self._own.role in INSTRUCTING:
+        elif not file.is_conversation and self.follows and self._own.role in INSTRUCTING:
             yield "The query follows the prompt in the system turn."
 
 

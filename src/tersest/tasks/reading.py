@@ -18,6 +18,7 @@ from tersest.tasks.logged import take_out_copies
 from tersest.tasks.offering import offer_choices
 from tersest.tasks.own_choices import Unfitting
 from tersest.tasks.pairs import INSTRUCTION, Pair, Pairs
+from tersest.tasks.prompt_cells import with_types
 from tersest.tasks.shapes import CONTEXT_NAMES, Record, answers_are_optional, read_records, source_name
 from tersest.tasks.unshown import require_answerable, unshown_columns, unshown_notice
 from tersest.tasks.worked import marked_answer
@@ -56,6 +57,8 @@ class _Reader:
 
     def pairs(self, prompt: str, original: bool) -> Pairs:
         options, like, pairs = self._options, self._like, self._each()
+        if self._records[0].untyped:
+            pairs[:] = with_types(pairs)
         take_out_copies(pairs, prompt, original, like)
         if options.objective not in ("nll", "nnll") and options.answers_are != "text":
             self._take_final_answers(pairs)

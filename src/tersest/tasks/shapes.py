@@ -44,6 +44,7 @@ class Record(NamedTuple):
     cells: Mapping[str, Any]
     """By their columns' names, in lower case."""
     fault: str | None
+    untyped: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,12 @@ def read_records(source: Any, options: TaskOptions, named: Sequence[str]) -> tup
         wider[1] = replace(wider[1], usual=(*wider[1].usual, options.query_column))
     rows = read_rows(source, wider, options.format, wider[:1] if answers_are_optional(options) else None)
     records = [
-        Record(row.place, {folded(k): v for k, v in (row.cells or row.texts | row.others).items()}, row.fault)
+        Record(
+            row.place,
+            {folded(k): v for k, v in (row.cells or row.texts | row.others).items()},
+            row.fault,
+            row.untyped,
+        )
         for row in rows
     ]
     origin = source_name(source) or "the input"
