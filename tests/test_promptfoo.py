@@ -119,10 +119,11 @@ def test_a_run_is_not_resumed_under_other_assertions(tmp_path, model, shown):
 
 @pytest.mark.parametrize(
     ("kind", "cap", "match"),
-    [("equals", 9, "exact"), ("equals", 2, None), ("starts-with", 2, None), ("not-contains", 9, None)],
+    [("equals", 9, "exact"), ("equals", 2, None), ("starts-with", 2, "prefix"), ("not-contains", 9, None)],
 )
 def test_a_built_in_match_is_used_only_where_it_means_the_same(tmp_path, kind, cap, match):
     options = Suite(written(tmp_path, "{{ q }}", [one("ok", kind)]), None, {"max_output": cap}).options
+    assert all(pair.inside_words for pair in options["data"])
     assert options.get("match") == match and ("function" in options) == (match is None)
 
 
@@ -194,6 +195,7 @@ def test_a_copy_has_the_new_prompt_and_all_the_others(tmp_path, monkeypatch, pro
         ({"tests": [one(q="file://check.py")]}, {}, "a script. Tests with it are in no figure"),
         ({"tests": [one(**{name: list("0123456789") for name in "qrstuv"})]}, {}, "limit of 100,000"),
         ({"tests": [one("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3)]}, {}, "limit"),
+        ({"tests": [one(q=list("0123456789" * 30), long="x" * 900_000)]}, {}, "200,000,000 characters"),
         ({"tests": [{"$ref": "#/tests/0"}]}, {}, "refers to itself"),
         ({"defaultTest": {"options": {"transform": "JSON.parse(output)"}}}, {}, "Not supported: a transform"),
         ({}, {"output": "promptfooconfig.json"}, "is an input"),

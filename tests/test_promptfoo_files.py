@@ -103,6 +103,21 @@ def test_what_promptfoo_would_send_otherwise_is_refused(tmp_path, prompt, variab
         Suite(written(tmp_path, [prompt], [one(**variables)]), None, {})
 
 
+@pytest.mark.parametrize(
+    "prose",
+    [
+        "system:\nCats nap. The code is plum.\nuser:\n{{ q }}",
+        "---\nname: Cats nap. The code is plum.\n---\nsystem:\n{{ q }}",
+        'Cats nap. The code is plum. Say {"a": {"b": 1}} to {{q}}',
+    ],
+)
+def test_a_text_that_looks_like_another_format_is_one_turn_of_the_user_s(tmp_path, model, shown, prose):
+    path, new = written(tmp_path, [prose], [one("plum", q=f"q{n}") for n in range(8)]), tmp_path / "new.json"
+    assert prose.replace("{{ q }}", "q0").replace("{{q}}", "q0") in promptfoo.certify(path, **model).first_row
+    result = promptfoo.shrink(path, output=new, cut="sentences", budget=3000, **model)
+    assert result.tokens_saved and promptfoo.certify(new, **model).first_row == result.first_row
+
+
 def test_a_date_without_quotes_is_refused_since_promptfoo_loses_it(tmp_path):
     (tmp_path / "t.yaml").write_text("- vars: {q: 2024-01-02}\n  assert: [{type: contains, value: a}]\n")
     with pytest.raises(tersest.InputError, match="a date that is not in quotes"):

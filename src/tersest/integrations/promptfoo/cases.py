@@ -169,7 +169,7 @@ class Cases:
             raise Unsupported(feature)
         loaded = {name: self._loaded(value) for name, value in variables.items()}
         tags = (tag for value in loaded.values() if isinstance(value, str) for tag in _TAG.findall(value))
-        variables, named = resolved(loaded), frozenset(re.findall(r"\w+", " ".join(tags)))
+        variables, named = resolved(loaded, self._config), frozenset(re.findall(r"\w+", " ".join(tags)))
         reader = AssertionReader(self._config, variables, self._gaps, place)
         whole = reader.test(
             test["assert"], test.get("threshold"), options.get("transform") or options.get("postprocess")
@@ -183,7 +183,7 @@ class Cases:
                 raise Unsupported(f"a {file.suffix} file as a variable")
             is_yaml = file.suffix in YAML_SUFFIXES
             value = stringified(self._config.value(file)) if is_yaml else self._config.read(file).strip()
-        return value.removesuffix("\n") if isinstance(value, str) else value
+        return self._config.counted(value.removesuffix("\n")) if isinstance(value, str) else value
 
 
 def _merged(shared: _Test, own: _Test) -> _Test:

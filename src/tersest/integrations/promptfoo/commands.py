@@ -83,7 +83,7 @@ class Suite:
         groups = {"data": cases.own() if data is None else cases.others(data)}
         groups |= {name: cases.others(options[name]) for name in _MORE_TESTS if options.get(name) is not None}
         self._require_tests(groups)
-        self.table = Table(self.prompt, groups, self._gaps)
+        self.table = Table(self.config, self.prompt, groups, self._gaps)
         self._require_tests(self.table.groups)
         if not options.get("skip_unsupported"):
             self._gaps.require_none()

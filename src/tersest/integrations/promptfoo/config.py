@@ -21,6 +21,7 @@ DATA_SUFFIXES = (*YAML_SUFFIXES, ".json")
 CODE = re.compile(r"(?:exec|package):.*|.*\.(?:[cm]?[jt]s|py|rb|go|sh|bash|exe|bat|cmd|ps1|pl)(?::[\w.]+)?")
 PROGRAM = re.compile(r"(?:exec|python|golang|ruby):")
 _MOST_VALUES = 2_000_000
+_MOST_CHARACTERS = 200_000_000
 _CHARACTERS_A_VALUE = 32
 _UNTIL_QUOTED = re.compile(r"""(?:'\W'|'\\t'|[^"'])*""")
 """A lone mark in quotes is no key, so it may be shown."""
@@ -90,6 +91,14 @@ class Config:
         self.read_files: dict[Path, str] = {}
         self.paths: set[str] = set()
         """The strings that were taken as paths."""
+        self._characters = 0
+
+    def counted(self, text: str) -> str:
+        """A text that was made for one test. A small config can make many tests, each with long texts."""
+        self._characters += len(text)
+        if self._characters > _MOST_CHARACTERS:
+            raise InputError(f"the tests expand past the limit of {_MOST_CHARACTERS:,} characters")
+        return text
 
     def __contains__(self, key: str) -> bool:
         return bool(self._root.get(key))

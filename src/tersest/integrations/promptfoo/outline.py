@@ -82,9 +82,9 @@ class Outline:
             raise InputError("It has no place for the loop over turns.")
         last = max(index for index, turn in enumerate(file.turns) if turn.role == "user")
         file = parse(file.with_turns(last, [Turn("user", _MARK)]))
-        contents: list[str | None] = [turn.content for turn in file.turns]
+        contents: list[str | None] = [part.content for part in file.parts]
         if self.asks_in_the_loop:
-            contents[last + 1] = None
+            contents[contents.index(_MARK) + 1] = None
         before, after = _MARKED[self.kind].split(_STRING.sub(self._unquoted, file.rewritten(contents)), 1)
         loop = self._loop
         if self.kind == "json" and bool(last) != bool(self._turns_before):

@@ -182,7 +182,7 @@ def _ready(prompt: Prompt, config: Config) -> Prompt:
             "The prompt is JSON or YAML, but not a list of turns, each with a role and a content."
         )
     if prompt.by_turn and prompt.file and prompt.file.suffix in DATA_SUFFIXES:
-        contents = [config.inlined(turn.content) for turn in file.turns]
+        contents = [config.inlined(part.content) for part in file.parts]
         if not all(isinstance(content, str) for content in contents):
             raise InputError(f"{prompt.file} is not a list of turns, each with a role and a text as content.")
         prompt = replace(prompt, text=file.rewritten(contents))

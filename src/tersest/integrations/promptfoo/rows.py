@@ -9,29 +9,29 @@ from typing import Any
 from tersest.errors import InputError
 from tersest.integrations.promptfoo.assertions import Assertion, Assertions
 from tersest.integrations.promptfoo.cases import Case, blaming
+from tersest.integrations.promptfoo.config import Config
 from tersest.integrations.promptfoo.gaps import Gaps
 from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, rendered, stringified
 from tersest.integrations.promptfoo.outline import LAST_TURN, Outline
 from tersest.integrations.promptfoo.prompts import Prompt
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.tasks import templates
-from tersest.tasks.pairs import Pair
+from tersest.tasks.pairs import Pair, Pairs
 from tersest.tasks.placement import INSTRUCTING, placeholders
 from tersest.tasks.prompt_file import Turn, parse
-from tersest.tasks.reading import Pairs
 
 QUERY = re.compile(r"(?<!\{)\{query\}")
 """Where `fit` puts the query in the prompts that it writes."""
-_MATCHES = {"equals": "exact"}
+_MATCHES = {"equals": "exact", "starts-with": "prefix", "contains": "contains"}
 _TELLING = ("equals", "levenshtein", "starts-with", "contains", "icontains")
 
 
 class Table:
     """The variable that differs most from test to test is the query, and the others are further columns."""
 
-    def __init__(self, prompt: Prompt, groups: dict[str, list[Case]], gaps: Gaps) -> None:
+    def __init__(self, config: Config, prompt: Prompt, groups: dict[str, list[Case]], gaps: Gaps) -> None:
         self.outline = outline = Outline(prompt)
-        self._prompt, self._turns = prompt, parse(outline.text).turns
+        self._config, self._prompt, self._turns = config, prompt, parse(outline.text).turns
         if outline.kind != "text" and "user" not in (turn.role for turn in self._turns):
             raise InputError("The prompt has no turn of the user's.")
         tags = [tag[0] for turn in self._turns for tag in templates.TAG.finditer(turn.content)]
@@ -107,6 +107,7 @@ class Table:
     def _as_sent(self, case: Case) -> Case:
         with blaming(case.place):
             shown, sent = self._prompt.variables(case.variables), self._prompt.sent(case.variables)
+            self._config.counted("".join(turn.content for turn in sent))
         if self.outline.asks_in_the_loop:
             shown = shown | {LAST_TURN: sent[-1].content}
         return replace(case, shown=shown, sent=sent)
@@ -154,6 +155,7 @@ class Table:
             turns=tuple(self.outline.history(case.sent)),
             written=(query, answer),
             fill=self._fill(case),
+            inside_words=True,
         )
 
     def _answer(self, query: str, case: Case) -> str:

@@ -95,7 +95,7 @@ class AssertionReader:
             return read.strip() if isinstance(read, str) else read
         if ENVIRONMENT.search(value) or ENVIRONMENT.search(text := rendered(value, self._variables)):
             raise Unsupported("a value from the environment")
-        return text
+        return self._config.counted(text)
 
 
 def _number(keys: dict[str, Any], name: str) -> float | None:

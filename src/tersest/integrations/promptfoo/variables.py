@@ -5,6 +5,7 @@ from itertools import product
 from typing import Any
 
 from tersest.errors import InputError
+from tersest.integrations.promptfoo.config import Config
 from tersest.integrations.promptfoo.nunjucks import printed, rendered
 from tersest.options.base import checked_text
 
@@ -16,7 +17,7 @@ _RAW = re.compile(r"\{%\s*endraw\s*%\}")
 _PASSES = 5
 
 
-def resolved(variables: dict[str, Any]) -> dict[str, Any]:
+def resolved(variables: dict[str, Any], config: Config) -> dict[str, Any]:
     """One variable may name another. promptfoo fills one tag of each in a pass."""
     variables = dict(variables)
     for _, name in product(range(_PASSES), variables):
@@ -25,7 +26,9 @@ def resolved(variables: dict[str, Any]) -> dict[str, Any]:
             inner = "null" if variables[tag[1]] is None else printed(variables[tag[1]])
             if dollar := re.search(r"\$[$&`']", inner):
                 raise InputError(f"promptfoo would garble the {dollar[0]} of {tag[1]} inside {name}")
-            variables[name] = checked_text(value.replace(tag[0], inner, 1), f"variable {name}")
+            variables[name] = config.counted(
+                checked_text(value.replace(tag[0], inner, 1), f"variable {name}")
+            )
     return variables
 
 

@@ -22,17 +22,11 @@ from tersest.integrations.promptfoo.nunjucks.values import (
     stringified,
     truthy,
 )
-from tersest.options.base import MAX_TEXT_CHARACTERS
 
 ONLY_LAST = ("escape", "e", "safe")
 """These give an object that merely prints as a text."""
 _MISSING_AS_EMPTY = ("upper", "lower", "capitalize", "title", "truncate", "indent", "length")
 _ESCAPES = str.maketrans({"&": "&amp;", '"': "&quot;", "'": "&#39;", "<": "&lt;", ">": "&gt;", "\\": "&#92;"})
-
-
-def require_size(characters: int) -> None:
-    if characters > MAX_TEXT_CHARACTERS:
-        raise OverflowError(f"the result is past the limit of {MAX_TEXT_CHARACTERS:,} characters")
 
 
 def _upper(text: str) -> str:
@@ -59,7 +53,6 @@ def _title(text: str) -> str:
 def _replace(text: str, old: str, new: str, most: int = -1) -> str:
     if not old or most < -1:
         raise Unlike("replace with an empty text or a count below 0")
-    require_size(text.count(old) * len(new))
     return text.replace(old, new, most)
 
 
@@ -74,7 +67,6 @@ def _truncate(text: str, length: int = 0, within_a_word: bool = False, end: str 
 
 
 def _indent(text: str, width: int = 0, first_too: bool = False) -> str:
-    require_size(width * (text.count("\n") + 1))
     margin = " " * (width or 4)
     return (margin if text and first_too else "") + text.replace("\n", f"\n{margin}")
 
@@ -127,7 +119,6 @@ def _reverse(items: str | list) -> Any:  # type: ignore[type-arg]
 
 
 def _join(items: list, between: str = "", field: str = "") -> str:  # type: ignore[type-arg]
-    require_size(len(items) * len(between))
     if field and not all(isinstance(item, dict) for item in items):
         raise Unlike("join of a field that is not an object's")
     return between.join(printed(member(item, field) if field else item) for item in items)

@@ -1,13 +1,12 @@
 """Walks a template's tree, as the code that Nunjucks would make of it runs."""
 
-import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 
-from tersest.integrations.promptfoo.nunjucks.filters import TESTS, filtered, require_size
+from tersest.integrations.promptfoo.nunjucks.filters import TESTS, filtered
 from tersest.integrations.promptfoo.nunjucks.syntax import parsed
 from tersest.integrations.promptfoo.nunjucks.values import (
     INHERITED,
@@ -24,56 +23,45 @@ from tersest.integrations.promptfoo.nunjucks.values import (
     printed,
     truthy,
 )
-from tersest.tasks.templates import MAX_STEPS, TemplateFault
+from tersest.tasks.prompt_templates.faults import TemplateFault, cause
 
-ENVIRONMENT = re.compile(r"\{[{%][^{}]*?(?<![\w.])env[.\[]")
-"""A tag that reads an environment variable, which may be a key."""
-_MARK = re.compile(r"\{[{%#]|#\}")
 _GLOBALS = ("env", "range", "cycler", "joiner")
-_CHARACTERS_A_STEP, _ITEMS_A_STEP = 200, 10
 
 
-def rendered(template: str, variables: Mapping[str, Any]) -> str:
-    """Raises TemplateFault for whatever is not known to come out as it does in Nunjucks."""
-    if not _MARK.search(template):
-        return template
+def render(template: str, variables: Mapping[str, Any], most_characters: int) -> str:
+    """It has no limit on its time or memory, so it is to be run by `limited`."""
     rendering = _Rendering(variables)
     try:
-        return rendering.text(parsed(template).body)
+        text = rendering.text(parsed(template).body)
     except TemplateSyntaxError as error:
-        line, cause = error.lineno, (error.message or "").rstrip(".")
+        raise _refusal(error.lineno, (error.message or "").rstrip(".")) from None
     except Unlike as error:
-        line, cause = rendering.line, f"{error} is not supported"
+        raise _refusal(rendering.line, f"{error} is not supported") from None
     except (ArithmeticError, ValueError, TypeError, RecursionError) as error:
-        raise TemplateFault(rendering.line, f"the template fails: {error!s:.200}.") from None
-    raise TemplateFault(line, f"the template cannot be rendered as promptfoo's Nunjucks would: {cause}.")
+        raise TemplateFault(rendering.line, cause(error)) from None
+    if len(text) > most_characters:
+        raise TemplateFault(1, f"the result is past the limit of {most_characters:,} characters.")
+    return text
+
+
+def _refusal(line: int, why: str) -> TemplateFault:
+    return TemplateFault(line, f"the template cannot be rendered as promptfoo's Nunjucks would: {why}.")
 
 
 class _Rendering:
     def __init__(self, variables: Mapping[str, Any]) -> None:
-        self._variables, self._steps, self.line = variables, 0, 1
+        self._variables, self.line = variables, 1
         self._frames = ChainMap[str, Any]()
         """What `set` and loops have bound: a frame for each loop that is running, and one around them."""
 
-    def _charged(self, value: Any) -> Any:
-        """Work on a long value takes many steps, so that they limit both time and memory."""
-        self._steps += 1
-        if isinstance(value, str | list | dict):
-            self._steps += len(value) // (_CHARACTERS_A_STEP if isinstance(value, str) else _ITEMS_A_STEP)
-        if self._steps > MAX_STEPS:
-            raise OverflowError(f"it takes more than the limit of {MAX_STEPS:,} steps")
-        return value
-
     def text(self, body: Iterable[nodes.Node]) -> str:
-        text = "".join(map(self._statement, body))
-        require_size(len(text))
-        return text
+        return "".join(map(self._statement, body))
 
     def _statement(self, node: nodes.Node) -> str:
         self.line = node.lineno
         match node:
             case nodes.Output():
-                return "".join(self._charged(printed(self._value(each))) for each in node.nodes)
+                return "".join(printed(self._value(each)) for each in node.nodes)
             case nodes.If():
                 taken = (each.body for each in (node, *node.elif_) if truthy(self._value(each.test)))
                 return self.text(next(taken, node.else_))
@@ -103,7 +91,7 @@ class _Rendering:
             loop |= {"index": index + 1, "index0": index, "revindex": left, "revindex0": left - 1}
             loop |= {"first": index == 0, "last": left == 1, "length": len(rows)}
             self._frames.update(zip(names, row, strict=True), loop=loop)
-            pieces.append(self._charged(self.text(node.body)))
+            pieces.append(self.text(node.body))
         text = "".join(pieces) if rows else self.text(node.else_)
         self._frames = self._frames.parents
         return text
@@ -120,7 +108,6 @@ class _Rendering:
 
     def _value(self, node: Any) -> Any:
         self.line = node.lineno or self.line
-        self._charged(None)
         match node:
             case nodes.TemplateData():
                 return node.data
@@ -142,39 +129,29 @@ class _Rendering:
                 chosen = node.expr1 if truthy(self._value(node.test)) else node.expr2
                 return "" if chosen is None else self._value(chosen)
             case nodes.Getattr():
-                return self._member(self._value(node.node), node.attr)
+                return member(self._value(node.node), node.attr)
             case nodes.Getitem():
-                return self._member(self._value(node.node), self._value(node.arg))
+                return member(self._value(node.node), self._value(node.arg))
             case nodes.Test():
                 return TESTS[node.name](self._value(node.node))
-        return self._charged(self._worked_out(node))
-
-    def _member(self, value: Any, key: Any) -> Any:
-        return member(self._charged(value) if isinstance(value, str) else value, key)
-
-    def _operand(self, node: Any) -> Any:
-        return self._charged(self._value(node))
-
-    def _worked_out(self, node: Any) -> Any:
-        match node:
             case nodes.Filter():
-                return filtered(node.name, *map(self._operand, [node.node, *node.args]))
+                return filtered(node.name, *map(self._value, [node.node, *node.args]))
             case nodes.Compare():
-                return compared(self._operand(node.expr), node.ops[0].op, self._operand(node.ops[0].expr))
+                return compared(self._value(node.expr), node.ops[0].op, self._value(node.ops[0].expr))
             case nodes.Concat():
-                return "".join(self._charged(joined(self._value(each))) for each in node.nodes)
+                return "".join(joined(self._value(each)) for each in node.nodes)
             case nodes.Neg():
-                return calculated(0, "-", self._operand(node.node))
+                return calculated(0, "-", self._value(node.node))
             case nodes.BinExpr():
-                return calculated(self._operand(node.left), node.operator, self._operand(node.right))
-        ends = list(map(self._value, node.args))
-        if "range" in ChainMap(self._frames, dict(self._variables)) or not all(
-            is_number(end) and end == int(end) for end in ends
-        ):
+                return calculated(self._value(node.left), node.operator, self._value(node.right))
+        return self._range(list(map(self._value, node.args)))
+
+    def _range(self, ends: list[Any]) -> list[int]:
+        if "range" in self._frames or "range" in self._variables:
+            raise Unlike("a call of a variable")
+        if not all(is_number(end) and end == int(end) for end in ends):
             raise Unlike("range of what is not whole numbers")
-        numbers = range(*map(int, ends))
-        require_size(len(numbers))
-        return list(numbers)
+        return list(range(*map(int, ends)))
 
 
 def _rows(items: Any, names: int) -> list[Any]:

@@ -111,7 +111,7 @@ def _is_known(node: nodes.Node) -> bool:
         case nodes.Assign() | nodes.AssignBlock():
             simple = isinstance(node.target, nodes.Name) and node.target.name != "loop"
             return simple and not getattr(node, "filter", None)
-        case nodes.List():  # a list of lists could double at each step
+        case nodes.List():
             return all(isinstance(item, nodes.Const) for item in node.items)
         case nodes.Compare():
             return len(node.ops) == 1
