@@ -121,6 +121,16 @@ def test_a_limit_on_requests_does_not_replace_a_whole_result(tmp_path):
     assert "keeps its earlier result" in str(cut.notices)
 
 
+def test_an_unrecommended_result_does_not_replace_a_recommended_one(command, monkeypatch):
+    assert command(f"{SHRINK} --run run").exit_code == 0
+    recommended, exported = stored_result("run"), Path("out").read_text()
+    assert recommended.recommended
+    monkeypatch.setattr(tersest.ShrinkResult, "verdict", lambda result: (False, ["worse"]))
+    outcome = command(f"{SHRINK} --run run", 2000)
+    assert "keeps its earlier result" in outcome.stderr
+    assert (stored_result("run"), Path("out").read_text()) == (recommended, exported)
+
+
 def test_a_gate_does_not_pass_again_once_interrupted_work_has_found_a_prompt(tmp_path):
     def stop(now):
         if now.upper is not None:

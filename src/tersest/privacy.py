@@ -44,7 +44,8 @@ class Sources:
     def widest_mode(self, folder: str) -> int:
         """The permissions that a file made from them may have in `folder`."""
         is_open = cache(_is_open)
-        homes = {os.path.dirname(path) for path in self._access if path != "-"}
+        places = (os.path.realpath(path) if os.path.islink(path) else path for path in self._access)
+        homes = (os.path.dirname(place) for place in places if place != "-")
         if self.private or (is_open(folder) and not all(map(is_open, homes))):
             return stat.S_IRWXU
         closed = {each for each in self._access.values() if not each.mode & stat.S_IROTH}

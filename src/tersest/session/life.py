@@ -16,6 +16,7 @@ from tersest.options.commands import LimitOptions, WorkerOptions
 from tersest.privacy import noting_reads
 from tersest.results.base import Document, Identity, Progress, Space, Spent, Target
 from tersest.results.effort import Effort, Limits, exceeds
+from tersest.results.tasks import Recommendation
 from tersest.search.ledger import Ledger
 from tersest.session import identity
 from tersest.session.delivery import Exports, deliver, would_replace
@@ -174,6 +175,13 @@ class Session:
     def _is_outlasted(self) -> bool:
         return self.run is not None and self.run.outlasts(self._completion)
 
+    def _is_a_step_back(self, result: Document) -> bool:
+        """It is not recommended, and the run's stored result is."""
+        if self.run is None or not isinstance(result, Recommendation) or result.recommended is not False:
+            return False
+        stored = self.run.result()
+        return isinstance(stored, Recommendation) and bool(stored.recommended)
+
     def spares(self, path: FilePath) -> bool:
         """Whether `finish` leaves this file as it is, where it would otherwise export to it."""
         return (self.stop is not None or self._is_outlasted) and would_replace(path)
@@ -187,7 +195,7 @@ class Session:
         if self._check and (written := identity.note_writes(self._check)) and self.run:
             self.run.hold_fact(_CHECK, self.run.fact(_CHECK) | written)
         self._with_doubts(result)
-        outlasted = self._is_outlasted
+        outlasted = self._is_outlasted or self._is_a_step_back(result)
         whole = not (self.stop or outlasted)
         if outlasted:
             result.notices.append("The run keeps its earlier result, and this work for when it goes on.")
