@@ -25,7 +25,7 @@ from servers.vllm import VllmServer
 from tersest.cli.main import cli
 from tersest.options.base import Options
 from tersest.options.commands import AuditOptions
-from tersest.options.tasks import DiagnoseOptions, FitOptions, ShrinkOptions
+from tersest.options.tasks import CertifyOptions, DiagnoseOptions, FitOptions, ShrinkOptions
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -77,9 +77,11 @@ def tiny_limits(monkeypatch):
 
     def limited(cls, **values):
         parse(cls, **values)  # the limits as written must be valid too
+        if cls is CertifyOptions and values.get("data") is None:  # counts need no model
+            return parse(cls, **values)
         budget = BUDGETS.get(cls, 3000 if values.get("run") else 600)  # enough to finish the guide's run
         cuts = {"time": None, "budget": min(values.get("budget") or budget, budget), "walks": 10}
-        return parse(cls, **values | {name: cut for name, cut in cuts.items() if name in cls.model_fields})
+        return parse(cls, **values | {name: cut for name, cut in cuts.items() if name in cls.offered()})
 
     monkeypatch.setattr(Options, "parse", classmethod(limited))
 
