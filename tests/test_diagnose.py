@@ -60,7 +60,10 @@ def test_every_curve_equals_brute_force():
 def test_sampled_pass_at_k_agrees_with_the_chance_of_a_right_output():
     pairs = [("a", "c"), ("b", "a")]
     sampled = diagnose(pairs, prompt="c", match="contains", max_output=1, samples=400, attempts=2).points[1]
-    holders = lambda answer: [t for t in range(13) if answer.encode() in brute.piece(brute.world(), t)]  # noqa: E731
+
+    def holders(answer):
+        return [token for token in range(13) if brute.piece(brute.world(), token).strip() == answer.encode()]
+
     chances = [float(truth.next_masses(truth.context("c", q)).exp()[holders(a)].sum()) for q, a in pairs]
     assert sampled.pass_at_k.value == pytest.approx(
         fmean(1 - (1 - chance) ** 2 for chance in chances), abs=0.06

@@ -87,6 +87,7 @@ def _shrink(
     cutter.on_leader = lambda text: setattr(setup, "leader", text)
     chosen = task_search.run(cutter, cutter.search, lambda: cutter.choose().entrant)
     assert chosen is not None
+    setup.notices[:0] = _hopeless(task_search, options)
     setup.notices += _cautions(task_search, chosen, options)
     fields = task_search.fields(chosen, [*(draft.entrant for draft in cutter.trials.frontier()), baseline])
     edits = word_diff(cutter.cuts.body, spoken(chosen.text))
@@ -102,7 +103,7 @@ def _shrink(
     )
 
 
-def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) -> Iterator[str]:
+def _hopeless(task_search: TaskSearch, options: ShrinkOptions) -> Iterator[str]:
     standings, task = task_search.standings, task_search.task
     original = tally(task.known(standings.baseline.text, task.searched))
     if not standings.purpose.by_loss and original.accuracy < _HOPELESS:
@@ -112,18 +113,19 @@ def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) 
             f"The original gets only {original.correct:,} of {original.rows:,} rows right, so there is "
             f"little to keep.{advice}"
         )
-    if (
-        chosen is standings.baseline
-        and options.max_length is not None
-        and (len(chosen.tokens) > options.max_length)
-    ):
+
+
+def _cautions(task_search: TaskSearch, chosen: Entrant, options: ShrinkOptions) -> Iterator[str]:
+    standings, task = task_search.standings, task_search.task
+    rows = min(standings.depth(standings.baseline), standings.depth(chosen))
+    if options.max_length is not None and len(chosen.tokens) > options.max_length:
         yield (
             f"Nothing within --max-length {options.max_length} was shown to be as good as the original. "
             "Raise the cap or the limit, or say with --goal how good is good enough."
         )
     elif chosen is standings.baseline:
         yield "Nothing shorter was shown to be as good, so this is the original."
-    elif (rows := min(original.rows, standings.depth(chosen))) < min(len(task.searched), _CONVINCING_ROWS):
+    elif rows < min(len(task.searched), _CONVINCING_ROWS):
         yield (
             f"The limit let the search compare it with the original on only {rows:,} of "
             f"{len(task.searched):,} rows, so a part that few rows need may be gone."
