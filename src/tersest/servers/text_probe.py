@@ -41,8 +41,8 @@ class TextProbe(Record):
     """Those of its traces, if they are not the expected ones."""
     options: dict[str, Any] | None = None
     """Those that the template was given."""
-    first: Reply | None = None
-    """Its first answer, for a resume to compare."""
+    repeated: Reply | None = None
+    """An answer that it was seen to repeat, for a resume to compare."""
 
 
 def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Server:
@@ -51,9 +51,9 @@ def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Serve
     if server and found and found.options in (None, chat.options):
         chat.refused, chat.template_tokens = server.refused, found.tokens
         server.reasoning = _marked(reasoning, found.markers)
-        if found.first and chat.kind != "ollama":  # whose digest shows another model at no cost
-            ask = partial(_as_in_a_search, chat, server, _PROMPTS[0], _TOKENS)
-            resuming.watch(client, server, found.first, ask, partial(differ, server=server))
+        if found.repeated and chat.kind != "ollama":  # whose digest shows another model at no cost
+            ask = partial(_as_in_a_search, chat, server, _PROMPTS[0], found.repeated.limit)
+            resuming.watch(client, server, found.repeated, ask, partial(differ, server=server))
         return server
     first = _negotiate(client, chat)
     markers = markers_seen(reasoning.markers, first, _rendered(chat)) if reasoning else None
@@ -77,8 +77,11 @@ def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Serve
         refused=chat.refused,
         reasoning=reasoning,
     )
-    server.repeatable = "temperature" not in chat.refused and _repeats(client, chat, server)
-    client.keep(TextProbe(tokens=chat.template_tokens, markers=markers, options=chat.options, first=first))
+    repeated = None if "temperature" in chat.refused else _repeated(client, chat, server)
+    server.repeatable = repeated is not None
+    client.keep(
+        TextProbe(tokens=chat.template_tokens, markers=markers, options=chat.options, repeated=repeated)
+    )
     client.keep(server, False)
     return server
 
@@ -115,8 +118,11 @@ def _negotiate(client: Client, chat: Chat) -> Reply:
                 chat.refused.append((named or left)[0])
 
 
-def _repeats(client: Client, chat: Chat, server: Server) -> bool:
-    """The repeats are sent together, since it is company in a batch that usually makes them differ."""
+def _repeated(client: Client, chat: Chat, server: Server) -> Reply | None:
+    """The answer to the first prompt, if all repeats agree.
+
+    They are sent together, since it is company in a batch that usually makes them differ.
+    """
     limit = _TOKENS + (server.reasoning.max_tokens if server.reasons and server.reasoning else 0)
     replies = client.gather(
         _as_in_a_search(chat, server, prompt, limit) for prompt in _PROMPTS for _ in range(_REPEATS)
@@ -126,7 +132,7 @@ def _repeats(client: Client, chat: Chat, server: Server) -> bool:
     groups = (replies[start : start + _REPEATS] for start in range(0, len(replies), _REPEATS))
     pairs = [pair for group in groups for pair in combinations(group, 2)]
     heard = any(all(without_trace(reply.text, server.reasoning, True) for reply in pair) for pair in pairs)
-    return heard and not any(differ(*pair, server) for pair in pairs)
+    return replies[0] if heard and not any(differ(*pair, server) for pair in pairs) else None
 
 
 def _reply(chat: Chat, prompt: str, limit: int, **settings: Any) -> Dialogue[Reply]:
