@@ -22,6 +22,11 @@ from tersest.results.tasks import DiagnoseResult, Objection, Recommendation
 _pick_flag = click.option(
     "--pick", metavar="N|LABEL", help="In a promptfoo config with several prompts, the one to work on."
 )
+_skip_flag = click.option(
+    "--skip-unsupported",
+    is_flag=True,
+    help="In a promptfoo config, go on without the assertions, tests and settings that cannot be run here.",
+)
 
 
 def _on(
@@ -30,6 +35,8 @@ def _on(
     """The command for a promptfoo config, or for any other source."""
     if promptfoo.is_config(source):
         return partial(on_config, source, pick=pick, **options)
+    if options.pop("skip_unsupported"):
+        raise InputError("--skip-unsupported applies to a promptfoo config, and this is none.")
     if pick is not None:
         raise InputError("--pick chooses among the prompts of a promptfoo config, and this is none.")
     return partial(plain, source, **options)
@@ -43,6 +50,7 @@ def _fail_on(result: Recommendation, *requirements: Objection) -> None:
 @click.command("fit")
 @click.argument("pairs")
 @_pick_flag
+@_skip_flag
 @flags(FitOptions)
 def fit_command(pairs: str, pick: str | None, as_json: bool, **options: Any) -> None:
     """Find one short prompt for PAIRS, and certify it for new data.
@@ -57,6 +65,7 @@ def fit_command(pairs: str, pick: str | None, as_json: bool, **options: Any) -> 
 @click.command("shrink")
 @click.argument("prompt_file", type=Path)
 @_pick_flag
+@_skip_flag
 @flags(ShrinkOptions)
 def shrink_command(prompt_file: Path, pick: str | None, as_json: bool, **options: Any) -> None:
     """Cut the prompt in PROMPT_FILE down to what earns its cost on --data.
@@ -77,6 +86,7 @@ def shrink_command(prompt_file: Path, pick: str | None, as_json: bool, **options
     help="Read the prompt from a file, or from standard input with -. A promptfoo config gives the data too.",
 )
 @_pick_flag
+@_skip_flag
 @flags(CertifyOptions)
 def certify_command(
     prompt: str | None, prompt_file: Path | None, pick: str | None, as_json: bool, **options: Any

@@ -68,7 +68,8 @@ def _reasons(result: Recommendation, objection: Objection) -> Iterator[str]:
             for rival in result.rivals:
                 if rival.held_out and rival.held_out.is_clearly_worse:
                     worst = min(rival.held_out.readings, key=lambda reading: reading.high)
-                    yield f"did clearly worse than {name_of(rival)} on the held-out rows ({_both(worst)})"
+                    rows = "held-out rows" if worst is rival.held_out else "distinct held-out rows"
+                    yield f"did clearly worse than {name_of(rival)} on the {rows} ({_both(worst)})"
 
 
 def _both(change: PairedCounts) -> str:
