@@ -194,7 +194,7 @@ def test_a_copy_has_the_new_prompt_and_all_the_others(tmp_path, monkeypatch, pro
         ({"tests": [one({"type": 3}, "is-json")]}, {}, "schema is not valid"),
         ({"tests": [one(q="file://check.py")]}, {}, "a script. Tests with it are in no figure"),
         ({"tests": [one(**{name: list("0123456789") for name in "qrstuv"})]}, {}, "limit of 100,000"),
-        ({"tests": [one("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3)]}, {}, "limit"),
+        ({"tests": [one("{% for a in range(9999) %}" * 3 + "{% endfor %}" * 3)]}, {}, "value.*limit"),
         ({"tests": [one(q=list("0123456789" * 30), long="x" * 900_000)]}, {}, "200,000,000 characters"),
         ({"tests": [{"$ref": "#/tests/0"}]}, {}, "refers to itself"),
         ({"defaultTest": {"options": {"transform": "JSON.parse(output)"}}}, {}, "Not supported: a transform"),
@@ -346,3 +346,9 @@ def test_only_a_whole_recommended_result_replaces_a_file(tmp_path, filed, model,
         assert "plum" in raised.value.result.prompt
     assert cause in said
     assert {path.name: path.read_text() for path in tmp_path.glob("new*")} == {"new.json": "earlier"}
+
+
+def test_the_flag_that_skips_is_for_configs_only(config, run):
+    assert "--skip-unsupported" in run("shrink", config).stderr
+    assert "no/such-model" in run("shrink", config, "--skip-unsupported", "-m", "no/such-model").stderr
+    assert "this is none" in run("fit", "tests.csv", "--skip-unsupported").stderr

@@ -366,6 +366,13 @@ def test_the_real_promptfoo_sends_every_text_unchanged_and_fails_on_the_behaviou
         assert row["success"] == (place not in failing), row.get("error")
 
 
+def test_the_export_passes_template_options_on(varied):
+    space = varied.space.model_copy(update={"template_options": {"enable_thinking": False}})
+    (export,) = exports(varied.model_copy(update={"space": space}), "tests.json")
+    (provider,) = json.loads(export.text)["providers"]
+    assert provider["config"]["passthrough"] == {"chat_template_kwargs": {"enable_thinking": False}}
+
+
 def test_a_text_server_gives_kinds_and_is_the_exports_provider(tmp_path):
     with serving.scripted(lambda turns: serving.WANTED if "b" in turns[-1]["content"] else "cab") as server:
         options = serving.options_for(server, max_length=6, max_output=20, no_sweep=True, budget=3000)

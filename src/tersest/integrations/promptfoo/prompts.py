@@ -62,7 +62,7 @@ class Prompt:
         """A test's, as this prompt gets them."""
         if self.by_turn:
             return own
-        return own | {name: rendered_variable(own[name], own) for name in own if name in self.text}
+        return own | {name: rendered_variable(name, own) for name in own if name in self.text}
 
     def sent(self, variables: dict[str, Any]) -> list[Turn]:
         """The turns that promptfoo sends for a test. Prose is one with no role."""

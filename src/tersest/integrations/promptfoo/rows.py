@@ -116,12 +116,12 @@ class Table:
         return partial(_filled, case.shown, None if QUERY.search(self.outline.text) else self.query)
 
     def _columns(self, case: Case) -> dict[str, str]:
-        """By name in lower case. promptfoo tells apart names that differ only in case."""
+        """They only tell one row from another, so the number 1 must differ from the text 1."""
         columns = dict.fromkeys(self._names, "")
         for name, value in case.shown.items():
             if name.casefold() in columns:
                 with blaming(case.place):
-                    columns[name.casefold()] += _text(value)
+                    columns[name.casefold()] += value if isinstance(value, str) else f"({stringified(value)})"
         return columns
 
     def _query_variable(self, cases: list[Case]) -> str:

@@ -10,7 +10,7 @@ from tersest.errors import InputError
 from tersest.integrations.promptfoo.assertions import HOLDS, TRANSFORMS, Assertion
 from tersest.integrations.promptfoo.config import FILE, Config, Unsupported, loaded, plain
 from tersest.integrations.promptfoo.gaps import Gaps
-from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, rendered
+from tersest.integrations.promptfoo.nunjucks import ENVIRONMENT, printed, rendered_value
 
 _CALL = rf"\.({'|'.join(TRANSFORMS)})\(\)"
 _ITEM = re.compile(r'"((?:\\["\\]|""|[^"])*)"|([^,\s][^,]*)')
@@ -93,7 +93,8 @@ class AssertionReader:
         if value.startswith((FILE, "package:")):
             read = self._config.value(self._config.files(value)[0])
             return read.strip() if isinstance(read, str) else read
-        if ENVIRONMENT.search(value) or ENVIRONMENT.search(text := rendered(value, self._variables)):
+        what, reads_env = "an assertion's value", ENVIRONMENT.search
+        if reads_env(value) or reads_env(text := rendered_value(value, self._variables, what)):
             raise Unsupported("a value from the environment")
         return self._config.counted(text)
 

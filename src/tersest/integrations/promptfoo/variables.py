@@ -6,7 +6,7 @@ from typing import Any
 
 from tersest.errors import InputError
 from tersest.integrations.promptfoo.config import Config
-from tersest.integrations.promptfoo.nunjucks import printed, rendered
+from tersest.integrations.promptfoo.nunjucks import printed, rendered_value
 from tersest.options.base import checked_text
 
 _PLAIN_TAG = re.compile(r"\{\{\s*([A-Za-z0-9_]+)\s*\}\}")
@@ -37,12 +37,13 @@ def has_an_open_tag(template: str) -> bool:
     return bool(_OPEN_TAG.search(template)) and not _RAW.search(template)
 
 
-def rendered_variable(value: Any, variables: dict[str, Any]) -> Any:
+def rendered_variable(name: str, variables: dict[str, Any]) -> Any:
     """A text is a template too, unless it names what the test lacks."""
+    value = variables[name]
     if not isinstance(value, str) or has_an_open_tag(value):
         return value
     named = {found[1] or found[2] for found in _NAMED.finditer(re.sub(r"(?s)\{#.*?#\}", "", value))}
     for own, items in _LOOP.findall(value):
         named = named - {own} | {items}
-    roots = {root[0] for name in named if (root := re.match(r"[A-Za-z_]\w*", name, re.ASCII))}
-    return value if roots - {"env", *variables} else rendered(value, variables)
+    roots = {root[0] for each in named if (root := re.match(r"[A-Za-z_]\w*", each, re.ASCII))}
+    return value if roots - {"env", *variables} else rendered_value(value, variables, f"the variable {name}")

@@ -7,12 +7,14 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from tersest.errors import InputError
 from tersest.integrations.promptfoo.nunjucks.rendering import render
 from tersest.integrations.promptfoo.nunjucks.values import printed, stringified
 from tersest.options.base import MAX_TEXT_CHARACTERS
+from tersest.tasks.prompt_templates.faults import TemplateFault
 from tersest.tasks.prompt_templates.limits import limited
 
-__all__ = ["ENVIRONMENT", "printed", "rendered", "stringified"]
+__all__ = ["ENVIRONMENT", "printed", "rendered", "rendered_value", "stringified"]
 
 ENVIRONMENT = re.compile(r"\{[{%][^{}]*?(?<![\w.])env[.\[]")
 """A tag that reads an environment variable, which may be a key."""
@@ -30,3 +32,11 @@ def rendered(template: str, variables: Mapping[str, Any]) -> str:
             return "".join(pieces)
     named = {name: value for name, value in variables.items() if name in template}
     return limited(render, template, named, MAX_TEXT_CHARACTERS)
+
+
+def rendered_value(template: str, variables: Mapping[str, Any], what: str) -> str:
+    """For a template that is not the prompt, so that a fault does not point there."""
+    try:
+        return rendered(template, variables)
+    except TemplateFault as error:
+        raise InputError(f"in {what}, {error.fault}") from None
