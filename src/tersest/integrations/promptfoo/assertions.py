@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -87,11 +88,25 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _valid(value: Any, schema: Any) -> bool:
-    from jsonschema import Draft7Validator, FormatChecker
+    from jsonschema import FormatChecker
     from referencing import Registry
 
     # An empty registry fetches nothing.
-    return Draft7Validator(schema or {}, registry=Registry(), format_checker=FormatChecker()).is_valid(value)
+    return bool(
+        _validator()(schema or {}, registry=Registry(), format_checker=FormatChecker()).is_valid(value)
+    )
+
+
+@cache
+def _validator() -> Any:
+    """A schema's pattern is in JavaScript's syntax too."""
+    from jsonschema import Draft7Validator, ValidationError, validators
+
+    def pattern(_: Any, wanted: str, value: Any, __: Any) -> Iterator[ValidationError]:
+        if isinstance(value, str) and not _matches(value, wanted, "u"):
+            yield ValidationError("no match")
+
+    return validators.extend(Draft7Validator, {"pattern": pattern})  # type: ignore[no-untyped-call]
 
 
 def _objects(text: str) -> Iterator[Any]:
@@ -110,10 +125,10 @@ def _objects(text: str) -> Iterator[Any]:
         start = text.find("{", start + 1 if found is None else end)
 
 
-def _matches(text: str, pattern: str) -> bool:
+def _matches(text: str, pattern: str, flags: str = "") -> bool:
     from regress import Regex
 
-    return Regex(pattern).find(text) is not None
+    return Regex(pattern, flags).find(text) is not None
 
 
 HOLDS: dict[str, Callable[[str, Assertion], bool]] = {

@@ -146,18 +146,21 @@ def _schema(value: Any) -> Any:
         Draft7Validator.check_schema(value or {}, format_checker=FormatChecker(()))
     except SchemaError as error:
         raise InputError(f"the JSON schema is not valid: {error.message:.200}") from None
-    for name in _formats(value):
+    for pattern in _texts_under("pattern", value):
+        if not _compiles(pattern, "u"):
+            raise InputError(f"the schema's pattern {pattern!r:.60} is not valid in JavaScript")
+    for name in _texts_under("format", value):
         if name not in _FORMATS:
             raise Unsupported(f"the format {name!r:.40} in a schema")
     return value
 
 
-def _formats(schema: Any) -> Iterator[str]:
-    if isinstance(schema, dict) and isinstance(schema.get("format"), str):
-        yield schema["format"]
+def _texts_under(key: str, schema: Any) -> Iterator[str]:
+    if isinstance(schema, dict) and isinstance(schema.get(key), str):
+        yield schema[key]
     if isinstance(schema, dict | list):
         for part in schema.values() if isinstance(schema, dict) else schema:
-            yield from _formats(part)
+            yield from _texts_under(key, part)
 
 
 def _word_range(value: Any) -> tuple[float, float]:
@@ -168,13 +171,13 @@ def _word_range(value: Any) -> tuple[float, float]:
         raise InputError("word-count needs a number, or a min and a max") from None
 
 
-def _compiles(pattern: str) -> bool:
+def _compiles(pattern: str, flags: str = "") -> bool:
     if importlib.util.find_spec("regress") is None:
         raise InputError('a pattern in JavaScript\'s syntax needs regress: pip install ".[promptfoo]"')
     from regress import Regex, RegressError
 
     try:
-        Regex(pattern)
+        Regex(pattern, flags)
     except RegressError:
         return False
     return True
