@@ -91,7 +91,7 @@ KINDS: dict[str, Kind] = {
     **dict.fromkeys(
         ("pairs", "texts", "data", "test", "must_pass", "seen", "controls", "prompts", "replies"), _ROWS
     ),
-    **dict.fromkeys(("proposer", "prior", "judge_model"), _HELPER),
+    **dict.fromkeys(("proposer", "second_model", "prior", "judge_model"), _HELPER),
     **dict.fromkeys(("model", "helper"), _MODEL),
     "audit.model": Kind(Models, f"{_MODEL.wanted}, or a list of these", _or_several(_is_model)),
     "tokenizer": Kind(Tokenizer, "a loaded tokenizer", _one_of(Tokenizer)),

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from tersest.options.address import is_served
 from tersest.options.base import Flag, Options, checked_text
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.targets import BehaviourOptions, TargetOptions
@@ -60,11 +61,23 @@ class ScaleOptions(WorkerOptions):
     """Save the work in this folder as it goes. Repeating the command resumes it."""
 
 
+class ReadingOptions(Options):
+    second_model: Annotated[Any, Flag("NAME")] = None
+    """A local model that must also find a prompt readable, or none. Default: EleutherAI/pythia-160m."""
+
+    @field_validator("second_model")
+    @classmethod
+    def _local(cls, given: Any) -> Any:
+        if is_served(given):
+            raise ValueError("--second-model names a local model: a Hub id or a folder.")
+        return str(given) if isinstance(given, Path) else given
+
+
 class TargetSearchOptions(SearchOptions, TargetOptions, SpaceOptions):
     """What every search for a text takes."""
 
 
-class FindOptions(ScaleOptions, BehaviourOptions, TargetSearchOptions):
+class FindOptions(ScaleOptions, ReadingOptions, BehaviourOptions, TargetSearchOptions):
     forbid: Annotated[Any, Flag("WORD", repeats=True)] = ()
     """Keep this word out of prompts, in any case or spacing. The bounds then cover only the other prompts.
     Repeatable; from Python, also a list."""
@@ -146,7 +159,7 @@ class SizeOptions(TableOptions, SpaceOptions):
         return self
 
 
-class AuditOptions(ScaleOptions, TableOptions, SearchOptions, SpaceOptions):
+class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, SpaceOptions):
     model: Annotated[Any, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL
     """A Hub id, a folder or a server. Repeat it to compare models."""
     match: Literal["exact", "prefix", "contains"] | None = None
