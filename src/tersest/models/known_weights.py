@@ -9,6 +9,7 @@ from typing import Any
 import platformdirs
 
 from tersest.models.sources import digest
+from tersest.privacy import PRIVATE_FOLDER, create_private
 
 Stamps = list[tuple[Any, ...]]
 _WEIGHTS = (".safetensors", ".bin", ".pt", ".pth", ".gguf", ".index.json", "config.json", ".py")
@@ -49,6 +50,7 @@ def remembered(key: str, compute: Callable[[], str]) -> str:
             return value
     value = compute()
     with suppress(OSError):  # it only saves time
-        path.parent.mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+        create_private(path)
         path.write_text(f"{value} {digest(key, value)}", "ascii")
     return value
