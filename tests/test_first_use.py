@@ -84,7 +84,7 @@ def test_verify_says_what_to_give_it_instead(run, small, tmp_path):
         ("-", lines, "2 results"),
         ("-", checked, "a result of `find`, `fit`"),
         ("-", audit.summary_json(), "Give one row"),
-        (tmp_path, "", "--json"),
+        (tmp_path, "", "is not a run"),
     ):
         outcome = run("verify", source, stdin=stdin)
         assert outcome.exit_code == 2

@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from tersest.api.coverage import Coverage, demand
 from tersest.api.implied import DISTANCE_SLACK, check_implied, require_support, witnesses_of
-from tersest.errors import ServerError
+from tersest.errors import InputError, ServerError
 from tersest.models.base import ADDED_CODE
 from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
@@ -19,9 +19,9 @@ from tersest.search import brackets, recheck, redo
 from tersest.search.nearest import nearest
 from tersest.search.problem import Replayed
 from tersest.search.target_problem import TargetProblem
-from tersest.session.identity import Differences, differences
+from tersest.session.identity import differences
 from tersest.session.spaces import describe_space
-from tersest.session.targets import TargetSpec
+from tersest.session.targets import CODE_KINDS, TargetSpec
 from tersest.targets.base import Verdict
 from tersest.targets.trace import Trace
 
@@ -51,7 +51,7 @@ def check_claims(
 
 def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover: Coverage) -> str:
     stated, actual = claim.target, spec.record
-    _identity(_differences(claim.space, problem.space, stated, actual), cover)
+    check_identity(claim.space, problem.space, cover, stated, actual)
     _space(claim.space, problem.space, problem.reader.trace, cover)
     tokens = None if spec.text is None else actual.tokens
     cover.require(stated, "the target has {due} tokens, not {stated}", tokens=tokens)
@@ -65,23 +65,28 @@ def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover:
     return f"the {weights}, frame, stop tokens and target are as recorded"
 
 
-def _differences(stated: Space, space: PromptSpace, *targets: Target) -> Differences:
-    """A hook's hash moves with whatever the hook remembers, and the claims are tested on it as it is now."""
+def require_trust(check: Target, settings: VerifyOptions) -> None:
+    if check.kind in CODE_KINDS and not (settings.allow_code or settings.function):
+        raise InputError(
+            f"This result's check is the {check.kind} {check.text!r}. "
+            "If you trust it, add --allow-code to run it."
+        )
+
+
+def check_identity(stated: Space, space: PromptSpace, cover: Coverage, *checks: Target) -> None:
+    """`checks` are the recorded one and today's, if there is one."""
     now = (space.model.info.identity or {}).get(ADDED_CODE)
-    if stated.identity is None or stated.identity.get(ADDED_CODE) == now:
-        return differences(stated, space, *targets)
-    rest = stated.model_copy(update={"identity": stated.identity | {ADDED_CODE: now}})
-    found = differences(rest, space, *targets)
-    return Differences(found.changed, [*found.unvouched, "the model's added code, which is not as recorded"])
-
-
-def _identity(found: Differences, cover: Coverage) -> None:
+    # A hook's hash moves with whatever the hook remembers. The claims are tested on it as it is now.
+    if stated.identity is not None and stated.identity.get(ADDED_CODE) != now:
+        stated = stated.model_copy(update={"identity": stated.identity | {ADDED_CODE: now}})
+        cover.notices.append("The code that was added to the model is not as this result recorded it.")
+    found = differences(stated, space, *checks)
     cover.notices += found.notices("This result")
     demand(not found.fault, found.fault or "")
 
 
 def check_model(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> str:
-    _identity(_differences(stated, space), cover)
+    check_identity(stated, space, cover)
     _space(stated, space, trace, cover)
     return "the weights, frame and stop tokens are as recorded"
 

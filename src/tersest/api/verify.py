@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tersest.api.claims import best_replay, check_claims, check_model
+from tersest.api.claims import best_replay, check_claims, check_model, require_trust
 from tersest.api.coverage import Coverage
+from tersest.api.goal_proof import redo_goal
 from tersest.api.task_claims import NO_ROWS, TaskClaim, check_figures, check_prompts
 from tersest.errors import InputError
 from tersest.files import FilePath, first_fault, parse_json, read_text
@@ -25,11 +26,12 @@ from tersest.results.tasks import CertifyResult, FitResult, ShrinkResult
 from tersest.results.tools import Finding, VerifyResult
 from tersest.search.redo import stock
 from tersest.search.target_problem import TargetProblem
-from tersest.session.life import open_session
+from tersest.session.life import Session, open_session
 from tersest.session.loading import Loaded, load_model
 from tersest.session.serving import billed, stored_model
 from tersest.session.spaces import restore_space
-from tersest.session.targets import CODE_KINDS, TEXT_KINDS, TargetSpec
+from tersest.session.targets import TEXT_KINDS, TargetSpec
+from tersest.storage.run import stored_result
 from tersest.targets.base import Target, Verdict
 from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers
 
@@ -46,6 +48,7 @@ _KINDS: list[tuple[set[str], type[_Claim]]] = [
 _REFUSALS = {
     "summaries": "This is a whole audit or its summary. Give one row: a line of `tersest audit --json`.",
     "searches": "This is a result of `distance`. Give one of its `searches`.",
+    "guesses": "This is a result of `recover`. Its guesses bound nothing, so it claims nothing.",
     "error": "This is a row that the audit skipped, so it claims nothing.",
 }
 _TAKEN = "a result of `find`, `fit`, `shrink` or `certify`, or a row of `audit`, as --json prints it"
@@ -61,11 +64,14 @@ def verify(result: _Source, **options: Any) -> VerifyResult:
     with open_session("verify", settings) as session:
         stored = _stored(result) if isinstance(result, str | os.PathLike) else result
         claim, meter = _parsed(stored), session.meter
+        has_goal = isinstance(claim, FitResult) and claim.goal
+        if (settings.data is not None or settings.must_pass is not None) and not (settings.full and has_goal):
+            raise InputError("--data and --must-pass go with --full, on a result of `fit --goal`.")
         loaded: Loaded | None
         if isinstance(claim, FindResult):
             loaded, transfer = _verify_search(claim, settings, meter, cover)
         else:
-            loaded, transfer = _verify_task(claim, settings, meter, cover), False
+            loaded, transfer = _verify_task(claim, settings, session, cover), False
         cover.vouch(claim, "schema_version", "command")
         verified = VerifyResult(
             passed=cover.passed,
@@ -83,11 +89,7 @@ def _verify_search(
     claim: FindResult, settings: VerifyOptions, meter: Meter, cover: Coverage
 ) -> tuple[Loaded, bool]:
     """Returns the model, and whether it is another than the result's."""
-    if claim.target.kind in CODE_KINDS and not (settings.allow_code or settings.function):
-        raise InputError(
-            f"This result's check is the {claim.target.kind} {claim.target.text!r}. "
-            "If you trust it, add --allow-code to run it."
-        )
+    require_trust(claim.target, settings)
     with closing(TargetSpec(claim.target.model_copy(), meter, settings.helper, settings.function)) as spec:
         model_options = _model_options(settings, claim.space)
         loaded = _load(model_options, settings, meter)
@@ -116,15 +118,20 @@ def _verify_search(
     return loaded, transfer
 
 
-def _verify_task(claim: TaskClaim, settings: VerifyOptions, meter: Meter, cover: Coverage) -> Loaded | None:
-    cover.notices.append(NO_ROWS)
+def _verify_task(
+    claim: TaskClaim, settings: VerifyOptions, session: Session, cover: Coverage
+) -> Loaded | None:
+    loaded, graded = None, False
     cover.test("figures", lambda: check_figures(claim, cover))
-    if (recorded := claim.space) is None:
-        return None
-    loaded = _load(_model_options(settings, recorded), settings, meter)
-    space, trace = restore_space(loaded, recorded)
-    if cover.test("space", lambda: check_model(recorded, space, trace, cover)):
-        cover.test("prompts", lambda: check_prompts(claim, space, cover))
+    if recorded := claim.space:
+        loaded = _load(_model_options(settings, recorded), settings, session.meter)
+        space, trace = restore_space(loaded, recorded)
+        if cover.test("space", lambda: check_model(recorded, space, trace, cover)):
+            cover.test("prompts", lambda: check_prompts(claim, space, cover))
+        if settings.full and cover.passed and isinstance(claim, FitResult) and claim.ruled_out:
+            graded = redo_goal(claim, (loaded, space), settings, session, cover)
+    if not graded:
+        cover.notices.insert(0, NO_ROWS)
     return loaded
 
 
@@ -151,7 +158,9 @@ def _stored(source: FilePath) -> Any:
     if isinstance(source, str) and source.startswith('{"schema"'):  # as `to_json` gives it
         return parse_json(source, "The result")
     if os.path.isdir(source):
-        raise InputError(f"{source} is a folder. If it is a run, repeat its command with --json > FILE.")
+        if (result := stored_result(source)) is None:
+            raise InputError(f"The run {source} has no result yet. Repeat its command.")
+        return result
     text = read_text(source)
     if (count := sum(line.startswith('{"schema"') for line in text.split("\n"))) > 1:
         raise InputError(
