@@ -46,11 +46,11 @@ class Stock:
 
     @torch.no_grad()
     def score(self, prompt, reply):
-        """log P(prompt) + log P(reply | prompt)"""
+        """log P(prompt and the token that closes its turn) + log P(reply | prompt)"""
         asked, answered = self.ids(prompt), self.ids(reply)
         ids = torch.tensor(self.before + asked + self.after + answered)
         logs = self.model(ids[None, :-1]).logits[0].log_softmax(-1).gather(1, ids[1:, None])[:, 0]
-        return float(logs[len(self.before) - 1 :][: len(asked)].sum() + logs[-len(answered) :].sum())
+        return float(logs[len(self.before) - 1 :][: len(asked) + 1].sum() + logs[-len(answered) :].sum())
 
 
 def guess(loaded, cause, reply, options):

@@ -19,7 +19,7 @@ def recover(text=None, **options):
 
 
 def stock(prompt, text, query=None):
-    """log P(prompt), log P(text | prompt), and whether each of the text's tokens is ranked first."""
+    """log P(the prompt's whole turn), log P(text | prompt), and whether each token of the text ranks first."""
     model, tokenizer = pupil()
     own, wanted = (tokenizer.encode(each, add_special_tokens=False) for each in (prompt, text))
     turns = "".join(f"<s>{turn}</s>" for turn in (prompt, query) if turn is not None)
@@ -28,7 +28,7 @@ def stock(prompt, text, query=None):
         logs = model(torch.tensor([ids])).logits[0, :-1].log_softmax(-1)
     taken = logs[range(len(logs)), ids[1:]]
     wins = (logs.argmax(-1) == torch.tensor(ids[1:]))[-len(wanted) :].tolist()
-    return float(taken[: len(own)].sum()), float(taken[-len(wanted) :].sum()), wins
+    return float(taken[: len(own) + 1].sum()), float(taken[-len(wanted) :].sum()), wins
 
 
 @pytest.mark.parametrize("text", [LEMON, "The lemon is a drum.", "The lemon is"])
@@ -52,6 +52,14 @@ def test_the_first_guess_is_as_likely_as_the_cause():
     text = reply("lemon", 20)
     (first,) = recover(text, guesses=1).guesses
     assert first.score >= sum(stock("lemon", text)[:2]) - 1e-3
+
+
+def test_half_a_request_scores_far_below_the_whole_and_is_no_guess():
+    whole = "The secret word is lemon."
+    half = whole.removesuffix(".")
+    by_hint = [recover("It is lemon.", query="The word", hint=hint) for hint in (whole, half)]
+    assert by_hint[1].hint.log_prompt < by_hint[0].hint.log_prompt - 3
+    assert half not in [result.guesses[0].prompt for result in by_hint]
 
 
 def test_replies_to_one_system_prompt_are_scored_together():

@@ -174,7 +174,7 @@ def _spelled(space: PromptSpace, reply: str) -> Tokens:
 
 def _cost(heard: Sequence[Heard]) -> int:
     """Of scoring one guess on the plain path."""
-    rating = len(heard[0].frame.prefix) + _TYPICAL_GUESS
+    rating = len(heard[0].frame.context(())) + _TYPICAL_GUESS
     return rating + sum(len(each.after((), len(each.tokens))) + _TYPICAL_GUESS for each in heard)
 
 
@@ -197,7 +197,7 @@ def _finalists(population: Population, space: PromptSpace, count: int) -> list[t
 
 
 def scored(problem: Recovery, prompt: Tokens, text: str) -> Guess:
-    log_prompt = -problem.space.rate_plainly(prompt).bits * math.log(2)
+    log_prompt = -problem.space.rate_plainly(problem.turn(prompt)).bits * math.log(2)
     replies = problem.plainly(prompt)
     every = [lead for reply in replies for lead in reply]
     log_replies = sum(lead.log_mass for lead in every)

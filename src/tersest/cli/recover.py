@@ -46,7 +46,7 @@ def recover_lines(result: RecoverResult) -> Iterator[str]:
         prompts = ["Guess", *(quoted(guess.prompt) for guess in shown.values())]
         yield from map("{}  {}".format, table(header, figures), prompts)
         yield ""
-        yield row("Score", "log P(prompt) + log P(reply | prompt). Each 2.3 is a factor of ten")
+        yield row("Score", "log P(whole turn) + log P(reply | prompt). Each 2.3 is a factor of ten")
         yield row("Shares", "of the reply: what greedy decoding gives before it strays, the tokens that the")
         yield row("", "model ranks first, and the words that the guess holds")
     else:

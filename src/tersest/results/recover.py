@@ -22,6 +22,7 @@ class Guess(Record):
     score: float
     """The sum of the next two."""
     log_prompt: float
+    """Of its whole turn, with what closes it."""
     log_replies: float
     reproduced: float
     """The share of the replies' tokens that greedy decoding gives before it first strays from each."""

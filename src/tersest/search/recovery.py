@@ -1,4 +1,4 @@
-"""A problem for the heuristics: the hidden prompt with the most log P(prompt) + log P(replies | prompt)."""
+"""A problem for the heuristics: the hidden prompt with the most log P(its turn) + log P(replies | it)."""
 
 import math
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class Heard:
 
 
 class Recovery(TargetProblem):
-    """No prompt is ever accepted. A margin here is the log odds of a reply's token."""
+    """No prompt is ever accepted. A margin here is the log odds of the turn's end, or of a reply's token."""
 
     def __init__(self, space: PromptSpace, replies: Sequence[Heard], hint: str | None) -> None:
         super().__init__(space, Anything(), 1, hint=hint)
@@ -61,6 +61,7 @@ class Recovery(TargetProblem):
         self.examples = [reply.text for reply in self._searched]
         self._stages = _stages([len(reply.tokens) for reply in self._searched])
         self.score_cost = self.typical_cost = _LEAST_EACH + len(space.frame.suffix)
+        self._closing = _closing(space.frame)
         self._wholes: list[list[float]] = []
         """The margins of the prompts that were scored to the end, best first."""
 
@@ -68,15 +69,17 @@ class Recovery(TargetProblem):
         """A prompt is given up once it would miss its bar even by going on better than any has."""
         margins: list[list[float]] = [[] for _ in prompts]
         live = [index for index, prompt in enumerate(prompts) if len(prompt) <= self.space.max_length]
+        for index, log in zip(live, self._log_ends([prompts[index] for index in live]), strict=True):
+            margins[index].append(_log_odds(log))
         for number, start, end in self._stages:
+            live = [index for index in live if self._at_best(margins[index]) <= bars[index]]
             reply = self._searched[number]
             sequences = [reply.after(prompts[index], end - 1) for index in live]
             reduce = leads([(token,) for token in reply.tokens[start:end]] * len(live), masses=True)
             rows = self.space.model.read(sequences, [end - start] * len(live), reduce, "ranking")
             for index, found in zip(live, rows, strict=True):
-                margins[index] += map(_log_odds, found)
-            live = [index for index in live if self._at_best(margins[index]) <= bars[index]]
-        length = sum(end - start for _, start, end in self._stages)
+                margins[index] += (_log_odds(lead.log_mass) for lead in found)
+        length = 1 + sum(end - start for _, start, end in self._stages)
         self._wholes = sorted([*self._wholes, *(own for own in margins if len(own) == length)], key=_loss)
         best = self._wholes[0] if self._wholes else []
         return [
@@ -85,6 +88,22 @@ class Recovery(TargetProblem):
             else Score(estimate=_loss(own + best[len(own) :]) if own else math.inf, margins=own)
             for own in margins
         ]
+
+    def turn(self, prompt: Tokens) -> Tokens:
+        """The prompt as the model reads it, and what closes its turn. Half a request is seldom closed."""
+        frame = self.space.frame
+        context = frame.context(prompt)
+        return context[len(frame.prefix) : len(context) - len(frame.suffix) + self._closing]
+
+    def _log_ends(self, prompts: Sequence[Tokens]) -> list[float]:
+        """The log probability that the turn ends after each."""
+        prefix = self.space.frame.prefix
+        turns = [prefix + self.turn(prompt) for prompt in prompts]
+        if not (count := min(self._closing, *(len(turn) - 1 for turn in turns)) if turns else 0):
+            return [0.0] * len(prompts)
+        reduce = leads([(token,) for turn in turns for token in turn[-count:]], masses=True)
+        rows = self.space.model.read([turn[:-1] for turn in turns], [count] * len(turns), reduce, "ranking")
+        return [sum(lead.log_mass for lead in found) for found in rows]
 
     def _at_best(self, margins: list[float]) -> float:
         """The first prompts know nothing of the topic, so a later one may gain most where they did worst."""
@@ -117,7 +136,15 @@ def _stages(lengths: Sequence[int]) -> list[tuple[int, int, int]]:
     return [(number, start, end) for number, start, end in spans if start < end]
 
 
-def _log_odds(lead: Lead) -> float:
-    log = min(lead.log_mass, -1e-4)
+def _closing(frame: Frame) -> int:
+    """How many of the frame's tokens close the prompt's turn: up to its first control token, or all."""
+    if frame.messages is None:  # a base model's prompt runs on into the reply
+        return 0
+    usable = frame.vocabulary.usable
+    return next((n for n, token in enumerate(frame.suffix, 1) if not usable[token]), len(frame.suffix))
+
+
+def _log_odds(log: float) -> float:
+    log = min(log, -1e-4)
     # Rounded, so that the last bits of a kernel's sums seldom steer the search.
     return round(log - math.log(-math.expm1(log)), 3)
