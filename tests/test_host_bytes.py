@@ -1,18 +1,24 @@
-"""Logits stay on the device. On a CPU nothing is copied, so what would be is counted."""
+"""Logits and weights stay on the device, and the host waits for it a few times a pass, not a row.
 
-import sys
+On a CPU nothing is copied or waited for, so what would be is counted.
+"""
 
+import numpy as np
+import peft
 import pytest
 import tiny
 import torch
+from test_engine import local
 from torch.overrides import TorchFunctionMode
 
 import tersest
-from tersest.models import fingerprints
+from tersest.models import checksums, reductions
 from tersest.models.meter import Meter
+from tersest.prompts import nucleus
 
 VOCABULARY = 4096
 READ_BY_THE_HOST = {"tolist", "numpy", "item", "__array__", "__bool__", "__float__", "__int__", "__index__"}
+SIZED_BY_THEIR_VALUES = {"nonzero", "bincount", "unique", "masked_select", "equal", "allclose"}
 ROWS = [(query, "ab"[len(query) % 2]) for query in ("x", "yy", "zzz", "w", "vv", "uuuu") for _ in range(2)]
 TASK = {"budget": 2500, "holdout": 4}
 NUCLEUS = {"rho": 0.9, "max_output": 8}
@@ -38,13 +44,23 @@ COMMANDS = {
 
 
 class Crossings(TorchFunctionMode):
-    bytes = 0
+    bytes = waits = passes = 0
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        hashing = sys._getframe(1).f_code is fingerprints._bytes.__code__  # the weights, at load
-        if getattr(function, "__name__", "") in READ_BY_THE_HOST and not hashing:
+        name = getattr(function, "__name__", "")
+        if name in READ_BY_THE_HOST:
             self.bytes += args[0].nbytes
+        masked = name in ("__getitem__", "__setitem__") and getattr(args[1], "dtype", None) is torch.bool
+        if masked or name in READ_BY_THE_HOST | SIZED_BY_THEIR_VALUES:
+            self.waits += 1
+        if name == "embedding":
+            self.passes += 1
         return function(*args, **kwargs or {})
+
+
+@pytest.fixture(autouse=True)
+def _weights_on_a_device(monkeypatch):
+    monkeypatch.setattr(checksums, "HOST", "another machine")
 
 
 @pytest.fixture(scope="module")
@@ -54,16 +70,74 @@ def model():
 
 
 @pytest.mark.parametrize("command", COMMANDS)
-def test_a_position_sends_the_host_a_few_numbers_and_no_distribution(command, model, monkeypatch):
+def test_a_position_sends_the_host_a_few_numbers_and_a_pass_waits_a_few_times(command, model, monkeypatch):
+    tersest.check("a", model=model, max_output=1)  # the first call hashes the weights for the result
     charge, positions = Meter.charge, []
     monkeypatch.setattr(Meter, "charge", lambda meter, count: (charge(meter, count), positions.append(count)))
     with Crossings() as crossed:
         COMMANDS[command](model=model)
-    share = 1 / 32 if command == "recover" else 1 / 64  # it mostly asks the inverter, which lists 32 tokens
-    assert 0 < crossed.bytes / sum(positions) < 4 * VOCABULARY * share
+    assert 0 < crossed.bytes / sum(positions) < 4 * VOCABULARY / 64
+    assert 0 < crossed.waits / crossed.passes < 8
 
 
-def test_the_count_would_see_a_distribution():
+@pytest.mark.parametrize("kind", ["stock", "hooked", "adapted"])
+def test_weights_go_to_the_host_once_however_many_calls_there_are(kind):
+    network, sent = tiny.network(seed=int.from_bytes(kind[:2].encode()), hidden_size=128), []
+    weights = sum(weight.nbytes for weight in network.parameters())
+    if kind == "hooked":
+        network.lm_head.register_forward_hook(lambda _, __, logits: logits * 2)
+    if kind == "adapted":
+        network = peft.get_peft_model(network, peft.LoraConfig(r=1, target_modules=["q_proj"])).eval()
+    for _ in range(2):
+        with Crossings() as crossed:
+            tersest.check("a", model=(network, tiny.byte_tokenizer()), max_output=1)
+        sent.append(crossed.bytes / weights)
+    assert 1 <= sent[0] < 1.05 and sent[1] < 0.01
+
+
+def test_a_checksum_on_a_device_sees_any_edit():
+    values = torch.randn(2**22 + 2, generator=torch.Generator().manual_seed(0))
+    swapped, signs = values.clone(), values.clone()
+    swapped[[0, 2**22]] = values[[2**22, 0]]
+    signs[[1, 3]] *= -1
+    odd = [values[:3].half(), values[:4].half()[1:3], values[:0], values > 0]
+    sums = checksums.checksums([values, swapped, signs, -values, values.roll(1), *odd, values.clone()])
+    assert len(set(sums)) == len(sums) - 1 and sums[0] == sums[-1]
+
+
+USABLE = np.ones(13, dtype=bool)
+REDUCTIONS = {
+    "winners": reductions.winners,
+    "leads": reductions.leads([[3, 4]] * 30, masses=True),
+    "log masses": reductions.log_masses([[3, 4]] * 30),
+    "likeliest": reductions.likeliest(3),
+    "ratings": reductions.ratings([3] * 30, 1),
+    "samples": reductions.samples([0.5] * 30, 1, favoured=[[3]] * 30),
+    "nuclei": nucleus.nuclei(0.9, 1, USABLE),
+    "members": nucleus.members([4] * 30, 0.9, 1, 1e-3, USABLE),
+}
+
+
+@pytest.mark.parametrize("engine", ["tree", "state", "padded"])
+def test_thirty_rows_wait_no_more_often_than_two(engine):
+    model, survivors = local(tiny.network(), engine=engine), np.array([3, 4])
+
+    def waits(count):
+        sequences, found = [(1, row % 13, row // 13, 2) for row in range(count)], {}
+        for name, reduce in REDUCTIONS.items():
+            with Crossings() as crossed:
+                assert len(list(model.for_job(Meter()).read(sequences, [1] * count, reduce))) == count
+            found[name] = crossed.waits
+        for screen in (False, True):
+            with Crossings() as crossed:
+                list(model.for_job(Meter()).runner.choose(sequences, [survivors] * count, 1e9, screen))
+            found[screen] = crossed.waits
+        return found
+
+    assert waits(30) == waits(2)
+
+
+def test_the_count_would_see_a_distribution_and_a_wait():
     with Crossings() as crossed:
-        torch.ones(VOCABULARY).numpy(), torch.ones(VOCABULARY).tolist()
-    assert crossed.bytes == 2 * 4 * VOCABULARY
+        torch.ones(VOCABULARY).numpy(), torch.ones(VOCABULARY).tolist(), torch.ones(3).nonzero()
+    assert (crossed.bytes, crossed.waits) == (2 * 4 * VOCABULARY, 3)

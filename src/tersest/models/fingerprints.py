@@ -6,15 +6,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import version
-from itertools import chain
 from typing import Any
 
 import tokenizers
 import torch
 import transformers
-import xxhash
 
 from tersest.models import known_weights, sources
+from tersest.models.checksums import as_bytes, checksums
 from tersest.models.placement import fetched
 from tersest.results.base import Identity
 
@@ -29,6 +28,8 @@ _INERT = re.compile(
 )
 """Settings that change no logit, or whose effect a space records by itself."""
 _PROBE = "The cafe\u0301's 12345 \uff21bc,\tab  a\n\n cc. \u4e2d\u6587 \U0001f600 DON'T "
+_hashed: dict[str, str] = {}
+"""The hashes of loaded models' weights, by their checksums."""
 
 
 def live_state(network: Any) -> tuple[Any, ...]:
@@ -36,23 +37,26 @@ def live_state(network: Any) -> tuple[Any, ...]:
 
     The tensors' bytes are read, since an edit through `.data` leaves torch's own version counters alone.
     """
-    tensors = [
-        (tensor.data_ptr(), tensor.shape, tensor.dtype, xxhash.xxh3_64_intdigest(_bytes(tensor)))
-        for tensor in chain(network.parameters(), network.buffers())
-    ]
+    tensors = [*network.parameters(), *network.buffers()]
+
+    def setting(value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            tensors.append(value)
+            return None
+        if isinstance(value, list | tuple):
+            return [setting(item) for item in value]
+        return value if isinstance(value, str | int | float | None) else id(value)
+
+    places = [tensor.data_ptr() for tensor in tensors]
     modules = [
-        (id(module), type(module).forward, [(name, _setting(value)) for name, value in vars(module).items()])
+        (id(module), type(module).forward, [(name, setting(value)) for name, value in vars(module).items()])
         for module in network.modules()
     ]
-    return tensors, modules, network.config.to_dict(), network.config._attn_implementation
+    return places, _contents(tensors), modules, network.config.to_dict(), network.config._attn_implementation
 
 
-def _setting(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return xxhash.xxh3_64_intdigest(_bytes(value))
-    if isinstance(value, list | tuple):
-        return [_setting(item) for item in value]
-    return value if isinstance(value, str | int | float | None) else id(value)
+def _contents(tensors: Sequence[torch.Tensor]) -> list[Any]:
+    return [(each.shape, each.dtype, own) for each, own in zip(tensors, checksums(tensors), strict=True)]
 
 
 def configuration(network: Any) -> str:
@@ -150,6 +154,12 @@ def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any
     def whole() -> str:
         return _digest(network, tensors, repr(settings).encode() if settings else b"")
 
+    if not stamps and not any(tensor.is_meta for _, tensor in tensors):
+        # A hash that other machines can match needs the weights on the host, so it is made only once.
+        names, values = [name for name, _ in tensors], [tensor for _, tensor in tensors]
+        if (key := sources.digest(settings, names, _contents(values))) not in _hashed:
+            _hashed[key] = whole()
+        return _hashed[key]
     if not stamps or sum(tensor.nbytes for _, tensor in tensors) < _LARGE_BYTES:
         return whole()
     layout = [(name, tensor.shape, tensor.dtype) for name, tensor in tensors]
@@ -160,9 +170,5 @@ def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any
 def _digest(network: Any, tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
     for name, tensor in sorted(tensors):
-        digest.update(_bytes(fetched(network, name, tensor)))
+        digest.update(as_bytes(fetched(network, name, tensor)).cpu().numpy().data)
     return digest.hexdigest()[:32]
-
-
-def _bytes(tensor: torch.Tensor) -> Any:
-    return tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data

@@ -5,8 +5,8 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, groupby
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +24,14 @@ Caches = dict[str, Any]
 BARRED = 1e4
 """A token this many nats behind the best has no chance that float64 can hold."""
 _SAME_LOGITS = 1e-4
+
+
+class _Asked(NamedTuple):
+    tokens: Tokens
+    rows: int
+    request: int
+    first: int
+    """The number of its first row in its request."""
 
 
 def batch_positions(device: torch.device) -> int:
@@ -103,23 +111,27 @@ class Plain:
     ) -> list[list[Any]]:
         """`start` gives the states that so many rows go on from, and is asked for at `most` so many."""
         asked = [
-            (sequence, count, number, first)
+            _Asked(sequence, count, number, first)
             for number, request in enumerate(requests)
             for sequence, count, first in zip(
                 request.sequences, request.counts, accumulate(request.counts, initial=0), strict=False
             )
         ]
-        asked.sort(key=lambda each: len(each[0]))  # so that little is padding
-        sequences, counts = [each[0] for each in asked], [each[1] for each in asked]
+        # Little is then padding, and a request's rows stay together, to be reduced at once.
+        longest = [max(map(len, request.sequences), default=0) for request in requests]
+        asked.sort(key=lambda each: longest[each.request])
+        sequences, counts = [each.tokens for each in asked], [each.rows for each in asked]
         answers: list[list[Any]] = [[None] * sum(request.counts) for request in requests]
 
         def run(batch: range, width: int, kept: int, part: slice) -> range:
             ids, caches = self.padded([sequences[i] for i in batch[part]], width), start(len(batch[part]))
             found = self.call(kept, input_ids=ids, use_cache=bool(caches), **caches)[0]
-            for index, logits in zip(batch[part], found, strict=True):
-                sequence, count, number, first = asked[index]
-                own, request = logits[: kept - width + len(sequence)][-count:], requests[number]
-                answers[number][first : first + count] = request.reduce(own, request.first + first)
+            rows = zip((asked[index] for index in batch[part]), found, strict=True)
+            for number, group in groupby(rows, lambda row: row[0].request):
+                own, request = list(group), requests[number]
+                logits = torch.cat([row[: kept - width + len(a.tokens)][-a.rows :] for a, row in own])
+                first = own[0][0].first
+                answers[number][first : first + len(logits)] = request.reduce(logits, request.first + first)
             return batch[part]
 
         for batch, width, kept in self.batches(sequences, counts, self.batch_positions):

@@ -110,7 +110,7 @@ def likeliest(count: int) -> Reduction[dict[int, float]]:
         best = logits.topk(min(count, logits.shape[1]))
         logs = best.values - logits.logsumexp(-1, keepdim=True)
         return [
-            dict(zip(*row, strict=True)) for row in zip(best.indices.tolist(), logs.tolist(), strict=True)
+            dict(zip(*row, strict=True)) for row in zip(best.indices.int().tolist(), logs.tolist(), strict=True)
         ]
 
     return reduce
@@ -146,23 +146,26 @@ def samples(
     """
 
     def reduce(logits: Tensor, first: int) -> list[int]:
-        for row, tokens in zip(logits, favoured[first:], strict=False):
-            row[list(tokens)] += 1
+        own = favoured[first : first + len(logits)]
+        if places := [(row, token) for row, tokens in enumerate(own) for token in tokens]:
+            logits[*indices(logits, places).T] += 1
         logits.masked_fill_(logits < logits.amax(-1, keepdim=True) - within, -math.inf)
-        return [
-            drawn(row / temperature, [point])[0] for row, point in zip(logits, points[first:], strict=False)
-        ]
+        rows = drawn(logits / temperature, [[point] for point in points[first : first + len(logits)]])
+        return [token for (token,) in rows]
 
     return reduce
 
 
-def drawn(weights: Tensor, points: Sequence[float]) -> list[int]:
-    """The index at each point from 0 to 1, with chances in proportion to exp(weights). None if all are 0."""
+def drawn(weights: Tensor, points: Sequence[Sequence[float]]) -> list[list[int]]:
+    """For each row, the index at each of its points from 0 to 1, with chances in proportion to exp(weights).
+
+    A row with no chance at all has none.
+    """
     import torch
 
-    sums = summable((weights - weights.max()).exp_()).cumsum(0)
-    found: list[int] = torch.searchsorted(sums, sums.new_tensor(points) * sums[-1], right=True).tolist()
-    return found if sums[-1] > 0 else []
+    sums = summable((weights - weights.amax(-1, keepdim=True)).exp_()).cumsum(-1)
+    found = torch.searchsorted(sums, sums.new_tensor(points) * sums[:, -1:], right=True)
+    return [[index for index in row if index >= 0] for row in found.where(sums[:, -1:] > 0, -1).tolist()]
 
 
 def top(values: Tensor, count: int) -> dict[int, float]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tersest.models.base import Floats, Ids
-from tersest.models.reductions import Reduction, drawn, summable, top
+from tersest.models.reductions import Reduction, drawn, indices, keep, summable, top
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -34,9 +34,10 @@ class Nucleus:
 
     logs: Tensor
     """Each token's log probability, and minus infinity for those outside."""
+    size: int
 
     def __len__(self) -> int:
-        return int(self.logs.isfinite().sum())
+        return self.size
 
     def likeliest(self, count: int) -> list[int]:
         return list(top(self.logs, count))
@@ -49,7 +50,17 @@ class Nucleus:
         weights = self.logs / min(heat, 1e30)
         if without is not None:
             weights[without] = -math.inf
-        return drawn(weights, points)
+        return drawn(weights[None], [points])[0]
+
+
+def drawn_evenly(nuclei: Sequence[Nucleus], points: Sequence[Sequence[float]]) -> list[list[int]]:
+    """From each nucleus, a token for each of its random points, with all equally likely."""
+    import torch
+
+    width, logs = max(map(len, points)), torch.stack([nucleus.logs for nucleus in nuclei])
+    padded = [[*own, *[0.0] * (width - len(own))] for own in points]
+    found = drawn(logs.masked_fill_(logs.isfinite(), 0), padded)
+    return [tokens[: len(own)] for tokens, own in zip(found, points, strict=True)]
 
 
 def admits(rho: float, need: float) -> bool:
@@ -57,32 +68,38 @@ def admits(rho: float, need: float) -> bool:
 
 
 def inside(logits: Tensor, rho: float, temperature: float) -> Tensor:
-    """Which tokens are in the nucleus. A histogram finds its edge, so that only a few need be sorted."""
+    """Which tokens of each row are in its nucleus. A histogram finds the edge, so that few need be sorted."""
     if rho == 1:
-        return logits.new_ones(len(logits)).bool()
-    gaps = summable(logits.max() - logits) / temperature
+        return logits.new_ones(logits.shape).bool()
+    table = logits.reshape(-1, logits.shape[-1])
+    gaps = summable(table.amax(-1, keepdim=True) - table).div_(temperature)
     masses, buckets = (-gaps).exp_(), (gaps * _BUCKETS_A_NAT).clamp_(max=_BUCKETS).long()
-    sums = buckets.bincount(masses).cumsum(0)
-    limit = rho * sums[-1]
-    edge = (sums < limit).sum()
-    ids = (buckets == edge).nonzero()[:, 0]
-    ids = ids[gaps[ids].argsort(stable=True)]
-    found = buckets < edge
-    found[ids] = sums[edge] - masses[ids].flip(0).cumsum(0).flip(0) < limit
-    return found.to(logits.device)
+    sums = masses.new_zeros(len(table), _BUCKETS + 1).scatter_add_(1, buckets, masses).cumsum(1)
+    limits = rho * sums[:, -1:]
+    edges = (sums < limits).sum(1, keepdim=True)
+    found = buckets < edges
+    # The tokens in each row's edge bucket: row by row, and the likeliest first.
+    rows, ids = (buckets == edges).nonzero().T
+    order = gaps[rows, ids].argsort(stable=True)
+    order = order[rows[order].argsort(stable=True)]
+    rows, ids = rows[order], ids[order]
+    own = masses[rows, ids]
+    running = own.cumsum(0)
+    ends = running.new_zeros(len(table)).scatter_reduce_(0, rows, running, "amax")
+    found[rows, ids] = sums.gather(1, edges)[rows, 0] - (ends[rows] - running + own) < limits[rows, 0]
+    return found.view(logits.shape).to(logits.device)
 
 
 def nuclei(rho: float, temperature: float, usable: NDArray[np.bool_] | None) -> Reduction[Nucleus]:
     """Of the `usable` tokens, or with None of all."""
 
     def reduce(logits: Tensor, first: int) -> list[Nucleus]:
-        barred = np.flatnonzero([] if usable is None else ~usable)
-        found = []
-        for row in logits:
-            logs = (row / temperature).log_softmax(0).masked_fill_(~inside(row, rho, temperature), -math.inf)
-            logs[barred] = -math.inf
-            found.append(Nucleus(logs))
-        return found
+        logs = (
+            (logits / temperature).log_softmax(-1).masked_fill_(~inside(logits, rho, temperature), -math.inf)
+        )
+        logs[:, np.flatnonzero([] if usable is None else ~usable)] = -math.inf
+        # Each is a copy, since a view would keep all the rows in memory.
+        return list(map(Nucleus, keep(logs, 0), logs.isfinite().sum(1).tolist()))
 
     return reduce
 
@@ -98,17 +115,23 @@ def members(
     # Only clearly larger logits are sure to rank ahead, and the mass behind them may grow by this factor.
     growth = math.exp(min(tolerance / temperature, 700))
 
-    def of_row(row: Tensor, count: int) -> Members:
-        least = row.topk(min(len(row), count + barred), sorted=False).values.min()
-        chosen = (row >= least).nonzero()[:, 0]  # with every tie, in order of id
-        gaps = summable(row).neg().add_(row.max().item())
-        total = float((gaps / -temperature).exp_().sum())
-        ids, ranked = chosen.int().cpu().numpy(), gaps[chosen.to(gaps.device)].cpu().numpy()
-        order = np.argsort(ranked, kind="stable")
-        ids, ranked = ids[order], ranked[order]
+    def of_row(ids: Ids, gaps: Floats, total: float) -> Members:
+        order = np.argsort(gaps, kind="stable")
+        ids, ranked = ids[order], gaps[order]
         needs = np.minimum(np.concatenate([[0], np.cumsum(np.exp(-ranked / temperature))[:-1]]) / total, 1)
         floors = np.clip(1 - (1 - needs[np.searchsorted(ranked, ranked - tolerance)]) * growth, 0, None)
         kept = usable[ids] & ((floors < rho) | (rho == 1))
         return Members(ids[kept], needs[kept], floors[kept])
 
-    return lambda logits, first: list(map(of_row, logits, counts[first:]))
+    def reduce(logits: Tensor, first: int) -> list[Members]:
+        sizes = [min(logits.shape[1], count + barred) for count in counts[first : first + len(logits)]]
+        best = logits.topk(max(sizes)).values
+        chosen = logits >= best.gather(1, indices(logits, sizes)[:, None] - 1)  # with every tie
+        gaps = summable(logits).neg().add_(summable(best[:, :1]))
+        totals = (gaps / -temperature).exp_().sum(1).tolist()
+        rows, ids = chosen.to(gaps.device).nonzero().T  # in order of id
+        cuts = np.cumsum(chosen.sum(1).tolist())[:-1]
+        found = (np.split(each.cpu().numpy(), cuts) for each in (ids.int(), gaps[rows, ids]))
+        return list(map(of_row, *found, totals))
+
+    return reduce

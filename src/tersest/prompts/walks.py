@@ -1,13 +1,15 @@
 """Random walks down the tree of plausible token lists, which estimate its size (Knuth's method)."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
 
 from tersest.models.base import Detail, Tokens
+from tersest.prompts.nucleus import drawn_evenly
 from tersest.prompts.space import PromptSpace
+
+_PARENTS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,15 @@ class Walks:
                 if walk.weight:
                     standing[walk.tokens].append(index)
             steps, sizes = {}, []
-            found = self._space.nuclei(list(standing), self._detail, control=self._control)
-            for (parent, here), children in zip(standing.items(), found, strict=True):
-                sizes.append(len(children))
-                tokens = children.draw(self._random.random(len(here)).tolist(), heat=math.inf)
-                for index, token in zip(here, tokens, strict=False):
-                    steps[index] = Walk((*parent, token), walks[index].weight * sizes[-1])
+            parents = list(standing)
+            for start in range(0, len(parents), _PARENTS_AT_ONCE):
+                part = parents[start : start + _PARENTS_AT_ONCE]
+                nuclei = list(self._space.nuclei(part, self._detail, control=self._control))
+                points = [self._random.random(len(standing[parent])).tolist() for parent in part]
+                for parent, children, tokens in zip(part, nuclei, drawn_evenly(nuclei, points), strict=True):
+                    sizes.append(len(children))
+                    for index, token in zip(standing[parent], tokens, strict=False):
+                        steps[index] = Walk((*parent, token), walks[index].weight * sizes[-1])
             self.sizes.append(sizes)
             self._by_length.append([steps.get(index, Walk((), 0.0)) for index in range(len(walks))])
         return self._by_length[length]

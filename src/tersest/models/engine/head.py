@@ -1,7 +1,7 @@
 """The output head, applied only as far as a decision needs."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from tersest.models.base import Ids
 from tersest.models.engine.linear import is_bare
 from tersest.models.memory import Halving
 from tersest.models.placement import embedding_table, vocabulary_size
-from tersest.models.reductions import LOGIT_FLOATS, Choice, winners
+from tersest.models.reductions import LOGIT_FLOATS, Choice, indices, winners
 
 _USUAL_WINNERS = 192
 _CACHED_FLOATS = 2**19
@@ -51,23 +51,18 @@ class Head:
 
         To `screen` is to choose the best survivor wherever it comes within `bound` of winning.
         """
-        groups = defaultdict(list)
-        for row, allowed in enumerate(survivors):
-            groups[id(allowed)].append(row)
         choices: dict[int, Choice] = {}
-        for rows in groups.values():
-            if self.in_part and (allowed := survivors[rows[0]]) is not None:
-                rivals = self.halving.run(partial(self._best_rivals, hidden, rows, allowed, wins), len(rows))
-                choices |= {
-                    row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= bound
-                }
+        for allowed, rows in _by_survivors(survivors) if self.in_part else ():
+            rivals = self.halving.run(partial(self._best_rivals, hidden, rows, allowed, wins), len(rows))
+            choices |= {row: rival for row, rival in zip(rows, rivals, strict=False) if rival.margin >= bound}
         undecided = [row for row in range(len(hidden)) if row not in choices]
 
         def decide(part: slice) -> list[Choice]:
             logits = self.logits(hidden[rows := undecided[part]])
-            for row, own, winner in zip(rows, logits, found := winners(logits), strict=True):
-                allowed = survivors[row] if screen else None
-                choices[row] = winner if allowed is None else _last_hope(own, winner.token, allowed, bound)
+            choices.update(zip(rows, found := winners(logits), strict=True))
+            for allowed, places in _by_survivors([survivors[row] for row in rows]) if screen else ():
+                hopes = _last_hopes(logits, places, [found[place].token for place in places], allowed, bound)
+                choices.update(zip((rows[place] for place in places), hopes, strict=True))
             return found
 
         wins.update(
@@ -95,8 +90,23 @@ class Head:
         return logits.float()
 
 
-def _last_hope(logits: Tensor, winner: int, survivors: Ids, bound: float) -> Choice:
+def _by_survivors(survivors: Sequence[Ids | None]) -> Iterable[tuple[Ids, list[int]]]:
+    """Each list of survivors, with the rows that have it."""
+    groups: dict[int, tuple[Ids, list[int]]] = {}
+    for row, allowed in enumerate(survivors):
+        if allowed is not None:
+            groups.setdefault(id(allowed), (allowed, []))[1].append(row)
+    return groups.values()
+
+
+def _last_hopes(
+    logits: Tensor, rows: list[int], won: list[int], survivors: Ids, bound: float
+) -> Iterator[Choice]:
     """The margin is how far every survivor but the chosen one is from winning."""
-    gaps = torch.cat([logits[winner] - logits[survivors], logits.new_full([2], torch.inf)])
-    (least, next_least), (place, _) = (part.tolist() for part in gaps.topk(2, largest=False))
-    return Choice(winner, least) if least >= bound else Choice(int(survivors[place]), next_least)
+    places = indices(logits, rows)[:, None]
+    gaps = logits[places, indices(logits, won)[:, None]] - logits[places, survivors]
+    nearest = functional.pad(gaps, (0, 2), value=torch.inf).topk(2, largest=False)
+    for winner, (least, next_least), (place, _) in zip(
+        won, *(part.tolist() for part in nearest), strict=True
+    ):
+        yield Choice(winner, least) if least >= bound else Choice(int(survivors[place]), next_least)
