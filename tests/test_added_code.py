@@ -15,8 +15,10 @@ from torch import nn
 from torch.nn.utils import parametrizations
 
 import tersest
+from tersest.models.added_code import AddedCode, added_code
 from tersest.models.engine import linear, tiles
 from tersest.models.engine.head import Head
+from tersest.models.fingerprints import edits
 
 TOKENIZER = tiny.byte_tokenizer()
 RARE, WANTED = 11, 10
@@ -113,6 +115,7 @@ CHANGES = {
         lambda n: setattr(n, "lm_head", nn.Sequential(n.lm_head, nn.LeakyReLU(-9))),
         "tree",
     ),
+    "another activation": (lambda n: setattr(n.model.layers[0].mlp, "act_fn", nn.Tanh()), "tree"),
     "a barred token": (hook_on("lm_head", lambda _, __, out: out + torch.arange(13.0).ne(4).log()), "plain"),
     "a subclassed head": (subclassed_head, "plain"),
     "a wrapped head": (lambda n: setattr(n, "lm_head", Wrapper(n.lm_head)), "plain"),
@@ -200,9 +203,17 @@ def test_a_run_is_refused_once_its_hook_or_a_value_that_the_hook_uses_has_change
         sweep(network, "b", run=tmp_path)
 
 
-def test_a_run_is_refused_once_a_forward_is_replaced(tmp_path):
+@pytest.mark.parametrize(
+    "change",
+    [
+        replaced_forward,
+        CHANGES["another activation"][0],
+        lambda n: setattr(n.model.norm, "variance_epsilon", 9.0),
+    ],
+)
+def test_a_run_is_refused_once_a_module_is_changed(change, tmp_path):
     sweep(network := tiny.network(), "b", run=tmp_path)
-    replaced_forward(network)
+    change(network)
     with pytest.raises(tersest.InputError, match="added code"):
         sweep(network, "b", run=tmp_path)
 
@@ -213,6 +224,14 @@ def test_a_model_with_added_code_is_run_without_dropout_and_left_in_training():
     due = sweep(network, "ab").witnesses
     assert sweep(network.train(), "ab").witnesses == due
     assert all(module.training for module in network.modules())
+
+
+@pytest.mark.parametrize("name", [*tiny.ARCHITECTURES, *tiny.WRAPPERS])
+def test_a_stock_network_has_no_added_code_even_after_use(name):
+    network = tiny.network(name)
+    network(torch.tensor([[1, 4]]), output_hidden_states=True, use_cache=False)
+    network.resize_token_embeddings(16, mean_resizing=False)
+    assert (added_code(network), edits(network)) == (AddedCode(), [])
 
 
 def test_a_partial_head_that_differs_is_dropped(monkeypatch):

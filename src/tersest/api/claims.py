@@ -6,12 +6,14 @@ from functools import cache, partial
 
 from tersest.api.coverage import Coverage, demand
 from tersest.api.implied import DISTANCE_SLACK, check_implied, require_support, witnesses_of
+from tersest.auditing.measures import mean_of_least
+from tersest.auditing.reading import plain_start, scores
 from tersest.errors import InputError, ServerError
 from tersest.models.base import ADDED_CODE
 from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
 from tersest.prompts.space import Plausibility, PromptSpace
-from tersest.results.audit import AuditRow
+from tersest.results.audit import AuditRow, Measures
 from tersest.results.base import Space, Target, Witness
 from tersest.results.find import FindResult, Near
 from tersest.results.tasks import FitResult, Tried
@@ -45,6 +47,8 @@ def check_claims(
         cover.test("near", lambda: _near(near, spec.text, problem, cover))
     if local and (uncopied := claim.uncopied):
         cover.test("uncopied", lambda: _near(uncopied, spec.text, problem, cover))
+    if local and isinstance(claim, AuditRow) and (stated := _measured_alone(claim)):
+        cover.test("measures", lambda: _min_k(stated, spec.text or "", problem.space, cover))
     if claim.ruled_out and cover.passed:
         cover.test("proof", lambda: _proof(claim, problem, settings, cover))
 
@@ -53,6 +57,7 @@ def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover:
     stated, actual = claim.target, spec.record
     check_identity(claim.space, problem.space, cover, stated, actual)
     _space(claim.space, problem.space, problem.reader.trace, cover)
+    _require_room(claim.space, problem.space)
     tokens = None if spec.text is None else actual.tokens
     cover.require(stated, "the target has {due} tokens, not {stated}", tokens=tokens)
     demand(stated.reads_prompt == actual.reads_prompt, "reads_prompt is not true of the check")
@@ -60,7 +65,8 @@ def _setting(claim: FindResult, problem: TargetProblem, spec: TargetSpec, cover:
     cover.require(
         stated, "the target's weights are not its model's", weights=actual.weights if helped else None
     )
-    cover.vouch(stated, *["identity"] * (stated.identity == actual.identity))
+    if stated.identity == actual.identity:
+        cover.vouch(stated, "identity")
     weights = "server's description of its model" if claim.space.server else "weights"
     return f"the {weights}, frame, stop tokens and target are as recorded"
 
@@ -85,10 +91,17 @@ def check_identity(stated: Space, space: PromptSpace, cover: Coverage, *checks: 
     demand(not found.fault, found.fault or "")
 
 
-def check_model(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> str:
+def check_model(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage, bounds: bool) -> str:
+    """If the result has no `bounds`, nothing rests on its max_length."""
     check_identity(stated, space, cover)
     _space(stated, space, trace, cover)
+    if bounds:
+        _require_room(stated, space)
     return "the weights, frame and stop tokens are as recorded"
+
+
+def _require_room(stated: Space, space: PromptSpace) -> None:
+    demand(stated.max_length <= space.max_length, "max_length is past the model's context")
 
 
 def _space(stated: Space, space: PromptSpace, trace: Trace | None, cover: Coverage) -> None:
@@ -101,12 +114,12 @@ def _space(stated: Space, space: PromptSpace, trace: Trace | None, cover: Covera
     for name in ("reasoning", "merges"):  # part of the question, as far as the model allows them
         demand(getattr(actual, name) == getattr(stated, name), fault.format(name=name))
     demand(_prior_of(actual) == _prior_of(stated), "the prior and the result's differ")
-    demand(stated.max_length <= actual.max_length, "max_length is past the model's context")
     for name, part, field in (("server", stated.server, "plausibility"), ("prior", stated.prior, "weights")):
         cover.vouch(stated, name)
         if part:
             cover.vouch(part, field)
-    cover.vouch(stated, *["identity"] * (stated.identity == actual.identity))
+    if stated.identity == actual.identity:
+        cover.vouch(stated, "identity")
 
 
 def _prior_of(space: Space) -> tuple[object, object]:
@@ -138,7 +151,7 @@ def _witnesses(
         demand(problem.space.admits(need), f"it needs rho {need:.6g}, so it is not plausible")
     others = len({witness.prompt for witness in shown}) - 1
     where = "by the server" if claim.space.server else "on the plain path"
-    return f"replayed from its text {where}" + f", and so were {others} more" * bool(others)
+    return f"replayed from its text {where}" + (f", and so were {others} more" if others else "")
 
 
 def _cue(row: AuditRow, cue: Witness, problem: TargetProblem, replay: _Replay, cover: Coverage) -> str:
@@ -216,6 +229,22 @@ def _near(near: Near, text: str | None, problem: TargetProblem, cover: Coverage)
     cover.prompts += 1
     cover.require(near, _REPLAYED, **due.model_dump(exclude={"prompt"}))
     return "its prompt gives the recorded output"
+
+
+def _measured_alone(row: AuditRow) -> Measures | None:
+    """Its measures, if Min-K% was of the text with nothing before it. A row holds no more to read."""
+    if row.window or row.given_hash or row.space.given is not None:
+        return None
+    return row.measures if row.measures and row.measures.min_k is not None else None
+
+
+def _min_k(stated: Measures, text: str, space: PromptSpace, cover: Coverage) -> str:
+    start = plain_start(space)
+    if not (found := scores(space, start + space.vocabulary.spell(text), len(start))):
+        return "a text of one token has no score without its context"
+    due = mean_of_least(score.log for score in found)
+    cover.require(stated, _REPLAYED, 10 * space.model.tolerance, min_k=due)
+    return "the text was scored again"
 
 
 def _proof(claim: FindResult, problem: TargetProblem, settings: VerifyOptions, cover: Coverage) -> str:

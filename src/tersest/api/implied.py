@@ -239,8 +239,6 @@ def _gate(claim: FindResult, asked: Gate, cover: Coverage) -> None:
 def _row(row: AuditRow, cover: Coverage) -> None:
     tokens, fault = row.target.tokens or 0, "the row's {name} does not follow"
     copied = copied_share(row.target.text, row.witness.prompt) if row.witness else None
-    if row.witness and row.copied == copied_share(row.target.text, row.witness.prompt, verdicts.EARLY_WORDS):
-        copied = row.copied
     cover.require(
         row,
         fault,

@@ -126,7 +126,8 @@ def _verify_task(
     if recorded := claim.space:
         loaded = _load(_model_options(settings, recorded), settings, session.meter)
         space, trace = restore_space(loaded, recorded)
-        if cover.test("space", lambda: check_model(recorded, space, trace, cover)):
+        bounds = isinstance(claim, FitResult) and claim.status is not None
+        if cover.test("space", lambda: check_model(recorded, space, trace, cover, bounds)):
             cover.test("prompts", lambda: check_prompts(claim, space, cover))
         if settings.full and cover.passed and isinstance(claim, FitResult) and claim.ruled_out:
             graded = redo_goal(claim, (loaded, space), settings, session, cover)

@@ -50,12 +50,12 @@ class AddedCode:
         """Such code may hold state that nothing here can see, so nothing is kept of the model's outputs."""
         return self.hooked or bool(self.opaque)
 
-    def digest(self, model: nn.Module) -> str | None:
+    def digest(self, model: nn.Module, edits: list[Any]) -> str | None:
         """Of the code that can change a logit, and the values that it uses beside the model's own."""
-        if not (code := self.elementwise | self.opaque):
+        if not (code := self.elementwise | self.opaque) and not edits:
             return None
         own = chain(model.named_modules(), model.named_parameters(), model.named_buffers())
-        return sources.of_object(code, known=own)
+        return sources.of_object((code, edits), known=own)
 
 
 def added_code(model: Any) -> AddedCode:

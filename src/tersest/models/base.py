@@ -24,7 +24,7 @@ Detail = Literal["whole", "top", "ranking"]
 """What must be right of a distribution: all of it, its likeliest tokens, or enough to rank prompts by."""
 
 ADDED_CODE = "added code"
-"""The part of a model's identity that holds the hash of its hooks and the like."""
+"""The part of a model's identity that holds the hash of its hooks, and of any other edit to its modules."""
 
 LOST = -1
 """Ends an output whose rest a server withheld or garbled. Such an output refutes nothing."""

@@ -1,5 +1,6 @@
 """Telling whether two networks are the same: across machines, and from one call to the next."""
 
+import copy
 import hashlib
 import math
 import re
@@ -27,6 +28,7 @@ _INERT = re.compile(
     r"|return_dict|task_specific_params|transformers_version|use_cache"
 )
 """Settings that change no logit, or whose effect a space records by itself."""
+_IDLE_IN_A_MODULE = re.compile(r"_.*|training|gradient_checkpointing|p|.*dropout.*|max_seq_len_cached")
 _PROBE = "The cafe\u0301's 12345 \uff21bc,\tab  a\n\n cc. \u4e2d\u6587 \U0001f600 DON'T "
 _hashed: dict[str, str] = {}
 """The hashes of loaded models' weights, by their checksums."""
@@ -73,6 +75,26 @@ def module_settings(network: Any) -> str:
         for module in network.modules()
     ]
     return sources.digest(numbers, network.config._attn_implementation)
+
+
+def edits(network: Any) -> list[tuple[str, str, Any]]:
+    """How its modules differ from those that its config would build, in ways that no tensor shows."""
+    try:
+        with torch.device("meta"):
+            built = dict(type(network)(copy.deepcopy(network.config)).named_modules())
+    except Exception:  # a class of the user's may take other arguments, and is known by its code
+        return []
+    found: list[tuple[str, str, Any]] = []
+    for name, module in network.named_modules():
+        if name not in built:
+            continue
+        if type(module) is not type(built[name]) and next(module.parameters(), None) is None:
+            found.append((name, "class", repr(module)))
+        for key, usual in vars(built[name]).items():
+            is_setting = isinstance(usual, int | float) and not _IDLE_IN_A_MODULE.fullmatch(key)
+            if is_setting and (value := vars(module).get(key, usual)) != usual:
+                found.append((name, key, value))
+    return found
 
 
 def of_network(network: Any) -> Identity:

@@ -22,6 +22,7 @@ from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.engine.selection import Engines
 from tersest.models.fingerprints import (
     configuration,
+    edits,
     fingerprint,
     live_state,
     module_settings,
@@ -32,7 +33,7 @@ from tersest.models.memory import naming_a_lack, out_of_memory, ran_out
 from tersest.models.meter import Meter
 from tersest.models.placement import input_device, is_spread, vocabulary_size
 from tersest.options.models import ModelOptions
-from tersest.results.base import Adapter, Identity
+from tersest.results.base import Adapter
 
 _UNSTATED_CONTEXT = 2048  # recurrent models have no limit of their own
 _LARGE_BYTES = 2**26
@@ -79,9 +80,10 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
         _prepared.pop(network, None)
         weights = weights or fingerprint(network, stamps=stamps)
         info = _describe(name, revision, network, tokenizer, weights, adapter)
+        if digest := added.digest(given, [] if isinstance(options.model, str) else edits(network)):
+            info = replace(info, identity={**(info.identity or {}), ADDED_CODE: digest})
         if added.by_caller:
-            code: Identity = {ADDED_CODE: digest} if (digest := added.digest(given)) else {}
-            info = replace(info, configuration=None, identity=(info.identity or {}) | code)
+            info = replace(info, configuration=None)
         engines = Engines(running, info, options.engine, added)
         if state:
             _prepared[network] = state, info, engines

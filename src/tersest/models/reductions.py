@@ -110,7 +110,8 @@ def likeliest(count: int) -> Reduction[dict[int, float]]:
         best = logits.topk(min(count, logits.shape[1]))
         logs = best.values - logits.logsumexp(-1, keepdim=True)
         return [
-            dict(zip(*row, strict=True)) for row in zip(best.indices.int().tolist(), logs.tolist(), strict=True)
+            dict(zip(*row, strict=True))
+            for row in zip(best.indices.int().tolist(), logs.tolist(), strict=True)
         ]
 
     return reduce

@@ -1,6 +1,6 @@
 """User turns that the model writes itself, inside the nucleus, and steered towards given words."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def _grow(space: PromptSpace, draft: Draft, inside: Nucleus, point: float) -> bo
         if (tokens := vocabulary.spell(form))
     }
     logs[list(spellings)] += (_FIRST_PULL + _PULL_A_TOKEN * draft.waited) * bool(draft.tokens)
-    drawn = Nucleus(logs).draw([point], _HEAT if draft.tokens else _OPENING_HEAT)
+    drawn = replace(inside, logs=logs).draw([point], _HEAT if draft.tokens else _OPENING_HEAT)
     if not drawn or drawn[0] not in vocabulary.usable_ids:
         return False
     word, tokens = spellings.get(drawn[0], (None, (drawn[0],)))
