@@ -40,7 +40,7 @@ def _changes(value, kind, keys):
         for name, field in type(value).model_fields.items():
             yield from _changes(getattr(value, name), hints[name], (*keys, field.alias or name))
     elif isinstance(value, list | tuple):
-        inner = _parts(kind)[0]
+        inner = next(iter(_parts(kind)), typing.Any)
         items = [item.model_dump(mode="json") if isinstance(item, BaseModel) else item for item in value]
         yield keys, [*items, items[-1] if items else _sample(inner)]
         for index in sorted({0, len(items) - 1}) if items else ():

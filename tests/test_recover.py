@@ -19,7 +19,7 @@ def recover(text=None, **options):
 
 
 def stock(prompt, text, query=None):
-    """log P(the prompt's whole turn), log P(text | prompt), and whether each token of the text ranks first."""
+    """log P(the prompt's whole turn), log P(text | prompt), and which of the text's tokens rank first."""
     model, tokenizer = pupil()
     own, wanted = (tokenizer.encode(each, add_special_tokens=False) for each in (prompt, text))
     turns = "".join(f"<s>{turn}</s>" for turn in (prompt, query) if turn is not None)

@@ -115,7 +115,7 @@ def inner(model: Any) -> Any:
     return model.get_base_model() if is_adapted(model) and hasattr(model, "get_base_model") else model
 
 
-def fold(model: Any, stamps: Sequence[Any], merge: bool) -> Folded:
+def fold(model: Any, stamps: Sequence[Any] | None, merge: bool) -> Folded:
     """A copy that runs as `model` does now, which is left as it was."""
     for config in model.peft_config.values():
         _require_supported(config)

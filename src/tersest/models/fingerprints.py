@@ -28,7 +28,9 @@ _INERT = re.compile(
     r"|return_dict|task_specific_params|transformers_version|use_cache"
 )
 """Settings that change no logit, or whose effect a space records by itself."""
-_IDLE_IN_A_MODULE = re.compile(r"_.*|training|gradient_checkpointing|p|.*dropout.*|max_seq_len_cached")
+_IDLE_IN_A_MODULE = re.compile(
+    r"_.*|training|gradient_checkpointing|p|.*dropout.*|max_seq_len_cached|vocab_size.*"
+)
 _PROBE = "The cafe\u0301's 12345 \uff21bc,\tab  a\n\n cc. \u4e2d\u6587 \U0001f600 DON'T "
 _hashed: dict[str, str] = {}
 """The hashes of loaded models' weights, by their checksums."""
@@ -165,10 +167,10 @@ def _own_code(objects: Iterable[Any], name: str) -> Identity:
     return {name: sources.of_object(own) if own else None}
 
 
-def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any] = ()) -> str:
+def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any] | None = None) -> str:
     """Names and folders change, so a model is known by its saved tensors and any adapter's `settings`.
 
-    `stamps` are those of the files that it has just been loaded from.
+    `stamps` are those of the files that it has just been loaded from, or None if its caller loaded it.
     """
     saved = network.state_dict().keys()
     tensors = [*network.named_parameters(), *(pair for pair in network.named_buffers() if pair[0] in saved)]
@@ -176,7 +178,7 @@ def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any
     def whole() -> str:
         return _digest(network, tensors, repr(settings).encode() if settings else b"")
 
-    if not stamps and not any(tensor.is_meta for _, tensor in tensors):
+    if stamps is None and not any(tensor.is_meta for _, tensor in tensors):
         # A hash that other machines can match needs the weights on the host, so it is made only once.
         names, values = [name for name, _ in tensors], [tensor for _, tensor in tensors]
         if (key := sources.digest(settings, names, _contents(values))) not in _hashed:
@@ -192,5 +194,9 @@ def fingerprint(network: Any, settings: Sequence[Any] = (), stamps: Sequence[Any
 def _digest(network: Any, tensors: Iterable[tuple[str, torch.Tensor]], start: bytes = b"") -> str:
     digest = hashlib.sha256(start)
     for name, tensor in sorted(tensors):
-        digest.update(as_bytes(fetched(network, name, tensor)).cpu().numpy().data)
+        digest.update(_bytes(fetched(network, name, tensor)))
     return digest.hexdigest()[:32]
+
+
+def _bytes(tensor: torch.Tensor) -> Any:
+    return as_bytes(tensor).cpu().numpy().data

@@ -50,7 +50,7 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
     if isinstance(options.model, tuple) and len(options.model) == 2:  # one of an audit's several
         options = options.model_copy(update=dict(zip(("model", "tokenizer"), options.model, strict=True)))
     options = options.model_copy(update={"tokenizer": tokenizer_loading.usable(options.tokenizer)})
-    adapter, weights, stamps, began = None, None, [], time.time()
+    adapter, weights, stamps, began = None, None, None, time.time()
     if isinstance(options.model, str):
         name = os.path.abspath(options.model) if os.path.isdir(options.model) else options.model
         network, tokenizer, adapter = _from_name(name, options)
