@@ -19,6 +19,7 @@ from tersest.models.memory import Halving
 from tersest.models.meter import Meter
 from tersest.models.plain import Caches, Plain, Unbatched, batch_positions, caches_in
 from tersest.models.reductions import Reduction, T
+from tersest.results.base import Server
 
 _DRAWN_AT_ONCE = 512
 _POSITIONS_A_ROW = 64
@@ -29,7 +30,8 @@ class Stock:
     """A `Model` that can check a proof, but not search for one."""
 
     engine, has_gradients, jobs_at_once = "plain", False, 1
-    server = screening_bound = None
+    server: Server | None = None
+    screening_bound = None
 
     def __init__(self, model: Model, plain: Plain) -> None:
         self.info, self.meter, self.notice = model.info, model.meter, model.notice
