@@ -13,6 +13,7 @@ from tersest.segments import graphemes
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.shrinking.cuts import Cuts
 from tersest.tasks.shrinking.differences import is_within, word_diff
+from tersest.tasks.templates import fill
 
 TOKENIZER = tiny.any_text_tokenizer()
 VOCABULARY = LocalVocabulary(TOKENIZER, len(TOKENIZER))
@@ -154,3 +155,39 @@ def test_a_cut_of_words_breaks_none(data):
     shorter = cuts.only([index for index in cuts.free if data.draw(st.booleans())])
     assert is_within(shorter.split(), text.split())
     assert cuts.allows(shorter)
+
+
+@pytest.mark.parametrize("vocabulary", [None, VOCABULARY])
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "[our returns page](https://example.com/returns.html)",
+        '[Read this. Then call.](https://example.com/a_(b) "The title")',
+        "[![a small logo](logo.png)](https://example.com)",
+        "[the list][all items]",
+        '<a href="/a b">our page</a>',
+        "`git status --short`",
+        "https://example.com/a?b=c&d=e",
+        "help.desk@example.com",
+        '{{"team": {{"name": "billing"}}}}',
+    ],
+)
+def test_a_link_or_the_like_is_one_piece(piece, vocabulary):
+    cuts = Cuts(f"Send people to {piece} for refunds.")
+    assert len(cuts.pieces) == 1
+    assert piece in pieces(cuts.refine(vocabulary))
+
+
+@settings(max_examples=50, deadline=None)
+@given(st.data())
+def test_a_format_string_is_still_one_after_any_cut(data):
+    cuts = Cuts('Reply as {{"a": 1}}. Or:\n{{\n  "b": {{"c": 2}}\n}}\nUse }} so. {query}').refine(VOCABULARY)
+    shorter = cuts.only([index for index in cuts.free if data.draw(st.booleans())])
+    assert not cuts.allows(shorter) or fill(shorter, {"query": "q"}) == shorter.format(query="q")
+    assert not cuts.allows(shorter.replace("{query}", "{ {query}"))
+
+
+def test_the_tags_of_a_handlebars_block_go_with_all_that_is_between_them():
+    text = "Hi.\n{{#if vip}}\nOne.\n{{else}}\nTwo.\n{{/if}}\n{{query}}"
+    assert without(text, "One") == text.replace("One.\n", "")
+    assert without(text, "One", "Two") == "Hi.\n{{query}}"

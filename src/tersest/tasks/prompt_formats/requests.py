@@ -20,7 +20,7 @@ _NO_TURNS = 'The prompt must be a list of turns, each with a "role" and a "conte
 def is_turn(record: Any) -> bool:
     """Whether it is meant as one, even if it is a broken one."""
     if isinstance(record, list):
-        return len(record) == 2 and record[0] in ("system", "human", "user")
+        return len(record) == 2 and record[0] in ("system", "human", "user", "ai", "assistant")
     role = member(record, "role")
     named = isinstance(role, str) and len(role.split()) == 1
     return key_in(record, "parts") is not None or (
