@@ -13,6 +13,7 @@ from tersest.segments import graphemes
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.shrinking.cuts import Cuts
 from tersest.tasks.shrinking.differences import is_within, word_diff
+from tersest.tasks.shrinking.rewording import keeps_links
 from tersest.tasks.templates import fill
 
 TOKENIZER = tiny.any_text_tokenizer()
@@ -176,6 +177,7 @@ def test_a_link_or_the_like_is_one_piece(piece, vocabulary):
     cuts = Cuts(f"Send people to {piece} for refunds.")
     assert len(cuts.pieces) == 1
     assert piece in pieces(cuts.refine(vocabulary))
+    assert keeps_links(f"See {piece}.", cuts.body) and not keeps_links(f"See {piece[:-3]}.", cuts.body)
 
 
 @settings(max_examples=50, deadline=None)

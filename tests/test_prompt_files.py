@@ -48,7 +48,9 @@ def langchain_chat(system, user, **more):
 
 
 def langchain(template, template_format="f-string", **more):
-    return yaml.safe_dump({"_type": "prompt", "template": template, "template_format": template_format, **more})
+    return yaml.safe_dump(
+        {"_type": "prompt", "template": template, "template_format": template_format, **more}
+    )
 
 
 FEW_SHOT = """\
@@ -69,13 +71,15 @@ CONVERSATIONS = {
     "prompty with no first mark": "---\nmodel: {api: chat}\n---\n@\n\n# User:\n{{ query }}\n",
     "dotprompt": '---\nmodel: a/b\n---\n{{role "system"}}\n@\n{{role "user"}}\n{{query}}\n',
     "anthropic": '{"messages": [{"role": "user", "content": "{{query}}"}], "stop": ["x"], "system": "@"}',
-    "anthropic's blocks": '{"system": [{"type": "text", "text": "@", "cache_control": {"type": "ephemeral"}}],\n'
+    "anthropic's blocks": '{"system": [{"type": "text", "text": "@", "cache_control": {"type": "a"}}],\n'
     ' "messages": [{"role": "user", "content": [{"type": "text", "text": "{{query}}"}]}]}',
-    "bedrock": '{"system": [{"text": "@"}], "messages": [{"role": "user", "content": [{"text": "{query}"}]}]}',
+    "bedrock": '{"system": [{"text": "@"}],'
+    ' "messages": [{"role": "user", "content": [{"text": "{query}"}]}]}',
     "responses": '{"instructions": "@", "input": "{{query}}"}',
-    "responses' turns": '{"input": [{"role": "user", "content": [{"type": "input_text", "text": "{query}"}]}],'
-    ' "instructions": "@"}',
-    "gemini": '{"contents": [{"parts": [{"text": "{query}"}]}], "systemInstruction": {"parts": [{"text": "@"}]}}',
+    "input as turns": '{"input": [{"role": "user", "content":'
+    ' [{"type": "input_text", "text": "{query}"}]}], "instructions": "@"}',
+    "gemini": '{"contents": [{"parts": [{"text": "{query}"}]}],'
+    ' "systemInstruction": {"parts": [{"text": "@"}]}}',
     "ollama": '{"model": "m", "prompt": "{query}", "system": "@"}',
     "two keys": "system: |-\n  @\nuser: '{query}'\n",
     "pairs": '[["system", "@"], ["human", "{query}"]]',
@@ -128,7 +132,7 @@ def test_each_format_of_conversation_gives_the_same_turns_and_is_written_back_wh
     ("prompt", "expected"),
     [
         (langchain("{{question}} {question!r} {price:.2f} ${price}"), "{question} 'a<b' 2.50 $2.5"),
-        (langchain("{{ question }} {price}{% if vip %}!{% endif %}", "jinja2"), "a<b {price}!"),
+        (langchain("{{ question }} {price}{% if vip %}!{% endif %}\n", "jinja2"), "a<b {price}!"),
         (langchain("{{question}} {{{question}}}{{#tags}} {{.}}{{/tags}}", "mustache"), "a&lt;b a<b p q"),
         (langchain("{{#vip}}{{{question}}}{{/vip}}{{^vip}}no{{/vip}}{{! so }}", "mustache"), "a<b"),
         (langchain("{{{question}}}{{question.upper}}{{tags.__class__}}", "mustache"), "a<b"),
@@ -141,7 +145,10 @@ def test_each_format_of_conversation_gives_the_same_turns_and_is_written_back_wh
         ),
         ("{{#if vip}}First. {{/if}}{{question}}", "First. a<b"),
         ("---\ntitle: Ours\n---\nGo.\nUser:\nHi\nAssistant:\nHo\n", "Go.\nUser:\nHi\nAssistant:\nHo\na<b"),
-        ("---\nmodel: {api: chat}\ninputs:\n  tone: {default: dry}\n---\nuser:\n{{tone}} {{question}}", "dry a<b"),
+        (
+            "---\nmodel: {api: chat}\ninputs:\n  tone: {default: dry}\n---\nuser:\n{{tone}} {{question}}",
+            "dry a<b",
+        ),
         ('[{"role": "user", "content": [{"text": "Go."}, {"text": "{question}"}]}]', "Go.\na<b"),
     ],
 )
@@ -166,6 +173,7 @@ def test_a_files_own_values_count_towards_its_length():
     [
         ('{"tools": [{"name": "a"}], "messages": [{"role": "user", "content": "Go."}], "n": 1}', "tools"),
         ("messages:\n- {role: user, content: Go.}\nresponseFormat: json_object\n", "responseFormat"),
+        ("---\nname: desk\ntone: dry\n---\nGo.", "tone"),
         ("messages:\n- {role: user, content: Go.}\ncontext: We sell tea.\n", "context"),
         ("---\nmodel:\n  parameters:\n    tools: [a]\n---\nuser:\nGo.", "model.parameters.tools"),
         ("---\ninput: {schema: {a: string}}\noutput: {format: json}\n---\nGo.", "output"),
@@ -201,9 +209,13 @@ def test_prose_that_looks_a_little_like_a_format_stays_prose(text):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("a.yaml", "persona: clerk\nrules: [a, b]", "no format that Tersest knows. Its keys are persona, rules"),
+        (
+            "a.yaml",
+            "persona: clerk\nrules: [a, b]",
+            "no format that Tersest knows. Its keys are persona, rules",
+        ),
         ("a.json", '{"a": 1,}', "Line 1 of .* does not parse"),
-        ("a.prompty", "system:\nGo.", "no front matter"),
+        ("a.prompty", "system:\nGo.", "marks its turns, but has no front matter"),
         ("a.md", "---\nname: [a\nmodel: b\n---\nGo.", "front matter, but line 3 does not parse"),
         ("a", "_type: prompt\ntemplate: 'Go", "in YAML, but line 2 does not parse"),
         ("a", '{"model": "m", "messages": "Go."}', "must be a list of turns"),
@@ -213,7 +225,7 @@ def test_prose_that_looks_a_little_like_a_format_stays_prose(text):
         ("a", langchain('Reply {"a": 1}'), "line 2 .* Double it"),
         ("a", langchain("{{> other}}", "mustache"), "not supported"),
         ("a", FEW_SHOT.replace("a: pear", "b: pear"), "Example 2 of the prompt has no text for 'a'"),
-        ("a", '[{"role": "user", "content": [{"type": "image_url"}]}]', "'image_url' in turn 1"),
+        ("a", '[{"role": "user", "content": [{"type": "image_url"}]}]', "type 'image_url' in turn 1"),
         ("a", "---\ninputs: {}\n---\nsystem:\n{% if a %}\nuser:\n{% endif %}", "line 4 .* which turns"),
         ("a", "---\ninputs: {}\n---\nsystem:\nGo.\n\nuser:\n{% if %}{% endif %}", "line 8 .* does not parse"),
     ],
@@ -234,7 +246,9 @@ def test_a_chat_rows_turns_take_the_place_of_a_loop_over_history():
 
 
 def test_a_turn_loses_its_parts_one_by_one_and_a_word_stays_text_in_any_yaml():
-    file = parse('{"system": [{"text": "A."}, {"text": "B."}], "messages": [{"role": "user", "content": "C."}]}')
+    file = parse(
+        '{"system": [{"text": "A."}, {"text": "B."}], "messages": [{"role": "user", "content": "C."}]}'
+    )
     assert json.loads(file.rewritten([None, "B.", "C."]))["system"] == [{"text": "B."}]
     assert yaml.safe_load(parse("- role: user\n  content: No way").rewritten(["No"]))[0]["content"] == "No"
 
@@ -264,7 +278,11 @@ def test_fit_improves_a_format_string_inside_its_file(fit, tmp_path):  # noqa: F
 
     result = fit(rule, prompt=PROSE["langchain"].replace("@", "Read this."), output=tmp_path / "a.yaml")
     written = yaml.safe_load((tmp_path / "a.yaml").read_text())
-    assert (result.searched.accuracy, written["_type"], written["input_variables"]) == (1, "prompt", ["query"])
+    assert (result.searched.accuracy, written["_type"], written["input_variables"]) == (
+        1,
+        "prompt",
+        ["query"],
+    )
     assert written["template"].format(query="q1").endswith('{"a": 1} q1')
 
 
@@ -277,11 +295,15 @@ def test_fit_adds_examples_to_a_prompty_file(fit, tmp_path):  # noqa: F811
 
 
 @pytest.mark.parametrize(
-    ("apart", "turns"), [(False, [("user", "Go.\n{{query}}")]), (True, [("system", "Go."), ("user", "{{query}}")])]
+    ("apart", "turns"),
+    [(False, [("user", "Go.\n{{query}}")]), (True, [("system", "Go."), ("user", "{{query}}")])],
 )
 def test_prose_that_beats_the_users_file_is_written_inside_its_settings(apart, turns):
     original = CONVERSATIONS["github"].replace("@", RULES)
-    result, placement = SimpleNamespace(prompt="Go.", original=original), SimpleNamespace(apart=apart, query_names=["query"])
+    result, placement = (
+        SimpleNamespace(prompt="Go.", original=original),
+        SimpleNamespace(apart=apart, query_names=["query"]),
+    )
     messages = [{"role": role, "content": content} for role, content in turns]
     written, _ = file_text(result, "a.yml", placement)
     assert yaml.safe_load(written) == yaml.safe_load(original) | {"messages": messages}

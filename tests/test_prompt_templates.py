@@ -81,12 +81,26 @@ def test_a_csvs_cells_act_as_the_same_rows_in_json_do(tmp_path, condition, expec
 @pytest.mark.parametrize(
     ("prompt", "cells", "expected"),
     [
-        ("{a} {{ a }} {{ a | trim }} {{ a ~ '!' }}", ["007", "1.50"], ["007 007 007 007!", "1.50 1.50 1.50 1.50!"]),
+        (
+            "{a} {{ a }} {{ a | trim }} {{ a ~ '!' }}",
+            ["007", "1.50"],
+            ["007 007 007 007!", "1.50 1.50 1.50 1.50!"],
+        ),
         ("{{ a[:2] }} {{ a | length }} {{ a.zfill(4) }} {{ '#' + a }}", ["007"], ["00 3 0007 #007"]),
         ("{{ a | tojson }} {{ '%.1f' % a }} {{ {'007': 'x'}[a] }}", ["007"], ['"007" 7.0 x']),
-        ("{{ a == '1' }} {{ a in ['1', 'gold'] }} {{ a == 1 }}", ["1", "gold"], ["true true true", "false true false"]),
+        (
+            "{{ a == '1' }} {{ a in ['1', 'gold'] }} {{ a == 1 }}",
+            ["1", "gold"],
+            ["true true true", "false true false"],
+        ),
         ("{{ a if a else '-' }}", ["Yes", "no", "N", "0", "", "n/a"], ["Yes", "-", "-", "-", "-", "-"]),
         ("{{ a if a else '-' }}", ["SE", "NO", "NA"], ["SE", "NO", "NA"]),
+        ("{{ a >= '2020' }} {{ a >= 2020 }}", ["2019", "2021"], ["false false", "true true"]),
+        (
+            "<{{ a.strip() }}> {{ a == '' }} {{ a is none }}",
+            ["1", "", "n/a"],
+            ["<1> false false", "<> true true", "<n/a> false true"],
+        ),
         ("{{ a | join('+') }}", ["['x', 'y']"], ["x+y"]),
         ("{{#if a}}{{a}}{{else}}-{{/if}}", ["007", "0", "FALSE"], ["007", "-", "-"]),
         ("{{#a}}{{a}}{{/a}}{{^a}}-{{/a}}", ["007", "0", "FALSE"], ["007", "-", "-"]),
@@ -114,6 +128,7 @@ def test_a_string_in_json_is_a_string():
         "{{ (query * 99999) | replace(query, query * 99999) | length }}",
         "{{ range(99999) | join(query * 99999) | length }}",
         "{{ [1] | batch(10**10, 0) | list | length }}",
+        "{{ " + "[" * 40 + "'\\\\'" + "] | upper" * 40 + " }}",
         '{{"a": 1}} {query:>2000000000}',
     ],
 )
@@ -147,7 +162,9 @@ def test_a_template_that_is_slow_on_each_of_many_rows_is_refused():
 
 def test_plain_placeholders_and_conditions_need_no_other_process(monkeypatch):
     monkeypatch.setattr(templates, "limited", lambda *_, **__: pytest.fail("a process was asked"))
-    assert filled("{query} {{ query }}{% if a == 1 and not b %} {{ query | upper }}{% endif %}", a=1) == "q q Q"
+    assert (
+        filled("{query} {{ query }}{% if a == 1 and not b %} {{ query | upper }}{% endif %}", a=1) == "q q Q"
+    )
 
 
 def test_the_other_process_is_kept_and_loads_no_heavy_library():

@@ -29,14 +29,16 @@ _PAUSE = r"[\u3001\u3002\uff01\uff0c\uff1a\uff1b\uff1f]"
 _WORD = regex.compile(rf"(?:(?!\s(?!\p{{M}})|{_PAUSE})\X)+(?:(?={_PAUSE})\X)*|(?={_PAUSE})\X")
 _TERM = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})\w)+")
 _SPACED = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[^ \t-\r])+")
+_LINK_TEXT = r"\[(?:[^\[\]\n]|\n(?!\n)|\[[^\[\]\n]*+\])*+\]"
+_LINK_ADDRESS = r"\((?:[^()\n]|\([^()\n]*+\))*+\)"
+_DOUBLED_BRACES = r"\{\{(?:[^{}\n]|\{\{[^{}\n]*+\}\})*+\}\}"
 _UNBROKEN = regex.compile(
     r"(?<!`)(`{1,2})(?!`)[^\n]{1,500}?\1"  # inline code
-    r"|!?(?<text>\[(?:[^\[\]\n]|\n(?!\n)|(?&text)){0,500}+\])"  # a link's or an image's text, and then its
-    r"(?:(?<target>\((?:[^()\n]|(?&target)){0,2000}+\))|\[[^\[\]\n]{0,100}\])"  # address, or its label
-    r"|^ {0,3}\[[^\[\]\n]{1,100}\]:[ \t]*\S*[/.#]\S.*"  # the address that a label stands for
-    r"|<a\s[^<>\n]{1,2000}>[^<>\n]{0,500}</a>|<img\s[^<>\n]{1,2000}>"
+    rf"|!?{_LINK_TEXT}(?:{_LINK_ADDRESS}|\[[^\[\]\n]*+\])"  # a link or an image, by address or by label
+    r"|^ {0,3}\[[^\[\]\n]++\]:[ \t]*(?=\S*[/.#]\S).+"  # the address that a label stands for
+    r"|<a\s[^<>\n]++>[^<>\n]*+</a>|<img\s[^<>\n]++>"
     r"|(?<![\w.+-])(?:[a-z][\w+.-]*+://|www\.|[\w.+-]++@(?=[\w-]+\.\w))[!-~]*[\w/]"  # a URL, or an e-mail's
-    r"|(?<braces>\{\{(?:[^{}\n]|(?&braces)){0,500}+\}\})|\{\{|\}\}",  # a format string's literal braces
+    rf"|{_DOUBLED_BRACES}|\{{\{{|\}}\}}",  # a format string's literal braces
     regex.IGNORECASE | regex.MULTILINE,
 )
 _LONGEST_GRAPHEME, _LONGEST_RUN = 64, 1024

@@ -195,7 +195,8 @@ def reading(result: DiagnoseResult, columns: dict[str, list[Measurement]], what:
 
 
 def _compared(before: LengthPoint, after: LengthPoint, columns: dict[str, list[Measurement]]) -> str:
-    found = change(*([row.passed for row in columns[point.prompt]] for point in (before, after)))
+    old, new = ([row.passed for row in columns[point.prompt]] for point in (before, after))
+    found = change(old, new)
     assert found is not None
     verdict = "a gain" if found.low > 0 else "a loss" if found.high < 0 else "no clear change"
     return (

@@ -36,7 +36,8 @@ def _column(texts: Sequence[str]) -> list[Any]:
     """Among other words, NO may be Norway and [1] a citation. So they need a column without any."""
     sure = [_sure(text) for text in texts]
     likely = [_likely(value) if isinstance(value, str) else value for value in sure]
-    return sure if any(isinstance(value, str) for value in likely) else likely
+    is_text = any(isinstance(value, str) for value in likely) or all(value is None for value in likely)
+    return sure if is_text else likely
 
 
 def _sure(text: str) -> Any:

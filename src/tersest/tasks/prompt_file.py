@@ -58,8 +58,8 @@ def require_format(text: str, path: str | os.PathLike[str]) -> None:
     if parse(text).kind != "text":
         return
     advice = "If the model is to read the file just as it is, rename it to end in .txt."
-    if suffix == ".prompty":
-        raise InputError(f"{path} has no front matter between two lines of ---, as Prompty needs. {advice}")
+    if suffix == ".prompty" and marked.PROMPTY_MARK.search(text):
+        raise InputError(f"{path} marks its turns, but has no front matter between lines of ---. {advice}")
     if suffix not in LANGUAGES or (suffix == ".json" and not text.lstrip().startswith(("{", "[", '"'))):
         return
     if suffix != ".json" and not (_OPENS_AS_YAML.match(text) or _OPENS_AS_JSON.match(text)):
@@ -134,7 +134,3 @@ def _is_request(text: str, language: Language, document: Any) -> bool:
     if texts == ["input"] or "output" in others or not all(map(settings.is_setting, others)):
         return False
     return language == "json" or bool(others) or any(documents.is_quoted(text, key) for key in texts)
-
-
-def wraps_conversation(text: str) -> bool:
-    return False

@@ -30,11 +30,13 @@ TAG = re.compile(
     re.DOTALL,
 )
 """A placeholder, or any of Jinja's tags."""
-MAX_STEPS = 100_000
 _MUSTACHES = ("mustache", "handlebars")
 _BRACED = "braced_by_tersest"
 _OPTIONAL = ("default", "d", "defined", "undefined")
 _COMPILING_SECONDS_PER_BRACE = 0.002
+_OPENING = re.compile(r"\{[{%#]|\{[^\W\d][\w.-]*+\}")
+_TAG_ENDS = (("{{", "}}"), ("{%", "%}"), ("{#", "#}"), ("raw %}", "endraw"))
+_MOST_TAGS, _MOST_UNCLOSED = 10_000, 50
 _LONGEST_REMEMBERED = 20_000
 
 
@@ -45,6 +47,11 @@ def tags(text: str, dialect: Dialect | None = None) -> list[re.Match[str]]:
         return list(format_strings.fields(text))
     if syntax in _MUSTACHES:
         return list(mustaches.TAG.finditer(text))
+    if len(_OPENING.findall(text)) > _MOST_TAGS:
+        raise TemplateFault(1, f"the template has more than the limit of {_MOST_TAGS:,} tags.")
+    unclosed = (text.count(opening, text.rfind(closing) + 1) for opening, closing in _TAG_ENDS)
+    if is_jinja(text) and max(unclosed) > _MOST_UNCLOSED:  # the search for each one's end would take long
+        raise TemplateFault(1, "the template does not parse: it has many tags that are never closed.")
     found = (TAG if is_jinja(text) else PLACEHOLDER).finditer(text)
     return [tag for tag in found if syntax == "mixed" or not tag[2]]
 
@@ -65,10 +72,6 @@ def required(text: str, dialect: Dialect | None = None) -> Iterator[tuple[str, i
             yield name.casefold(), line
 
 
-def tested(text: str) -> Iterator[str]:
-    return iter(())
-
-
 def fill(
     text: str,
     values: Mapping[str, Any],
@@ -84,6 +87,8 @@ def fill(
     for name, shown in (printed or {}).items():
         value = values.get(name, shown)
         values[name] = Cell(shown, value.value if isinstance(value, Cell) else value)
+    if dialect.syntax == "jinja":
+        text = text.removesuffix("\n")  # as Jinja does, unless it is told otherwise
     if dialect.syntax in ("mixed", "jinja"):
         filled = _filled_jinja(text, values, dialect.syntax)
     else:

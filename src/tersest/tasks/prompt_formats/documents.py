@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.scalarstring import (
     DoubleQuotedScalarString,
     FoldedScalarString,
@@ -45,7 +46,10 @@ def loaded(text: str, language: Language) -> Any:
         cause = getattr(error, "problem", None) or getattr(error, "msg", None) or str(error)
         if isinstance(error, RecursionError):
             cause = "it is nested too deeply"
-        raise Unparsed(mark.line + 1 if mark else getattr(error, "lineno", 1), f"{cause:.200}") from None
+        line = mark.line + 1 if mark else getattr(error, "lineno", 1)
+        if isinstance(error, ReaderError):
+            line, cause = text.count("\n", 0, error.position) + 1, "it has a control character"
+        raise Unparsed(line, f"{cause:.200}") from None
 
 
 def at(value: Any, path: Path) -> Any:

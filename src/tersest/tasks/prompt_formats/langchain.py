@@ -21,10 +21,10 @@ _READ = ("template", "messages", "prefix", "suffix", "examples", "example_prompt
 def is_langchain(document: Any) -> bool:
     if member(document, "lc") is not None:
         return key_in(document, "id") is not None
-    described = key_in(document, "_type", "input_variables", "template_format") is not None
-    return (described and key_in(document, *_READ[:1], *_READ[2:], *_IN_OTHER_FILES) is not None) or (
-        member(document, "_type") == "chat"
-    )
+    if key_in(document, "_type") is not None:
+        return key_in(document, *_READ, *_IN_OTHER_FILES, "prompt") is not None
+    described = key_in(document, "input_variables", "template_format") is not None
+    return described and key_in(document, "template", *_IN_OTHER_FILES) is not None
 
 
 def read(source: str, language: Language, document: Any) -> Structured:
@@ -73,7 +73,7 @@ class _Reader:
     def opened(self, path: Path) -> tuple[str, Path]:
         """The kind of the object at `path`, and the path to its arguments."""
         value = at(self._document, path)
-        kind = str(member(value, "_type") or "prompt")
+        kind = str(member(value, "_type") or "prompt").strip().lower()
         if isinstance(names := member(value, "id"), list) and names and member(value, "lc"):
             kind = _CLASSES.get(str(names[-1]), str(names[-1]))
             if isinstance(member(value, "kwargs"), dict):

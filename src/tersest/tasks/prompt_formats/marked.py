@@ -20,7 +20,7 @@ _FRONT_MATTER = re.compile(
     r"(?P=rule)[ \t\r]*(?:\n|\Z)"
 )
 _A_SETTING = re.compile(r"(?:[ \t]*+(?:#.*)?\n)*+[a-z_][\w.-]*(?::(?:\s|$)|\s*=)")
-_PROMPTY_MARK = re.compile(
+PROMPTY_MARK = re.compile(
     r"^[ \t]*+#?[ \t]*+(?P<role>system|developer|user|assistant|function|tool)"
     r"(?:\[[^\]\n]*\])?[ \t]*:[ \t\r]*$"
     r"|(?P<history>\{%-?\s*for\s+(?P<each>\w+)\s+in\s+\w+\s*-?%\}\s*#?\s*\{\{\s*(?P=each)\.role\s*\}\}:"
@@ -97,7 +97,7 @@ def read(source: str) -> Marked | None:
         dialect: Dialect | None = Dialect("handlebars", defaults, trims=True)
         dotprompt, marks = True, list(_DOTPROMPT_MARK.finditer(source, start))
     elif _is_prompty(front, body):
-        dialect, marks = _prompty_dialect(front), list(_PROMPTY_MARK.finditer(source, start))
+        dialect, marks = _prompty_dialect(front), list(PROMPTY_MARK.finditer(source, start))
         if member(member(front, "model"), "api") == "completion":
             marks = []
     else:
@@ -140,7 +140,7 @@ def _front_matter(source: str) -> tuple[dict[Any, Any] | None, int]:
 def _is_prompty(front: dict[Any, Any], body: str) -> bool:
     """In Markdown, a line such as User: may only be a part of an example."""
     described = isinstance(member(front, "model"), dict) or key_in(front, "inputs", "sample") is not None
-    first = _PROMPTY_MARK.search(body)
+    first = PROMPTY_MARK.search(body)
     return described or bool(first and not body[: first.start()].strip())
 
 

@@ -13,7 +13,7 @@ SYSTEM_KEYS = ("system", "system_instruction", "instructions", "system_prompt", 
 TURN_KEYS = ("messages", "contents", "input", "prompt")
 USER_KEYS = ("user", "user_prompt", "user_message", "template", "prompt", "input", "contents")
 _CONTENT_KEYS = ("content", "parts")
-_TEXT_TYPES = (None, "text", "input_text", "output_text")
+_TEXT_TYPES = ("text", "inputtext", "outputtext")
 _NO_TURNS = 'The prompt must be a list of turns, each with a "role" and a "content".'
 
 
@@ -98,14 +98,17 @@ def _slots(document: Any, path: Path, role: str, number: int, last: Path | None)
         block, text = at(document, place), place
         if isinstance(block, dict):
             kind, key = member(block, "type"), key_in(block, "text")
-            if key is not None and kind in _TEXT_TYPES:
+            is_text = key is not None if kind is None else folded(kind) in _TEXT_TYPES
+            if is_text and key is None:
+                raise InputError(f'A part of {what} of the prompt has no "text".')
+            if is_text:
                 text = (*place, key)
             elif listed and key_in(block, "cache_point") is not None:
                 continue
             elif listed:
                 name = kind or next(iter(block), "nothing")
                 raise InputError(
-                    f"The prompt has {name!r:.40} in {what}, and only text can be shown. Remove it."
+                    f"The prompt has a part of type {name!r:.40} in {what}, and only text can be shown."
                 )
         part = Part(role, text_at(document, text, f"content of {what}"), number)
         yield Slot(part, text, place if listed else None, last)

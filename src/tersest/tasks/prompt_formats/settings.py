@@ -24,6 +24,8 @@ _ONLY_DESCRIBING = {
     *("inputvariables", "optionalvariables", "inputtypes", "outputparser", "partialvariables"),
     *("stop", "stopsequences", "logitbias", "safetysettings", "streamoptions", "thinking", "reasoning"),
     *("thinkingconfig", "toolchoice", "connection", "include"),
+    *("user", "servicetier", "reasoningeffort", "verbosity", "keepalive", "truncation", "anthropicversion"),
+    *("modelid", "provider", "kind", "type", "mode", "variant", "created", "updated"),
 }
 
 
@@ -32,7 +34,7 @@ def is_setting(key: Any) -> bool:
 
 
 def unshown(settings: Mapping[Any, Any], read: Collection[Any] = (), depth: int = 0) -> Iterator[str]:
-    """The keys that are known to reach a model, and unknown ones that hold more than a word or a number."""
+    """The keys that are known to reach a model, and unknown ones that hold more than a number or a flag."""
     for key, value in settings.items():
         if key in read or not value or folded(key) in _ONLY_DESCRIBING:
             continue
@@ -43,7 +45,7 @@ def unshown(settings: Mapping[Any, Any], read: Collection[Any] = (), depth: int 
             if isinstance(value, dict) and depth < 2:
                 inner = {name: item for name, item in value.items() if is_setting(name)}
                 yield from (f"{key}.{name}" for name in unshown(inner, (), depth + 1))
-        elif isinstance(value, list | dict) or len(str(value).split()) > 1:
+        elif isinstance(value, str | list | dict):
             yield str(key)
 
 

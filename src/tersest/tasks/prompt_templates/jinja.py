@@ -1,9 +1,10 @@
 """Jinja's sandbox, which reaches no file and none of Python's internals. It limits no time or memory."""
 
 import json
+import operator
 import re
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +16,7 @@ from tersest.tasks.prompt_templates.cells import Cell
 from tersest.tasks.prompt_templates.faults import OutOfTime, TemplateFault, cause
 
 _SIMPLE_NODES = (
-    *(nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.List, nodes.Getattr, nodes.Getitem),
+    *(nodes.Output, nodes.TemplateData, nodes.Name, nodes.Const, nodes.Getattr, nodes.Getitem),
     *(nodes.If, nodes.CondExpr, nodes.Compare, nodes.Operand, nodes.Not, nodes.And, nodes.Or),
 )
 _SIMPLE_FILTERS = ("trim", "upper", "lower", "length", "default", "d", "defined", "undefined", "none")
@@ -33,23 +34,28 @@ class _Absent(ChainableUndefined):
 
 
 class _Written:
-    """A `Cell` as a template sees it: its value, which prints as its text and equals that too."""
+    """A `Cell` as a template sees it: its value, or beside a string its text. It prints as its text."""
 
     cell: Cell
 
     def __str__(self) -> str:
         return self.cell.text
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, _Written):
-            other = other.cell.value
-        return bool(other == (self.cell.text if isinstance(other, str) else self.cell.value))
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
     def __hash__(self) -> int:
         return hash(self.cell.value)
+
+
+def _by_other_side(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: _Written, other: Any) -> Any:
+        own, other = self.cell.text if isinstance(other, str) else self.cell.value, _bare(other)
+        return operation(other, own) if reflected else operation(own, other)
+
+    return method
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "add"):
+    setattr(_Written, f"__{_name}__", _by_other_side(getattr(operator, _name)))
+setattr(_Written, "__radd__", _by_other_side(operator.add, reflected=True))  # noqa: B010
 
 
 class _Scalar(_Written):
@@ -67,14 +73,6 @@ class _Scalar(_Written):
     def __contains__(self, part: Any) -> bool:
         return str(part) in self.cell.text
 
-    def __add__(self, other: Any) -> Any:
-        if isinstance(other, _Written):
-            other = other.cell.value
-        return (self.cell.text if isinstance(other, str) else self.cell.value) + other
-
-    def __radd__(self, other: Any) -> Any:
-        return other + (self.cell.text if isinstance(other, str) else self.cell.value)
-
 
 _WRITTEN = {
     kind: type(kind.__name__, bases, {})
@@ -84,6 +82,7 @@ _WRITTEN = {
         float: (_Scalar, float),
         list: (_Written, list),
         dict: (_Written, dict),
+        type(None): (_Written, _Absent),
     }.items()
 }
 
@@ -92,8 +91,8 @@ def _seen(value: Any) -> Any:
     if not isinstance(value, Cell):
         return _Absent() if value is None else value
     if type(value.value) not in _WRITTEN:
-        return _Absent() if value.value is None else value.text
-    written = _WRITTEN[type(value.value)](value.value)
+        return value.text
+    written = _WRITTEN[type(value.value)](*([] if value.value is None else [value.value]))
     written.cell = value
     return written
 
@@ -120,8 +119,10 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         """A field comes before a method of its name, as in order.items."""
         if isinstance(value, dict) and name in value:
             return _Absent() if value[name] is None else value[name]
-        if isinstance(value, _Written) and (name == "cell" or not hasattr(value, name)):
-            value = value.cell.text if isinstance(value, _Scalar) else value.cell.value
+        if isinstance(value, _Written) and not isinstance(value, _Scalar) and value.cell.value is not None:
+            return self.getattr(value.cell.value, name)
+        if isinstance(value, _Written) and hasattr(str, name):
+            value = value.cell.text
         return super().getattr(value, name)
 
     def getitem(self, value: Any, key: Any) -> Any:
@@ -170,6 +171,8 @@ def is_simple(text: str) -> bool:
             return True
         node = unread.pop()
         harmless = isinstance(node, nodes.Filter | nodes.Test) and node.name in _SIMPLE_FILTERS
+        if isinstance(node, nodes.List):  # printing lists within lists would double their backslashes
+            harmless = all(isinstance(item, nodes.Const) for item in node.items)
         if not (harmless or isinstance(node, _SIMPLE_NODES)):
             return False
         unread += node.iter_child_nodes()

@@ -6,7 +6,7 @@ from tersest.search.strategies.base import Proposer
 from tersest.search.strategies.guesses import sample_lines
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
-from tersest.segments import terms
+from tersest.segments import terms, unbroken_spans
 from tersest.tasks.editing import edited
 from tersest.tasks.shrinking.cuts import Cuts
 
@@ -30,13 +30,18 @@ def reworded(cuts: Cuts, original: str, lexicon: Lexicon, proposer: Proposer | N
     sentence, space = cuts.body[span.start : span.end], lexicon.space
     if random.random() < _REWRITING_SHARE:
         lines = map(str.strip, _rewrites(sentence, original, lexicon, proposer))
-        yield from (cuts.replaced(span, line) for line in lines if line)
+        yield from (cuts.replaced(span, line) for line in lines if line and keeps_links(line, sentence))
     elif tokens := space.vocabulary.spell(sentence):
         line = space.frame.loose_text(edited(lexicon, tokens, len(tokens) + 1)).strip()
         new = set(terms(line)) - set(terms(original))
         whole = all(len(space.vocabulary.spell(f"a {word}")) <= 2 for word in new)
-        if line and whole and not has_fragments(line, original):
+        if line and whole and keeps_links(line, sentence) and not has_fragments(line, original):
             yield cuts.replaced(span, line)
+
+
+def keeps_links(text: str, original: str) -> bool:
+    """Whether each link, address and piece of code is still there. A cut of words may take one whole."""
+    return all(original[start:end] in text for start, end in unbroken_spans(original))
 
 
 def has_fragments(text: str, original: str) -> bool:
