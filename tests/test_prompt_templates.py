@@ -128,7 +128,6 @@ def test_a_string_in_json_is_a_string():
         "{{ (query * 99999) | replace(query, query * 99999) | length }}",
         "{{ range(99999) | join(query * 99999) | length }}",
         "{{ [1] | batch(10**10, 0) | list | length }}",
-        "{{ " + "[" * 40 + "'\\\\'" + "] | upper" * 40 + " }}",
         '{{"a": 1}} {query:>2000000000}',
     ],
 )
@@ -151,6 +150,11 @@ def test_a_template_that_asks_for_minutes_is_refused(prompt):
     with pytest.raises(InputError, match=f"line {len(prompt.splitlines())} .* more time than its limit"):
         filled(prompt, a=[1] * 5000)
     assert filled("{{ query * 3 }}") == "qqq"
+
+
+def test_lists_within_lists_are_not_taken_for_a_simple_template():
+    with pytest.raises(InputError, match="than its limit"):
+        filled("{{ " + "[" * 40 + "'\\\\'" + "] | upper" * 40 + " }}")
 
 
 @pytest.mark.slow

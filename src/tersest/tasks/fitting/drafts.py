@@ -77,7 +77,7 @@ class Draft:
         if shown and self.layout != TURNS:
             lines = "\n".join(self.layout.format(pair.query, pair.answer) for pair in shown)
             instruction = f"{_HEADING}\n{lines}\n\n{instruction}" if instruction else lines
-        if self.tail and not tags(instruction, self.within and self.within.dialect):
+        if self.tail and not tags(instruction, self.within.dialect if self.within else None):
             instruction = f"{instruction}\n{self.tail}".lstrip()
         shown *= self.layout == TURNS
         if self.within is None:

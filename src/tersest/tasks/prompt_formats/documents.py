@@ -105,9 +105,9 @@ def line_of(source: str, language: Language, path: Path, within: int) -> int:
     """The file's line for line `within` of the text at `path`."""
     if language == "json":
         return source.count("\n", 0, _json_span(source, path).start) + 1
-    holder = at(YAML().load(source), path[:-1])
+    holder: Any = at(YAML().load(source), path[:-1])
     try:
-        first = int((holder.lc.item if isinstance(holder, list) else holder.lc.value)(path[-1])[0]) + 1
+        first = int((holder.lc.item if type(path[-1]) is int else holder.lc.value)(path[-1])[0]) + 1
     except (KeyError, TypeError):  # the key is merged in from elsewhere
         first = int(holder.lc.line) + 1
     return first + within if isinstance(holder[path[-1]], LiteralScalarString | FoldedScalarString) else first
@@ -170,7 +170,7 @@ def _editable(source: str) -> tuple[Any, YAML]:
     return value, yaml
 
 
-def _styled(text: str, style: type[str] = str) -> str:
+def _styled(text: str, style: type[str] = str) -> Any:
     if _ODD.search(text):
         return DoubleQuotedScalarString(text)
     if not text.strip() or (not issubclass(style, ScalarString) and _NOT_TEXT_TO_PYYAML.fullmatch(text)):

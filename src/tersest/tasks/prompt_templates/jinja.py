@@ -74,17 +74,15 @@ class _Scalar(_Written):
         return str(part) in self.cell.text
 
 
-_WRITTEN = {
-    kind: type(kind.__name__, bases, {})
-    for kind, bases in {
-        bool: (_Scalar, int),
-        int: (_Scalar, int),
-        float: (_Scalar, float),
-        list: (_Written, list),
-        dict: (_Written, dict),
-        type(None): (_Written, _Absent),
-    }.items()
+_BASES: dict[type, tuple[type, type]] = {
+    bool: (_Scalar, int),
+    int: (_Scalar, int),
+    float: (_Scalar, float),
+    list: (_Written, list),
+    dict: (_Written, dict),
+    type(None): (_Written, _Absent),
 }
+_WRITTEN = {kind: type(kind.__name__, bases, {}) for kind, bases in _BASES.items()}
 
 
 def _seen(value: Any) -> Any:
