@@ -1,5 +1,7 @@
 """`-o` takes only a finished, recommended prompt, and a requirement that is not met is a failure."""
 
+import json
+
 import pytest
 from scripted import grade_by, model
 
@@ -173,3 +175,13 @@ def test_an_interrupted_diagnosis_replaces_no_page(monkeypatch, path, tmp_path):
             tersest.diagnose(ROWS, prompt="Go.", max_length=8, output=output, **grade_by(monkeypatch, rule))
         assert caught.value.result.page == (None if output is path else str(output))
     assert (path.read_text(), "interrupted" in (tmp_path / "new.html").read_text()) == (MINE, True)
+
+
+def test_an_earlier_count_of_a_prompt_file_verifies():
+    """The first release counted a conversation's file as prose, which is a token a character here."""
+    prompt = json.dumps([{"role": "user", "content": "The code is plum. {query}"}])
+    stored = json.loads(tersest.certify(prompt, data=ROWS, **model()).to_json()) | {"tokens": len(prompt)}
+    assert not tersest.verify(stored, **model()).passed
+    del stored["edition"]
+    assert tersest.verify(stored, **model()).passed
+    assert not tersest.verify(stored | {"tokens": len(prompt) + 1}, **model()).passed

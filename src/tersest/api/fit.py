@@ -51,7 +51,8 @@ def fit_showing(
     original = prompt_text("" if given is None else given)
     if settings.level and parse(original).kind != "text":
         raise InputError(
-            "--goal looks for bare prose, not a conversation or a file with settings. Use `shrink --goal`."
+            "--goal looks for bare prose, so it cannot start from a conversation or a file with settings. "
+            "Use `shrink --goal`."
         )
     if original and settings.rho is None and not (settings.level or settings.sweep_only):
         settings = settings.model_copy(update={"rho": 1.0})  # many human instructions fail the nucleus test
