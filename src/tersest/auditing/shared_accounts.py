@@ -27,13 +27,15 @@ class SharedAccounts(SweepAccounts):
         self._cut_off: dict[int, Counter[bytes]] = defaultdict(Counter)
         self.finished_at: list[int] = []
         """The positions spent when each length was finished."""
+        self.spent_on_replays = 0
 
     def examine(self, prompt: Tokens, output: Tokens) -> str:
-        reading = self._problem.read(output)
+        reading, before = self._problem.read(output), self._meter.tokens
         notes = {
             text: self._confirm(text, prompt, output)
             for text in self._any_text.matches(reading.data, reading.stopped)
         }
+        self.spent_on_replays += self._meter.tokens - before
         return json.dumps([notes, self._any_text.trail(reading.data).hex() if reading.capped else None])
 
     def _apply(self, level: Level, entry: Entry, note: str) -> None:

@@ -18,8 +18,8 @@ from tersest.workers.pool import WorkerPool
 
 _SWEEP_SHARE = 0.25
 _MOST_MODELS = 2**16
-_TASTE = 500
-"""Positions spent on a length that seems too dear, in case the atlas has it."""
+_TRIAL = 100
+"""Positions spent on a length that seems too dear, in case the atlas has it. Replays do not count."""
 
 
 def any_text_of(auditor: Auditor, group: Group) -> AnyText:
@@ -120,9 +120,9 @@ def _sweep(auditor: Auditor, group: Group, sweep: Sweep, accounts: SharedAccount
             # Part of a length changes no verdict, so only a whole one is worth the texts' budgets.
             sweep.survey(length)
             if (sweep.price(length) or 0) > meter.outlook():
-                allowance = meter.tokens + min(_TASTE, meter.outlook() / 10)
+                allowance = meter.tokens - accounts.spent_on_replays + min(_TRIAL, meter.outlook() / 10)
         while accounts.swept == length and auditor.space.provable:
-            if meter.tokens + meter.promised > allowance:
+            if meter.tokens - accounts.spent_on_replays + meter.promised > allowance:
                 raise Exhausted
             next(steps)
 
