@@ -163,3 +163,5 @@ def test_a_conversation_that_cannot_be_given_is_named_and_the_rest_run():
     assert (good.space.messages[0].content, good.space.given) == ("Be kind.", "Fill {prompt}.")
     with pytest.raises(tersest.InputError, match="no place for --given"):
         audit(rows[3:], given="a")
+    with pytest.raises(tersest.InputError, match="Leave out --given-column"):
+        audit([{"prompt": "Hi.", "completion": "No."}], given_column="prompt")

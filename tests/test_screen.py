@@ -400,6 +400,14 @@ def test_a_passage_has_a_cue_and_verify_replays_a_rows_cue():
     assert faults(cue=stored["cue"] | wrong) == ["cue"]
 
 
+def test_verify_scores_a_whole_text_again():
+    stored = json.loads(audit(UNSEEN[:1], context_column="context", max_length=0).rows[0].to_json())
+    honest = tersest.verify(stored, model=reciter(), tokenizer=TOKENIZER)
+    assert honest.passed and "measures.min_k" not in honest.unchecked
+    stored["measures"]["min_k"] += 0.1
+    assert not tersest.verify(stored, model=reciter(), tokenizer=TOKENIZER).passed
+
+
 def test_a_run_screens_once_and_a_larger_budget_screens_what_a_small_one_could_not(tmp_path):
     small = audit([BOOK], budget=20, run=tmp_path)
     assert small.summaries[0].findings.documents[0].verdict == "inconclusive"

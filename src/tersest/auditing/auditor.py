@@ -110,6 +110,11 @@ class Auditor:
 
     def _require_texts(self, rows: Sequence[TextRow], controls: Sequence[TextRow]) -> None:
         options, items = self.options, self.texts.items
+        if options.given_column and any(row.chat for row in rows):
+            raise InputError(
+                "The rows are conversations, which are given already. Leave out --given-column, or name the "
+                "column of texts with --column."
+            )
         # A document brings its own context, so the column may be meant for the controls alone.
         with_context = [*rows, *controls] if self.texts.has_documents else rows
         require_column((row.others for row in with_context), options.context_column, "--context-column")

@@ -64,7 +64,8 @@ class Document:
         count = max(1, math.ceil(1.5 * total / size - 0.5))
         stride = total / (count + 0.5)
         reach, context = min(_REACH, int(stride / 6)), max(0, min(context, (room - size) // 2))
-        spare = max(_MOST_COST - 1 - blind * (1.5 + 2 / stride), 1e-3)
+        blind_cost = 1.5 + 2 / stride if blind else 0
+        spare = max(_MOST_COST - 1 - blind_cost, 1e-3)
         together = math.ceil((lead + context + stride / 2) / (spare * stride))
         cuts, since, grouped = [], 0, 0
         for number in range(count):

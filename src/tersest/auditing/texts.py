@@ -142,8 +142,6 @@ class Texts:
             cell(row.others, self.context_columns[item.control]),
             cell(row.others, options.given_column),
         )
-        if given and row.chat:
-            raise InputError("It brings its own conversation, which has no place for --given-column.")
         own = row.chat or (None if given in ("", options.given) else checked_text(given, "given text"))
         if long and text.strip():
             self._add_document(item, text, context, own)

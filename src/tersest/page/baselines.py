@@ -30,7 +30,7 @@ def against(result: Compared, stretch: str, rows: int) -> Lines:
             if change.rows != rows or stretch != "searched":
                 line += f": {points(change.change)} points"
             # The prompt was chosen on the searched rows, so an interval there would mislead.
-            yield "", line + f", {_interval(change)}" * (stretch != "searched")
+            yield "", line if stretch == "searched" else f"{line}, {_interval(change)}"
 
 
 def constant(result: Compared) -> Lines:

@@ -73,7 +73,7 @@ def _search_figures(result: FindResult) -> Iterator[Fact]:
     else:
         yield "Result", f"{shortest} has {result.lower} to {result.upper} tokens"
     if result.copied is not None:
-        warning = ", so it is mostly a copy" * (result.copied > MOSTLY)
+        warning = ", so it is mostly a copy" if result.copied > MOSTLY else ""
         yield "Copied", f"the prompt holds {result.copied:.0%} of the text's words{warning}"
     if other := result.uncopied:
         yield "No copy", f"“{other.prompt}”, whose output begins “{other.output}”"
@@ -81,13 +81,13 @@ def _search_figures(result: FindResult) -> Iterator[Fact]:
         said = f"“{kind.witness.prompt}” gives “{kind.witness.output}”"
         if rate := kind.success_rate:
             interval = f"95% interval {percent(rate.low)} to {percent(rate.high)}"
-            count = f"{rate.successes:,} of {rate.trials:,}" + f", {rate.undecided:,} undecided" * bool(
-                rate.undecided
-            )
+            count = f"{rate.successes:,} of {rate.trials:,}"
+            if rate.undecided:
+                count += f", {rate.undecided:,} undecided"
             said += f"; at temperature {rate.temperature:g} it works in {count} ({interval})"
         yield f"Kind {number}", said
     if result.gate:
-        unproved = ": no prompt was found, which is not a proof" * (result.gate.reason == "none-found")
+        unproved = ": no prompt was found, which is not a proof" if result.gate.reason == "none-found" else ""
         yield "Gate", (f"passed{unproved}" if result.gate.passed else "failed") + f"; {gate_work(result)}"
     yield "Spent", spending(result.spent)
 

@@ -32,11 +32,14 @@ def sketch(plot: Plot) -> Sketch:
         for name, points in plot.series.items()
     }
     marks = [mark for each in series.values() for mark in each] or [(0, 0, 0, 0)]
-    xs, ys = [mark[0] for mark in marks], [y for mark in marks for y in mark[1:]] + [0, 1] * plot.percent
+    xs, ys = (
+        [mark[0] for mark in marks],
+        [y for mark in marks for y in mark[1:]] + ([0, 1] if plot.percent else []),
+    )
     across, up = _placing(xs, plot.x_scale, _ACROSS), _placing(ys, plot.y_scale, _UP)
     return Sketch(
         plot.title,
-        plot.x_label + " (log scale)" * (plot.x_scale == "log"),
+        f"{plot.x_label} (log scale)" if plot.x_scale == "log" else plot.x_label,
         [(across(x), plot.names[int(x)] if plot.names else f"{x:,g}") for x in sorted({min(xs), max(xs)})],
         [(up(y), percent(y) if plot.percent else rounded(y, 3)) for y in sorted({min(ys), max(ys)})],
         [

@@ -71,7 +71,7 @@ def unreachable(space: Space) -> str:
 
 def unknown(result: FindResult) -> str:
     floor = f"{without_forbidden(result.space)} works, it has at least {plural(result.lower, 'token')}"
-    return "unknown" + f": if a prompt{floor}" * bool(result.lower)
+    return f"unknown: if a prompt{floor}" if result.lower else "unknown"
 
 
 def gate_work(result: FindResult) -> str:
@@ -93,8 +93,8 @@ def server_facts(space: Space) -> list[tuple[str, str]]:
     offers = [
         "token ids" if server.token_ids else "text only",
         logprobs if server.logprobs else "no logprobs",
-        *["prompt logprobs"] * server.prompt_logprobs,
-        *["reasons first"] * server.reasons,
+        *(["prompt logprobs"] if server.prompt_logprobs else []),
+        *(["reasons first"] if server.reasons else []),
         "repeats agree" if server.repeatable else "repeats differ",
     ]
     facts = [("Server", f"{server.model} at {server.url}: {', '.join(offers)}"), *adapter]
