@@ -134,7 +134,7 @@ def test_each_turn_is_compared_on_its_own_even_between_a_base_and_a_chat_model()
     long = "Yes, " + "and so on " * 4
     said = [("user", "A?"), ("assistant", "Yes."), ("user", "B?"), ("assistant", "Yes.")]
     rows = [chat(*said, ("user", "C?"), ("assistant", long), ("user", "D?"), ("assistant", long))]
-    result = audit(rows, model=[(network(), BASE), (network(), CHAT)], window=32, budget=800)
+    result = audit(rows, model=[(network(), BASE), (network(), CHAT)], window=32, budget=800, max_length=0)
     assert [(row.turn, row.place) for row in result.rows[:4:2]] == [
         (1, "item 1, turn 1"),
         (2, "item 1, turn 2"),

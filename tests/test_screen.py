@@ -418,17 +418,6 @@ def test_a_run_screens_once_and_a_larger_budget_screens_what_a_small_one_could_n
     assert all(row.searched for row in audit([BOOK], budget=250, run=tmp_path, every_window=True).rows)
 
 
-def test_with_context_and_no_limit_the_search_ends_soon_after_the_cues(monkeypatch):
-    shares = []
-    monkeypatch.setattr(row_search._RowSearch, "_for_cue", lambda search, until: "finished")
-    monkeypatch.setattr(
-        row_search._RowSearch, "_for_witness", lambda _, until: shares.append(until) or "time"
-    )
-    for options in ({}, {"time": 60}, {"thorough": True}, {"context_column": None}):
-        audit(LEARNT[:1], **{"budget": None, "context_column": "context"} | options)
-    assert shares[0] < 0.5 and shares[1:] == [1, 1, 1]
-
-
 def test_output_grows_no_faster_than_the_input(tmp_path):
     """A row has a line for each window and model, and none repeats what is long."""
     note, given = "see " + words(3000, "note"), words(150, "given")

@@ -23,8 +23,9 @@ from tersest.workers.pool import WorkerPool
 _WORKER_SECONDS = 120.0
 """A worker gets texts for about this long, and hands back any that takes longer, to be committed."""
 _FIRST_TEXTS, _MOST_TEXTS = 4, 64
-_LITTLE_RECALL, _SHORT_SEARCH = 0.4, 0.05
-"""Where the user set no limit, a text that its own context does this little for gets this share of it."""
+_LITTLE_RECALL = 0.4
+_SHORT_SEARCH = 0.05
+"""The share of the usual time that a hopeless text gets."""
 
 _Task = tuple[RowTask, Space | None]
 """With its space, if that is not the audit's own."""
@@ -100,17 +101,15 @@ def _task(auditor: Auditor, index: int) -> _Task | None:
         if closed or not exceeds(auditor.options.limits, effort.ended_under):
             return None
     limits = budget and max(0, budget - share.model_tokens), seconds and max(0, seconds - share.seconds)
-    recall = _recall_that_guides(auditor, effort)
-    if seconds and recall is not None and recall < _LITTLE_RECALL:
+    if seconds and _is_hopeless(auditor, effort):
         limits = None, max(0, _SHORT_SEARCH * seconds - share.seconds)
-    task = RowTask(index, subject, effort, lower, limits, enough, favours_cue=recall is not None)
-    return task, auditor.own_space(index)
+    return RowTask(index, subject, effort, lower, limits, enough), auditor.own_space(index)
 
 
-def _recall_that_guides(auditor: Auditor, effort: Effort) -> float | None:
-    """With context, the screen foretells the search. None without, or if the user said how much to spend."""
+def _is_hopeless(auditor: Auditor, effort: Effort) -> bool:
+    """Whether its own context does little for it. Never, if the user said how much to spend."""
     options, readings = auditor.options, recalls_of(effort.screen)
     if options.time or options.budget or options.thorough:
-        return None
+        return False
     recalls = next(iter(readings.values()), None) if options.context_column else readings.get("context")
-    return None if recalls is None else float(recalls.mean())
+    return recalls is not None and bool(recalls.mean() < _LITTLE_RECALL)

@@ -35,8 +35,6 @@ class RowTask:
     """What the shared sweep has left of the text's limits."""
     enough: int
     """A witness this short closes the verdict; -1 if none would."""
-    favours_cue: bool
-    """On a base model, the search for a plausible witness is kept short once that for the cue has ended."""
     pause: float = math.inf
     """Seconds after which the search is handed back unfinished."""
 
@@ -107,11 +105,7 @@ class _RowSearch:
         ended = self._for_cue(1 if space.rho == 1 else _BASE_CUE_SHARE)
         if ended == "interrupted" or (space.rho == 1 and ended != "stalled"):
             return ended
-        if not self._task.favours_cue:
-            return self._for_witness(1)
-        if self._closes(self._ledger.upper) is not None:
-            return "finished"
-        return self._for_witness(min(1, self._meter.used + _POLISH))
+        return self._for_witness(1)
 
     def _for_witness(self, until: float) -> Ending:
         task, kept = self._task, self._prepared.kept["proposer"]
