@@ -1,14 +1,11 @@
 """Reading an audit's bounds: ratios, verdicts, and their sums."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 
 from tersest.results.audit import AuditRow, AuditVerdict, BadRow, Ratio, Summary
 from tersest.results.base import Spent, Witness
 from tersest.results.effort import Effort
-
-EARLY_WORDS = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+").findall
 
 
 def verdict(tokens: int, lower: int, upper: int | None) -> AuditVerdict:
