@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import released
 import serving
+import tiny
 from searching import as_format_1, as_released
 
 import tersest
@@ -198,3 +199,13 @@ def test_the_probe_of_a_refused_command_does_not_upgrade_a_runs_replies(tmp_path
         bill = tersest.find("bead", **options, budget=600).bill
     with closing(StoredReplies(tmp_path)) as replies:
         assert replies.bill() == bill
+
+
+def test_a_run_on_a_model_with_hooks_is_not_trusted_again(tmp_path):
+    model = tiny.network()
+    model.lm_head.register_forward_hook(lambda module, given, logits: logits + 1)
+    options = {"model": model, "tokenizer": tiny.byte_tokenizer(), "budget": 40, "run": tmp_path}
+    tersest.find("ab", **options)
+    as_released(tmp_path, 2, lambda facts: facts["model 0"].pop("added code"))
+    with pytest.raises(tersest.InputError, match="without running the model's hooks"):
+        tersest.find("ab", **options)

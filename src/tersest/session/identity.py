@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from tersest.models import sources
-from tersest.models.base import Model
+from tersest.models.base import ADDED_CODE, Model
 from tersest.options.base import Options, flag_name
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import PromptSpace
@@ -29,7 +29,6 @@ _CHECK_PARTS = {
 }
 _OWNERS = {"judge": "the judge", "semantic": "the embedding model"}
 _LABELS = {"code": "own code", "dtype": "number format", "hooks": "number of forward hooks"}
-_UNSEEN = {"hooks": "what {}'s forward hooks do", "clock": "the date that {}'s template reads"}
 _TOO_LARGE, _WRITTEN = "is too large a folder to look through", "changed while the check ran"
 _SHOWN_CHANGES = 3
 _SHOWN_CHARACTERS = 60
@@ -219,14 +218,15 @@ def compare(whose: str, then: Identity, now: Identity) -> Differences:
             continue
         if name.startswith("file.") and name not in then:
             unvouched.append(f"{part}, which was not there at first")  # the check may well have written it
-        elif not upgraded or name in then.keys() & now.keys() or name in ("hooks", "function"):
+        elif not upgraded or name in then.keys() & now.keys() or name in ("hooks", ADDED_CODE, "function"):
             shown = (json.dumps(each)[:_SHOWN_CHARACTERS] for each in (was, found))
             changed.append("{} was {}, and is now {}".format(part, *shown))
     if upgraded:
         unvouched.append(
             f"the software that runs {whose}, which was {then['software']} and is now {now['software']}"
         )
-    unvouched += [phrase.format(whose) for name, phrase in _UNSEEN.items() if now.get(name)]
+    if now.get("clock"):
+        unvouched.append(f"the date that {whose}'s template reads")
     return Differences(changed, unvouched)
 
 

@@ -48,7 +48,9 @@ _NOTES = ("reject", "capped", "accept", "undecided", "outside")
 """An audit's others are JSON."""
 _SHOWN_CHARACTERS = 60
 _WAY_OUT = "`tersest report` still shows its result. To search again, choose another --run."
-_DERIVED = re.compile(r"its hash|their hash|--max-(length|output|reasoning)|the template|the grading|how ")
+_DERIVED = re.compile(
+    r"added code|(its|their) hash|--max-(length|output|reasoning)|the template|the grading|how "
+)
 """The settings that Tersest works out from the command, which two versions may do differently."""
 
 

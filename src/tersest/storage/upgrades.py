@@ -33,7 +33,13 @@ def upgrade(facts: Facts, had_checksums: bool) -> None:
     facts["edition"], facts["upgraded"] = EDITION, True
     facts["ending"] = "whole" if facts.get("limits") else "interrupted"
     command = facts["command"]["the command"]
-    for step in (*_STEPS.get(command, ()), _fill_space, _bar_a_misread_trace, _bar_an_unknown_check):
+    for step in (
+        *_STEPS.get(command, ()),
+        _fill_space,
+        _bar_a_misread_trace,
+        _bar_an_unknown_check,
+        _bar_hooks,
+    ):
         step(facts)
 
 
@@ -77,6 +83,11 @@ def _bar_an_unknown_check(facts: Facts) -> None:
     code = facts.pop("check", {}).get("the check's code (its hash)")
     if code and "check's identity" not in facts:
         _bar(facts, "recorded too little of the check's code to show that it is unchanged", show_again=False)
+
+
+def _bar_hooks(facts: Facts) -> None:
+    if any(model.get("hooks") for name, model in facts.items() if re.fullmatch(r"model \d+", name)):
+        _bar(facts, "could refute a prompt without running the model's hooks", show_again=False)
 
 
 def _upgrade_a_find(facts: Facts) -> None:
