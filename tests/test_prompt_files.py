@@ -171,7 +171,7 @@ def test_a_files_own_values_count_towards_its_length():
 @pytest.mark.parametrize(
     ("prompt", "named"),
     [
-        ('{"tools": [{"name": "a"}], "messages": [{"role": "user", "content": "Go."}], "n": 1}', "tools"),
+        ('{"tools": [{"name": "a"}], "messages": [{"role": "user", "content": "Go."}], "n": "1"}', "tools"),
         ("messages:\n- {role: user, content: Go.}\nresponseFormat: json_object\n", "responseFormat"),
         ("---\nname: desk\ntone: dry\n---\nGo.", "tone"),
         ("messages:\n- {role: user, content: Go.}\ncontext: We sell tea.\n", "context"),

@@ -56,7 +56,7 @@ def unshown(settings: Mapping[Any, Any], read: Collection[Any] = (), depth: int 
             if isinstance(value, dict) and depth < 2:
                 inner = {name: item for name, item in value.items() if is_setting(name)}
                 yield from (f"{key}.{name}" for name in unshown(inner, (), depth + 1))
-        elif isinstance(value, str | list | dict):
+        elif isinstance(value, list | dict) or (isinstance(value, str) and any(map(str.isalpha, value))):
             yield str(key)
 
 
