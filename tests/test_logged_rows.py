@@ -146,3 +146,10 @@ def test_a_fact_that_the_rows_need_is_not_cut():
         shrunk = tersest.shrink(DESK, data=LOG, cut="sentences", **options)
     assert cut.certificate.correct == 0
     assert shrunk.prompt == "The door code is 4417. The wifi password is maple."
+
+
+def test_a_prompt_file_with_settings_is_found_in_the_log(tmp_path):
+    (path := tmp_path / "desk.prompty").write_text(
+        f"---\nname: desk\n---\nsystem:\n{DESK}\n\nuser:\n{{{{question}}}}\n"
+    )
+    assert first_row(path, LOG) == laid_out(f"s {DESK}", "u @")

@@ -170,6 +170,9 @@ def test_passages_and_other_columns_before_the_query():
     assert query(question="q", contexts=["one", "two"]) == "one\n\ntwo\n\nq"
     assert query(premise="p", hypothesis="h") == "p\n\nh"
     assert query(question={"text": "q", "context": "c"}) == "c\n\nq"
+    assert query(input={"a": 1, "answer": "x", "b": 2}) == '{"a": 1, "b": 2}'
+    with pytest.raises(InputError, match="shows its column 'passage' before each query"):
+        read_pairs([("q", "true")], TaskOptions(), like=read(CASES / "passage.jsonl"))
     assert query(instruction="i", input="q", context="c") == "i\nc\n\nq"
     assert query("{context}", question="q", context="c") == "q"
     assert query("", {"context_columns": "Tier,n"}, question="q", tier="gold", n=2) == "tier: gold\nn: 2\n\nq"
@@ -222,3 +225,21 @@ def test_tools_go_through_a_template_that_knows_them_and_are_text_in_any_other()
         assert places == sorted(places)
     [pair] = read([{"messages": row["messages"][:2]}])
     assert (pair.query, pair.answer, pair.calls) == ("Is order 7 sent?", CALL, True)
+
+
+def test_files_as_people_save_them(tmp_path):
+    def saved(text, name="a.csv"):
+        (tmp_path / name).write_text(text)
+        return read(tmp_path / name)
+
+    bare, digits = (CASES / "headerless.csv").read_text(), (CASES / "digits.csv").read_text()
+    for text in (bare.replace("\n", ",\n"), bare.replace(",", ";"), f"A quiz\n\n{bare}"):
+        assert saved(text) == read(CASES / "lettered.csv")
+    assert saved(f"{digits}Total,10\n") == read(CASES / "digits.csv")
+    assert saved(f"{digits}Total,11\n")[-1] == Pair("Total", "11")
+    stray = saved((CASES / "tickets.csv").read_text().replace("refund.,billing", "refund.,Billing."))
+    assert "line 4 of" in stray.notices[0]
+    with pytest.raises(InputError, match=r"line 2 .* 'context' is empty"):
+        saved((CASES / "context.jsonl").read_text().replace("The ferry leaves at noon.", ""), "a.jsonl")
+    with pytest.raises(InputError, match="the query is missing"):
+        read([{"passage": "p", "question": "", "answer": "a"}])

@@ -24,7 +24,7 @@ class Row:
     fault: str | None = None
     cells: dict[Any, Any] = field(default_factory=dict)
     """For raw columns, every cell as the source has it, in place of `texts` and `others`."""
-    untyped: bool = False
+    untyped: bool = field(default=False, compare=False)
     """It is a CSV's or a sheet's, where a text may stand for a number, a flag or a list."""
 
 

@@ -1,7 +1,7 @@
 """The texts in a row's cells: a label, a list of answers, a passage, or a question that is an object."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from tersest.shown import cell_text
@@ -35,12 +35,15 @@ def passage_text(name: str, value: Any) -> str:
     return "" if is_blank(value) else as_text(f"column {name!r:.60}", value).strip()
 
 
-def unpacked(cells: Mapping[str, Any], column: str) -> Mapping[str, Any]:
+def unpacked(cells: Mapping[str, Any], column: str, answer_names: Collection[str]) -> Mapping[str, Any]:
     """Where `column` is an object, its question takes its place, and each other member is `column.member`."""
     own = members(cells.get(column))
     if not own and "stem" in (written := members(structure(cells.get(column)))):  # other JSON is a query
         own = written
     if not own:
         return cells
-    stem = next((name for name in _STEM_NAMES if name in own), None)
-    return {**cells, column: own.pop(stem) if stem else None} | {f"{column}.{k}": v for k, v in own.items()}
+    if stem := next((name for name in _STEM_NAMES if name in own), None):
+        question = own.pop(stem)
+    else:  # the whole object is the question, but for what would give it away
+        question = cell_text(json_safe({key: own.pop(key) for key in list(own) if key not in answer_names}))
+    return {**cells, column: question} | {f"{column}.{key}": item for key, item in own.items()}

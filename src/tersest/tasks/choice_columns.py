@@ -63,4 +63,5 @@ def mmlu_header(rows: Sequence[Sequence[Any]]) -> tuple[int, list[str]] | None:
     # A few bad rows are then named as such. A first row that is bad may be a header.
     if answers[0] not in letters or 2 * sum(answer in letters for answer in answers) <= len(body):
         return None
-    return len(rows) - len(body), [*[""] * used[0], "question", *letters, "answer"]
+    margins = [""] * used[0], [""] * (len(body[0]) - used[-1] - 1)
+    return len(rows) - len(body), [*margins[0], "question", *letters, "answer", *margins[1]]

@@ -5,117 +5,89 @@ shorter or reworded form of it. In that case the copy is the text that all the r
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
 
-from tersest.segments import copied_share, sentences, terms
-from tersest.tasks import templates
+from tersest.segments import copied_share, sentences
+from tersest.tasks.copies import Copy, Sought, is_short, squeezed
 from tersest.tasks.pairs import INSTRUCTING, INSTRUCTION, Logged, Pair, Pairs, Slot
 from tersest.tasks.prompt_file import Turn, parse
-from tersest.tasks.shapes import PLACE_NAMES
-from tersest.tasks.templates import TemplateFault
 
-_UNMISTAKABLE_WORDS = 8
-"""A text this long is not in a row by chance."""
 _WORDS_IN_COMMON = {"system": 0.5, "user": 0.75, "query": 0.75}
 """The share of a prompt's words that must be in the rows' common text, for it to be a form of that text."""
-_CLOSING = tuple(".!?:\u3002\uff01\uff1f\uff1a")
 _LEAD_IN = re.compile(r"(?:\S+\s+){3,}?\S*:\s+")
-_BLANK = re.compile("\0([^\0]*)\0")
-
-
-class _Copy(NamedTuple):
-    before: str
-    after: str
-    filled: dict[str, str]
-    """What stands where the prompt has a placeholder that no column fills."""
 
 
 def take_out_copies(pairs: Pairs, prompt: str, original: bool, like: Pairs) -> None:
     """With `original`, the prompt is the one in use, so what stands beside a copy of it is no part of it."""
-    turns = parse(prompt).turns
-    own = "\n\n".join(turn.content for turn in turns if turn.role in ("", *INSTRUCTING))
-    if own.strip() and not any(_replace(pairs, own, role, original, like) for role in ("system", "user")):
+    file = parse(prompt)
+    own = Sought("\n\n".join(t.content for t in file.turns if t.role in ("", *INSTRUCTING)), file.dialect)
+    if own.words and not any(
+        _take_out(pairs, own, role, original, like.logged) for role in ("system", "user")
+    ):
         texts = {_holder(pair, "system") for pair in pairs}
         if len(texts) == 1 and texts != {""}:
             pairs.notices.append("The rows' system turn is not like the prompt, so the model is shown both.")
-    if spoken := [turn for turn in turns if turn.role in ("user", "assistant")]:
+    spoken = [turn for turn in file.turns if turn.role in ("user", "assistant")]
+    if spoken:
         _drop_examples(pairs, spoken, original)
-        if spoken[-1].role == "user":
-            _replace(pairs, spoken[-1].content, "query", original, like, only_exact=bool(own.strip()))
+    if spoken and spoken[-1].role == "user" and (asking := Sought(spoken[-1].content, file.dialect)).words:
+        # Where the instruction is in the system turn, this one is a mere form, which a row has or has not.
+        only_exact = Logged("query", frozenset(), keeps_the_rest=True)
+        _take_out(pairs, asking, "query", original, only_exact if own.words else like.logged)
 
 
-def _replace(
-    pairs: Pairs, own: str, role: str, original: bool, like: Pairs, only_exact: bool = False
-) -> bool:
-    """Take `own` out of the turn of that `role` in each row that repeats it. Says whether any does."""
-    words = " ".join(terms(templates.TAG.sub(" ", own)))
-    if not words:
-        return False
+def _take_out(pairs: Pairs, own: Sought, role: str, original: bool, known: Logged | None) -> bool:
+    """From the turn of that `role` in each row that repeats `own`. Says whether any does."""
     texts = [_holder(pair, role) for pair in pairs]
-    copies = [_copy_in(text, own, pair) if text else None for text, pair in zip(texts, pairs, strict=True)]
-    logged = like.logged if like.logged and like.logged.role == role else None
-    if logged is None:
-        if role != "system" and _is_short(words) and 2 * sum(map(bool, copies)) <= max(2, len(pairs)):
+    copies = list(map(own.copy_in, texts, pairs))
+    if known and known.role == role:
+        logged = known
+    else:
+        if role != "system" and is_short(own.words) and 2 * sum(map(bool, copies)) <= max(2, len(pairs)):
             copies = [None] * len(pairs)
-        logged = (
-            Logged(role, frozenset(), True)
-            if only_exact
-            else _logged(pairs, texts, copies, own, words, role, original)
-        )
-    if not (logged.common or any(copies)):
-        return False
-    known = logged.common | {_squeezed(piece) for piece in _pieces(own)}
-    changed = 0
+        logged = _how_logged(pairs, texts, next(filter(None, copies), None), own, role, original)
+    parts, changed = logged.common | set(map(squeezed, _pieces(own.text))), 0
     for row, (text, copy) in enumerate(zip(texts, copies, strict=True)):
         if copy and not logged.keeps_the_rest:
-            copy = copy._replace(before=_without(copy.before, known), after=_without(copy.after, known))
-        elif not copy and logged.common and _is_a_form(words, text, role):
-            copy = _known_part(text, known)
+            copy = copy._replace(before=_without(copy.before, parts), after=_without(copy.after, parts))
+        elif not copy and logged.common and _is_a_form(own.words, text, role):
+            copy = _known_part(text, parts)
         if copy and (pair := _emptied(pairs[row], role, copy)):
             pairs[row], changed = pair, changed + 1
     if not changed:
         return False
-    filled = dict.fromkeys((name for pair in pairs for name in pair.others), "")
-    pairs[:] = (replace(pair, others=dict(sorted((filled | dict(pair.others)).items()))) for pair in pairs)
-    if not only_exact:
+    empty = dict.fromkeys(sorted({name for pair in pairs for name in pair.others}), "")
+    pairs[:] = (replace(pair, others={**empty, **pair.others}) for pair in pairs)
+    if pairs.logged is None:
         pairs.logged = logged
-        pairs.notices.append(_notice(role, changed == len(pairs), logged.keeps_the_rest and all(copies)))
+        rows, turn = "The" if changed == len(pairs) else "Some", role if role == "system" else "user's"
+        form = "" if logged.keeps_the_rest and all(copies) else ", or another form of it,"
+        pairs.notices.append(
+            f"{rows} rows hold the prompt{form} in the {turn} turn. Each prompt that is graded takes that "
+            "copy's place."
+        )
     return True
 
 
-def _notice(role: str, everywhere: bool, exact: bool) -> str:
-    rows, turn = "The rows" if everywhere else "Some rows", "system" if role == "system" else "user's"
-    held = "repeat the prompt" if exact else "hold the prompt, or another form of it,"
-    return f"{rows} {held} in the {turn} turn. Each prompt that is graded takes that copy's place."
-
-
-def _logged(
-    pairs: Pairs,
-    texts: list[str],
-    copies: list[_Copy | None],
-    own: str,
-    words: str,
-    role: str,
-    original: bool,
+def _how_logged(
+    pairs: Pairs, texts: list[str], copy: Copy | None, own: Sought, role: str, original: bool
 ) -> Logged:
-    common = _common(texts, words, role)
-    copy = next(filter(None, copies), None)
-    if not (copy or _is_a_form(words, " ".join(common), role)):
-        return Logged(role, frozenset(), True)
-    rest = " ".join(piece for piece in common if _squeezed(piece) not in _squeezed(own))
+    common = _common(texts, own.words, role)
+    if not (copy or _is_a_form(own.words, " ".join(common), role)):
+        common = []
+    bare = squeezed(own.text)
+    rest = " ".join(piece for piece in common if squeezed(piece) not in bare)
     if copy is None or not rest:
-        return Logged(role, frozenset(map(_squeezed, common)), copy is not None)
+        return Logged(role, frozenset(map(squeezed, common)), keeps_the_rest=copy is not None)
     # The rest is either an application's own text around the prompt, or what was cut from the prompt.
     gaps = [copy.before[len(copy.before.rstrip()) :], copy.after[: -len(copy.after.lstrip())]]
-    widest = max((gap.count("\n") for gap in re.findall(r"\s+", own.strip())), default=0)
+    widest = max((gap.count("\n") for gap in re.findall(r"\s+", own.text.strip())), default=0)
     apart = all(gap.count("\n") > widest for gap, side in zip(gaps, copy[:2], strict=True) if side.strip())
     answers = 2 * sum(bool(pair.answer and pair.answer in rest) for pair in pairs) > len(pairs)
-    keeps = (apart or not answers) if original else (apart and not answers and len(rest) < len(own))
-    return Logged(role, frozenset(map(_squeezed, common)), keeps)
+    keeps = (apart or not answers) if original else (apart and not answers and len(rest) < len(own.text))
+    return Logged(role, frozenset(map(squeezed, common)), keeps)
 
 
 def _common(texts: list[str], words: str, role: str) -> list[str]:
@@ -128,8 +100,8 @@ def _common(texts: list[str], words: str, role: str) -> list[str]:
         return []
     first, *others = dict.fromkeys(alike)
     common = [piece for piece in _pieces(first) if piece.strip()]
-    for squeezed in map(_squeezed, others):
-        if not (common := [piece for piece in common if _squeezed(piece) in squeezed]):
+    for other in map(squeezed, others):
+        if not (common := [piece for piece in common if squeezed(piece) in other]):
             break
     return common
 
@@ -139,16 +111,8 @@ def _is_a_form(words: str, text: str, role: str) -> bool:
     """Whether the prompt, whose words those are, could have been made from `text` by cutting or adding."""
     if not text.strip():
         return False
-    grown = not _is_short(text) and copied_share(text, words) >= _WORDS_IN_COMMON["user"]
+    grown = not is_short(text) and copied_share(text, words) >= _WORDS_IN_COMMON["user"]
     return grown or copied_share(words, text) >= _WORDS_IN_COMMON[role]
-
-
-def _is_short(text: str) -> bool:
-    return len(terms(text)) < _UNMISTAKABLE_WORDS
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())
 
 
 @lru_cache(256)
@@ -162,63 +126,17 @@ def _pieces(text: str) -> list[str]:
 
 
 def _without(text: str, known: frozenset[str]) -> str:
-    return "".join(piece for piece in _pieces(text) if _squeezed(piece) not in known)
+    return "".join(piece for piece in _pieces(text) if squeezed(piece) not in known)
 
 
-def _known_part(text: str, known: frozenset[str]) -> _Copy | None:
+def _known_part(text: str, known: frozenset[str]) -> Copy | None:
     pieces = _pieces(text)
     first = next(
-        (index for index, piece in enumerate(pieces) if piece.strip() and _squeezed(piece) in known), None
+        (index for index, piece in enumerate(pieces) if piece.strip() and squeezed(piece) in known), None
     )
     if first is None:
         return None
-    return _Copy("".join(pieces[:first]), "\n" + _without("".join(pieces[first:]), known).lstrip(), {})
-
-
-def _copy_in(text: str, own: str, pair: Pair) -> _Copy | None:
-    return next(filter(None, (_found(text, form) for form in _forms(own, pair))), None)
-
-
-def _forms(own: str, pair: Pair) -> Iterator[str]:
-    """The prompt as this row would have filled it, with a blank for each name that the row leaves open."""
-    if not (names := templates.names(own)):
-        yield own
-        return
-    given = {**pair.others, **pair.values}
-    given.pop(pair.query_name, None)
-    blanks = {
-        name: "\0query\0" if name in (*PLACE_NAMES, pair.query_name) else f"\0{name}\0" for name in names
-    }
-    for values in (given, {name: value for name, value in given.items() if value != ""}):
-        with suppress(TemplateFault):
-            yield templates.fill(own, blanks | values)
-    yield own  # logged before it was filled
-
-
-@lru_cache(256)
-def _found(text: str, form: str) -> _Copy | None:
-    """Where `text` holds `form`, whatever the white space."""
-    parts, squeezed = _BLANK.split(form), _squeezed(text)
-    literals, names, spans, at = list(map(_squeezed, parts[::2])), parts[1::2], [], 0
-    for index, literal in enumerate(literals):
-        closes_query = index == len(names) and names[-1:] == ["query"]  # which may hold that text too
-        start = squeezed.rfind(literal, at) if closes_query else squeezed.find(literal, at)
-        if start < 0:
-            return None
-        spans.append((start, at := start + len(literal)))
-    places = [index for index, character in enumerate(text) if not character.isspace()] + [len(text)]
-    before = text[: places[spans[0][0]]]
-    after = text[places[at - 1] + 1 :] if at else text
-    if _is_short(" ".join(parts[::2])) and not _stands_alone(before, form, after):
-        return None
-    gaps = zip(names, spans, spans[1:], strict=False)
-    filled = {name.casefold(): text[places[left[1]] : places[right[0]]].strip() for name, left, right in gaps}
-    return _Copy(before, after, filled)
-
-
-def _stands_alone(before: str, form: str, after: str) -> bool:
-    opens = not before.strip() or before.rstrip(" \t").endswith(("\n", *_CLOSING))
-    return opens and (after.lstrip(" \t\r")[:1] in ("", "\n") or form.rstrip().endswith(_CLOSING))
+    return Copy("".join(pieces[:first]), "\n" + _without("".join(pieces[first:]), known).lstrip(), {})
 
 
 def _first_of_the_users(pair: Pair) -> int | None:
@@ -233,7 +151,7 @@ def _holder(pair: Pair, role: str) -> str:
     return pair.query if index is None else pair.turns[index][1]
 
 
-def _emptied(pair: Pair, role: str, copy: _Copy) -> Pair | None:
+def _emptied(pair: Pair, role: str, copy: Copy) -> Pair | None:
     """The row without the copy. None if that would leave it no query."""
     filled = {name: text for name, text in copy.filled.items() if text != f"{{{name}}}"}
     asked = filled.pop("query", "")
@@ -262,7 +180,7 @@ def _drop_examples(pairs: Pairs, spoken: Sequence[Turn], original: bool) -> None
     """A conversation's worked examples are logged as each row's first rounds."""
 
     def rounds(turns: Sequence[tuple[str, str]]) -> list[tuple[tuple[str, str], ...]]:
-        said = [(role, _squeezed(text)) for role, text in turns if role not in INSTRUCTING]
+        said = [(role, squeezed(text)) for role, text in turns if role not in INSTRUCTING]
         return [tuple(said[start : start + 2]) for start in range(0, len(said) - 1, 2)]
 
     examples = set(rounds(spoken))

@@ -147,6 +147,8 @@ class Pairs(list[Pair]):
         self.notices: list[str] = []
         self.reading: str | None = None
         """How its answers name their rows' choices."""
+        self.context: tuple[str, ...] = ()
+        """The columns that are shown before the query."""
         self.logged: Logged | None = None
         self.unshown: list[str] = []
         """The columns and keys that the model never sees."""

@@ -1,6 +1,9 @@
 """From a table's records to pairs."""
 
 import json
+import math
+import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -59,9 +62,13 @@ class _Reader:
         options, like, pairs = self._options, self._like, self._each()
         if self._records[0].untyped:
             pairs[:] = with_types(pairs)
+        if self._records[0].untyped and _ends_in_a_total(pairs):
+            pairs.notices.append(f"At {pairs.pop().place} is the sheet's total, which is left out.")
+            self._records.pop()
         take_out_copies(pairs, prompt, original, like)
         if options.objective not in ("nll", "nnll") and options.answers_are != "text":
             self._take_final_answers(pairs)
+        self._require_passages(pairs)
         if self._shape.choices:
             self._offer_choices(pairs)
         pairs.unshown = unshown_columns(self._records, self._shape)
@@ -124,7 +131,7 @@ class _Reader:
             values[shape.query] = json_safe(cell)
             query, answers = cell_text(values[shape.query]), self._answers(record)
         else:
-            query = "" if (lead or passage) and is_blank(cell) else label_text("query", cell)
+            query = "" if lead and is_blank(cell) else label_text("query", cell)
             answers = self._answers(record)
         query = "\n\n".join(filter(None, [passage, query if keep else query.lstrip()]))
         if lead:
@@ -157,6 +164,22 @@ class _Reader:
         if len(texts) == 1 and own_name(self._shape.context[0]) in CONTEXT_NAMES:
             return texts[self._shape.context[0]]
         return "\n".join(f"{own_name(name)}: {text}" for name, text in texts.items() if text)
+
+    def _require_passages(self, pairs: Pairs) -> None:
+        """Refuse a file that lacks the main rows' passages, or a row that lacks the one with its answer."""
+        pairs.context = self._shape.context
+        if self._like.context and not pairs.context:
+            raise InputError(
+                f"The data shows its column {self._like.context[0]!r:.60} before each query, but "
+                f"{self._origin} has none such. Add it there, or give --context-columns none."
+            )
+        passages = [self._passage(record.cells) for record in self._records] if self._shape.context else []
+        given = [(pair.answer, passage) for pair, passage in zip(pairs, passages, strict=False) if passage]
+        if len(passages) > len(given) > 0 and all(answer and answer in text for answer, text in given):
+            fault = (
+                f"the column {self._shape.context[0]!r:.60} is empty, which holds the answer in other rows"
+            )
+            raise InputError(f"{self._at(self._records[passages.index('')], fault)} Mend or remove it.")
 
     def _tools(self, cells: Mapping[str, Any]) -> str:
         tools = structure(cells.get(self._shape.tools or ""))
@@ -247,6 +270,8 @@ class _Reader:
             notices.append(f"Of the columns that the prompt names, {shape.query!r} counts as the query.")
         if empty := [name for name in self._lacking if not any(pair.others[name] for pair in pairs)]:
             notices.append(f"No row has the column {empty[0]!r:.60}, so it counts as empty.")
+        if not (pairs[0].listed or self._options.choices):
+            notices += _stray_spelling(pairs)
         if pairs.unshown:
             notices.append(unshown_notice(pairs.unshown))
         return notices
@@ -258,6 +283,27 @@ def _around_the_query(turns: list[ChatTurn]) -> tuple[list[ChatTurn], str, list[
     if last is None or "assistant" in (turns[last].role, turns[-1].role):
         raise Unusable("the chat has no turn of the user's just before its answer")
     return turns[:last], turns[last].content, turns[last + 1 :]
+
+
+def _ends_in_a_total(pairs: Pairs) -> bool:
+    if len(pairs) < 3 or not re.fullmatch(r"(?:grand )?(?:total|sum):?", pairs[-1].query.strip().casefold()):
+        return False
+    try:
+        *numbers, total = (float(pair.answer or "") for pair in pairs)
+    except ValueError:
+        return False
+    return math.isclose(sum(numbers), total)
+
+
+def _stray_spelling(pairs: Pairs) -> list[str]:
+    """A label that was typed in two ways counts as two."""
+    first: dict[str, str] = {}
+    for pair in pairs if 4 * len({pair.answer for pair in pairs}) <= 3 * len(pairs) else ():
+        answer = pair.answer or ""
+        usual = first.setdefault(unicodedata.normalize("NFKC", answer).casefold().rstrip("."), answer)
+        if usual != answer:
+            return [f"At {pair.place}, the answer {answer!r:.60} counts as another than {usual!r:.60}."]
+    return []
 
 
 def _leads_to(solution: str, pair: Pair) -> bool:

@@ -111,7 +111,9 @@ def read_records(source: Any, options: TaskOptions, named: Sequence[str]) -> tup
     table = _Table(records, origin, named)
     query_name, answer_name = table.query_and_answer(query, answer, options)
     if query_name not in named:  # a template takes an object as it is
-        records = [record._replace(cells=unpacked(record.cells, query_name)) for record in records]
+        records = [
+            record._replace(cells=unpacked(record.cells, query_name, wider[1].usual)) for record in records
+        ]
         table = _Table(records, origin, named)
     return records, table.shape(query_name, answer_name, options)
 

@@ -18,17 +18,20 @@ _WORDS_IN_TEX = re.compile(r"\\(?:text|textbf|mathrm)\{([^{}]*)\}")
 _UNIT = re.compile(r"(?<=\d)(?:\s*\\text\{[^{}\d]*\}|\s+[a-z]{2,}|\\?%|\^\{?\\circ\}?)\s*\Z")
 _ORNAMENT = re.compile(r"[\s$*]|\\(?:left|right|[!,;()\[\]$])")
 _LONGEST_NUMBER = 100
+_LONGEST_ENDING = 300
 
 
 def marked_answer(solution: str) -> str | None:
     """GSM8K's last line after ####, MATH's last box, or a closing "The answer is ...". Else None."""
-    hashes = _HASHES.search(solution)
+    solution = solution.rstrip()
+    ending = max(0, len(solution) - _LONGEST_ENDING)
+    hashes = _HASHES.search(solution, ending)
     # A line that is no number may be a heading in Markdown, unless it closes a paragraph of working.
     if hashes and (_value(hashes[1]) is not None or (hashes.start() and "\n\n" not in solution.strip())):
         return hashes[1].strip()
-    if boxes := _BOXED.findall(solution):
-        return str(boxes[-1][1]).strip() or None
-    return concluded[1].strip() if (concluded := _CONCLUDED.search(solution)) else None
+    if box := _BOXED.match(solution, max(0, solution.rfind("\\boxed"), solution.rfind("\\fbox"))):
+        return str(box[2]).strip() or None
+    return concluded[1].strip() if (concluded := _CONCLUDED.search(solution, ending)) else None
 
 
 def arrives_at(reply: str, answer: str, finished: bool) -> bool:
