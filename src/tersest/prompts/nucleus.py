@@ -11,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tersest.models.base import Floats, Ids
-from tersest.models.reductions import Reduction, drawn, indices, keep, summable, top
+from tersest.models.reductions import Reduction, T, drawn, indices, keep, summable, top
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _BUCKETS_A_NAT, _BUCKETS = 16, 1024
+_CACHED_FLOATS = 2**17
 
 
 class Members(NamedTuple):
@@ -101,7 +102,7 @@ def nuclei(rho: float, temperature: float, usable: NDArray[np.bool_] | None) -> 
         # Each is a copy, since a view would keep all the rows in memory.
         return list(map(Nucleus, keep(logs, 0), logs.isfinite().sum(1).tolist()))
 
-    return reduce
+    return _in_parts_on_a_cpu(reduce)
 
 
 def members(
@@ -134,4 +135,15 @@ def members(
         found = (np.split(each.cpu().numpy(), cuts) for each in (ids.int(), gaps[rows, ids]))
         return list(map(of_row, *found, totals))
 
-    return reduce
+    return _in_parts_on_a_cpu(reduce)
+
+
+def _in_parts_on_a_cpu(reduce: Reduction[T]) -> Reduction[T]:
+    """A GPU is best given all the rows at once, and a CPU only as many as its cache holds."""
+
+    def in_parts(logits: Tensor, first: int) -> list[T]:
+        step = max(1, _CACHED_FLOATS // logits.shape[1] if logits.is_cpu else len(logits))
+        starts = range(0, len(logits), step)
+        return [each for start in starts for each in reduce(logits[start : start + step], first + start)]
+
+    return in_parts

@@ -12,7 +12,7 @@ from tersest.models.base import ModelInfo, Pass, Tokens
 from tersest.models.engine.block import Block
 from tersest.models.engine.state_engine import StateEngine, StateRequest
 from tersest.models.engine.tree_engine import TreeEngine, TreeRequest
-from tersest.models.plain import BARRED, Plain
+from tersest.models.plain import BARRED, Plain, caches_in
 from tersest.models.reductions import keep
 
 MIN_TOLERANCE = 1e-3
@@ -93,8 +93,16 @@ class Probe:
         return self.drift(lambda work: engine.serve([StateRequest(work, stems)])[0], step)
 
     def drift_in_batch(self, plain: Plain) -> float:
-        """Padded, and with logits for the last positions only."""
-        return self._error(lambda work: plain.serve([work])[0], [s[:-1] for s in self._sequences], 2)
+        """Padded, with logits for the last positions only, and then a step from a batch's cache."""
+
+        def step(work: Pass) -> list[Tensor]:
+            ids = plain.padded(work.sequences, 0)
+            caches = caches_in(plain.call(1, input_ids=ids[:, :-1], use_cache=True)[1])
+            return list(plain.call(1, input_ids=ids[:, -1:] if caches else ids, **caches)[0][:, 0])
+
+        padded = self._error(lambda work: plain.serve([work])[0], [s[:-1] for s in self._sequences], 2)
+        shortest = min(map(len, self._sequences))
+        return max(padded, self._error(step, [sequence[:shortest] for sequence in self._sequences], 1))
 
     def tolerance(self, drift: float) -> float:
         return max(MIN_TOLERANCE, _DRIFT_FACTOR * drift, 4 * self._last_place)
