@@ -234,6 +234,12 @@ def test_a_stock_network_has_no_added_code_even_after_use(name):
     assert (added_code(network), edits(network)) == (AddedCode(), [])
 
 
+def test_a_hook_that_needs_a_long_input_is_not_failed_by_being_watched():
+    network = tiny.network()
+    network.model.norm.register_forward_hook(lambda _, __, output: output - output[:, 9, None])
+    assert list(added_code(network).opaque) == ["hook 1 on model.norm"]
+
+
 def test_a_partial_head_that_differs_is_dropped(monkeypatch):
     right = Head.some_logits
     monkeypatch.setattr(Head, "some_logits", lambda *given: -right(*given))

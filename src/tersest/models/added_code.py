@@ -151,15 +151,20 @@ class _Spy(TorchFunctionMode):
         self._used: set[str] = set()
 
     def run(self, *arguments: Any) -> Any:
-        with self:
-            result = self.hook(*arguments)
+        try:
+            with self:
+                result = self.hook(*arguments)
+        except IndexError:  # it looks at a position that these short inputs lack
+            self._used.add("getitem")
+            return None
         self._called, self._returned = True, self._returned or result is not None
         return result
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        named = getattr(function, "__self__", None) if function.__name__ == "__get__" else function
+        reads_attribute = getattr(function, "__name__", "") == "__get__"
+        named = getattr(function, "__self__", None) if reads_attribute else function
         self._used.add(getattr(named, "__name__", "").removeprefix("__").removesuffix("__"))
         return function(*args, **(kwargs or {}))
 
