@@ -3,10 +3,12 @@
 import inspect
 import re
 import textwrap
+import types
+import typing
 from pathlib import Path
 
 import tersest
-from tersest.native import kinds
+from tersest.options import kinds
 
 STUB = Path(__file__).parents[1] / "src" / "tersest" / "native" / "functions.pyi"
 FUNCTIONS = {name: each for name in tersest.__all__ if inspect.isfunction(each := getattr(tersest, name))}
@@ -19,20 +21,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import tersest
-from tersest.files import FilePath
-from tersest.native import kinds
+from tersest.options import kinds
 """
-ALIASES = {kinds.FilePath: "FilePath"} | {
-    value: f"kinds.{name}"
-    for name, value in vars(kinds).items()
-    if name != "FilePath" and any(value is kind.annotation for kind in kinds.KINDS.values())
+KINDS = {name: kind for name, kind in vars(kinds).items() if typing.get_origin(kind) is typing.Annotated}
+# A signature holds each kind without its Annotated, which get_type_hints takes off.
+ALIASES = {
+    f"kinds.{name}": kind
+    for name, kind in typing.get_type_hints(types.SimpleNamespace(__annotations__=KINDS)).items()
 }
 
 
 def spelt(annotation):
-    for alias, name in ALIASES.items():
+    for name, alias in ALIASES.items():
         if annotation in (alias, alias | None):
-            return name + " | None" * (annotation != alias)
+            return name if annotation == alias else f"{name} | None"
     text = re.sub(r"^Optional\[(.*)\]$", r"\1 | None", inspect.formatannotation(annotation))
     text = re.sub(r"tersest\.[a-z_.]+\.(?=[A-Z])", "tersest.", text)
     return re.sub(r"\b(typing|pathlib|collections\.abc)\.(_local\.)?", "", text).replace("'", '"')

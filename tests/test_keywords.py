@@ -21,6 +21,7 @@ from tersest.cli import terminal
 from tersest.cli.main import cli
 from tersest.native import progress, wrapping
 from tersest.options.base import Options
+from tersest.options.kinds import Rows
 from tersest.options.tasks import FitOptions
 from tersest.session import loading
 
@@ -110,16 +111,44 @@ def test_a_wrong_call_is_refused_in_the_callers_words(call, words):
         call()
 
 
+@pytest.mark.usefixtures("no_model")
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"base_url": ["http://me:hunter2@127.0.0.1"]},
+        {"max_length": {"key": "hunter2"}},
+        {"engine": "sk-hunter2-0123456789abcdef"},
+        {"model": {"api_key": "hunter2"}},
+        {"time": ["hunter2"] * 10**5},
+        {"witnesses": 10**5000},
+    ],
+    ids=lambda wrong: next(iter(wrong)),
+)
+def test_a_refusal_never_quotes_a_value_that_may_be_huge_or_hold_a_key(wrong):
+    with pytest.raises(tersest.InputError, match=f"^{next(iter(wrong))} (must|cannot) be ") as refusal:
+        tersest.find("a", **wrong)
+    assert "hunter2" not in str(refusal.value) and len(str(refusal.value)) < 150
+    assert str(pickle.loads(pickle.dumps(refusal.value))) == str(refusal.value)
+
+
+def test_a_value_that_fits_is_neither_copied_nor_used_up():
+    rows, turns, pair = iter(PAIRS), [{"role": "user", "content": "a"}], ("name", None)
+    parsed = FitOptions.parse(test=rows, prompt=turns, proposer=pair, template_option=None)
+    assert parsed.test is rows and parsed.prompt is turns and parsed.proposer is pair
+    assert (list(rows), parsed.template_option) == (PAIRS, ())
+
+
 def test_the_command_line_keeps_its_flags(run):
     said = run("find", "a", "--max-length", -1).stderr
     assert "--max-length cannot be -1" in said and "Python" not in said
+    assert "--rho-temperature cannot be nan" in run("check", "a", "--rho-temperature", "nan").stderr
 
 
 def test_only_what_was_given_is_passed_on_and_strings_are_still_coerced():
     def fit(pairs, *, progress: typing.Callable[[str], None] | None = None, **options):
         return progress, options
 
-    wrapped = wrapping.public(fit, FitOptions)
+    wrapped = wrapping.public(fit, FitOptions, pairs=Rows)
     assert wrapped(PAIRS) == (None, {})
     assert wrapped(PAIRS, progress=False, seed=0, rho=None) == (None, {"seed": 0, "rho": None})
     assert wrapped(PAIRS, progress=print) == (print, {})

@@ -1,5 +1,7 @@
 """Nothing that a user gives is dropped: an option either counts, or is refused."""
 
+import re
+
 import brute
 import click
 import pytest
@@ -59,6 +61,16 @@ def test_every_flag_that_takes_one_value_refuses_two(run, name):
         if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
             refused = run(name, option.opts[0], 1, option.opts[-1], 2)
             assert refused.exit_code == 2 and f"{option.opts[0]} takes one value" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "first"),
+    [("shrink", "--data"), ("audit", "--controls"), ("find", "--regex"), ("verify", "--full")],
+)
+def test_help_opens_with_the_few_flags_that_this_command_is_used_with(run, name, first):
+    common = run(name, "--help").stdout.split("\nCommon:\n")[1].split("\n\n")[0]
+    flags = re.findall(r"^  (?:-\w, )?(--[\w-]+)", common, re.MULTILINE)
+    assert first in flags and len(flags) <= 12
 
 
 def test_a_switch_cannot_be_both_on_and_off(run):

@@ -24,11 +24,9 @@ def flags(options: type[Options]) -> Callable[[Handler], Handler]:
                 names = [flag_name(name), *filter(None, [style.short])]
                 if field.annotation == bool | None:
                     names[0] += f"/{flag_name(name, False)}"
-                behaviour: dict[str, Any] = _behaviour(field) | (
-                    {"multiple": True, "default": [field.default] if field.default else []}
-                    if style.repeats
-                    else {}
-                )
+                behaviour = _behaviour(field)
+                if style.repeats:
+                    behaviour |= {"multiple": True, "default": [field.default] if field.default else []}
                 handler = click.option(*names, metavar=style.metavar, **behaviour)(handler)
         return handler
 

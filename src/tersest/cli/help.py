@@ -1,14 +1,36 @@
-"""How `--help` lays a command out: its flags under headings, with the common ones first."""
+"""How `--help` lays a command out: its flags under headings, with those that most of its users need first."""
 
 import re
+from typing import Any
 
 import click
 
 from tersest.cli.flags import refuse_repeats
+from tersest.errors import InputError
+from tersest.options.base import BadValue, flag_name
 
-COMMON = "Common"
+COMMON = {
+    "find": "model time file match regex judge system forbid fail_if_found run as_json",
+    "recover": "model time file role query replies hint guesses as_json",
+    "check": "model system messages rho max_output as_json",
+    "verify": "full model allow_code data as_json",
+    "audit": "model time column controls context_column run workers summary export_pairs as_json",
+    "report": "output csv as_json",
+    "fit": "model time output query_column answer_column choices prompt max_length run as_json",
+    "shrink": "data model time output keep must_pass query_column answer_column choices run as_json",
+    "certify": "data prompt_file model cost choices correct total delta as_json",
+    "diagnose": "model time output prompt prompt_file query_column answer_column choices rows as_json",
+    "distance": "model time metric match system as_json",
+    "probability": "model time file match regex max_length system as_json",
+    "space": "model rho max_length prompts system as_json",
+    "atlas": "clear limit as_json",
+    "hardness": "time budget as_json",
+    "bench": "model device rounds llama_server as_json",
+    "study": "model size budget output run as_json",
+}
+"""The flags that each command's help shows first."""
 GROUPS = {
-    COMMON: "model time budget run output as_json",
+    "Limits and output": "time budget run output as_json",
     "Table": "column query_column answer_column context_columns choice_columns answers_are format",
     "Grading": "choices objective alpha",
     "Goal and certificate": "goal must_pass holdout test delta",
@@ -19,11 +41,11 @@ GROUPS = {
     "Gate": "require_lower fail_if_found witnesses trials trial_temperature export_promptfoo",
     "Search": "seed hint proposer second_model sweep_only no_sweep no_cache workers ray",
     "Further measures": "canonical curve second_order samples reasoning_cost output_cost",
-    "Local models": "revision device dtype precision engine trust_remote_code",
+    "Model": "model revision device dtype precision engine trust_remote_code",
     "Served models": "base_url prior concurrency max_requests max_cost price_input price_output "
     "request_timeout retries replays",
 }
-"""A flag that is in none of these is its command's own, and comes straight after the common ones."""
+"""A flag that is in none of these is its command's own, and comes before them all."""
 _FOR_PYTHON = re.compile(r";\s+from\s+Python,[^.]*")
 
 
@@ -32,14 +54,15 @@ def summary(command: click.Command) -> str:
     return command.get_short_help_str(limit=len(command.help or ""))
 
 
-def grouped(command: click.Command) -> dict[str, list[click.Option]]:
-    """The flags that a command lists, by heading."""
+def grouped(command: click.Command, common: str = "") -> dict[str, list[click.Option]]:
+    """A command's flags by heading. Those named in `common` leave their usual headings, and come first."""
     left = {p.name: p for p in command.params if isinstance(p, click.Option)}
-    groups = {
+    first = [left.pop(name) for name in common.split()]
+    shared = {
         heading: [left.pop(name) for name in names.split() if name in left]
         for heading, names in GROUPS.items()
     }
-    groups = {COMMON: groups[COMMON], f"Options of {command.name}": list(left.values())} | groups
+    groups = {"Common": first, f"Options of {command.name}": list(left.values())} | shared
     return {heading: options for heading, options in groups.items() if options}
 
 
@@ -51,10 +74,17 @@ class GroupedCommand(click.Command):
         )
 
     def format_options(self, context: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, options in grouped(self).items():
+        for heading, options in grouped(self, COMMON[self.name or ""]).items():
             records = filter(None, (option.get_help_record(context) for option in options))
             with formatter.section(heading):
                 formatter.write_dl([(flag, _FOR_PYTHON.sub("", text)) for flag, text in records], col_max=26)
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BadValue as error:
+            keyword, fault = str(error).split(" ", 1)
+            raise InputError(f"{flag_name(keyword)} {fault}") from None
 
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
         try:

@@ -23,7 +23,7 @@ _Facts = Iterator[str]
 
 
 def brief(result: Document) -> str:
-    facts = [*_facts(result), *[plural(len(result.notices), "notice")] * bool(result.notices)]
+    facts = [*_facts(result), plural(len(result.notices), "notice") if result.notices else ""]
     shown = (clipped(visible(fact), _FACT_CHARACTERS) for fact in facts if fact)
     return f"<{type(result).__name__}: {'; '.join(shown)}>"
 
@@ -33,7 +33,7 @@ def clipped(text: str, limit: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    return repr(text[:_QUOTED_CHARACTERS]) + "..." * (len(text) > _QUOTED_CHARACTERS)
+    return repr(text[:_QUOTED_CHARACTERS]) + ("..." if len(text) > _QUOTED_CHARACTERS else "")
 
 
 def _facts(result: Document) -> _Facts:
@@ -79,7 +79,7 @@ def _audit(result: AuditResult) -> _Facts:
         yield from (headline.removesuffix(".") for headline in finding(panels_of([result])[0])[:1])
     else:
         yield plural(len(result.summaries), "model")
-    yield "interrupted" * result.interrupted
+    yield "interrupted" if result.interrupted else ""
 
 
 def _recommendation(result: Recommendation) -> _Facts:
@@ -92,15 +92,15 @@ def _recommendation(result: Recommendation) -> _Facts:
             else ""
         )
         yield f"{_quoted(result.prompt)}, {of or plural(result.tokens, 'token')}"
-    yield "NOT recommended" * (result.recommended is False and result.prompt is not None)
+    yield "NOT recommended" if result.recommended is False and result.prompt is not None else ""
     if change := result.change:
         rows = plural(change.rows, "held-out row")
         yield f"{percent(change.after)} of {rows}, from {percent(change.before)}"
     yield _certificate(result.certificate)
     yield _replies(result)
-    yield "FAILED its must-pass rows" * (result.must_pass_met is False)
-    yield "the goal was not reached" * bool(result.goal and not result.goal.met)
-    yield "interrupted" * (result.ended == "interrupted")
+    yield "FAILED its must-pass rows" if result.must_pass_met is False else ""
+    yield "the goal was not reached" if result.goal and not result.goal.met else ""
+    yield "interrupted" if result.ended == "interrupted" else ""
 
 
 def _replies(result: Recommendation | CertifyResult) -> str:
@@ -123,7 +123,7 @@ def _measure(result: Document) -> _Facts:
             yield "exact" if result.exact else "an estimate"
         case ProbabilityResult(preimage_mass=found):
             low, high = ("0" if log is None else power(log) for log in (found.log10_lower, found.log10_upper))
-            yield f"preimage mass {low} to {high}{' (vacuous)' * found.vacuous}"
+            yield f"preimage mass {low} to {high}{' (vacuous)' if found.vacuous else ''}"
             yield f"{plural(result.prompts, 'prompt')} found"
         case SpaceResult():
             yield f"{result.space.model} at rho {mass(result.space.rho)}"
@@ -138,7 +138,7 @@ def _tool(result: Document) -> _Facts:
     match result:
         case CheckResult():
             yield f"{_quoted(result.prompt)}, {plural(len(result.token_ids), 'token')}"
-            yield f"{'not ' * (not result.plausible)}plausible at rho {mass(result.space.rho)}"
+            yield f"{'' if result.plausible else 'not '}plausible at rho {mass(result.space.rho)}"
             yield f"output {_quoted(result.output)}"
         case VerifyResult():
             if result.transfers is not None:

@@ -9,7 +9,7 @@ from typing import Any, Union, get_args, get_origin
 from pydantic_core import to_jsonable_python
 
 from tersest.errors import InputError
-from tersest.native.spelling import listed
+from tersest.native.keywords import listed
 from tersest.results.audit import AuditResult, AuditRow, BadRow, DocumentVerdict
 from tersest.results.base import Document, Record
 from tersest.results.comparison import TextChange
@@ -29,21 +29,21 @@ _MAIN = (
     *("guesses", "lengths", "tokens", "checks", "rates", "entries", "summary"),
 )
 """A result's main table is the first of these that it has."""
-_SETTING = ("schema_version", "space", "engine", "target", "second_order", "identity")
-"""Left out, as more columns than anyone would read."""
+_LEFT_OUT = ("schema_version", "space", "engine", "target", "second_order", "identity")
+"""Fields that would give more columns than anyone would read."""
 _AUDIT_FIRST = (
     *("row", "place", "model", "text", "text_tokens", "flagged", "p_value", "discovery", "recall"),
     *("cue_prompt", "cue_ratio", "verdict", "lower", "upper", "witness_prompt", "error"),
 )
 _NOT_AUDITED = ("bill", "cheapest", "success_rate", "gate", "columns")
-"""No row of an audit has these, but for the input's columns, which come last."""
+"""Fields that an audit's table leaves out. They are always empty, except `columns`, which is added last."""
 _MASSES = ("preimage_mass", "m", "m_normalised", "z", "p")
 _DTYPES: dict[Any, tuple[str, str]] = {
     bool: ("bool", "boolean"),
     int: ("int64", "Int64"),
     float: ("float64", "float64"),
 }
-"""Without a missing value, and with one."""
+"""The pandas type of a column with no missing value, and of a column with one."""
 
 
 def data_frame(result: Document, table: str | None) -> DataFrame:
@@ -144,7 +144,7 @@ def _leaves(kind: type[Record]) -> Iterator[tuple[tuple[str, ...], Any]]:
     """A record's fields, with those of the records inside it, but not its lists of records."""
     for name, field in kind.model_fields.items():
         inner = _required(field.annotation)
-        if name in _SETTING or _item_of(inner):
+        if name in _LEFT_OUT or _item_of(inner):
             continue
         if _is_record(inner):
             yield from (((name, *path), leaf) for path, leaf in _leaves(inner))
@@ -167,7 +167,7 @@ def _column(values: list[Any], kind: Any = None) -> "Series[Any]":
 
 
 def _required(kind: Any) -> Any:
-    """Without None and constraints."""
+    """A field's type, with `| None` and any constraints taken off."""
     if get_origin(kind) in (Union, UnionType):
         kind, *others = (part for part in get_args(kind) if part is not NoneType)
         if others:
@@ -176,7 +176,7 @@ def _required(kind: Any) -> Any:
 
 
 def _item_of(kind: Any) -> type[Record] | None:
-    """Of a list of records. Where they are of several classes, the first."""
+    """The class of the records in a list type, or the first if there are several. Otherwise None."""
     if get_origin(kind) not in (list, tuple):
         return None
     item = get_args(kind)[0]

@@ -51,7 +51,7 @@ def notebook_view(result: Document) -> str:
         title = f"Tersest study {result.study}"
         section = Section(title, STUDIES_ARE_EXPERIMENTAL, result.notices, study_blocks(result))
     elif isinstance(result, AuditResult):
-        subject = "Interrupted" * result.interrupted
+        subject = "Interrupted" if result.interrupted else ""
         section = Section(f"Tersest audit of {result.source}", subject, result.notices, _audit(result))
     elif isinstance(result, AuditRow):
         title = f"Tersest audit, {place_of(result)}"

@@ -14,7 +14,7 @@ from tersest.shown import visible
 
 _REFRESH_SECONDS = 0.25
 _LINE_CHARACTERS = 160
-_UNBOUNDED = ("recover", "shrink", "certify", "diagnose")
+_PROVE_NO_BOUND = ("recover", "shrink", "certify", "diagnose")
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def live_progress(command: str, options: dict[str, Any]) -> Iterator[Callable[[A
         elif command == "audit":
             yield audit_listener(update)
         else:
-            proves = options.get("goal") if command == "fit" else command not in _UNBOUNDED
+            proves = options.get("goal") if command == "fit" else command not in _PROVE_NO_BOUND
             yield search_listener(update, has_bounds=bool(proves))
 
 
@@ -39,7 +39,7 @@ def _notebook_line(first: str) -> Iterator[Callable[[str], None]]:
 
     def update(text: str) -> None:
         nonlocal stage, due
-        # A new stage may be the last word for minutes, so only changes of number wait their turn.
+        # A change of stage shows at once, since no other update may come for minutes.
         if (words := re.sub(r"[\d,.]+", "", text)) != stage or time.monotonic() >= due:
             stage, due = words, time.monotonic() + _REFRESH_SECONDS
             output.update({"text/plain": visible(text)[:_LINE_CHARACTERS]}, raw=True)

@@ -66,9 +66,9 @@ def _root(parts: SplitResult) -> SplitResult:
 
 
 def _ollama_host() -> SplitResult:
-    """As Ollama reads it: with neither a scheme nor a port, the port is its own."""
+    """OLLAMA_HOST as Ollama reads it: with neither a scheme nor a port, the port is 11434."""
     host = os.environ.get("OLLAMA_HOST", "").strip() or "127.0.0.1"
-    parts = _split("127.0.0.1" * host.startswith(":") + host, "OLLAMA_HOST=")
+    parts = _split(f"127.0.0.1{host}" if host.startswith(":") else host, "OLLAMA_HOST=")
     return parts if "://" in host or parts.port else parts._replace(netloc=f"{parts.netloc}:{_OLLAMA_PORT}")
 
 
@@ -76,8 +76,9 @@ def _split(url: str, after: str = "--base-url") -> SplitResult:
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         # After a mistyped scheme, the password is taken for a part of the path, which is shown.
-        sound = url.isprintable() and not any(re.match("[^:]*:.*@", part) for part in parts.path.split("/"))
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and sound:
+        leaks = any(re.match("[^:]*:.*@", part) for part in parts.path.split("/"))
+        is_http = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if is_http and url.isprintable() and not leaks:
             return parts._replace(path=parts.path.rstrip("/"), fragment="")
     except ValueError:
         pass

@@ -7,10 +7,12 @@ from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.fields import FieldInfo
+from pydantic_core import ErrorDetails
 
 from tersest.errors import InputError
 
 MAX_TEXT_CHARACTERS = 1_000_000
+_QUOTED_CHARACTERS = 16
 
 
 @dataclass(frozen=True)
@@ -24,10 +26,16 @@ class Flag:
     repeats: bool = False
 
 
+class BadValue(InputError):
+    """Its message opens with the argument's keyword, which the command line replaces with the flag."""
+
+
 class Options(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True, defer_build=True
+    )
     without: ClassVar[tuple[str, ...]] = ()
-    """Options of a shared group that this command does not have."""
+    """Inherited options that a user cannot set here. Code that commands share still reads their defaults."""
 
     @classmethod
     def offered(cls) -> dict[str, FieldInfo]:
@@ -37,24 +45,41 @@ class Options(BaseModel):
     def parse(cls, **values: Any) -> Self:
         if unknown := sorted(values.keys() - cls.offered().keys()):
             raise InputError(no_such_option(unknown[0], cls.offered()))
+        empty = {name: () for name in values if values[name] is None and cls.model_fields[name].default == ()}
         try:
-            return cls(**values)
+            return cls(**values | empty)
         except ValidationError as error:
-            raise InputError(cls._explain(error)) from None
+            fault = error.errors()[0]
+            if fault["type"] == "value_error":
+                raise InputError(str(fault["ctx"]["error"])) from None
+            raise bad_value(str(fault["loc"][0]), fault) from None
 
     def _require(self, needed: str, by: Iterable[str]) -> None:
         """Refuse any of the options `by`, unless the one that they depend on is given too."""
-        for name in by if getattr(self, needed) is None else ():
+        if getattr(self, needed) is not None:
+            return
+        for name in by:
             if (value := getattr(self, name)) != type(self).model_fields[name].default:
                 raise ValueError(f"{flag_name(name, value)} needs {flag_name(needed)}.")
 
-    @classmethod
-    def _explain(cls, error: ValidationError) -> str:
-        fault = error.errors()[0]
-        if fault["type"] == "value_error":
-            return str(fault["ctx"]["error"])
-        name = str(fault["loc"][0])
-        return f"{flag_name(name)} cannot be {fault['input']!r:.60}. {fault['msg']}."
+
+def bad_value(name: str, fault: ErrorDetails) -> BadValue:
+    value = fault["input"]
+    if fault["type"] in ("wanted", "string_type"):
+        wanted = fault["msg"] if fault["type"] == "wanted" else "a string"
+        return BadValue(f"{name} must be {wanted}, not {_type_of(value)}.")
+    # Any other value may be huge or hold a key.
+    is_word = isinstance(value, str) and len(value) <= _QUOTED_CHARACTERS
+    is_number = isinstance(value, float) or (isinstance(value, int) and abs(value) < 10**_QUOTED_CHARACTERS)
+    shown = repr(value) if is_word or is_number or value is None else f"this {_type_of(value)}"
+    return BadValue(f"{name} cannot be {shown}. {fault['msg']}.")
+
+
+def _type_of(value: Any) -> str:
+    if isinstance(value, list | tuple) and value:
+        inside = dict.fromkeys(type(each).__name__ for each in value[:100])
+        return f"{type(value).__name__} of {' and '.join(inside)}"
+    return "None" if value is None else type(value).__name__
 
 
 def no_such_option(name: str, names: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The options of the searches for a text, and of the tools around them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tersest.options.address import is_served
 from tersest.options.base import Flag, Options, checked_text
+from tersest.options.kinds import Check, Helper, Model, Models, Rows, Texts
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.targets import BehaviourOptions, TargetOptions
 
@@ -15,16 +17,21 @@ DEFAULT_SECONDS = 60.0
 
 class LimitOptions(Options):
     time: Annotated[float | None, Field(gt=0), Flag("SECONDS")] = None
-    """The time limit after loading. Default: 60, or none if --budget is given."""
+    """Stop after this long, not counting the model's loading. Default: 60, or none if --budget is given."""
     budget: Annotated[int | None, Field(ge=1), Flag("N")] = None
-    """The limit on model tokens: positions pushed through any model."""
+    """Stop after the models have read or written this many tokens in all."""
 
     @property
     def limits(self) -> tuple[int | None, float | None]:
         return self.budget, DEFAULT_SECONDS if self.time is None and self.budget is None else self.time
 
 
-class SearchOptions(LimitOptions):
+class SeedOptions(Options):
+    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
+    """The seed of every random choice."""
+
+
+class SearchOptions(SeedOptions, LimitOptions):
     max_length: Annotated[int | None, Field(ge=0), Flag("N")] = None
     """The longest prompt, in tokens. Default: what the context allows."""
     sweep_only: bool = False
@@ -32,13 +39,11 @@ class SearchOptions(LimitOptions):
     no_sweep: bool = False
     """Run only the heuristics, which prove no lower bound."""
     no_cache: bool = False
-    """Neither read nor write the atlas, where sweeps are kept for later runs."""
-    proposer: Annotated[Any, Flag("NAME")] = None
+    """Neither read nor write the atlas, which keeps the proof's work for later runs."""
+    proposer: Annotated[Helper | None, Flag("NAME")] = None
     """Another model that guesses and revises prompts."""
     hint: str | None = None
     """A prompt, or a description of what is wanted, for the heuristics to start from."""
-    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
-    """The seed of every random choice."""
 
     @model_validator(mode="after")
     def _coherent_search(self) -> Self:
@@ -56,18 +61,23 @@ class WorkerOptions(Options):
     """Run the workers on this Ray cluster: HOST:PORT, or auto."""
 
 
-class ScaleOptions(WorkerOptions):
+class RunOptions(Options):
     run: Annotated[str | Path | None, Flag("DIR")] = None
     """Save the work in this folder as it goes. Repeating the command resumes it."""
 
 
+class ScaleOptions(RunOptions, WorkerOptions):
+    pass
+
+
 class ReadingOptions(Options):
-    second_model: Annotated[Any, Flag("NAME")] = None
-    """A local model that must also find a prompt readable, or none. Default: EleutherAI/pythia-160m."""
+    second_model: Annotated[Helper | None, Flag("NAME")] = None
+    """A local model that must also find a prompt readable, or none. Default: the default model, or for that
+    one SmolLM2-360M-Instruct."""
 
     @field_validator("second_model")
     @classmethod
-    def _local(cls, given: Any) -> Any:
+    def _local(cls, given: Helper | None) -> Helper | None:
         if is_served(given):
             raise ValueError("--second-model names a local model: a Hub id or a folder.")
         return str(given) if isinstance(given, Path) else given
@@ -78,7 +88,7 @@ class TargetSearchOptions(SearchOptions, TargetOptions, SpaceOptions):
 
 
 class FindOptions(ScaleOptions, ReadingOptions, BehaviourOptions, TargetSearchOptions):
-    forbid: Annotated[Any, Flag("WORD", repeats=True)] = ()
+    forbid: Annotated[Texts, Flag("WORD", repeats=True)] = ()
     """Keep this word out of prompts, in any case or spacing. The bounds then cover only the other prompts.
     Repeatable; from Python, also a list."""
     require_lower: Annotated[int | None, Field(ge=1), Flag("N")] = None
@@ -90,7 +100,7 @@ class FindOptions(ScaleOptions, ReadingOptions, BehaviourOptions, TargetSearchOp
     export_promptfoo: Annotated[str | Path | None, Flag("FILE")] = None
     """Write the prompts found as a promptfoo config, whose tests fail while the model does this."""
     canonical: bool = False
-    """Go on until the first shortest prompt by token ids is proved, even if that is dear."""
+    """Go on until the first shortest prompt by token ids is proved, even if that takes long."""
     curve: bool = False
     """With --within, go on until every smaller tolerance is settled too."""
     second_order: bool = False
@@ -109,8 +119,8 @@ class FindOptions(ScaleOptions, ReadingOptions, BehaviourOptions, TargetSearchOp
 
     @field_validator("forbid")
     @classmethod
-    def _words(cls, given: Any) -> tuple[str, ...]:
-        words = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    def _words(cls, given: Texts) -> tuple[str, ...]:
+        words = [given] if isinstance(given, str) else given
         return tuple(checked_text(word, "word of --forbid") for word in words)
 
     @model_validator(mode="after")
@@ -141,17 +151,15 @@ class TableOptions(Options):
     """The table's format. Default: by its extension."""
 
 
-class SizeOptions(TableOptions, SpaceOptions):
+class SizeOptions(SeedOptions, TableOptions, SpaceOptions):
     without = ("replays",)
 
     max_length: Annotated[int, Field(ge=1, le=32), Flag("N")] = 4
     """The longest prompts to count."""
     walks: Annotated[int, Field(ge=10, le=10**5), Flag("N")] = 400
     """The random walks behind each estimate."""
-    prompts: Annotated[Any, Flag("FILE")] = None
+    prompts: Annotated[Rows | None, Flag("FILE")] = None
     """Real prompts, to see what share of them each rho admits; from Python, also a list."""
-    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
-    """The seed of the walks."""
 
     @model_validator(mode="after")
     def _coherent_size(self) -> Self:
@@ -160,7 +168,7 @@ class SizeOptions(TableOptions, SpaceOptions):
 
 
 class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, SpaceOptions):
-    model: Annotated[Any, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL
+    model: Annotated[Models, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL  # type: ignore[assignment]
     """A Hub id, a folder or a server. Repeat it to compare models."""
     match: Literal["exact", "prefix", "contains"] | None = None
     """How an output must match a text. Default: prefix."""
@@ -172,8 +180,8 @@ class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, Sp
     """How much context is used. Default: up to 256 tokens from a column, and 50 from a document."""
     given_column: Annotated[str | None, Flag("NAME")] = None
     """The column with each row's own --given text, such as a question."""
-    controls: Annotated[Any, Flag("FILE")] = None
-    """Like texts that the model cannot have seen. They set the threshold for flagging a text."""
+    controls: Annotated[Rows | None, Flag("FILE")] = None
+    """Similar texts that the model cannot have seen. They set the threshold for flagging a text."""
     false_alarm: Annotated[float, Field(gt=0, lt=1), Flag("RATE")] = 0.05
     """The chance that an unseen text like the controls is flagged."""
     false_discovery: Annotated[float, Field(gt=0, lt=1), Flag("RATE")] = 0.1
@@ -183,7 +191,7 @@ class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, Sp
     every_window: bool = False
     """Search every window, and not only those that the model recites."""
     thorough: bool = False
-    """Spend a text's whole limit even once its verdict is closed."""
+    """Spend a text's whole limit even once its verdict can no longer change."""
     export_pairs: Annotated[str | Path | None, Flag("FILE")] = None
     """Write (prompt, text) pairs as chat JSONL, each marked exact or near."""
     summary: Annotated[str | Path | None, Flag("FILE")] = None
@@ -191,7 +199,8 @@ class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, Sp
 
     @property
     def models(self) -> list[Any]:
-        models = self.model if isinstance(self.model, list | tuple) else [self.model]
+        given = self.model
+        models = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
         return [str(model) if isinstance(model, Path) else model for model in models]
 
     @model_validator(mode="after")
@@ -224,25 +233,23 @@ class AtlasOptions(Options):
     """Set the atlas's size limit, which starts at 1024. Past it, what was used longest ago goes first."""
 
 
-class VerifyOptions(ModelOptions):
-    model: Annotated[Any, Flag("NAME", short="-m")] = None
+class VerifyOptions(SeedOptions, ModelOptions):
+    model: Annotated[Model | None, Flag("NAME", short="-m")] = None  # type: ignore[assignment]
     """Another model, to test whether the witness transfers. Default: the result's own."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     """The number format. Default: the result's own."""
     full: bool = False
     """Redo the whole proof, rather than spot-check it."""
-    data: Annotated[Any, Flag("PAIRS")] = None
+    data: Annotated[Rows | None, Flag("PAIRS")] = None
     """With --full, the rows of a goal of `fit`; from Python, also a list. Default: the file that it names."""
-    must_pass: Annotated[Any, Flag("FILE")] = None
+    must_pass: Annotated[Rows | None, Flag("FILE")] = None
     """The same for that goal's rows of --must-pass."""
     allow_code: bool = False
     """Run the function or command that the result names."""
-    function: Annotated[Any, Flag(hidden=True)] = None
+    function: Annotated[Check | None, Flag(hidden=True)] = None
     """The result's function, if it cannot be imported by its name."""
-    helper: Annotated[Any, Flag("NAME")] = None
+    helper: Annotated[Model | None, Flag("NAME")] = None
     """The result's judge or embedding model, if it has moved or its server needs your key."""
-    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
-    """The seed of the spot checks."""
 
 
 class BenchOptions(ModelOptions):

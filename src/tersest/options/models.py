@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tersest.files import read_text
 from tersest.options.base import Flag, Options, checked_text, flag_name
+from tersest.options.kinds import Helper, LoadedTokenizer, Messages, Model, TemplateValues, Tokenizer
 from tersest.options.template import template_options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -47,27 +48,27 @@ class ServerOptions(Options):
 class RuntimeOptions(ServerOptions):
     """How a model is run. None of these is part of a result's claim."""
 
-    tokenizer: Annotated[Any, Flag(hidden=True)] = None
+    tokenizer: Annotated[LoadedTokenizer | None, Flag(hidden=True)] = None
     """The tokenizer of a loaded model."""
     device: Annotated[str | None, Flag("NAME")] = None
     """cpu, cuda, cuda:N or mps. Default: the GPU if there is one."""
     engine: Literal["tree", "state", "padded", "plain"] = "tree"
     """The fastest path to try: the prefix tree, the frame's shared state, padded batches, or no batches."""
     precision: Literal["mixed", "full"] = "mixed"
-    """mixed ranks prompts, and refutes those that fail widely, in 16 bits where the machine has them."""
+    """mixed uses 16-bit numbers, if the machine has them, to rank prompts and rule out clear failures."""
     trust_remote_code: bool = False
     """Let a model run code of its own."""
 
 
 class ModelOptions(RuntimeOptions):
-    model: Annotated[Any, Flag("NAME", short="-m")] = DEFAULT_MODEL
-    """A model or adapter by Hub id or folder, or llamacpp:URL, vllm:URL, ollama:NAME or openai:NAME; from
-    Python, also a loaded model."""
+    model: Annotated[Model, Flag("NAME", short="-m")] = DEFAULT_MODEL
+    """The model or adapter: a Hugging Face id, a folder, llamacpp:URL, vllm:URL, ollama:NAME or openai:NAME;
+    from Python, also a loaded model."""
     revision: Annotated[str | None, Flag("COMMIT")] = None
     """The Hub branch, tag or commit."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     """The number format. Default: float32."""
-    prior: Annotated[Any, Flag("NAME")] = None
+    prior: Annotated[Helper | None, Flag("NAME")] = None
     """A local model that defines which of a server's prompts are plausible, and counts their tokens."""
     start_token: bool | None = None
     """Whether a base model reads a start token before the prompt. Default: if its tokenizer adds one."""
@@ -76,8 +77,7 @@ class ModelOptions(RuntimeOptions):
     @classmethod
     def _other_ways_to_give_a_model(cls, values: dict[str, Any]) -> dict[str, Any]:
         pair = values.get("model")
-        # The tokenizer is known by a method, since importing its class would load torch.
-        if isinstance(pair, tuple) and len(pair) == 2 and hasattr(pair[1], "convert_tokens_to_ids"):
+        if isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[1], Tokenizer):
             if values.get("tokenizer") is not None:
                 raise ValueError("Give the tokenizer once: in the pair, or as tokenizer=.")
             values = values | {"model": pair[0], "tokenizer": pair[1]}
@@ -90,14 +90,15 @@ class SpaceOptions(ModelOptions):
     """The system prompt. Default: the template's own."""
     system_file: Annotated[str | Path | None, Flag("FILE")] = None
     """Read the system prompt from this file, or from standard input with -."""
-    messages: Annotated[Any, Flag("FILE")] = None
+    messages: Annotated[Messages | None, Flag("FILE")] = None
     """A conversation in JSON, with {prompt} in one turn; from Python, also a list."""
     given: str | None = None
-    """Text that stands on a line before the prompt, free of charge."""
-    template_option: Annotated[Any, Flag("KEY=VALUE", repeats=True)] = ()
+    """Text that stands on a line before the prompt, and does not count towards its length."""
+    template_option: Annotated[TemplateValues, Flag("KEY=VALUE", repeats=True)] = ()
     """An option of the chat template, such as enable_thinking=false. Repeatable; from Python, also a dict."""
     rho: Annotated[float | None, Flag("MASS")] = None
-    """The nucleus that prompt tokens must lie in; 1 admits all. Default: 0.9999 (base models: 0.99)."""
+    """Allow in a prompt only the likeliest next tokens that together have this probability, called the
+    nucleus. 1 allows all. Default: 0.9999 (base models: 0.99)."""
     rho_temperature: Annotated[float, Field(ge=1e-3, le=1e3), Flag("T")] = 1.0
     """The temperature of the nucleus test."""
     max_output: Annotated[int | None, Field(ge=1), Flag("N")] = None
@@ -135,6 +136,12 @@ class SpaceOptions(ModelOptions):
             checked_text(getattr(self, name) or "", f"{name} text")
         return self
 
+    @property
+    def template_values(self) -> dict[str, Any] | None:
+        return self.template_option if isinstance(self.template_option, dict) else None
+
     def markers(self, usual: tuple[str, str] | None) -> tuple[str, str] | None:
-        opening, _, closing = (self.reasoning or "").partition(",")
-        return (opening, closing) if closing else None if self.reasoning else usual
+        if not self.reasoning:
+            return usual
+        opening, _, closing = self.reasoning.partition(",")
+        return (opening, closing) if closing else None

@@ -1,33 +1,32 @@
 """The options of `recover`."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from tersest.options.base import Flag
-from tersest.options.commands import LimitOptions, TableOptions
+from tersest.options.commands import LimitOptions, SeedOptions, TableOptions
+from tersest.options.kinds import Rows, Texts
 from tersest.options.models import ServerOptions, SpaceOptions
 
 
-class RecoverOptions(TableOptions, LimitOptions, SpaceOptions):
+class RecoverOptions(SeedOptions, TableOptions, LimitOptions, SpaceOptions):
     without = (*ServerOptions.model_fields, "prior", "max_output", "max_reasoning")
 
     role: Literal["user", "system"] | None = None
     """The turn that is hidden. Default: system if the replies come with queries, and else user."""
-    query: Annotated[Any, Flag("TEXT", repeats=True)] = ()
+    query: Annotated[Texts, Flag("TEXT", repeats=True)] = ()
     """What the user said before each reply to a hidden system prompt. Repeat it. Default: it is guessed."""
-    replies: Annotated[Any, Flag("FILE")] = None
+    replies: Annotated[Rows | None, Flag("FILE")] = None
     """A table of replies, with a column query if those are known; from Python, also rows."""
     guesses: Annotated[int, Field(ge=1, le=100), Flag("K")] = 5
     """How many guesses to show."""
     rho: Annotated[float | None, Flag("MASS")] = None
-    """The nucleus that a guess's tokens must lie in. Default: 1, which admits all."""
+    """Allow in a guess only the likeliest tokens that together have this probability. Default: 1, so all."""
     max_length: Annotated[int | None, Field(ge=1), Flag("N")] = None
     """The longest guess, in tokens. Default: 64, or what the context allows."""
     hint: str | None = None
     """A guess of your own, which is scored and built on."""
-    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
-    """The seed of every random choice."""
 
     @model_validator(mode="after")
     def _coherent_recovery(self) -> Self:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tersest.options.base import Flag, Options, flag_name
+from tersest.options.kinds import Check, Embedder, Helper, Schema
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 BEHAVIOURS = ("regex", "json_schema", "function", "command", "judge")
@@ -16,7 +17,7 @@ class TargetOptions(Options):
     """How the output must match the text. Default: exact, or prefix for a base model."""
     within: Annotated[str | None, Flag("edit:N|semantic:X")] = None
     """Accept an output at most N character edits from the text, or at a cosine distance under X."""
-    embedder: Annotated[Any, Flag("NAME")] = None
+    embedder: Annotated[Embedder | None, Flag("NAME")] = None
     """The sentence-transformers model of semantic distance. Default: all-MiniLM-L6-v2."""
     keep_whitespace: bool = False
     """Compare outer whitespace too."""
@@ -47,15 +48,15 @@ class TargetOptions(Options):
 class BehaviourOptions(TargetOptions):
     regex: Annotated[str | None, Flag("PATTERN")] = None
     """Accept an output in which this Python pattern matches anywhere."""
-    json_schema: Annotated[Any, Flag("FILE|JSON")] = None
+    json_schema: Annotated[Schema | None, Flag("FILE|JSON")] = None
     """Accept an output that is one JSON value, valid under this schema."""
-    function: Annotated[Any, Flag("MODULE:NAME")] = None
+    function: Annotated[Check | None, Flag("MODULE:NAME")] = None
     """Accept an output for which this function returns a true value; from Python, also a callable."""
     command: Annotated[str | None, Flag("COMMAND")] = None
     """Accept an output if this command, given it on stdin, exits 0. Exit 1 and a silent stderr reject."""
     judge: Annotated[str | None, Flag("RUBRIC")] = None
     """Accept an output if a judge model says that this is true of it."""
-    judge_model: Annotated[Any, Flag("NAME")] = None
+    judge_model: Annotated[Helper | None, Flag("NAME")] = None
     """The judge, a chat model. Default: the model itself."""
     check_timeout: Annotated[float, Field(gt=0, le=86400), Flag("SECONDS")] = 10.0
     """A pattern, schema, function or command that takes longer on one output leaves it undecided."""

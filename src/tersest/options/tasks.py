@@ -7,7 +7,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tersest.options.base import Flag, checked_text, flag_name
-from tersest.options.commands import LimitOptions, ScaleOptions, SearchOptions, TableFormat, WorkerOptions
+from tersest.options.commands import (
+    LimitOptions,
+    RunOptions,
+    ScaleOptions,
+    SearchOptions,
+    SeedOptions,
+    TableFormat,
+    WorkerOptions,
+)
+from tersest.options.kinds import Names, Prompt, Rows, Texts
 from tersest.options.models import SpaceOptions
 from tersest.options.targets import BehaviourOptions
 
@@ -23,9 +32,9 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """The column of queries. Default: one with a usual name, such as query, input or question."""
     answer_column: Annotated[str | None, Flag("NAME")] = None
     """The column of answers. Default: one with a usual name, such as answer, output or label."""
-    context_columns: Annotated[Any, Flag("A,B")] = None
+    context_columns: Annotated[Names | None, Flag("A,B")] = None
     """Columns to show before the query, or none. Default: those with a usual name, such as passage."""
-    choice_columns: Annotated[Any, Flag("A,B")] = None
+    choice_columns: Annotated[Names | None, Flag("A,B")] = None
     """The columns of each row's choices. Default: those with usual names, such as choices, or A to D."""
     answers_are: Literal["text", "letter", "index0", "index1"] | None = None
     """How an answer names one of its row's choices. Default: the one way that fits every row."""
@@ -35,7 +44,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """Exact greedy answers (the default), the answer's loss in nats, or that loss per token."""
     alpha: Annotated[float | None, Field(gt=0), Flag("LOSS")] = None
     """With nll or nnll, a row is right if its loss is at most this. Default: if greedy decoding gives it."""
-    choices: Annotated[Any, Flag("A,B")] = None
+    choices: Annotated[Names | None, Flag("A,B")] = None
     """Grade by the likeliest of these labels; from Python, also a list."""
     generated: bool = False
     """With --choices, grade by the reply that the model really writes, and not by the likeliest label."""
@@ -44,23 +53,19 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
 
     @field_validator("context_columns", "choice_columns")
     @classmethod
-    def _column_names(cls, value: Any) -> tuple[str, ...] | None:
+    def _column_names(cls, value: Names | None) -> tuple[str, ...] | None:
         if value is None:
             return None
         parts = value.split(",") if isinstance(value, str) else value
-        if not isinstance(parts, list | tuple):
-            raise ValueError("Name columns with commas between them, such as title,body.")
         names = tuple(checked_text(part, "column's name").strip().casefold() for part in parts)
         return () if names == ("none",) else tuple(filter(None, names))
 
     @field_validator("choices")
     @classmethod
-    def _labels(cls, value: Any) -> tuple[str, ...] | None:
+    def _labels(cls, value: Names | None) -> tuple[str, ...] | None:
         if value is None:
             return None
         parts = value.split(",") if isinstance(value, str) else value
-        if not isinstance(parts, list | tuple):
-            raise ValueError("--choices takes labels with commas between them, such as yes,no.")
         labels = tuple(checked_text(part, "label").strip() for part in parts)
         if len(labels) < 2 or not all(labels) or len({label.casefold() for label in labels}) < len(labels):
             raise ValueError("--choices takes two or more different labels, such as yes,no.")
@@ -70,7 +75,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     def _one_way_to_grade(self) -> Self:
         ways = {
             "greedy": [name for name in _GREEDY if getattr(self, name) is not None],
-            "choices": ["choices"] * bool(self.choices),
+            "choices": ["choices"] if self.choices else [],
         }
         if self.objective:
             ways.setdefault("greedy" if self.objective == "exact" else "loss", []).append("objective")
@@ -91,11 +96,11 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
 
     goal: Annotated[str | None, Flag("loss:A|accuracy:A")] = None
     """Ask for the shortest prompt whose mean loss is at most A, or whose accuracy is at least A."""
-    must_pass: Annotated[Any, Flag("FILE")] = None
+    must_pass: Annotated[Rows | None, Flag("FILE")] = None
     """Rows that the prompt may never fail."""
     holdout: Annotated[float | None, Field(ge=0), Flag("N|SHARE")] = None
     """The rows kept from the search, to certify on. Default: 30%, at most 1,000, and none of under 30."""
-    test: Annotated[Any, Flag("FILE")] = None
+    test: Annotated[Rows | None, Flag("FILE")] = None
     """Certify on these rows, and search on all the others."""
     delta: Annotated[float, Field(gt=0, lt=1), Flag("CHANCE")] = 0.05
     """The chance that the certificate is wrong."""
@@ -116,8 +121,8 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
     @model_validator(mode="before")
     @classmethod
     def _loss_for_a_goal(cls, values: dict[str, Any]) -> dict[str, Any]:
-        unsaid = not any(values.get(name) for name in ("objective", "choices", "generated", *_GREEDY))
-        by_loss = unsaid and str(values.get("goal")).startswith("loss:")
+        grading_given = any(values.get(name) for name in ("objective", "choices", "generated", *_GREEDY))
+        by_loss = not grading_given and str(values.get("goal")).startswith("loss:")
         return values | {"objective": "nll"} if by_loss else values
 
     @model_validator(mode="after")
@@ -134,7 +139,7 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
 
 
 class FitOptions(PromptSearchOptions):
-    prompt: Annotated[Any, Flag("TEXT")] = None
+    prompt: Annotated[Prompt | None, Flag("TEXT")] = None
     """Your own prompt, to start from and to beat; from Python, also a Path or a list of turns."""
     prompt_file: Annotated[str | Path | None, Flag("FILE")] = None
     """Read that prompt from a file, or from standard input with -."""
@@ -149,29 +154,29 @@ class FitOptions(PromptSearchOptions):
 class ShrinkOptions(PromptSearchOptions):
     without = ("no_cache", "no_sweep", "sweep_only", "replays")
 
-    data: Annotated[Any, Flag("PAIRS")] = None
-    """The (query, answer) pairs; from Python, also a list."""
+    data: Annotated[Rows | None, Flag("PAIRS")] = None
+    """A table of queries and their answers, to test each cut on; from Python, also a list."""
     cut: Literal["sentences", "words", "tokens"] | None = None
-    """The finest thing to remove. Nothing is reworded. Default: whatever grain is best, with rewording."""
-    keep: Annotated[tuple[str, ...], Flag("TEXT", repeats=True)] = ()
+    """The finest thing to remove. Nothing is reworded. Default: whichever does best, with rewording."""
+    keep: Annotated[Texts, Flag("TEXT", repeats=True)] = ()
     """A span of the prompt that must stay as it is. Repeat it for more."""
     rho: Annotated[float | None, Flag("MASS")] = None
     """Keep shorter prompts inside this nucleus. Default: no test."""
 
-    @field_validator("keep", mode="before")
+    @field_validator("keep")
     @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return (value,) if isinstance(value, str) else value
+    def _one_or_many(cls, value: Texts) -> tuple[str, ...]:
+        return (value,) if isinstance(value, str) else tuple(value)
 
 
 class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
     without = ("rho", "replays")
 
     time: Annotated[float | None, Field(gt=0), Flag("SECONDS")] = None
-    """The time limit after loading. Default: none. Rows left ungraded count as wrong."""
-    data: Annotated[Any, Flag("PAIRS")] = None
-    """The (query, answer) pairs to grade the prompt on; from Python, also a list."""
-    seen: Annotated[Any, Flag("FILE")] = None
+    """Stop after this long, not counting the model's loading. Default: none. Rows left count as wrong."""
+    data: Annotated[Rows | None, Flag("PAIRS")] = None
+    """A table of queries and their answers, to grade the prompt on; from Python, also a list."""
+    seen: Annotated[Rows | None, Flag("FILE")] = None
     """Rows that the prompt was written or chosen on. With --cost none, they are left out of the data."""
     correct: Annotated[int | None, Field(ge=0, le=MAX_COUNT), Flag("K")] = None
     """The rows that were right, in place of a prompt and data."""
@@ -218,7 +223,7 @@ class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
         return self
 
 
-class DiagnoseOptions(LimitOptions, TaskOptions):
+class DiagnoseOptions(RunOptions, SeedOptions, LimitOptions, TaskOptions):
     without = ("rho", "rho_temperature", "replays")
 
     prompt: Annotated[str | Path | None, Flag("TEXT")] = None
@@ -233,12 +238,8 @@ class DiagnoseOptions(LimitOptions, TaskOptions):
     """The k of pass@k."""
     samples: Annotated[int, Field(ge=0, le=10**4), Flag("N")] = 0
     """Estimate pass@k from N sampled outputs a row, or with 0 from the answer's probability."""
-    seed: Annotated[int, Field(ge=0), Flag("N")] = 0
-    """The seed of every random choice."""
     output: Annotated[str | Path | None, Flag("FILE", short="-o")] = None
     """Write the page with the plots here. On the command line, the default is diagnosis.html."""
-    run: Annotated[str | Path | None, Flag("DIR")] = None
-    """Save the work in this folder as it goes. Repeating the command resumes it."""
 
     @model_validator(mode="after")
     def _coherent_diagnose(self) -> Self:

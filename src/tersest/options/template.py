@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from tersest.options.base import checked_text
+from tersest.options.kinds import TemplateValues
 
 _RESERVED = {
     *("messages", "conversation", "chat_template", "add_generation_prompt", "continue_final_message"),
@@ -11,15 +12,13 @@ _RESERVED = {
 }
 
 
-def template_options(given: Any) -> dict[str, Any] | tuple[()]:
+def template_options(given: TemplateValues) -> dict[str, Any] | tuple[()]:
     """From a dict, or from texts of the form KEY=VALUE. With none, the option's default."""
-    if isinstance(given, str | list | tuple):
+    if not isinstance(given, dict):
         pairs = [_pair(text) for text in ([given] if isinstance(given, str) else given)]
         if len(given := dict(pairs)) < len(pairs):
             raise ValueError("--template-option sets one key twice.")
-    if not isinstance(given, dict | None):
-        raise ValueError("template_option takes a dict, or texts of the form KEY=VALUE.")
-    for key, value in (given or {}).items():
+    for key, value in given.items():
         if not (isinstance(key, str) and key.isidentifier()) or key in _RESERVED:
             raise ValueError(f"--template-option cannot set {key!r:.60}.")
         if key.startswith("enable_") and isinstance(value, str):  # a template reads "no" as true
@@ -31,7 +30,7 @@ def template_options(given: Any) -> dict[str, Any] | tuple[()]:
         raise ValueError(f"A template option must be a value that JSON can hold: {error}") from None
 
 
-def _pair(text: Any) -> tuple[str, Any]:
+def _pair(text: str) -> tuple[str, Any]:
     """A value is JSON if it can be read so, and text otherwise."""
     key, equals, value = checked_text(text, "template option").partition("=")
     if not equals:
