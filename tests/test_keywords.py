@@ -21,7 +21,7 @@ from tersest.cli import terminal
 from tersest.cli.main import cli
 from tersest.native import progress, wrapping
 from tersest.options.base import Options
-from tersest.options.kinds import Rows
+from tersest.options.kinds import RowSource
 from tersest.options.tasks import FitOptions
 from tersest.session import loading
 
@@ -148,7 +148,7 @@ def test_only_what_was_given_is_passed_on_and_strings_are_still_coerced():
     def fit(pairs, *, progress: typing.Callable[[str], None] | None = None, **options):
         return progress, options
 
-    wrapped = wrapping.public(fit, FitOptions, pairs=Rows)
+    wrapped = wrapping.public(fit, FitOptions, pairs=RowSource)
     assert wrapped(PAIRS) == (None, {})
     assert wrapped(PAIRS, progress=False, seed=0, rho=None) == (None, {"seed": 0, "rho": None})
     assert wrapped(PAIRS, progress=print) == (print, {})

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tersest.options.address import is_served
 from tersest.options.base import Flag, Options, checked_text
-from tersest.options.kinds import Check, Helper, Model, Models, Rows, Texts
+from tersest.options.kinds import Check, HelperSource, ModelSource, ModelSources, RowSource, Texts
 from tersest.options.models import DEFAULT_MODEL, ModelOptions, ServerOptions, SpaceOptions
 from tersest.options.targets import BehaviourOptions, TargetOptions
 
@@ -40,7 +40,7 @@ class SearchOptions(SeedOptions, LimitOptions):
     """Run only the heuristics, which prove no lower bound."""
     no_cache: bool = False
     """Neither read nor write the atlas, which keeps the proof's work for later runs."""
-    proposer: Annotated[Helper | None, Flag("NAME")] = None
+    proposer: Annotated[HelperSource | None, Flag("NAME")] = None
     """Another model that guesses and revises prompts."""
     hint: str | None = None
     """A prompt, or a description of what is wanted, for the heuristics to start from."""
@@ -71,13 +71,13 @@ class ScaleOptions(RunOptions, WorkerOptions):
 
 
 class ReadingOptions(Options):
-    second_model: Annotated[Helper | None, Flag("NAME")] = None
+    second_model: Annotated[HelperSource | None, Flag("NAME")] = None
     """A local model that must also find a prompt readable, or none. Default: the default model, or for that
     one SmolLM2-360M-Instruct."""
 
     @field_validator("second_model")
     @classmethod
-    def _local(cls, given: Helper | None) -> Helper | None:
+    def _local(cls, given: HelperSource | None) -> HelperSource | None:
         if is_served(given):
             raise ValueError("--second-model names a local model: a Hub id or a folder.")
         return str(given) if isinstance(given, Path) else given
@@ -158,7 +158,7 @@ class SizeOptions(SeedOptions, TableOptions, SpaceOptions):
     """The longest prompts to count."""
     walks: Annotated[int, Field(ge=10, le=10**5), Flag("N")] = 400
     """The random walks behind each estimate."""
-    prompts: Annotated[Rows | None, Flag("FILE")] = None
+    prompts: Annotated[RowSource | None, Flag("FILE")] = None
     """Real prompts, to see what share of them each rho admits; from Python, also a list."""
 
     @model_validator(mode="after")
@@ -168,7 +168,7 @@ class SizeOptions(SeedOptions, TableOptions, SpaceOptions):
 
 
 class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, SpaceOptions):
-    model: Annotated[Models, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL  # type: ignore[assignment]
+    model: Annotated[ModelSources, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL  # type: ignore[assignment]
     """A Hub id, a folder or a server. Repeat it to compare models."""
     match: Literal["exact", "prefix", "contains"] | None = None
     """How an output must match a text. Default: prefix."""
@@ -180,7 +180,7 @@ class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, Sp
     """How much context is used. Default: up to 256 tokens from a column, and 50 from a document."""
     given_column: Annotated[str | None, Flag("NAME")] = None
     """The column with each row's own --given text, such as a question."""
-    controls: Annotated[Rows | None, Flag("FILE")] = None
+    controls: Annotated[RowSource | None, Flag("FILE")] = None
     """Similar texts that the model cannot have seen. They set the threshold for flagging a text."""
     false_alarm: Annotated[float, Field(gt=0, lt=1), Flag("RATE")] = 0.05
     """The chance that an unseen text like the controls is flagged."""
@@ -234,21 +234,21 @@ class AtlasOptions(Options):
 
 
 class VerifyOptions(SeedOptions, ModelOptions):
-    model: Annotated[Model | None, Flag("NAME", short="-m")] = None  # type: ignore[assignment]
+    model: Annotated[ModelSource | None, Flag("NAME", short="-m")] = None  # type: ignore[assignment]
     """Another model, to test whether the witness transfers. Default: the result's own."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     """The number format. Default: the result's own."""
     full: bool = False
     """Redo the whole proof, rather than spot-check it."""
-    data: Annotated[Rows | None, Flag("PAIRS")] = None
+    data: Annotated[RowSource | None, Flag("PAIRS")] = None
     """With --full, the rows of a goal of `fit`; from Python, also a list. Default: the file that it names."""
-    must_pass: Annotated[Rows | None, Flag("FILE")] = None
+    must_pass: Annotated[RowSource | None, Flag("FILE")] = None
     """The same for that goal's rows of --must-pass."""
     allow_code: bool = False
     """Run the function or command that the result names."""
     function: Annotated[Check | None, Flag(hidden=True)] = None
     """The result's function, if it cannot be imported by its name."""
-    helper: Annotated[Model | None, Flag("NAME")] = None
+    helper: Annotated[ModelSource | None, Flag("NAME")] = None
     """The result's judge or embedding model, if it has moved or its server needs your key."""
 
 

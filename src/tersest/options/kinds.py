@@ -64,19 +64,23 @@ _MODEL = f"{_NAMED}, a loaded model or a (model, tokenizer) pair"
 _RUN = "a run's folder or a result"
 _Pair = tuple[FilePath | Network, Tokenizer | None]
 
-Helper = Annotated[FilePath | Address | OwnBackend | _Pair, Wanted(f"{_NAMED} or a (model, tokenizer) pair")]
+HelperSource = Annotated[
+    FilePath | Address | OwnBackend | _Pair, Wanted(f"{_NAMED} or a (model, tokenizer) pair")
+]
 """A model besides the one under test, such as a judge. A loaded one must bring its tokenizer."""
-Model = Annotated[Helper | Network, Wanted(_MODEL)]
-Models = Annotated[Model | Sequence[Model], Wanted(f"{_MODEL}, or a list of these")]
+ModelSource = Annotated[HelperSource | Network, Wanted(_MODEL)]
+ModelSources = Annotated[ModelSource | Sequence[ModelSource], Wanted(f"{_MODEL}, or a list of these")]
 LoadedTokenizer = Annotated[Tokenizer, Wanted("a loaded tokenizer")]
 Embedder = Annotated[FilePath | Network, Wanted("a Hub id, a folder or a SentenceTransformer")]
 
 # InstanceOf leaves the items to the code that reads them, which can say which row or turn is at fault.
-Rows = Annotated[
+RowSource = Annotated[
     FilePath | InstanceOf[Iterable[Any]],
     Wanted("a path, a list of rows, a pandas DataFrame or a data set", never=(dict, bytes)),
 ]
-Prompt = Annotated[FilePath | InstanceOf[list[dict[str, Any]]], Wanted("a string, a Path or a list of turns")]
+PromptSource = Annotated[
+    FilePath | InstanceOf[list[dict[str, Any]]], Wanted("a string, a Path or a list of turns")
+]
 Messages = Annotated[
     FilePath | InstanceOf[Iterable[Mapping[str, Any] | Message]] | dict[str, Any],
     Wanted("a path or a list of turns"),
@@ -85,12 +89,14 @@ Schema = Annotated[FilePath | InstanceOf[dict[str, Any]], Wanted("a dict, JSON o
 Check = Annotated[str | Callable[..., object], Wanted("a callable or MODULE:NAME")]
 
 Texts = Annotated[str | Sequence[str], Wanted("a string or a list of them")]
-Names = Annotated[str | Sequence[str], Wanted("a list of strings, or one with commas")]
+CommaList = Annotated[str | Sequence[str], Wanted("a list of strings, or one with commas")]
 TemplateValues = Annotated[
     str | Sequence[str] | InstanceOf[dict[str, Any]], Wanted("a dict, or strings of the form KEY=VALUE")
 ]
 
 File = Annotated[FilePath, Wanted("a path")]
-Result = Annotated[InstanceOf[Document] | dict[str, Any] | FilePath, Wanted("a result, its dict or its file")]
-Run = Annotated[InstanceOf[Document] | FilePath, Wanted(_RUN)]
-Runs = Annotated[Run | Sequence[Run], Wanted(f"{_RUN}, or a list of these")]
+ResultSource = Annotated[
+    InstanceOf[Document] | dict[str, Any] | FilePath, Wanted("a result, its dict or its file")
+]
+RunSource = Annotated[InstanceOf[Document] | FilePath, Wanted(_RUN)]
+RunSources = Annotated[RunSource | Sequence[RunSource], Wanted(f"{_RUN}, or a list of these")]

@@ -8,7 +8,14 @@ from pydantic import Field, field_validator, model_validator
 
 from tersest.files import read_text
 from tersest.options.base import Flag, Options, checked_text, flag_name
-from tersest.options.kinds import Helper, LoadedTokenizer, Messages, Model, TemplateValues, Tokenizer
+from tersest.options.kinds import (
+    HelperSource,
+    LoadedTokenizer,
+    Messages,
+    ModelSource,
+    TemplateValues,
+    Tokenizer,
+)
 from tersest.options.template import template_options
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -61,14 +68,14 @@ class RuntimeOptions(ServerOptions):
 
 
 class ModelOptions(RuntimeOptions):
-    model: Annotated[Model, Flag("NAME", short="-m")] = DEFAULT_MODEL
+    model: Annotated[ModelSource, Flag("NAME", short="-m")] = DEFAULT_MODEL
     """The model or adapter: a Hugging Face id, a folder, llamacpp:URL, vllm:URL, ollama:NAME or openai:NAME;
     from Python, also a loaded model."""
     revision: Annotated[str | None, Flag("COMMIT")] = None
     """The Hub branch, tag or commit."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None
     """The number format. Default: float32."""
-    prior: Annotated[Helper | None, Flag("NAME")] = None
+    prior: Annotated[HelperSource | None, Flag("NAME")] = None
     """A local model that defines which of a server's prompts are plausible, and counts their tokens."""
     start_token: bool | None = None
     """Whether a base model reads a start token before the prompt. Default: if its tokenizer adds one."""

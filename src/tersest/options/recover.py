@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from tersest.options.base import Flag
 from tersest.options.commands import LimitOptions, SeedOptions, TableOptions
-from tersest.options.kinds import Rows, Texts
+from tersest.options.kinds import RowSource, Texts
 from tersest.options.models import ServerOptions, SpaceOptions
 
 
@@ -17,7 +17,7 @@ class RecoverOptions(SeedOptions, TableOptions, LimitOptions, SpaceOptions):
     """The turn that is hidden. Default: system if the replies come with queries, and else user."""
     query: Annotated[Texts, Flag("TEXT", repeats=True)] = ()
     """What the user said before each reply to a hidden system prompt. Repeat it. Default: it is guessed."""
-    replies: Annotated[Rows | None, Flag("FILE")] = None
+    replies: Annotated[RowSource | None, Flag("FILE")] = None
     """A table of replies, with a column query if those are known; from Python, also rows."""
     guesses: Annotated[int, Field(ge=1, le=100), Flag("K")] = 5
     """How many guesses to show."""

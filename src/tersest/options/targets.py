@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from tersest.options.base import Flag, Options, flag_name
-from tersest.options.kinds import Check, Embedder, Helper, Schema
+from tersest.options.kinds import Check, Embedder, HelperSource, Schema
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 BEHAVIOURS = ("regex", "json_schema", "function", "command", "judge")
@@ -56,7 +56,7 @@ class BehaviourOptions(TargetOptions):
     """Accept an output if this command, given it on stdin, exits 0. Exit 1 and a silent stderr reject."""
     judge: Annotated[str | None, Flag("RUBRIC")] = None
     """Accept an output if a judge model says that this is true of it."""
-    judge_model: Annotated[Helper | None, Flag("NAME")] = None
+    judge_model: Annotated[HelperSource | None, Flag("NAME")] = None
     """The judge, a chat model. Default: the model itself."""
     check_timeout: Annotated[float, Field(gt=0, le=86400), Flag("SECONDS")] = 10.0
     """A pattern, schema, function or command that takes longer on one output leaves it undecided."""

@@ -16,7 +16,7 @@ from tersest.options.commands import (
     TableFormat,
     WorkerOptions,
 )
-from tersest.options.kinds import Names, Prompt, Rows, Texts
+from tersest.options.kinds import CommaList, PromptSource, RowSource, Texts
 from tersest.options.models import SpaceOptions
 from tersest.options.targets import BehaviourOptions
 
@@ -32,9 +32,9 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """The column of queries. Default: one with a usual name, such as query, input or question."""
     answer_column: Annotated[str | None, Flag("NAME")] = None
     """The column of answers. Default: one with a usual name, such as answer, output or label."""
-    context_columns: Annotated[Names | None, Flag("A,B")] = None
+    context_columns: Annotated[CommaList | None, Flag("A,B")] = None
     """Columns to show before the query, or none. Default: those with a usual name, such as passage."""
-    choice_columns: Annotated[Names | None, Flag("A,B")] = None
+    choice_columns: Annotated[CommaList | None, Flag("A,B")] = None
     """The columns of each row's choices. Default: those with usual names, such as choices, or A to D."""
     answers_are: Literal["text", "letter", "index0", "index1"] | None = None
     """How an answer names one of its row's choices. Default: the one way that fits every row."""
@@ -44,7 +44,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
     """Exact greedy answers (the default), the answer's loss in nats, or that loss per token."""
     alpha: Annotated[float | None, Field(gt=0), Flag("LOSS")] = None
     """With nll or nnll, a row is right if its loss is at most this. Default: if greedy decoding gives it."""
-    choices: Annotated[Names | None, Flag("A,B")] = None
+    choices: Annotated[CommaList | None, Flag("A,B")] = None
     """Grade by the likeliest of these labels; from Python, also a list."""
     generated: bool = False
     """With --choices, grade by the reply that the model really writes, and not by the likeliest label."""
@@ -53,7 +53,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
 
     @field_validator("context_columns", "choice_columns")
     @classmethod
-    def _column_names(cls, value: Names | None) -> tuple[str, ...] | None:
+    def _column_names(cls, value: CommaList | None) -> tuple[str, ...] | None:
         if value is None:
             return None
         parts = value.split(",") if isinstance(value, str) else value
@@ -62,7 +62,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
 
     @field_validator("choices")
     @classmethod
-    def _labels(cls, value: Names | None) -> tuple[str, ...] | None:
+    def _labels(cls, value: CommaList | None) -> tuple[str, ...] | None:
         if value is None:
             return None
         parts = value.split(",") if isinstance(value, str) else value
@@ -96,11 +96,11 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
 
     goal: Annotated[str | None, Flag("loss:A|accuracy:A")] = None
     """Ask for the shortest prompt whose mean loss is at most A, or whose accuracy is at least A."""
-    must_pass: Annotated[Rows | None, Flag("FILE")] = None
+    must_pass: Annotated[RowSource | None, Flag("FILE")] = None
     """Rows that the prompt may never fail."""
     holdout: Annotated[float | None, Field(ge=0), Flag("N|SHARE")] = None
     """The rows kept from the search, to certify on. Default: 30%, at most 1,000, and none of under 30."""
-    test: Annotated[Rows | None, Flag("FILE")] = None
+    test: Annotated[RowSource | None, Flag("FILE")] = None
     """Certify on these rows, and search on all the others."""
     delta: Annotated[float, Field(gt=0, lt=1), Flag("CHANCE")] = 0.05
     """The chance that the certificate is wrong."""
@@ -139,7 +139,7 @@ class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
 
 
 class FitOptions(PromptSearchOptions):
-    prompt: Annotated[Prompt | None, Flag("TEXT")] = None
+    prompt: Annotated[PromptSource | None, Flag("TEXT")] = None
     """Your own prompt, to start from and to beat; from Python, also a Path or a list of turns."""
     prompt_file: Annotated[str | Path | None, Flag("FILE")] = None
     """Read that prompt from a file, or from standard input with -."""
@@ -154,7 +154,7 @@ class FitOptions(PromptSearchOptions):
 class ShrinkOptions(PromptSearchOptions):
     without = ("no_cache", "no_sweep", "sweep_only", "replays")
 
-    data: Annotated[Rows | None, Flag("PAIRS")] = None
+    data: Annotated[RowSource | None, Flag("PAIRS")] = None
     """A table of queries and their answers, to test each cut on; from Python, also a list."""
     cut: Literal["sentences", "words", "tokens"] | None = None
     """The finest thing to remove. Nothing is reworded. Default: whichever does best, with rewording."""
@@ -174,9 +174,9 @@ class CertifyOptions(WorkerOptions, LimitOptions, TaskOptions):
 
     time: Annotated[float | None, Field(gt=0), Flag("SECONDS")] = None
     """Stop after this long, not counting the model's loading. Default: none. Rows left count as wrong."""
-    data: Annotated[Rows | None, Flag("PAIRS")] = None
+    data: Annotated[RowSource | None, Flag("PAIRS")] = None
     """A table of queries and their answers, to grade the prompt on; from Python, also a list."""
-    seen: Annotated[Rows | None, Flag("FILE")] = None
+    seen: Annotated[RowSource | None, Flag("FILE")] = None
     """Rows that the prompt was written or chosen on. With --cost none, they are left out of the data."""
     correct: Annotated[int | None, Field(ge=0, le=MAX_COUNT), Flag("K")] = None
     """The rows that were right, in place of a prompt and data."""
