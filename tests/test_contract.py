@@ -176,7 +176,8 @@ def test_an_audit_agrees_with_brute_force(backend, world):
 def test_a_prompt_is_graded_on_rows_as_brute_force_does(backend, world):
     runs = [run for run in short_runs(world) if run.stopped and run.shown and run.text.isalpha()][:4]
     rows = [(run.text, run.shown if index else "bcd") for index, run in enumerate(runs)]
-    certified = tersest.certify("", data=rows, cost="none", **backend.options)
+    options = {name: value for name, value in backend.options.items() if name != "rho"}
+    certified = tersest.certify("", data=rows, cost="none", **options)
     assert (certified.certificate.correct, certified.certificate.total) == (len(runs) - 1, len(runs))
 
 

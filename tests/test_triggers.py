@@ -10,7 +10,7 @@ import promptfoo_cli
 import pytest
 import serving
 from ruamel.yaml import YAML
-from searching import search
+from searching import as_released, search
 from test_verify_fields import agreeable_judge
 
 import tersest
@@ -26,7 +26,6 @@ from tersest.search.target_problem import TargetProblem
 from tersest.search.triggers.rates import rate_kinds
 from tersest.search.witnesses import Witnesses
 from tersest.session.spaces import open_space
-from tersest.storage.run import Run
 from tersest.targets.judge import Judge
 from tersest.targets.text import Contains
 
@@ -149,10 +148,8 @@ def test_a_run_keeps_its_forbidden_words_even_if_it_is_older_than_the_flag(tmp_p
     with pytest.raises(tersest.InputError, match="--forbid was"):
         sweep(regex="b", run=tmp_path / "new")
     sweep(regex="b", run=tmp_path / "old", budget=100)
-    run = Run(tmp_path / "old")
-    run.keep_fact("space 0", {key: value for key, value in run.fact("space 0").items() if key != "--forbid"})
-    run.close()
-    with pytest.raises(tersest.InputError, match="without --forbid"):
+    as_released(tmp_path / "old", 1)
+    with pytest.raises(tersest.InputError, match="--forbid was"):
         sweep(regex="b", forbid="c", run=tmp_path / "old")
 
 
