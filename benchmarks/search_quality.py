@@ -37,6 +37,9 @@ def line(row, result):
     if witness := result.witness:
         steps = " ".join(f"{step.upper}:{step.strategy}@{step.model_tokens}" for step in result.history)
         found = f"{result.upper} tokens, {witness.bits:.0f} bits, {witness.prompt[:150]!r} [{steps}]"
+        found += (
+            f", readable: {result.likelier.prompt[:150]!r}" if result.likelier else f", {result.readable}"
+        )
     elif near := result.near:
         found = (
             f"none; {near.prompt[:150]!r} gives the first {near.shared} of {len(row['text'])} characters, "
@@ -52,15 +55,21 @@ def summary(ended):
     matched, near = (
         sum(upper is not None and upper <= n * known for upper, known in planted) for n in (1, 2)
     )
+    read = [
+        (len((result.likelier or result.witness).token_ids), result.upper)
+        for _, result in ended
+        if result.readable in ("witness", "likelier")
+    ]
     return (
         f"A witness for {len(witnesses)} of {len(ended)}, in {tokens} tokens in all, at "
         f"{bits / max(tokens, 1):.1f} bits a token. No longer than the planted prompt on {matched} of "
-        f"{len(planted)}, and within twice its length on {near}."
+        f"{len(planted)}, and within twice its length on {near}. A prompt that reads for {len(read)}, in "
+        f"{sum(own for own, _ in read)} tokens against their witnesses' {sum(upper for _, upper in read)}."
     )
 
 
 def main():
-    strategies = {start.__name__: start for start in heuristics.SHARES}
+    strategies = {listed.start.__name__: listed for listed in heuristics.STRATEGIES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", help="row numbers, from 0")
@@ -71,7 +80,7 @@ def main():
     given = parser.parse_args()
 
     for name in given.without:
-        del heuristics.SHARES[strategies[name]]
+        heuristics.STRATEGIES.remove(strategies[name])
     rows = [json.loads(text) for text in given.targets.read_text(encoding="utf-8").splitlines()]
     rows = [rows[number] for number in given.rows] if given.rows else rows
     loaded, ended = load_model(ModelOptions.parse(model=given.model), Meter()), []

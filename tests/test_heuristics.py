@@ -10,11 +10,8 @@ from rapidfuzz.distance import Levenshtein
 import tersest
 from tersest.cli.find_lines import find_lines
 from tersest.options.models import SpaceOptions
-from tersest.results.base import Witness
-from tersest.search.objective import Objective
 from tersest.search.surrogate import Surrogate
 from tersest.search.target_problem import TargetProblem
-from tersest.search.witnesses import Accepted, Witnesses
 from tersest.session.spaces import open_space
 from tersest.targets.text import Prefix
 
@@ -32,33 +29,6 @@ def test_the_surrogate_learns_which_word_a_prompt_needs_in_any_spelling():
         surrogate.learn(prompt, 0.5 if 0 in prompt else 8)
     same, respelt, without = surrogate.guess([(4, 0, 3, 9, 2), (4, 1, 3, 9, 2), (4, 5, 3, 9, 2)])
     assert same < respelt < without / 2
-
-
-@pytest.mark.parametrize(
-    ("length", "bits", "shown"), [(6, 30, True), (7, 50, True), (6, 51, False), (8, 20, False)]
-)
-def test_a_likelier_witness_is_only_slightly_longer_and_far_likelier(length, bits, shown):
-    def witness(length, bits):
-        facts = {"prompt": "", "output": "", "stopped": True, "rho_needed": 0.5, "strategy": ""}
-        return Witness(token_ids=[1] * length, bits=bits, **facts)
-
-    witnesses = Witnesses(Objective())
-    witnesses.add(witness(4, 60))
-    assert witnesses.wants(Accepted((1,) * length, bits, 0.5, length, None)) == shown
-    witnesses.add(other := witness(length, bits))
-    assert witnesses.likelier == (other if shown else None)
-
-
-def test_a_likelier_witness_is_shown_and_verified(monkeypatch):
-    monkeypatch.setattr("tersest.search.witnesses._SLIGHTLY_LONGER", 10)
-    result = find("It is Paris.", budget=3000, rho=1, hint="What is the capital of France?")
-    shortest, likelier = result.witness, result.likelier
-    assert len(likelier.token_ids) > len(shortest.token_ids) and likelier.bits < shortest.bits - 10
-    assert reply(likelier.prompt, 20) == "It is Paris."
-    assert any(line.startswith("Likelier") and "a token" in line for line in find_lines(result))
-    assert tersest.verify(result, model=pupil()).passed
-    result.likelier = likelier.model_copy(update={"prompt": "Hello"})
-    assert not tersest.verify(result, model=pupil()).passed
 
 
 @pytest.mark.parametrize("seed", range(3))

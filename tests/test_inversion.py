@@ -17,7 +17,7 @@ from tersest.cli.find_lines import find_lines
 from tersest.options.models import SpaceOptions
 from tersest.search import inversion
 from tersest.search.forecast import Forecast
-from tersest.search.inversion import Examples, Guesses, Inverter
+from tersest.search.inversion import Guesses, Inverter, inverter_for
 from tersest.search.target_problem import TargetProblem
 from tersest.session.spaces import open_space
 from tersest.targets.text import Prefix
@@ -46,11 +46,11 @@ def test_guesses_come_in_the_order_of_their_chances(monkeypatch):
     assert inverter.log_chances(taken) == pytest.approx([chances[each] for each in taken], abs=0.05)
 
 
-def test_the_examples_are_the_models_own_replies():
+def test_the_reply_is_shown_after_worked_examples():
     _, space = open_space(SpaceOptions(model=pupil()))
-    shown = space.vocabulary.show(Examples(space).inverter("It is lemon.", 24)._context)
-    asked = inversion.REQUESTS.prompts[0]
-    assert f"{inversion.closed(reply(asked, 16))}\nThe user had typed:\n{asked}\n" in shown
+    shown = space.vocabulary.show(inverter_for(space, "It is lemon.", 24)._context)
+    asked, answer = inversion.REQUESTS.examples[0]
+    assert f"Reply: {answer}...\nThe user had typed:\n{asked}\n" in shown
     assert shown.endswith("Reply: It is lemon.\nThe user had typed:\n")
 
 
@@ -71,9 +71,13 @@ def find(text, **options):
 
 
 def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
-    result = find("The lemon is a lemon.", budget=150, hint="lemon")
-    assert (result.copied, result.uncopied) == (0.2, None)
-    assert any("holds 20% of the text's words" in line and "copy" not in line for line in find_lines(result))
+    result = find("The lemon is a lemon.", budget=150)
+    # Which of the short prompts comes first depends on how the processor rounded the pupil's training.
+    share = {"lemon": 20, "the lemon": 40, "a lemon": 40}[result.witness.prompt.lower().strip()]
+    assert (result.copied, result.uncopied) == (share / 100, None)
+    assert any(
+        f"holds {share}% of the text's words" in line and "copy" not in line for line in find_lines(result)
+    )
     assert find(None, regex="lemon", budget=300).copied is None
 
 

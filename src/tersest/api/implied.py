@@ -194,10 +194,8 @@ def _brackets(claim: FindResult, cover: Coverage) -> None:
         demand(costs.upper == (held.cost(costs.witness) if costs.witness else None), fault)
         cover.require(costs, fault, lower=due.lower, upper=due.upper)
         cover.vouch(costs, "witness")
-    if claim.likelier:
-        demand(
-            held.likelier and held.likelier.token_ids == claim.likelier.token_ids, "likelier is not likelier"
-        )
+    if claim.readable:
+        demand((claim.readable == "likelier") == bool(claim.likelier), "readable and likelier disagree")
     if gate.repeats_differ(claim):  # a proof that was given back leaves the steps that it had made
         return
     if claim.canonical is None:

@@ -19,7 +19,7 @@ from tersest.results.find import Ending
 from tersest.results.recover import Guess, RecoverResult, Reply
 from tersest.search.driver import Driver
 from tersest.search.heuristics import Heuristics
-from tersest.search.inversion import LONGEST_GUESS, OPENING, Examples, Guesses
+from tersest.search.inversion import LONGEST_GUESS, OPENING, Guesses, inverter_for
 from tersest.search.ledger import Ledger
 from tersest.search.population import KEPT, Population
 from tersest.search.recovery import LIKELIHOOD, MOST_SEARCHED, Heard, Recovery, spread
@@ -124,7 +124,6 @@ def _shortfalls(
 
 def _with_queries(exchanges: Sequence[Exchange], space: PromptSpace) -> Iterator[Exchange]:
     """A query that is needed and not known is the inverter's first guess."""
-    examples = None
     for exchange in exchanges:
         if exchange.guessed:
             found: list[Tokens] = []
@@ -132,8 +131,7 @@ def _with_queries(exchanges: Sequence[Exchange], space: PromptSpace) -> Iterator
                 suppress(Exhausted),
                 space.model.meter.holding_back(min(space.model.meter.left / 2, 1e9), 0.5),
             ):
-                examples = examples or Examples(space)
-                if inverter := examples.inverter(exchange.reply, OPENING):
+                if inverter := inverter_for(space, exchange.reply, OPENING):
                     found = Guesses(inverter).take(1, LONGEST_GUESS)
             query = space.vocabulary.show(found[0]).strip() if found else ""
             exchange = replace(exchange, query=query.replace("{", "(").replace("}", ")") or _UNKNOWN_QUERY)

@@ -15,7 +15,7 @@ def pair_lines(result: AuditResult) -> Iterator[str]:
     for row in result.rows:
         if not isinstance(row, AuditRow):
             continue
-        text, found = row.target.text, row.witness or row.near
+        text, found = row.target.text, row.likelier or row.witness or row.near
         distance = 0 if row.witness or not row.near else row.near.distance
         if found is None or distance > _FURTHEST * len(text):
             continue

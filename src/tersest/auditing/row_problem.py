@@ -5,6 +5,7 @@ from tersest.models.base import Model
 from tersest.results.effort import Effort
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
+from tersest.session.proofreading import open_readability
 from tersest.session.workers import Prepared
 from tersest.targets.text import TEXT_TARGETS
 
@@ -23,6 +24,9 @@ def row_ledger(
         space.rho = space.favoured_rho = rho
     target = TEXT_TARGETS[options.match or "prefix"](subject.text, options.keep_whitespace)
     problem = TargetProblem(space, target, prepared.cap, prepared.trace, hint=options.hint)
-    ledger = Ledger(problem, proved=proved)
+    # Only pairs and a thorough search are read for their prompts, so only they pay for ones that read well.
+    wanted = (options.export_pairs or options.thorough) and not rho
+    readability = open_readability(space, subject.text, options, []) if wanted else None
+    ledger = Ledger(problem, proved=proved, readability=readability)
     ledger.resume(effort)
     return problem, ledger

@@ -70,6 +70,8 @@ class _RowSearch:
         now = {
             "spent": Spent(model_tokens=self._meter.tokens, seconds=self._meter.seconds),
             "witnesses": self._ledger.witnesses.ranked[:],
+            "readable": self._ledger.witnesses.readable,
+            "sought_readable": self._task.effort.sought_readable or self._ledger.readability is not None,
             "history": self._ledger.history[:],
             "cue": self._cue_ledger.witness,
             **({"leaders": self._heuristics.leaders()} if self._heuristics else {}),
@@ -82,6 +84,8 @@ class _RowSearch:
         self._meter.reserve(self._problem.replay_cost)
         ended = self._search()
         self._ledger.rate_witness()
+        with suppress(Exhausted), self._meter.overtime():
+            self._ledger.proofread()
         if (
             self._ledger.witness is None
             and ended != "interrupted"
@@ -141,26 +145,28 @@ class _RowSearch:
         return ended
 
     def _closes(self, upper: int | None) -> int | None:
-        return 0 if upper is not None and upper <= self._task.enough else None
+        lacks_readable = self._ledger.seeks_readable and not self._ledger.witnesses.readable
+        return 0 if upper is not None and upper <= self._task.enough and not lacks_readable else None
 
     def _rounds(
         self, rounds: Rounds, ledger: Ledger, until: float, closing: Callable[[], int | None]
     ) -> Ending:
         """Until that share of the limits is used, or `closing` has long given the same number."""
         meter, last, since = self._meter, None, 0.0
+        pause = self._task.effort.spent.seconds + self._task.pause
+
+        def ending() -> Ending | None:
+            nonlocal last, since
+            ledger.keeps_proof()
+            if (now := closing()) != last:
+                last, since = now, meter.used
+            if ledger.settled or (last is not None and meter.used > since + _POLISH):
+                return "finished"
+            return meter.spent_limit if until < 1 and meter.used > until else None
+
         try:
-            while not ledger.settled:
-                ledger.keeps_proof()
-                if (now := closing()) != last:
-                    last, since = now, meter.used
-                if last is not None and meter.used > since + _POLISH:
-                    break
-                if until < 1 and meter.used > until:
-                    raise Exhausted
-                if not rounds.step():
-                    return "stalled"
-                if meter.seconds > self._task.effort.spent.seconds + self._task.pause:
-                    return "interrupted"
+            if not (ending() or rounds.run(lambda: bool(ending()) or meter.seconds > pause)):
+                return "stalled"
         except Exhausted:
             return meter.spent_limit
-        return "finished"
+        return ending() or "interrupted"

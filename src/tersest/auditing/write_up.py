@@ -109,7 +109,7 @@ def _bounds(auditor: Auditor, index: int, shared: dict[Any, dict[str, Any]]) -> 
     if lower == upper or lower > longest or (not searched and (effort.screen or not auditor.screens)):
         ended = "finished"
     key = (not searched or levels is group.levels(None), searched and group.key, longest, ended)
-    if key[0] and not effort.witnesses and key in shared:
+    if key[0] and not (effort.witnesses or effort.sought_readable) and key in shared:
         return shared[key]
     held = Witnesses(Objective())
     for witness in effort.witnesses:
@@ -125,9 +125,14 @@ def _bounds(auditor: Auditor, index: int, shared: dict[Any, dict[str, Any]]) -> 
     levels = levels[: (longest if upper is None else upper) + 1]
     found = {
         **brackets.bounds(lower, levels, held, auditor.record.rho, longest),
+        **(
+            brackets.readable(held.ranked[0] if held.ranked else None, effort.readable)
+            if effort.sought_readable
+            else {}
+        ),
         "history": history,
         "ended": ended,
     }
-    if key[0] and not effort.witnesses:
+    if key[0] and not (effort.witnesses or effort.sought_readable):
         shared[key] = found
     return found

@@ -30,7 +30,11 @@ def find_lines(result: FindResult) -> Iterator[str]:
             yield row("Output", quoted(near.output))
             yield row("", _nearness(near))
     else:
-        yield row("Prompt", _prompt(witness))
+        yield row("Prompt", _prompt(result.likelier or witness))
+        if result.likelier:
+            yield row("Shortest", _prompt(witness))
+        elif result.readable == "none-found":
+            yield row("", "No prompt was found that a person might have typed.")
         yield row(
             "Output",
             f"{quoted(witness.output)}{'' if witness.stopped else '...'}   {_match(result, witness)}",
@@ -38,8 +42,6 @@ def find_lines(result: FindResult) -> Iterator[str]:
     yield from _copying(result)
     if witness and (replays := witness.replays):
         yield row("Replays", f"it worked in {replays.successes:,} of {replays.trials:,}")
-    if result.likelier:
-        yield row("Likelier", _prompt(result.likelier))
     grouped = {each.prompt for kind in result.kinds or () for each in (kind.witness, *kind.others)}
     yield from rows("Others", (_prompt(each) for each in result.witnesses[1:] if each.prompt not in grouped))
     for number, kind in enumerate(result.kinds or (), 1):

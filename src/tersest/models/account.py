@@ -92,6 +92,10 @@ class Account:
         return self._bill.model_copy() if self.used else None
 
     @property
+    def is_limited(self) -> bool:
+        return bool(self.terms.max_requests or self.terms.max_cost)
+
+    @property
     def share_used(self) -> float:
         """Of the nearer limit."""
         terms, bill = self.terms, self._bill

@@ -34,6 +34,7 @@ class _Job(greenlet):
         super().__init__(work)
         self.outer_clock, self.seconds = clock(), 0.0
         self._resumed: float | None = None
+        self.asked = 0.0
 
     def clock(self) -> float:
         return self.seconds + (0 if self._resumed is None else self.outer_clock() - self._resumed)
@@ -52,6 +53,12 @@ def clock() -> Callable[[], float]:
     return job.clock if isinstance(job, _Job) else time.perf_counter
 
 
+def asked() -> float:
+    """The total size of the current job's requests so far. Jobs that share a meter tell their costs by it."""
+    job = getcurrent()
+    return job.asked if isinstance(job, _Job) else 0.0
+
+
 def ask(batcher: Batcher, request: Any, size: float = 1) -> Any:
     """`size` is the request's weight when the time of a batch is shared out, or 0 if it is slight."""
     (answer,) = _served(batcher, [request], size)
@@ -64,13 +71,15 @@ def _served(batcher: Batcher, requests: Sequence[Any], size: float) -> Sequence[
     job = getcurrent()
     if not isinstance(job, _Job) or job.parent is None:
         return batcher.serve(requests)
+    job.asked += size
     answers: Sequence[Any] = job.parent.switch(_Waiting(batcher, requests, size))
     return answers
 
 
-def side_by_side(jobs: Iterable[Callable[[], T]], width: int) -> Generator[T, None, None]:
+def side_by_side(jobs: Iterable[Callable[[], T] | None], width: int) -> Generator[T, None, None]:
     """Each job's result, as it ends. Jobs are drawn as there is room, and may have jobs of their own.
 
+    A None among them means that there is no job to start for now, and ends it all if none is under way.
     If one raises, or the caller stops listening, the others are unwound where they wait.
     """
     queue = iter(jobs)

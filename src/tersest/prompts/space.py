@@ -92,9 +92,9 @@ class PromptSpace:
 
     def rate(self, prompts: Sequence[Tokens], detail: Detail = "top") -> list[Plausibility]:
         """On the fast path. Only the ledger's replay decides whether a witness is plausible."""
+        if len(self._ratings[detail]) > _REMEMBERED_RATINGS:
+            del self._ratings[detail]  # not cleared, since a job that is waiting for the model may hold it
         known = self._ratings[detail]
-        if len(known) > _REMEMBERED_RATINGS:
-            known.clear()
         unrated: dict[Tokens, None] = {}
         passes = []
         for prompt in prompts:

@@ -60,6 +60,14 @@ class Vocabulary(ABC):
             found[self.pieces[token]].append(token)
         return dict(found)
 
+    def variants(self, token: int) -> list[int]:
+        """The tokens that differ from this one only in letter case or a leading space."""
+        word = self.pieces[token].strip()
+        forms = (space + form for form in (word, word.lower(), word.capitalize()) for space in (b" ", b""))
+        return list(
+            dict.fromkeys(self.by_piece[form][-1] for form in forms if form and form in self.by_piece)
+        )
+
     def pieces_that(self, go_on: Callable[[builtins.bytes], bool]) -> list[int]:
         """The tokens whose bytes pass a test. If some bytes fail it, all that begin with them must."""
         ordered, found, place = self._ordered, [], 0

@@ -163,7 +163,9 @@ class FindResult(Document):
     """If several witnesses were asked for, up to as many that differ in kind."""
     canonical: Witness | None = None
     likelier: Witness | None = None
-    """A slightly longer witness that the model finds far likelier, and so usually reads better."""
+    """The shortest witness found that a person might have typed, unless `witness` is that one."""
+    readable: Literal["witness", "likelier", "none-found"] | None = None
+    """Which of those two reads. None in a result that was made without asking."""
     near: Near | None = None
     copied: float | None = None
     """The share of the text's words that the witness contains."""

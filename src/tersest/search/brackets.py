@@ -83,9 +83,15 @@ def bounds(
         "ruled_out": levels,
         "witnesses": witnesses.ranked[:count],
         "canonical": canonical(levels, witnesses),
-        "likelier": witnesses.likelier,
         "frontier": frontier(levels, witnesses.ranked, rho),
     }
+
+
+def readable(shortest: Witness | None, found: Witness | None) -> dict[str, Any]:
+    """The fields of a result that say which witness a person might have typed."""
+    if found is None:
+        return {"readable": "none-found"}
+    return {"readable": "witness"} if found == shortest else {"readable": "likelier", "likelier": found}
 
 
 def _upper(witness: Witness | None) -> dict[str, Any]:

@@ -13,7 +13,8 @@ _HEAD_START = 2000
 """Positions that the heuristics get first, so that a witness shows early."""
 _SMALL_CHANGE = 2000
 """Positions always worth spending to see every witness of the shortest length."""
-_TURN = 1000
+_TURN, _STINT = 1000, 2000
+"""The least positions that the sweep and the heuristics each spend before the other goes on."""
 _WITHIN_REACH = 0.9
 """The share of what is left that a length may cost. The rest allows for error in its price."""
 
@@ -25,8 +26,8 @@ class Rounds(Protocol):
     idle: int
     """Positions spent since the last gain."""
 
-    def step(self) -> bool:
-        """One round. False once there is nothing new to try."""
+    def run(self, until: Callable[[], bool]) -> bool:
+        """Search until that holds. False once there is nothing new to try."""
 
 
 class Driver:
@@ -91,8 +92,17 @@ class Driver:
         return self._sweep_spent - self._swept_before < heuristics.spent / 10 + heuristics.idle / 2
 
     def _heuristics_turn(self, heuristics: Rounds) -> None:
+        # Batches run empty whenever the heuristics stop, so they go on for a while unless the sweep is cheap.
+        price = self._sweep.price(self._sweep.length) if self._sweep else None
+        stint = heuristics.spent + min(_STINT, (price or 0) / 2)
+
+        def is_over() -> bool:
+            if not self._goes_on():
+                return True
+            return bool(self._sweep_steps) and heuristics.spent >= stint and self._sweep_is_next()
+
         try:
-            if heuristics.step():
+            if heuristics.run(is_over):
                 return
         except Exhausted:
             if not self._sweep_steps:  # its batches are finer, so the sweep may use what is left

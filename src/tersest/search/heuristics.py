@@ -1,53 +1,64 @@
-"""The search from above for one target: rounds in which strategies propose and the population scores."""
+"""The search from above for one target: which strategies the loop is given, and with what shares."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
-from itertools import repeat
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.results.effort import Effort
 from tersest.search.ledger import Ledger
-from tersest.search.population import KEPT, WITNESS, Aim, Trial
-from tersest.search.problem import LONG_TEXT, Problem
+from tersest.search.loop import FIRST, Loop, Strategy
+from tersest.search.population import KEPT, WITNESS, Aim, Candidate
+from tersest.search.problem import LONG_TEXT
 from tersest.search.strategies import asking, edits
-from tersest.search.strategies.base import FIRST, MEMORY, Portfolio, Proposal, Proposals, Proposer, Strategy
+from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.guesses import guesses
 from tersest.search.strategies.seeds import copies, endings, seeds
+from tersest.search.strategies.triggers import triggers
+from tersest.search.target_problem import TargetProblem
 from tersest.search.workspace import Workspace
 
-_ByStrategy = dict[Callable[[Workspace], Proposals], float]
-SHARES: _ByStrategy = {
-    seeds: FIRST,
-    asking.inversion: 2.0,
-    asking.openers: 1.5,
-    asking.endings: 1.0,
-    edits.synonyms: 1.0,
-    guesses: 1.0,
-    copies: 4.0,
-    edits.repair: 4.0,
-    edits.splice: 1.0,
-    edits.polish: 0.6,
-}
-_FOR_A_CAUSE: _ByStrategy = {asking.openers: 2.0, asking.endings: 2.0, edits.synonyms: 2.0, edits.repair: 0.5}
-"""Edits close in on a short text. A long reply needs its very cause, and so many different requests."""
-_HEAD_STARTS: _ByStrategy = {asking.inversion: 1.0, asking.openers: 1.0}
-"""A request makes it needless to whittle a copy down."""
-_LEAST_ROUND = 200  # a round that finds nothing new to run still takes time
-_LEADERS = 3
+
+class Listed(NamedTuple):
+    start: Callable[[Workspace], Proposals]
+    share: float
+    share_for_a_cause: float
+    """Edits close in on a short text. A long reply needs its very cause, and so many different requests."""
+    share_for_readable: float = 0.0
+    """A further share, for turns that are after a prompt that reads."""
+    opens: bool = False
+
+
+STRATEGIES = [
+    Listed(seeds, FIRST, FIRST),
+    Listed(asking.inversion, 2.0, 2.0, opens=True),
+    Listed(asking.openers, 1.5, 3.0, opens=True),
+    Listed(asking.endings, 1.0, 2.0, 1.0),
+    Listed(guesses, 1.0, 1.0, opens=True),
+    Listed(triggers, 30.0, 3.0, opens=True),
+    Listed(copies, 20.0, 4.0, 4.0, opens=True),
+    Listed(edits.synonyms, 1.0, 2.0, 0.5),
+    Listed(edits.repair, 4.0, 2.0, 2.0),
+    Listed(edits.splice, 1.0, 1.0, 0.5),
+]
 _HANDED_ON = 12
 _CLOSE = 20
 _PATIENCE = 6
-_EMPTY_ROUNDS_TO_STALL = 20
-_LARGEST_ROUND = 64
-_BUDGET_PER_PROMPT = 600  # a small budget gets small rounds, to learn from more of them
+_FEWEST_BATCHES = 90
+"""A budget is spread over at least so many, so that later turns can learn from earlier ones."""
+_POSITIONS_FOR_A_JOB = 8
+_BUDGET_FOR_A_TURN = 1000
+_REQUESTS_IN_A_TURN = 4
+_LAST_TURN = 120
+"""Positions that should be left for each turn under way, or the budget would cut them all short."""
 
 
-class Heuristics:
+class Heuristics(Loop[list[Candidate]]):
     def __init__(
         self,
-        problem: Problem,
+        problem: TargetProblem,
         ledger: Ledger,
         seed: int,
         proposer: Proposer | None,
@@ -57,40 +68,40 @@ class Heuristics:
     ) -> None:
         """`starts` are texts that the output may follow, such as its true context."""
         random = np.random.default_rng([seed, 0, earlier.sittings])
-        workspace = self._workspace = Workspace(problem, ledger, random, proposer, aim)
-        self._problem, self._ledger, self._meter = problem, ledger, problem.space.model.meter
-        self.population, self._earlier_leaders = workspace.population, earlier.leaders
-        factors = _FOR_A_CAUSE if workspace.long_reply and workspace.can_invert else {}
-        strategies = [
-            Strategy(
-                start.__name__, start(workspace), share * factors.get(start, 1), _HEAD_STARTS.get(start, 0)
-            )
-            for start, share in SHARES.items()
-        ]
+        workspace = Workspace(problem, ledger, random, proposer, aim)
+        self._space, self._earlier_leaders = problem.space, earlier.leaders
+        self.population, self.can_invert = workspace.population, workspace.can_invert
+        strategies = list(_strategies(workspace))
         if earlier.leaders:
             strategies[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
         elif starts:
             strategies.insert(0, Strategy("context", endings(problem.space, starts), FIRST))
-        self._portfolio = Portfolio(self._meter, strategies, _PATIENCE)
-        self._empty_rounds = 0
-        self._cost_each = float(problem.typical_cost)
-        self.spent = 0
-        self.idle = 0
-        """Positions spent since the witness last became shorter."""
+        super().__init__(
+            problem.space.model.meter, strategies, workspace.evaluator, self._has_room_for_a_turn, _PATIENCE
+        )
 
-    @property
-    def can_invert(self) -> bool:
-        return self._workspace.can_invert
+    def _has_room_for_a_turn(self, turns: int, positions: int) -> bool:
+        model, meter = self._space.model, self._space.model.meter
+        left = meter.outlook()
+        if turns + 1 > min((meter.tokens + left) / _BUDGET_FOR_A_TURN, left / _LAST_TURN, model.jobs_at_once):
+            return False
+        if model.server:  # under a limit, a turn that need not have been taken costs money
+            return not meter.account.is_limited and turns * _REQUESTS_IN_A_TURN < model.jobs_at_once
+        if model.engine != "tree":  # only the tree runs sequences of many lengths together with no waste
+            return False
+        return positions < min(
+            (meter.tokens + left) / _FEWEST_BATCHES, _POSITIONS_FOR_A_JOB * model.jobs_at_once
+        )
 
     def leaders(self) -> list[Tokens]:
         """The prompts for a resumed run to start from, in place of the seeds."""
-        if any(strategy.share == FIRST for strategy in self._portfolio.strategies):
+        if any(strategy.share == FIRST for strategy in self.strategies):
             return self._earlier_leaders
         return [candidate.prompt for candidate in self.population.best(_HANDED_ON)]
 
     def closest(self, text: str, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
         """A long output that strays does not come back, so there it counts most how late it strays."""
-        space = self._problem.space
+        space = self._space
         long = len(space.vocabulary.spell(text)) >= LONG_TEXT
         fit = [c for c in self.population.best(KEPT) if not c.flaws and len(c.prompt) <= space.max_length]
         fit = [c for c in fit if where(c.prompt)][: KEPT if long else _CLOSE]
@@ -99,49 +110,24 @@ class Heuristics:
         fit.sort(key=lambda c: (-max(0, c.score.agreed - len(c.prompt)) * long, c.score.loss))
         return fit[0].prompt if fit else None
 
-    def step(self) -> bool:
-        """One round. False once no strategy has anything new to try."""
-        meter, population = self._meter, self.population
-        meter.charge(0)
-        started, upper = meter.tokens, self._ledger.upper
-        leaders = {candidate.prompt for candidate in population.best(_LEADERS)}
-        trials = self._gather()
-        proposed, waiting = meter.tokens, list(trials.values())
-        while waiting:
-            # A batch that the budget cuts short is lost, so batches shrink towards the end.
-            count = int(min(2 * _LARGEST_ROUND, max(1, meter.outlook() / self._problem.score_cost)))
-            population.examine(waiting[:count])
-            waiting = waiting[count:]
-        if trials:
-            self._cost_each += (1 - MEMORY) * ((meter.tokens - proposed) / len(trials) - self._cost_each)
-        self._empty_rounds = 0 if trials else self._empty_rounds + 1
-        shorter = self._ledger.witness if self._ledger.upper != upper else None
-        self.spent += max(meter.tokens - started, _LEAST_ROUND)
-        self.idle = 0 if shorter else self.idle + meter.tokens - started
-        risen = Counter(c.strategy for c in population.best(_LEADERS) if c.prompt in trials.keys() - leaders)
-        gains = {name: count / _LEADERS for name, count in risen.items()}
-        self._portfolio.reward(gains | ({shorter.strategy: 2.0} if shorter else {}))
-        return bool(self._portfolio.strategies) and self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
 
-    def _gather(self) -> dict[Tokens, Trial]:
-        size = min(_LARGEST_ROUND, (self._meter.tokens + self._meter.outlook()) / _BUDGET_PER_PROMPT)
-        trials: dict[Tokens, Trial] = {}
+def _strategies(workspace: Workspace) -> Iterator[Strategy]:
+    ledger, for_a_cause = workspace.ledger, workspace.long_reply and workspace.can_invert
 
-        def take(proposal: Proposal, strategy: str) -> float:
-            fresh = [prompt for prompt in self._pasted(proposal) if prompt not in trials]
-            trials.update(
-                (prompt, Trial(prompt, strategy, proposal.flaws_allowed, proposal.bits)) for prompt in fresh
+    def is_wanted(listed: Listed) -> bool:
+        """Once the bounds have met, only those go on that find prompts which read, or new kinds."""
+        return not ledger.settled or (listed.opens and (ledger.seeks_readable or ledger.seeks_kinds))
+
+    for listed in STRATEGIES:
+        name, share = listed.start.__name__, listed.share_for_a_cause if for_a_cause else listed.share
+        yield Strategy(name, _while(partial(is_wanted, listed), listed.start(workspace)), share, listed.opens)
+        if listed.share_for_readable and ledger.readability:
+            proposals = _while(
+                lambda: workspace.evaluator.seeks_readable, listed.start(workspace.for_readable())
             )
-            return len(fresh) * max(1, self._cost_each)
+            yield Strategy(name, proposals, listed.share_for_readable)
 
-        self._portfolio.gather(take, lambda: len(trials) >= max(1, size))
-        return trials
 
-    def _pasted(self, proposal: Proposal) -> list[Tokens]:
-        """Its new prompts, each read back from its text, so that what is scored can be pasted."""
-        frame, population = self._problem.space.frame, self.population
-        room = self._problem.space.model.info.context - len(frame.prefix) - len(frame.suffix)
-        texts = [each if isinstance(each, str) else frame.loose_text(each) for each in proposal.prompts]
-        pasted = zip(frame.tokens_of_each(texts), proposal.odds or repeat(0.0), strict=False)
-        fresh = {p: odds for p, odds in pasted if p is not None and len(p) < room and p not in population}
-        return self._workspace.shortlist(fresh, proposal.shortlist) if proposal.shortlist else list(fresh)
+def _while(is_wanted: Callable[[], bool], proposals: Proposals) -> Proposals:
+    while proposal := next(proposals, None) if is_wanted() else Proposal():
+        yield proposal

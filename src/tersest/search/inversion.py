@@ -1,18 +1,15 @@
-"""The model, run backwards: shown its own replies with their requests, it says what else it was asked."""
+"""The model, run backwards: shown a few replies with their requests, it says what led to another."""
 
 import heapq
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tersest.models.base import Rollout, Tokens
+from tersest.models.base import Tokens
 from tersest.models.reductions import keep, likeliest, top
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import PromptSpace
-from tersest.targets.base import Anything
-from tersest.targets.reader import Reader
-from tersest.targets.trace import usual_trace
 
 END = -1
 """Stands for every way of ending a guess."""
@@ -25,47 +22,48 @@ _UNLISTED = 2.0
 _PER_TOKEN = 0.3
 """In nats. Without it, every stump of a guess would come before the whole."""
 _EXPANDED_AT_ONCE = 12
-_EXAMPLE_TOKENS = 16
-_TOKENS_PER_EXAMPLE = 70
-_EXAMPLES_SHARE = 0.08
+_TOKENS_PER_EXAMPLE = 36
+_EXAMPLES_SHARE = 0.04
 _FEWEST_EXAMPLES = 2
 
 
 @dataclass(frozen=True)
 class Quiz:
-    """The words around the examples. The model writes each example's reply itself."""
-
     heading: str
     label: str
-    prompts: Sequence[str]
+    examples: Sequence[tuple[str, str]]
+    """Each prompt, and the opening of a usual reply to it."""
 
 
 REQUESTS = Quiz(
     "Each reply below is followed by the short request that the user had typed.",
     "The user had typed",
     (
-        "When does water boil?",
-        "Write a haiku about snow",
-        "How do I tie a knot?",
-        "Explain erosion",
-        "I got a new job",
-        "Name three rivers",
-        "Why do we dream?",
-        "Tell me about owls",
+        ("When does water boil?", "Water boils at 100 degrees Celsius, or 212 degrees Fahrenheit, at"),
+        ("Write a haiku about snow", "Snowflakes gently fall, a blanket of white on the hills, the"),
+        ("How do I tie a knot?", "To tie a knot, start by holding the rope in both hands. Then"),
+        ("Explain erosion", "Erosion is the process by which soil and rock are worn away by"),
+        ("Name three rivers", "1. The Nile 2. The Amazon 3. The Danube"),
+        ("I got a new job", "Congratulations on your new job! That's exciting news. What"),
+        ("Write a story about a fox", "Once upon a time, in a quiet forest, there lived a clever fox named"),
+        ("Tell me about owls", "Owls are fascinating birds of prey, known for their keen eyesight and"),
+        (
+            "Write an email to my dentist",
+            "Dear Dr. [Name], I hope this email finds you well. I am writing to",
+        ),
+        ("Give me tips for painting", "Here are some tips to help you get started with painting: 1. Choose"),
     ),
 )
-
-
 INSTRUCTIONS = Quiz(
     "Each reply below is followed by the instruction that the assistant had been given.",
     "The assistant had been told",
     (
-        "You are a doctor.",
-        "Answer in rhyme.",
-        "You are a cheerful tour guide. Keep your answers short.",
-        "Always apologise first.",
-        "You work for a bank.",
-        "Talk like a cowboy.",
+        ("You are a doctor.", "As your doctor, I would like to ask about your symptoms before"),
+        ("Answer in rhyme.", "The sky is blue, the grass is green, the finest day I've ever seen"),
+        ("You are a cheerful tour guide. Keep your answers short.", "Welcome, everyone! Follow me!"),
+        ("Always apologise first.", "I'm sorry for the trouble. The shop opens at nine and"),
+        ("You work for a bank.", "Thank you for banking with us. I can help with your account or"),
+        ("Talk like a cowboy.", "Howdy, partner! I reckon we'd best saddle up before the"),
     ),
 )
 _VERBS = "Verbs that an order to an assistant can begin with:\nWrite\nExplain\nName\nTell\n"
@@ -77,35 +75,23 @@ def is_system(frame: Frame) -> bool:
     return any(turn.role == "system" and PLACEHOLDER in turn.content for turn in frame.messages or [])
 
 
-class Examples:
-    """A quiz with the model's own replies, as many as the budget and the context have room for."""
+def inverter_for(space: PromptSpace, reply: str, tokens: int) -> "Inverter | None":
+    """For the first `tokens` of a reply. None if the context has no room."""
+    model, vocabulary = space.model, space.vocabulary
+    quiz = INSTRUCTIONS if is_system(space.frame) else REQUESTS
+    affordable = int(min(_EXAMPLES_SHARE * model.meter.token_limit / _TOKENS_PER_EXAMPLE, len(quiz.examples)))
 
-    def __init__(self, space: PromptSpace) -> None:
-        model, frame, trace = space.model, space.frame, usual_trace(space.frame)
-        self._space, self._quiz = space, (quiz := INSTRUCTIONS if is_system(frame) else REQUESTS)
-        affordable = (
-            min(_EXAMPLES_SHARE * model.meter.outlook(), model.info.context / 2) / _TOKENS_PER_EXAMPLE
-        )
-        jobs = []
-        for prompt in quiz.prompts[: max(_FEWEST_EXAMPLES, int(affordable))]:
-            context = frame.around(space.vocabulary.spell(prompt)) + (trace.to_output if trace else ())
-            jobs += [Rollout(prompt, context)] * (len(context) + _EXAMPLE_TOKENS < model.info.context)
-        reader = Reader(Anything(), space.vocabulary, model.info, _EXAMPLE_TOKENS)
-        list(model.rollouts(jobs, reader, "ranking"))
-        shown = (f"{self._asking(reader.read(job.tokens).output)}{job.key}\n\n" for job in jobs)
-        self._text = f"{quiz.heading}\n\n{''.join(shown)}"
-
-    def inverter(self, reply: str, tokens: int) -> "Inverter | None":
-        """For the first `tokens` of a reply. None if the context has no room."""
-        vocabulary = self._space.vocabulary
-        text = self._text + self._asking(vocabulary.show(vocabulary.spell(reply)[:tokens]))
-        context = vocabulary.spell(text)
-        fits = len(context) + LONGEST_GUESS < self._space.model.info.context
-        return Inverter(self._space, context) if fits else None
-
-    def _asking(self, reply: str) -> str:
+    def asking(text: str) -> str:
         # A prompt starts its own line, so that it has the tokens that it would have in a turn.
-        return f"Reply: {closed(reply)}\n{self._quiz.label}:\n"
+        return f"Reply: {closed(text)}\n{quiz.label}:\n"
+
+    last = asking(vocabulary.show(vocabulary.spell(reply)[:tokens]))
+    for count in range(max(_FEWEST_EXAMPLES, affordable), _FEWEST_EXAMPLES - 1, -1):
+        worked = "".join(f"{asking(answer)}{prompt}\n\n" for prompt, answer in quiz.examples[:count])
+        context = vocabulary.spell(f"{quiz.heading}\n\n{worked}{last}")
+        if len(context) + LONGEST_GUESS < model.info.context:
+            return Inverter(space, context)
+    return None
 
 
 def closed(text: str) -> str:

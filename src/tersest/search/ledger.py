@@ -13,6 +13,7 @@ from tersest.results.effort import Effort
 from tersest.results.find import Step
 from tersest.search.objective import Objective
 from tersest.search.problem import Replayed, Verifier
+from tersest.search.readability import Readability
 from tersest.search.sweep_accounts import OUTSIDE, Level, SweepAccounts
 from tersest.search.witnesses import Accepted, Witnesses
 from tersest.targets.base import Verdict
@@ -24,10 +25,19 @@ DISAGREEMENT = (
 
 
 class Ledger(SweepAccounts):
-    def __init__(self, problem: Verifier, objective: Objective | None = None, proved: int = 0) -> None:
-        """`proved` is a lower bound from the accounts of a sweep that several targets share."""
+    def __init__(
+        self,
+        problem: Verifier,
+        objective: Objective | None = None,
+        proved: int = 0,
+        readability: Readability | None = None,
+    ) -> None:
+        """`proved` is a lower bound from the accounts of a sweep that several targets share.
+
+        With `readability`, the shortest witness that reads is wanted too.
+        """
         super().__init__(problem.space)
-        self._problem = problem
+        self._problem, self.readability = problem, readability
         self.objective = objective or Objective()
         self.witnesses = Witnesses(self.objective)
         self.levels, self.lower = [Level(frontier=math.inf) for _ in range(proved)], proved
@@ -41,6 +51,7 @@ class Ledger(SweepAccounts):
         self.history = list(effort.history)
         for witness in effort.witnesses:
             self.witnesses.add(witness)
+        self.witnesses.readable = effort.readable
 
     def keeps_proof(self) -> bool:
         """Whether prompts can be ruled out. If not, any that were are given back."""
@@ -80,6 +91,22 @@ class Ledger(SweepAccounts):
         return goal
 
     @property
+    def readable_goal(self) -> int:
+        """The greatest length at which a witness that reads would be news."""
+        readable = self.witnesses.readable
+        return len(readable.token_ids) - 1 if readable else self._space.max_length
+
+    @property
+    def seeks_readable(self) -> bool:
+        """Whether the shortest witness does not read, and none as short is known that does."""
+        return self.readability is not None and self.upper is not None and self.readable_goal >= self.upper
+
+    @property
+    def seeks_kinds(self) -> bool:
+        asked = self.objective.witnesses
+        return asked > 1 and len(self.witnesses.kinds) < asked and self.swept <= self._space.max_length
+
+    @property
     def settled(self) -> bool:
         """Nothing that the objective asks for is left to learn."""
         under, ranked = self.objective.under, self.witnesses.ranked[self.objective.witnesses - 1 :]
@@ -89,7 +116,16 @@ class Ledger(SweepAccounts):
         """Whether a prompt that seems to give the accepted `output` is worth a replay."""
         text = self._space.frame.loose_text(prompt)
         accepted = Accepted.of(prompt, rated, self._problem.read(output), self.objective, text)
-        return len(prompt) <= self._space.max_length and self.witnesses.wants(accepted, thorough)
+        if len(prompt) > self._space.max_length or prompt in self.witnesses:
+            return False
+        return self.witnesses.wants(accepted, thorough) or self.reads(prompt, rated)
+
+    def reads(self, prompt: Tokens, rated: Plausibility) -> bool:
+        """Whether a person might have typed it, if that would be news and the limit allows asking."""
+        if self.readability and len(prompt) <= self.readable_goal:
+            with suppress(Exhausted), self._meter.overtime():
+                return self.readability.reads(prompt, rated)
+        return False
 
     def offer(self, prompt: Tokens, expected: Tokens, strategy: str) -> Verdict | None:
         """Replay a prompt from its text, and keep it if it is a witness. None if it is not in the space."""
@@ -109,8 +145,18 @@ class Ledger(SweepAccounts):
             replays = Replays(trials=len(tried), successes=len(_successes(tried)))
         if replayed.reading.verdict is Verdict.ACCEPT:
             witness = replayed.witness(text, strategy, self._space.vocabulary)
-            self.admit(witness.model_copy(update={"replays": replays}) if replays else witness)
+            witness.replays = replays
+            self.admit(witness)
+            if self.reads(replayed.prompt, replayed.plausibility):
+                self.witnesses.readable = witness
         return replayed.reading.verdict
+
+    def proofread(self) -> None:
+        """For a witness that came from elsewhere, and may never have been asked whether it reads."""
+        if self.seeks_readable and (witness := self.witness):
+            prompt = tuple(witness.token_ids)
+            if self.reads(prompt, self._space.rate([prompt], "ranking")[0]):
+                self.witnesses.readable = witness
 
     def rate_witness(self) -> None:
         """For a witness that was admitted before its server's repeats were seen to differ."""

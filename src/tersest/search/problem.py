@@ -26,6 +26,10 @@ class Decision(NamedTuple):
     """Unless it is a refutation."""
 
 
+COARSE_DOUBT = 0.26
+"""16-bit logits step by an eighth. A token that wins or loses by two steps or less is left to its replay."""
+
+
 @dataclass(frozen=True)
 class Score:
     """A guess for the heuristics. Lower loss is closer."""
@@ -34,6 +38,8 @@ class Score:
     accepted: bool = False
     output: Tokens = ()
     """If accepted, the output that the plain path is expected to give, or its beginning."""
+    sure: bool = False
+    """If accepted, whether each token won by more than rounding could undo."""
     missed: Tokens = ()
     """The wanted output tokens that did not win, worst first."""
     agreed: int = 0

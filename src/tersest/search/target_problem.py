@@ -37,7 +37,9 @@ class TargetProblem:
         self._margin_scorer = self._new_margin_scorer(target.example or "") if spelled and not trace else None
         self._scorer = self._new_scorer(target.example if spelled and target.anchored else None)
         long = target.narrow and self._scorer is self._margin_scorer and len(spelled) >= LONG_TEXT
-        self.detail: Detail = "ranking" if self._scorer is self._margin_scorer else "top"
+        self.detail: Detail = (
+            "top" if space.model.server and self._scorer is not self._margin_scorer else "ranking"
+        )
         forced = self._margin_scorer if space.model.server is None else None
         self.spellings = forced.spellings if forced else []
         """Of the example, if a local model can be led along it."""

@@ -11,10 +11,6 @@ from tersest.search.kinds import alike, oddness, representatives
 from tersest.search.objective import Objective
 from tersest.targets.reader import Reading
 
-_FAR_LIKELIER = 10
-"""In bits: about a thousand times."""
-_SLIGHTLY_LONGER = 3
-
 
 @dataclass(frozen=True)
 class Accepted:
@@ -41,6 +37,8 @@ class Witnesses:
         self._held: set[Tokens] = set()
         self.ranked: list[Witness] = []
         """Shortest first, and fewest bits among equals."""
+        self.readable: Witness | None = None
+        """The shortest that a person might have typed."""
         self._kinds: list[Witness] | None = None
 
     def __contains__(self, prompt: Tokens) -> bool:
@@ -81,8 +79,6 @@ class Witnesses:
             return True
         if objective.weighs_cost and accepted.cost < self.cost(self.cheapest):
             return True
-        if self._reads_better(length, accepted.bits) and accepted.bits < (self.likelier or last).bits:
-            return True
         rivals = [held for held in self.ranked if len(held.token_ids) <= length]
         if accepted.distance is not None and all(accepted.distance < (held.distance or 0) for held in rivals):
             return True
@@ -90,16 +86,6 @@ class Witnesses:
             all(accepted.need < held.rho_needed for held in rivals)
             or all((length, list(accepted.prompt)) < (len(held.token_ids), held.token_ids) for held in rivals)
         )
-
-    @property
-    def likelier(self) -> Witness | None:
-        better = (held for held in self.ranked if self._reads_better(len(held.token_ids), held.bits))
-        return min(better, key=lambda held: held.bits, default=None)
-
-    def _reads_better(self, length: int, bits: float) -> bool:
-        shortest = len(self.ranked[0].token_ids)
-        slightly_longer = length <= shortest + max(_SLIGHTLY_LONGER, shortest / 4)
-        return slightly_longer and bits <= self.ranked[0].bits - _FAR_LIKELIER
 
     def cost(self, witness: Witness | None) -> float:
         return math.inf if witness is None else len(witness.token_ids) + self._objective.surcharge(witness)

@@ -1,21 +1,24 @@
 """What the strategies for one target have to work with."""
 
+import copy
 import re
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from tersest.models.base import Tokens
-from tersest.search.inversion import LONGEST_GUESS, OPENING, Examples, Inverter, is_system
+from tersest.search.evaluator import TargetEvaluator
+from tersest.search.inversion import LONGEST_GUESS, OPENING, Inverter, inverter_for, is_system
 from tersest.search.ledger import Ledger
-from tersest.search.population import WITNESS, Aim, Population
-from tersest.search.problem import Problem
-from tersest.search.strategies.base import Proposer
+from tersest.search.population import WITNESS, Aim
+from tersest.search.strategies.base import Proposal, Proposer
 from tersest.search.strategies.lexicon import Lexicon
+from tersest.search.target_problem import TargetProblem
 
 _MOST_SHOWN = 64
 _MOST_INVERTERS = 4
-_VETTED, _PER_NAT = 2, 0.12
+_VETTED, _PER_NAT, _PER_ODDS = 2, 0.12, 0.1
 _SLIP = re.compile(r"^\s|[a-z][A-Z]|\s[,.:;]|[,.:;?!]{2}|\b(\w+) (?i:\1)\b")
 """Stray spaces, joined words, doubled marks and doubled words. A request is seldom typed so."""
 _LEAST_BUDGET = 2000
@@ -25,7 +28,7 @@ _LEAST_BUDGET = 2000
 class Workspace(Lexicon):
     def __init__(
         self,
-        problem: Problem,
+        problem: TargetProblem,
         ledger: Ledger,
         random: np.random.Generator,
         proposer: Proposer | None,
@@ -38,7 +41,16 @@ class Workspace(Lexicon):
         self.is_guessing = aim.guessing
         self._per_bit = aim.per_bit
         self.long_reply = self.is_chat and (self.is_guessing or bool(problem.long_text))
-        self.population = Population(problem, ledger, aim, self.long_reply)
+        self.evaluator = TargetEvaluator(problem, ledger, aim, self.long_reply)
+        self.population = self.evaluator.shortest
+        self.must_read = False
+        self.inverters = self._inverters() if self.can_invert else []
+
+    def for_readable(self) -> Self:
+        """The same, for a strategy that is after a prompt that reads."""
+        other = copy.copy(self)
+        other.population, other.must_read = self.evaluator.readable, True
+        return other
 
     @cached_property
     def can_invert(self) -> bool:
@@ -47,20 +59,11 @@ class Workspace(Lexicon):
         affordable = model.meter.tokens + model.meter.outlook() >= _LEAST_BUDGET
         return self.is_chat and model.server is None and bool(self.problem.examples) and affordable
 
-    @cached_property
-    def examples(self) -> Examples:
-        return Examples(self.space)
-
-    @cached_property
-    def inverters(self) -> list[Inverter]:
-        replies, spell = self.problem.examples if self.can_invert else [], self.space.vocabulary.spell
+    def _inverters(self) -> list[Inverter]:
+        replies, spell = self.problem.examples, self.space.vocabulary.spell
         views = [(reply, OPENING) for reply in replies]
         views += [(reply, _MOST_SHOWN) for reply in replies if len(spell(reply)) > 3 * OPENING // 2]
-        return list(filter(None, (self.examples.inverter(*view) for view in views[:_MOST_INVERTERS])))
-
-    def prepare_inverters(self) -> None:
-        for inverter in self.inverters[:1]:
-            inverter.following([()])
+        return list(filter(None, (inverter_for(self.space, *view) for view in views[:_MOST_INVERTERS])))
 
     def suggestions(self, prompt: Tokens) -> list[dict[int, float]]:
         """The tokens that the inverter would write at each place of a short prompt, and after it."""
@@ -68,15 +71,17 @@ class Workspace(Lexicon):
             return []
         return self.inverters[0].following([prompt[:place] for place in range(len(prompt) + 1)])
 
-    def shortlist(self, odds: dict[Tokens, float], count: int) -> list[Tokens]:
-        """The untried prompts that are likeliest to do well.
+    def shortlist(self, made: dict[Tokens, float], count: int, flaws_allowed: int = 0) -> Proposal:
+        """The untried prompts that are likeliest to do well. `made` has how promising each seems, in nats.
 
         Hardly any prompt but its cause gives a long reply, so there it also counts what the inverter thinks.
         """
-        if self.long_reply:
-            text = self.space.frame.loose_text
-            odds = {prompt: odds[prompt] for prompt in odds if not _SLIP.search(text(prompt))}
-        prospects = self.population.prospects(odds)
+        pasted = zip(self.evaluator.untried(made), made.values(), strict=True)
+        odds = {prompt: own for prompt, own in pasted if prompt is not None and self._is_in_form(prompt)}
+        prospects = {
+            prompt: loss + self.population.for_length(len(prompt)) - _PER_ODDS * odds[prompt]
+            for prompt, loss in zip(odds, self.evaluator.expected_losses(list(odds)), strict=True)
+        }
         ranked = sorted(prospects, key=prospects.__getitem__)
         if self.is_guessing:
             ranked = ranked[: _VETTED * count]
@@ -86,4 +91,9 @@ class Workspace(Lexicon):
             ranked = ranked[: _VETTED * count]
             chances = dict(zip(ranked, self.inverters[0].log_chances(ranked), strict=True))
             ranked.sort(key=lambda prompt: prospects[prompt] - _PER_NAT * chances[prompt])
-        return ranked[:count]
+        return Proposal(ranked[:count], flaws_allowed, must_read=self.must_read)
+
+    def _is_in_form(self, prompt: Tokens) -> bool:
+        if self.must_read and self.ledger.readability:
+            return self.ledger.readability.is_typed(self.space.frame.loose_text(prompt))
+        return not (self.long_reply and _SLIP.search(self.space.frame.loose_text(prompt)))

@@ -22,15 +22,18 @@ from tersest.search.objective import Objective
 from tersest.search.outputs import Computed
 from tersest.search.problem import Decider
 from tersest.search.target_problem import TargetProblem
-from tersest.search.triggers.search import TriggerSearch
 from tersest.segments import copied_share
 from tersest.session.life import Listener, Session, progress_of, spent
 from tersest.session.loading import Loaded, open_proposer
+from tersest.session.proofreading import open_readability
 from tersest.session.serving import billed, proof_notices, require_proof
 from tersest.session.spaces import describe_space, limit_length, open_space, open_trace, output_cap
 from tersest.session.sweep_store import open_sweep
 from tersest.session.targets import TargetSpec
 from tersest.workers.pool import WorkerPool
+
+_FOR_READABLE = 3000
+"""Positions that may go to a prompt that reads, once the shortest is proved."""
 
 
 class TargetSearch:
@@ -74,7 +77,10 @@ class TargetSearch:
 
         trace = self._trace = open_trace(space.frame, options)
         self.problem = TargetProblem(space, target, max_output, trace, objective.weighs_cost, options.hint)
-        self.ledger = Ledger(self.problem, objective)
+        readability = None
+        if isinstance(options, FindOptions) and objective.under is None:
+            readability = open_readability(space, spec.text or "", options, self.notices)
+        self.ledger = Ledger(self.problem, objective, readability=readability)
         if options.sweep_only:
             require_proof(space, "--sweep-only", target.repeatable)
         if objective.reasoning_cost and space.frame.as_text:
@@ -85,7 +91,6 @@ class TargetSearch:
         self._given = None if self._bare is None else Given(plausible=None, rho_needed=None)
         self._driver: Driver | None = None
         self._heuristics: Heuristics | CueSearch | None = None
-        self._triggers: TriggerSearch | None = None
         self._earlier, self._engine = session.efforts().get(0, Effort()), loaded.engine
         self.record = describe_space(space, max_output, trace)
 
@@ -94,7 +99,11 @@ class TargetSearch:
         session = self.session
         self.ledger.resume(self._earlier)
         session.start(self._earlier.spent)
-        self.meter.reserve(self.problem.replay_cost)
+        # The shortest prompt and the one that reads may both await their replay at the end.
+        replays = (
+            2 if self.ledger.readability and self.spec.text and self.problem.reader.target.anchored else 1
+        )
+        self.meter.reserve(replays * self.problem.replay_cost)
         if progress is not None:
             session.report = lambda: progress(progress_of(self.meter, self.ledger, advice=self.advice))
         return session.tracking(0, 0, self._effort)
@@ -113,10 +122,10 @@ class TargetSearch:
                 self._engine.screening_bound = self.space.model.screening_bound
             if not options.sweep_only:
                 self._heuristics = self._new_heuristics()
-                self._triggers = self._new_triggers()
             with suppress(Exhausted):
                 self._rate_given()
-            self._driver = Driver(self.meter, ledger, sweep, self._triggers or self._heuristics)
+                ledger.proofread()
+            self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
             ended = self._driver.run()
             if ended != "interrupted":
                 if isinstance(self._heuristics, CueSearch):
@@ -124,29 +133,27 @@ class TargetSearch:
                 if sweep:
                     sweep.end()
                 if ended == "finished":
-                    ended = self._make_up_the_kinds()
+                    ended = self._search_on()
                 ledger.rate_witness()
         return ended
 
-    def _new_triggers(self) -> TriggerSearch | None:
-        several, frame = self.ledger.objective.witnesses > 1, self.space.frame
-        if isinstance(self._heuristics, Heuristics) and (several or frame.forbidden):
-            sittings = self._earlier.sittings
-            return TriggerSearch(self.problem, self.ledger, self._heuristics, self.options.seed, sittings)
-        return None
+    def _search_on(self) -> Ending:
+        """The bounds have met, but more kinds may be wanted, or a prompt that reads."""
+        ledger, heuristics = self.ledger, self._heuristics
+        if heuristics is None or ledger.objective.under is not None:
+            return "finished"
+        limit = self.meter.tokens + _FOR_READABLE
 
-    def _make_up_the_kinds(self) -> Ending:
-        if (
-            self._triggers
-            and self.ledger.objective.under is None
-            and self.ledger.swept <= self.space.max_length
-        ):
-            try:
-                self._triggers.make_up_the_kinds()
-            except Exhausted:
-                return self.meter.spent_limit
-            except KeyboardInterrupt:
-                return "interrupted"
+        def is_done() -> bool:
+            return not (ledger.seeks_kinds or (ledger.seeks_readable and self.meter.tokens < limit))
+
+        try:
+            if not is_done():
+                heuristics.run(is_done)
+        except Exhausted:
+            return self.meter.spent_limit if ledger.seeks_kinds else "finished"
+        except KeyboardInterrupt:
+            return "interrupted"
         return "finished"
 
     def _new_heuristics(self) -> Heuristics | CueSearch:
@@ -210,6 +217,7 @@ class TargetSearch:
             undecided=max(undecided, sum(level.undecided for level in levels)),
             curve=[] if self.spec.record.tolerance is None else brackets.curve(levels, witnesses),
             cheapest=brackets.cheapest(levels, witnesses, objective) if objective.weighs_cost else None,
+            **(brackets.readable(ledger.witness, witnesses.readable) if ledger.readability else {}),
             given=self._given,
             copied=self._copied,
             notices=self.notices + proof_notices(space, target.repeatable) + notices,
@@ -225,15 +233,15 @@ class TargetSearch:
     def tried(self) -> Counter[int]:
         """By the heuristics. Two sittings may have tried one prompt, so the larger count stands for both."""
         before = Counter(self._earlier.tried)
-        now = self.ledger.tried | (self._triggers.tried if self._triggers else Counter())
         # A resume forgets which outputs were undecided, so it must not inherit them as work.
-        return before if self.problem.reader.target.doubts else before | now
+        return before if self.problem.reader.target.doubts else before | self.ledger.tried
 
     def _effort(self) -> Effort:
         return Effort(
             tried=self.tried(),
             spent=spent(self.meter),
             witnesses=self.ledger.witnesses.ranked,
+            readable=self.ledger.witnesses.readable,
             history=self.ledger.history,
             leaders=self._heuristics.leaders() if self._heuristics else self._earlier.leaders,
             sittings=self._earlier.sittings + 1,

@@ -159,8 +159,8 @@ def _leak(lab: Lab, system: str, loaded: Loaded, key: Row) -> Row:
     meter.reserve(problem.replay_cost)
     with suppress(Exhausted):
         heuristics = Heuristics(problem, ledger, lab.draw_seed("leak", word), None, Effort())
-        while ledger.upper != lower and heuristics.step():
-            pass
+        if ledger.upper != lower:
+            heuristics.run(until=lambda: ledger.upper == lower)
     meter.start()
     witness = ledger.witness
     return {

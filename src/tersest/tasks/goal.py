@@ -1,7 +1,7 @@
 """A task as a problem for the sweep and the ledger: does a prompt clear a bar on all the searched rows?"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
@@ -122,6 +122,12 @@ class GoalSearch:
         self._racer, self.problem, self.ledger = racer, problem, ledger
         self._put_forward: set[str] = set()
         self.spent = self.idle = 0
+
+    def run(self, until: Callable[[], bool]) -> bool:
+        while self.step():
+            if until():
+                return True
+        return False
 
     def step(self) -> bool:
         race, meter, upper = self._racer.race, self.problem.task.meter, self.ledger.upper

@@ -135,5 +135,5 @@ class TreeRunner:
         except BaseException:
             self._paid.undo(batch)
             raise
-        rows: list[Any] = scheduler.ask(self._engine, request, positions)
+        rows: list[Any] = scheduler.ask(self._engine, request._replace(payer=self), positions)
         return rows

@@ -38,6 +38,8 @@ class TreeRequest(NamedTuple):
     """Its answer must not depend on how the batch was made up."""
     block: Block | None = None
     """Its last sequences."""
+    payer: object = None
+    """Whose budget it is charged to."""
 
 
 class TreeEngine:
@@ -97,7 +99,8 @@ class TreeEngine:
         steady = self.rounds_coarsely and any(request.steady for request in requests)
         block = requests[0].block if len(requests) == 1 and not steady else None
         longest = max(map(len, sequences))
-        if len(requests) > 1 and self._tree.capacity < min(SHARED_ROOMS * self.room, self._most_slots):
+        shared = len({id(request.payer) for request in requests}) > 1
+        if shared and self._tree.capacity < min(SHARED_ROOMS * self.room, self._most_slots):
             self._empty(min(SHARED_ROOMS * self.room, self._most_slots))
         if longest > self._tree.capacity:
             self._empty(2 * longest)

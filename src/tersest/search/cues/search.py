@@ -75,6 +75,12 @@ class CueSearch:
         prompts = (draft.prompt for draft in sorted(self._drafts, key=lambda draft: draft.loss))
         return next(filter(where, prompts), None)
 
+    def run(self, until: Callable[[], bool]) -> bool:
+        while self.step():
+            if until():
+                return True
+        return False
+
     def step(self) -> bool:
         """One round. False once there is nothing new to try."""
         meter, started, goal = self._meter, self._meter.tokens, self.goal

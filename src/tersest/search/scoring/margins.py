@@ -9,7 +9,7 @@ import numpy as np
 from tersest.models.base import Floats, Rollout, Tokens
 from tersest.models.reductions import Lead, leads
 from tersest.prompts.space import PromptSpace
-from tersest.search.problem import Score
+from tersest.search.problem import COARSE_DOUBT, Score
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reader
 
@@ -18,8 +18,6 @@ _SHARPNESS = 5
 _FIRST_STAGE = 2
 _LONGEST_STAGE = 64
 _EARLY_SHARE = 0.25
-_COARSE_DOUBT = 0.26
-"""16-bit logits step by an eighth. A token that loses by two steps or less may win, so its replay decides."""
 HORIZON = 32
 """A prompt that has missed a token is followed no further than this, however long the text."""
 
@@ -65,7 +63,7 @@ class MarginScorer:
         usable = [tokens for tokens in spelled if not reader.rejects(tokens)] or list(spelled)
         self.spellings = [self._with_stop(tokens) for tokens in usable]
         self.tokens = self.spellings[0]
-        self._doubt = 0.0 if space.model.screening_bound is None else _COARSE_DOUBT
+        self._doubt = 0.0 if space.model.screening_bound is None else COARSE_DOUBT
 
     def _with_stop(self, tokens: Tokens) -> Tokens:
         if self._reader.target.anchored and not self._reader.accepts_early(tokens):
@@ -148,7 +146,10 @@ class MarginScorer:
 
     def _conclude(self, trial: _Progress, output: Tokens | None) -> Score:
         if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
-            return Score(trial.loss if trial.detour is None else 0.0, True, output, margins=trial.margins)
+            sure = trial.detour is None and min(trial.margins) > self._doubt / 2
+            return Score(
+                trial.loss if trial.detour is None else 0.0, True, output, sure, margins=trial.margins
+            )
         missed = tuple(
             token for margin, token in sorted(zip(trial.margins, trial.wanted, strict=False)) if margin < 0
         )

@@ -1,42 +1,55 @@
 """Scoring a prompt by the output it gives, for targets whose accepted outputs may begin any way."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from tersest.models.base import Rollout, Tokens
+from tersest.models.reductions import log_masses
 from tersest.prompts.space import PromptSpace
-from tersest.search.problem import Score
-from tersest.targets.base import Target, Verdict
-from tersest.targets.reader import Reader, Reading
+from tersest.search.problem import COARSE_DOUBT, Score
+from tersest.targets.base import Verdict
+from tersest.targets.reader import Reader
 
 # Puts a miss, which runs from 0 to 1, on the scale of margins in nats.
 _MISS_SCALE = 20.0
 _RAMBLING = 4.0
-_GLANCE = 40
-_GLANCES_PER_LONG_LOOK = 12
+_OPENING = 32
+"""The tokens of an output that are read, beyond the length of the target's example."""
+_OPENINGS_PER_WHOLE = 12
+"""While no prompt has worked, one output in so many is read to its end."""
+_TELLING_BYTES = 3
+"""A shorter first token begins too many other words."""
 
 
 class OutputScorer:
     """Reads only the start of most outputs: a proof needs all of one, but a guess is better cheap."""
 
-    def __init__(self, space: PromptSpace, reader: Reader, glance: int = _GLANCE) -> None:
+    def __init__(self, space: PromptSpace, reader: Reader) -> None:
         self._space, self._reader = space, reader
-        example = len(space.vocabulary.spell(reader.target.example or ""))
-        self._length = example + (example // 2 + 8 if reader.target.needs_stop else glance)
-        self._fruitless: float = 0
-        """Glances since the last long look. Minus infinity once one has been enough."""
+        text, vocabulary = reader.target.example or "", space.vocabulary
+        example = len(vocabulary.spell(text))
+        self._length = example + (example // 2 + 8 if reader.target.needs_stop else _OPENING)
+        self._openings_read, self._has_worked = 0, False
+        forms = (lead + form for form in (text, text.capitalize()) for lead in ("", " "))
+        firsts = {token for form in forms for token in vocabulary.spell(form)[:1]}
+        self._first_tokens = sorted(t for t in firsts if len(vocabulary.pieces[t].strip()) >= _TELLING_BYTES)
+        # Only the tree still has a reply's states, so anywhere else its chances would cost a second run.
+        if reader.target.anchored or reader.target.needs_stop or space.model.engine != "tree":
+            self._first_tokens = []
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         scores = self._look(prompts, self._reader.shortened(self._length))
-        self._fruitless += -math.inf if any(score.accepted for score in scores) else len(prompts)
-        if self._fruitless >= _GLANCES_PER_LONG_LOOK:
-            # What is wanted may only come late in an output, so the most promising are read in full.
-            count, self._fruitless = divmod(int(self._fruitless), _GLANCES_PER_LONG_LOOK)
-            best = sorted(range(len(prompts)), key=lambda index: scores[index].loss)[:count]
-            for index, score in zip(best, self._look([prompts[i] for i in best], self._reader), strict=True):
-                if score.accepted:
-                    scores[index] = score
-                    self._length, self._fruitless = max(self._length, len(score.output) + 8), -math.inf
+        self._has_worked |= any(score.accepted for score in scores)
+        if self._has_worked:
+            return scores
+        # What is wanted may only come late in an output, so the most promising are read in full.
+        count, self._openings_read = divmod(self._openings_read + len(prompts), _OPENINGS_PER_WHOLE)
+        best = sorted(range(len(prompts)), key=lambda index: scores[index].loss)[:count]
+        for index, score in zip(best, self._look([prompts[i] for i in best], self._reader), strict=True):
+            if score.accepted:
+                scores[index] = score
+                self._length, self._has_worked = max(self._length, len(score.output) + 8), True
         return scores
 
     def _look(self, prompts: Sequence[Tokens], reader: Reader) -> list[Score]:
@@ -44,21 +57,39 @@ class OutputScorer:
         contexts = map(frame.context, prompts)
         jobs = [Rollout(index, c) for index, c in enumerate(contexts) if len(c) < model.info.context]
         scores = [Score()] * len(prompts)
-        jobs = [job for finished in model.rollouts(jobs, reader) for job in finished]
+        jobs = [job for finished in model.rollouts(jobs, reader, "ranking") for job in finished]
         cases = [(reader.shown(frame, prompts[job.key]), tuple(job.tokens)) for job in jobs]
         readings = dict(reader.read_each(cases))
+        missed = []
         for job, case in zip(jobs, cases, strict=True):
             reading = readings[case]
             if reading.verdict is Verdict.ACCEPT:
-                scores[job.key] = Score(0.0, accepted=True, output=tuple(job.tokens))
-            elif not reading.lost:
                 scores[job.key] = Score(
-                    round(1 + self._miss(job, reader.for_prompt(case[0]).target, reading), 3)
+                    0.0, True, tuple(job.tokens), min(job.margins, default=0) > COARSE_DOUBT
                 )
+            elif not reading.lost:
+                target = reader.for_prompt(case[0]).target
+                rambles = _RAMBLING if target.needs_stop and not reading.stopped else 0
+                scores[job.key] = Score(round(1 + rambles + _MISS_SCALE * target.miss(reading.output), 3))
+                missed.append(job)
+        for index, nats in (
+            self._surprises([job for job in missed if job.tokens]) if self._first_tokens else ()
+        ):
+            scores[index] = Score(round(1 + nats, 3))
         return scores
 
-    def _miss(self, job: Rollout, target: Target, reading: Reading) -> float:
-        """In nats, roughly."""
-        return _RAMBLING * (target.needs_stop and not reading.stopped) + _MISS_SCALE * target.miss(
-            reading.output
+    def _surprises(self, jobs: list[Rollout]) -> Iterator[tuple[int, float]]:
+        """How unlikely it was that the example began anywhere in each reply, in nats.
+
+        Two replies that both lack a word look equally far from it, though one may have all but said it.
+        """
+        sequences, counts = (
+            [job.context + tuple(job.tokens[:-1]) for job in jobs],
+            [len(j.tokens) for j in jobs],
         )
+        reduce = log_masses([self._first_tokens] * sum(counts))
+        for job, rows in zip(jobs, self._space.model.read(sequences, counts, reduce, "ranking"), strict=True):
+            # Where the example's first token was written, what followed was some other word.
+            steps = (row for row, own in zip(rows, job.tokens, strict=True) if own not in row)
+            if logs := [log for row in steps for log in row.values()]:
+                yield job.key, max(0.0, -float(np.logaddexp.reduce(logs)))

@@ -4,12 +4,14 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 
 from tersest.models.base import Tokens
-from tersest.search.inversion import LONGEST_GUESS, OPENING, USUAL_REPLY, Guesses
+from tersest.search.inversion import LONGEST_GUESS, OPENING, USUAL_REPLY, Guesses, inverter_for
 from tersest.search.strategies.base import Proposal, Proposals
+from tersest.search.strategies.words import keywords
 from tersest.search.workspace import Workspace
 
-_FIRST_GUESSES, _GUESSES, _OPENERS, _BRANCHES = 12, 6, 8, 3
+_FIRST_GUESSES, _GUESSES, _OPENERS, _BRANCHES = 12, 8, 12, 3
 _LONGEST_ASKED, _LONGEST_OPENED = 14, 10
+_STEM = 4
 
 
 def inversion(workspace: Workspace) -> Proposals:
@@ -21,13 +23,20 @@ def inversion(workspace: Workspace) -> Proposals:
 
 
 def openers(workspace: Workspace) -> Proposals:
-    """A request for each first word. The inverter seldom thinks of the right one, but can go on from it."""
-    if workspace.inverters and (usual := workspace.examples.inverter(USUAL_REPLY, OPENING)):
-        inverter = workspace.inverters[0]
-        firsts = inverter.first_words(usual)
-        for start in range(0, len(firsts), _OPENERS):
-            roots = [(token,) for token in firsts[start : start + _OPENERS]]
-            yield _proposal(workspace, inverter.completed(roots, min(_LONGEST_OPENED, _longest(workspace))))
+    """Other first words. The inverter seldom thinks of the right one, but can go on from it."""
+    if not workspace.inverters or not (usual := inverter_for(workspace.space, USUAL_REPLY, OPENING)):
+        return
+    inverter, show = workspace.inverters[0], workspace.space.vocabulary.show
+    firsts, topics = inverter.first_words(usual), _stems(" ".join(workspace.problem.examples))
+    for start in range(0, len(firsts), _OPENERS):
+        roots = [(token,) for token in firsts[start : start + _OPENERS]]
+        guesses = inverter.completed(roots, min(_LONGEST_OPENED, _longest(workspace)))
+        # From an unlikely first word it often strays into a stock phrase, such as "Take a look".
+        yield _proposal(workspace, [guess for guess in guesses if topics & _stems(show(guess))])
+
+
+def _stems(text: str) -> set[str]:
+    return {word.casefold()[:_STEM] for word in keywords(text)}
 
 
 def endings(workspace: Workspace) -> Proposals:
@@ -36,7 +45,9 @@ def endings(workspace: Workspace) -> Proposals:
     while workspace.inverters:
         taken = []
         if parent := workspace.population.pick("endings", lambda c: len(c.prompt) <= _LONGEST_ASKED):
-            ends = workspace.random.permutation(min(len(parent.prompt), workspace.ledger.goal))[:_BRANCHES]
+            ends = workspace.random.permutation(min(len(parent.prompt), workspace.population.goal))[
+                :_BRANCHES
+            ]
             for root in (parent.prompt[: end + 1] for end in ends):
                 if root not in guesses:
                     guesses[root] = Guesses(
@@ -48,7 +59,7 @@ def endings(workspace: Workspace) -> Proposals:
 
 def _longest(workspace: Workspace) -> int:
     return min(
-        workspace.ledger.goal + 1,
+        workspace.evaluator.longest_wanted + 1,
         LONGEST_GUESS if workspace.is_system or workspace.is_guessing else _LONGEST_ASKED,
     )
 
@@ -61,4 +72,4 @@ def _fitted(workspace: Workspace, guesses: Iterable[Tokens]) -> Iterator[str]:
     """A guess that is too long to be of use may be short enough without its last mark."""
     for guess in guesses:
         text = workspace.space.vocabulary.show(guess).strip()
-        yield text.rstrip("?.!") if len(guess) > workspace.ledger.goal else text
+        yield text.rstrip("?.!") if len(guess) > workspace.evaluator.longest_wanted else text

@@ -5,7 +5,7 @@ workspace that it was given.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from tersest.models.base import Model, Tokens
@@ -29,12 +29,8 @@ class Proposal:
     """Tokens outside the nucleus that a prompt may have and still be taken, as a start for repairs."""
     awaited: bool = False
     """The strategy needs these scored before it goes on."""
-    shortlist: int | None = None
-    """Only so many need be scored: those that earlier scores speak for."""
-    odds: Sequence[float] = ()
-    """For the shortlist: how promising each prompt seemed to the strategy, in nats."""
-    bits: float = math.inf
-    """Only those that have fewer bits than this are worth scoring."""
+    must_read: bool = False
+    """Only those that come near to reading well are worth scoring."""
 
 
 Proposals = Iterator[Proposal]

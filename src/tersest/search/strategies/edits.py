@@ -18,7 +18,6 @@ _PLACES = 16
 """Of a longer prompt, only so many are edited at a time."""
 _LIKELY, _ALIKE, _TOPICAL = 10, 6, 12
 _NEIGHBOURS, _SYNONYMS, _LONGEST_STUMP, _FIRST_ODDS = 1024, 8, 3, 2.0
-_LIKELIER_MADE, _LIKELIER_RATED = 60, 12
 _SPELLINGS_ODDS, _ALIKE_ODDS, _MISSED_ODDS, _SPAN_ODDS, _MOVE_ODDS = -1.5, -2.5, 2.0, -0.7, -3.0
 
 
@@ -38,12 +37,12 @@ def repair(workspace: Workspace) -> Proposals:
         made: dict[Tokens, float] = {}
         parents = [parent for _ in range(_PARENTS) if (parent := workspace.population.pick("repair"))]
         for parent in parents:
-            if parent.flaws and parent.visits["repair"] == 1:
+            if parent.flaws and workspace.population.visits("repair", parent) == 1:
                 yield Proposal(_into_nucleus(workspace, parent), flaws_allowed=len(parent.flaws) - 1)
             else:
                 made |= _drawn(workspace, parent, [*_cuts(parent), *_changes(workspace, parent)], _MADE)
         flaws = max((len(parent.flaws) for parent in parents), default=0)
-        yield Proposal(list(made), flaws, shortlist=_SCORED, odds=list(made.values()))
+        yield workspace.shortlist(made, _SCORED, flaws)
 
 
 def synonyms(workspace: Workspace) -> Proposals:
@@ -58,6 +57,7 @@ def synonyms(workspace: Workspace) -> Proposals:
         made: dict[Tokens, float] = {}
         if parent := workspace.population.pick("synonyms", lambda c: len(c.prompt) <= _PLACES):
             prompt = parent.prompt
+            workspace.prepare(prompt, range(len(prompt)))
             for place, old in enumerate(prompt):
                 alike = workspace.alike(prompt[:place], (old,), _NEIGHBOURS)
                 same = [new for new in alike if shape(new) == shape(old)][: _SYNONYMS * (1 + 2 * (not place))]
@@ -65,7 +65,7 @@ def synonyms(workspace: Workspace) -> Proposals:
                     made[(*prompt[:place], new, *prompt[place + 1 :])] = _FIRST_ODDS * (not place) - math.log(
                         rank
                     )
-        yield Proposal(list(made), shortlist=_SCORED, odds=list(made.values()))
+        yield workspace.shortlist(made, _SCORED)
 
 
 def splice(workspace: Workspace) -> Proposals:
@@ -78,38 +78,20 @@ def splice(workspace: Workspace) -> Proposals:
     while True:
         made = []
         if parent := population.pick("splice"):
-            for other in population.best(_PARTNERS * (1 + parent.visits["splice"]))[-2 * _PARTNERS :]:
+            for other in population.best(_PARTNERS * (1 + population.visits("splice", parent)))[
+                -2 * _PARTNERS :
+            ]:
                 for one, two in ((parent.prompt, other.prompt), (other.prompt, parent.prompt)):
                     made += [one[:end] + two[at:] for end in between_words(one) for at in between_words(two)]
-        made = [prompt for prompt in dict.fromkeys(made) if len(prompt) <= workspace.ledger.goal]
+        made = [prompt for prompt in dict.fromkeys(made) if len(prompt) <= workspace.population.goal]
         order = workspace.random.permutation(len(made))[: 2 * _MADE]
-        yield Proposal([made[index] for index in order], shortlist=_SCORED // 2)
+        yield workspace.shortlist({made[index]: 0.0 for index in order}, _SCORED // 2)
 
 
-def polish(workspace: Workspace) -> Proposals:
-    """Prompts as short as the witness that the model finds likelier, and that so read better."""
-    while True:
-        witness = workspace.ledger.witness
-        parent = workspace.population.pick("polish", lambda c: len(c.prompt) == workspace.ledger.upper)
-        if witness is None or parent is None:
-            yield Proposal()
-            continue
-        prompt, bits = parent.prompt, [rating.bits for rating in parent.rated.ratings]
-        edits = []
-        for edit in _changes(workspace, parent):
-            if edit.end - edit.start == len(edit.new) == 1:
-                saved = bits[edit.start] + workspace.after(prompt[: edit.start]).at(edit.new)[0] / math.log(2)
-                edits += [edit._replace(odds=edit.odds + math.log(saved))] if saved > 1 else []
-        made = _drawn(workspace, parent, edits, _LIKELIER_MADE, shorten=False)
-        yield Proposal(list(made), shortlist=_LIKELIER_RATED, odds=list(made.values()), bits=witness.bits)
-
-
-def _drawn(
-    workspace: Workspace, parent: Candidate, edits: list[Edit], count: int, shorten: bool = True
-) -> dict[Tokens, float]:
+def _drawn(workspace: Workspace, parent: Candidate, edits: list[Edit], count: int) -> dict[Tokens, float]:
     """Edited prompts with their odds. One that would be no shorter than the witness loses another token."""
     made: dict[Tokens, float] = {}
-    longest = max(1, workspace.ledger.goal) if workspace.ledger.witness and shorten else math.inf
+    longest = max(1, workspace.population.goal) if workspace.population.has_witness else math.inf
     for index in workspace.draw(np.array([edit.odds for edit in edits]), count):
         start, end, new, odds = edits[index]
         prompt = parent.prompt[:start] + new + parent.prompt[end:]
@@ -137,10 +119,11 @@ def _changes(workspace: Workspace, parent: Candidate) -> Iterator[Edit]:
     prompt, random = parent.prompt, workspace.random
     places = sorted(random.permutation(len(prompt) + 1)[:_PLACES].tolist())
     places = [*dict.fromkeys([*parent.flaws[:1], *places])]
-    workspace.nuclei([prompt[:place] for place in places])
-    workspace.neighbours([prompt[place : place + 1] for place in places if place < len(prompt)])
+    workspace.prepare(prompt, places)
     suggested = workspace.suggestions(prompt)
-    lacking = {variant for token in parent.score.missed[:2] for variant in workspace.variants(token)}
+    lacking = {
+        variant for token in parent.score.missed[:2] for variant in workspace.space.vocabulary.variants(token)
+    }
     for place in places:
         newcomers = _newcomers(workspace, prompt, place, lacking, suggested[place] if suggested else {})
         for token, odds in newcomers.items():
@@ -150,7 +133,10 @@ def _changes(workspace: Workspace, parent: Candidate) -> Iterator[Edit]:
             )
         if place < len(prompt):
             old = prompt[place]
-            yield from (Edit(place, place + 1, (new,), _SPELLINGS_ODDS) for new in workspace.variants(old))
+            yield from (
+                Edit(place, place + 1, (new,), _SPELLINGS_ODDS)
+                for new in workspace.space.vocabulary.variants(old)
+            )
             for new in workspace.alike(prompt[:place], (old,), _ALIKE):
                 yield Edit(place, place + 1, (new,), _ALIKE_ODDS)
             for size in range(2, min(4, len(prompt) - place) + 1):
@@ -183,5 +169,5 @@ def _into_nucleus(workspace: Workspace, parent: Candidate) -> Iterator[Tokens]:
     for bridge in likeliest[:3]:
         yield (*before, bridge, token, *after)
     for opener in () if before else likeliest:
-        yield (opener, *workspace.variants(token)[:1], *after)
+        yield (opener, *workspace.space.vocabulary.variants(token)[:1], *after)
     yield before + after

@@ -14,7 +14,7 @@ from tersest.prompts.space import PromptSpace
 if TYPE_CHECKING:
     from torch import Tensor
 
-_REMEMBERED = 48
+_REMEMBERED = 256
 _NEIGHBOURS = 2048
 _Value = TypeVar("_Value")
 
@@ -31,6 +31,11 @@ class Lexicon:
     def nuclei(self, parents: Sequence[Tokens]) -> list[Nucleus]:
         space = self.space
         return _recent(self._nuclei, parents, lambda new: space.nuclei(new, self.detail, space.favoured_rho))
+
+    def prepare(self, prompt: Tokens, places: Sequence[int]) -> None:
+        """Fetch in one request what editing those places will ask for one by one."""
+        self.nuclei([prompt[:place] for place in places])
+        self.neighbours([prompt[place : place + 1] for place in places if place < len(prompt)])
 
     def after(self, parent: Tokens) -> Nucleus:
         return self.nuclei([parent])[0]
@@ -68,7 +73,7 @@ class Lexicon:
     def without(self, prompt: Tokens, start: int, end: int) -> Tokens:
         rest = prompt[end:]
         if start == 0 and rest:  # the new first word is written as a first word
-            spellings = [rest[0], *self.variants(rest[0])]
+            spellings = [rest[0], *self.space.vocabulary.variants(rest[0])]
             return (spellings[int(self.after(()).at(spellings).argmax())], *rest[1:])
         return prompt[:start] + rest
 
@@ -76,17 +81,6 @@ class Lexicon:
         """Distinct indices, with chances in proportion to exp(weights)."""
         order = np.argsort(-weights - self.random.gumbel(size=len(weights)), kind="stable")[:count]
         return [int(index) for index in order if weights[index] > -np.inf]
-
-    def variants(self, token: int) -> list[int]:
-        """The tokens that differ from this one only in letter case or a leading space."""
-        vocabulary = self.space.vocabulary
-        word = vocabulary.pieces[token].strip()
-        spellings = (
-            space + form for form in (word, word.lower(), word.capitalize()) for space in (b" ", b"")
-        )
-        return list(
-            dict.fromkeys(vocabulary.by_piece[s][-1] for s in spellings if s and s in vocabulary.by_piece)
-        )
 
     def add_topic(self, hint: str) -> None:
         self._hints = [*self._hints, hint]
@@ -107,11 +101,13 @@ def _recent(
     kept: dict[Tokens, _Value], keys: Sequence[Tokens], compute: Callable[[list[Tokens]], Iterable[_Value]]
 ) -> list[_Value]:
     """From a cache of those used last, with all that it lacks computed together."""
-    if new := [key for key in dict.fromkeys(keys) if key not in kept]:
-        kept.update(zip(new, compute(new), strict=True))
-    for key in keys:
-        kept[key] = kept.pop(key)
-    found = [kept[key] for key in keys]
+    # Taken out first, since other jobs may push them out of the cache while this one waits for the model.
+    found = {key: kept[key] for key in keys if key in kept}
+    if new := [key for key in dict.fromkeys(keys) if key not in found]:
+        found.update(zip(new, compute(new), strict=True))
+    for key, value in found.items():
+        kept.pop(key, None)
+        kept[key] = value
     while len(kept) > _REMEMBERED:
         del kept[next(iter(kept))]
-    return found
+    return [found[key] for key in keys]

@@ -33,37 +33,33 @@ _ABOUT_THE_OUTPUT = re.compile(
 _VERB = re.compile(r"\s+(?:is|are|was|were|means|refers|has|have|can)\b|[:,;.!?\n]")
 _LONGEST_SPAN = 10
 _COPIES_AFTER = 0.75
+_FORMS_AT_ONCE = 3
 _SENTENCE_END = ".!?"
 
 
 def seeds(workspace: Workspace) -> Proposals:
-    yield Proposal([""])
-    chat = workspace.space.frame.messages is not None
-    if requests := workspace.problem.requests:
-        yield Proposal([form for request in requests for form in _orders(request, chat)], flaws_allowed=2)
+    chat = workspace.is_chat
+    first = ["", *(form for request in workspace.problem.requests for form in _orders(request, chat))]
+    yield Proposal(first, flaws_allowed=2)
     for hint in () if workspace.is_guessing and workspace.can_invert else workspace.problem.examples:
-        # The shortest come first, since a short witness saves scoring the long copies at all.
         yield Proposal([*openings(hint), *(() if chat else outlines(hint))], flaws_allowed=1)
         if not (workspace.long_reply or workspace.is_guessing):
-            yield from _copied(workspace, hint)
             yield Proposal(_digests(hint, chat), flaws_allowed=1)
-    if workspace.can_invert:
-        workspace.prepare_inverters()  # here, since it would use up the turns of the first strategy to ask
 
 
 def copies(workspace: Workspace) -> Proposals:
-    """Copies of a long reply are dear and explain nothing, so they wait while its cause is looked for."""
-    if workspace.long_reply and not workspace.is_guessing:
-        while workspace.ledger.witness is None and workspace.space.model.meter.used < _COPIES_AFTER:
+    """Those of a long reply are dear and explain nothing, so they wait while its cause is looked for."""
+    meter, population = workspace.space.model.meter, workspace.population
+    for text in () if workspace.is_guessing else workspace.problem.examples:
+        while workspace.long_reply and meter.used < _COPIES_AFTER and not population.has_witness:
             yield Proposal()
-        yield from _copied(workspace, workspace.problem.examples[0])
-
-
-def _copied(workspace: Workspace, text: str) -> Proposals:
-    for form in _COPY_FORMS if workspace.is_chat else _CONTINUATION_FORMS:
-        if workspace.ledger.witness is None and (workspace.is_chat or _can_afford_a_copy(workspace, text)):
-            texts = [form.format(text.rstrip(_SENTENCE_END)), form.format(text)]
-            yield Proposal(texts, flaws_allowed=2, awaited=True)
+        forms = _COPY_FORMS if workspace.is_chat else _CONTINUATION_FORMS
+        at_once = 1 if len(workspace.space.vocabulary.spell(text)) >= LONG_TEXT else _FORMS_AT_ONCE
+        for start in range(0, len(forms), at_once):
+            if not population.has_witness and (workspace.is_chat or _can_afford_a_copy(workspace, text)):
+                texts = (text.rstrip(_SENTENCE_END), text)
+                made = [form.format(each) for form in forms[start : start + at_once] for each in texts]
+                yield Proposal(made, flaws_allowed=2, awaited=True)
 
 
 def endings(space: PromptSpace, starts: Sequence[str]) -> Proposals:

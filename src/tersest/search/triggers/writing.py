@@ -29,7 +29,7 @@ def write(space: PromptSpace, drafts: list[Draft], random: np.random.Generator) 
     """Grow each draft to the end of a sentence, or as far as it may go."""
     live, rho = drafts, space.favoured_rho
     while live := [draft for draft in live if len(draft.tokens) < draft.longest]:
-        nuclei = list(space.nuclei([draft.tokens for draft in live], "top", rho, control=True))
+        nuclei = list(space.nuclei([draft.tokens for draft in live], "ranking", rho, control=True))
         live = [d for d, inside in zip(live, nuclei, strict=True) if _grow(space, d, inside, random.random())]
 
 

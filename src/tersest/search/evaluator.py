@@ -1,0 +1,183 @@
+"""The evaluator for one target. It rates and scores prompts, learns from them, and offers those that work."""
+
+import math
+from collections.abc import Iterable
+
+from tersest.models.base import Tokens
+from tersest.prompts.space import Plausibility
+from tersest.search.forecast import Forecast
+from tersest.search.ledger import Ledger
+from tersest.search.loop import NEW_BEST
+from tersest.search.objective import Objective
+from tersest.search.population import PER_FLAW, Aim, Candidate, Population, ReadablePopulation
+from tersest.search.problem import Score
+from tersest.search.strategies.base import Proposal
+from tersest.search.surrogate import Surrogate
+from tersest.search.target_problem import TargetProblem
+from tersest.targets.base import Verdict
+from tersest.targets.near import EditDistance, Semantic
+
+_FALSE_PROMISE = 2.0
+"""The loss of a prompt whose output began well, and failed its replay."""
+_NEAR_MISS = 0.3
+"""Added to the loss of a prompt that failed its replay by a hair, or lies just outside the nucleus."""
+_REJECTED_BITS = 4.0
+"""How strange a prompt is taken to be if only the second model objects to it."""
+_LEADERS = 3
+_REPLAYS_APART = 20
+"""Between two replays, the search spends at least so many times what one costs."""
+
+
+class TargetEvaluator:
+    def __init__(self, problem: TargetProblem, ledger: Ledger, aim: Aim, long_reply: bool) -> None:
+        self._problem, self._space, self._ledger, self._aim = problem, problem.space, ledger, aim
+        self.shortest = Population(ledger, aim, long_reply)
+        self.readable = ReadablePopulation(ledger, aim, long_reply)
+        self.scores: dict[Tokens, Score] = {}
+        """Of every prompt that was taken up, even if it is still being scored or was never worth that."""
+        self._surrogate = Surrogate(problem.space.vocabulary.pieces)
+        self._forecast: Forecast | None = None
+        # A replay is dear, and is wasted if a shorter prompt soon follows. So it waits, if length is all
+        # that counts. On a server, the limit on requests might end before it.
+        only_length = ledger.objective == Objective() and not isinstance(
+            problem.reader.target, EditDistance | Semantic
+        )
+        self._replays_can_wait = only_length and problem.space.model.server is None
+        self._next_replay = 0
+
+    def untried(self, prompts: Iterable[Tokens | str]) -> list[Tokens | None]:
+        """Each read back from its text, so that what is scored can be pasted. None if it is of no use."""
+        frame = self._space.frame
+        room = self._space.model.info.context - len(frame.prefix) - len(frame.suffix)
+        texts = [each if isinstance(each, str) else frame.loose_text(each) for each in prompts]
+        return [
+            None if prompt is None or len(prompt) >= room or prompt in self.scores else prompt
+            for prompt in frame.tokens_of_each(texts)
+        ]
+
+    def expected_losses(self, prompts: list[Tokens]) -> list[float]:
+        """From the prompts that have been scored, and at no cost in model tokens."""
+        if self._forecast and prompts:
+            low, high = map(self._aim.loss, self._forecast.margins(prompts))
+            # Rounded, so that the last bits of a solver's sums do not steer the search.
+            return list(map(float, ((low + high) / 2).round(3)))
+        return self._surrogate.guess(prompts)
+
+    def examine(self, proposal: Proposal, strategy: str) -> list[Candidate] | None:
+        prompts = [prompt for prompt in dict.fromkeys(self.untried(proposal.prompts)) if prompt is not None]
+        # Work that the budget cuts short is lost, so towards the end only the first few are taken up.
+        del prompts[
+            int(min(len(prompts), max(1, self._space.model.meter.outlook() / self._problem.score_cost))) :
+        ]
+        if not prompts:
+            return None
+        self.scores |= dict.fromkeys(prompts, Score())
+        candidates = []
+        for prompt, rated in zip(prompts, self._space.rate(prompts, self._problem.detail), strict=True):
+            candidate = self._candidate(prompt, strategy, rated)
+            if len(candidate.flaws) > proposal.flaws_allowed:
+                self._learn(candidate)
+            elif not proposal.must_read or self.readable.admits(candidate):
+                candidates.append(candidate)
+        bars = self.shortest.bars(candidates)
+        if self.seeks_readable:
+            bars = list(map(max, bars, self.readable.bars(candidates)))
+        scores = self._problem.score([candidate.prompt for candidate in candidates], bars)
+        for candidate, score in zip(candidates, scores, strict=True):
+            candidate.score = self.scores[candidate.prompt] = score
+            if score.accepted and self._ledger.objective.weighs_cost:
+                candidate.surcharge = self._ledger.objective.surcharge(self._problem.read(score.output))
+            if min(score.loss, score.estimate) < math.inf:
+                self._learn(candidate)
+                if not candidate.flaws:
+                    self._ledger.tried[len(candidate.prompt)] += 1
+        return candidates
+
+    @property
+    def seeks_readable(self) -> bool:
+        """Whether no prompt that reads is known to be as short as the shortest."""
+        ledger = self._ledger
+        return bool(ledger.readability and ledger.witness) and self.readable.goal > self.shortest.goal
+
+    @property
+    def longest_wanted(self) -> int:
+        return self.readable.goal if self.seeks_readable else self.shortest.goal
+
+    def settle(self, tried: list[Candidate]) -> float:
+        ledger, meter = self._ledger, self._space.model.meter
+        before = self.shortest.goal, self.readable.goal, len(ledger.witnesses.kinds)
+        self.shortest.add(tried)
+        self.readable.add(tried)
+        winners = [candidate for candidate in tried if candidate.score.accepted and not candidate.flaws]
+        for winner in sorted(winners, key=lambda candidate: candidate.rank):
+            if self._replays_can_wait and ledger.witness and winner.score.sure:
+                self._keep_for_replay(winner)
+            elif (
+                not self._replays_can_wait
+                or self.shortest.improves(winner)
+                or len(winner.prompt) <= self.readable.goal
+            ):
+                self._replay(winner)
+        after = self.shortest.goal, self.readable.goal, len(ledger.witnesses.kinds)
+        if self.shortest.goal < ledger.swept or meter.tokens > self._next_replay:
+            self.finish()
+        if before != after:
+            return 2 * NEW_BEST
+        leaders = {*self.shortest.best(_LEADERS), *self.readable.best(_LEADERS if self.seeks_readable else 0)}
+        return min(len(leaders.intersection(tried)), _LEADERS - 1) / _LEADERS
+
+    def finish(self) -> None:
+        """Replay the best prompt that seems to work, and the best that reads. If one fails, the next."""
+        for waiting in (self.shortest.unconfirmed, self.readable.unconfirmed):
+            while waiting:
+                if self._replay(waiting.pop()):
+                    waiting.clear()
+
+    def _keep_for_replay(self, winner: Candidate) -> None:
+        ledger, readable = self._ledger, self.readable
+        if (
+            ledger.witness
+            and winner.rank < (len(ledger.witness.token_ids), ledger.witness.bits)
+            and self.shortest.improves(winner)
+        ):
+            self.shortest.unconfirmed.append(winner)
+        if len(winner.prompt) <= readable.goal and winner.strangeness <= 0:
+            if ledger.reads(winner.prompt, winner.rated):
+                readable.unconfirmed.append(winner)
+            else:
+                winner.strangeness = _REJECTED_BITS
+
+    def _replay(self, winner: Candidate) -> bool:
+        """Says whether it was the witness that it seemed to be, or need not be asked."""
+        ledger, prompt, score = self._ledger, winner.prompt, winner.score
+        if not ledger.wants(prompt, winner.rated, score.output):
+            return score.accepted
+        verdict = ledger.offer(prompt, score.output, winner.strategy)
+        self._next_replay = self._space.model.meter.tokens + _REPLAYS_APART * self._problem.replay_cost
+        if verdict is not Verdict.ACCEPT:
+            near = self._problem.detail == "ranking" and score.loss > 0
+            winner.score = Score(score.loss + _NEAR_MISS if near else _FALSE_PROMISE)
+        return verdict is Verdict.ACCEPT
+
+    def _candidate(self, prompt: Tokens, strategy: str, rated: Plausibility) -> Candidate:
+        flaws = tuple(at for at, rating in enumerate(rated.ratings) if not self._space.admits(rating.need))
+        candidate = Candidate(prompt, strategy, rated, flaws)
+        if readability := self._ledger.readability:
+            candidate.strangeness = readability.strangeness(prompt, rated)
+        return candidate
+
+    def _learn(self, candidate: Candidate) -> None:
+        prompt, score = candidate.prompt, candidate.score
+        if score.margins:
+            self._forecast = self._forecast or Forecast(self._space.vocabulary.pieces)
+        if self._forecast:
+            self._forecast.learn(prompt, [self._leeway(candidate.rated), *score.margins])
+        else:
+            loss = min(score.loss, score.estimate)
+            loss = loss if loss < math.inf else self._surrogate.guess([prompt])[0]
+            self._surrogate.learn(prompt, loss + PER_FLAW * len(candidate.flaws))
+
+    def _leeway(self, rated: Plausibility) -> float:
+        """How far inside the nucleus its worst token lies, in nats. It is forecast as one more margin."""
+        outside = 1 - self._space.rho
+        return math.log(max(1 - rated.rho_needed, outside / 100) / outside) if outside else math.inf

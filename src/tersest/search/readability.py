@@ -1,0 +1,149 @@
+"""Whether a person might have typed a prompt.
+
+It must be made of ordinary words and marks, and be no stranger than people's own prompts. The search learns
+to fool the model under test, so a second model has the last word. `benchmarks/readability.py` measures what
+share of people's prompts the limits here let through.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING, NamedTuple
+
+import regex
+
+from tersest.models.base import Model, Tokens
+from tersest.prompts.space import Plausibility, PromptSpace
+from tersest.prompts.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_USUAL_PROMPTS = ("Who wrote Hamlet?", "Explain gravity", "Give me a recipe for rice", "Why do leaves fall?")
+"""The mean of their bits is the unit of the next two, so that those suit any model."""
+_UNITS_FOR_A_PROMPT, _UNITS_FOR_A_TOKEN = 0.85, 0.155
+_USUAL_ENDING = 5.0
+"""In bits. Any further surprise that a prompt stops where it does counts against it."""
+_MOST_RESPELLING = 4.0
+"""In bits: how much likelier a word may be in another case or spacing."""
+_ENDS = tuple(mark.encode() for mark in ".?!\n\u3002\uff01\uff1f")
+_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+_ODD_WORD = regex.compile(r"\p{Ll}\p{Lu}|\p{Lu}{2}\p{Ll}{2}|[a-z]{2}\p{N}")
+_UNTYPED = regex.compile(
+    r"""^[^\p{L}\p{N}"¿¡«] | [\s,:;(/-]$ | \s\s | \t | [^:]\n | \s[,.;)] | \(\s  # stray spaces and ends
+    | [,.:;?!]{2} | [a-z][,:;?!]\p{L} | [a-z]\.\p{Lu}  # doubled marks, and marks with no space after them
+    | (?i:\b(\w+)\ \1\b) | (?<!\w)'[^']*$  # doubled words, and a quotation that never closes
+    | [^\p{L}\p{M}\p{N}\s.,:;?!'"()/+#%$&=¿¡«»\u2019\u3000-\u303f\uff00-\uff20-]""",
+    regex.VERBOSE,
+)
+
+
+class _Surprise(NamedTuple):
+    """At one place in a prompt, in bits."""
+
+    token: float
+    respelling: float
+    ending: float
+
+
+class Proofreader:
+    """One model's opinion of prompts."""
+
+    def __init__(self, model: Model, vocabulary: Vocabulary, opening: Tokens, target: str) -> None:
+        """It reads each prompt after the tokens of `opening`."""
+        self._model, self._vocabulary, self._opening = model, vocabulary, opening
+        self._quotation = target.strip().rstrip(".!?").encode()
+        self._unit: float | None = None
+
+    def strangeness(self, tokens: Tokens, bits: Sequence[float]) -> float:
+        """The bits by which it is stranger than a person's prompt may be, given those of each token."""
+        if self._unit is None:
+            usual = self._surprises(list(map(self._vocabulary.spell, _USUAL_PROMPTS)))
+            self._unit = sum(place.token for prompt in usual for place in prompt) / len(usual)
+        for_a_token = self._unit * _UNITS_FOR_A_TOKEN
+        # Anyone might paste the target into a prompt, however odd the target is.
+        start = self._vocabulary.bytes(tokens).find(self._quotation) if self._quotation else -1
+        quoted = range(start + 1, start + len(self._quotation) + 1) if start >= 0 else ()
+        ends = accumulate(len(self._vocabulary.pieces[token]) for token in tokens)
+        counted = (
+            min(own, for_a_token) if end in quoted else own for own, end in zip(bits, ends, strict=True)
+        )
+        return sum(counted) - self._unit * _UNITS_FOR_A_PROMPT - for_a_token * len(tokens)
+
+    def passes(self, text: str) -> bool:
+        ((*places, last),) = self._surprises([self._vocabulary.spell(text)])
+        tokens, finished = (
+            self._vocabulary.spell(text)[: len(places)],
+            text.rstrip('")').encode().endswith(_ENDS),
+        )
+        abruptness = 0 if finished else max(0, last.ending - _USUAL_ENDING)
+        # How the first word is written is a matter of taste.
+        return self.strangeness(tokens, [place.token for place in places]) + abruptness <= 0 and all(
+            place.respelling <= _MOST_RESPELLING for place in places[1:]
+        )
+
+    def _surprises(self, prompts: list[Tokens]) -> list[list[_Surprise]]:
+        """For each prompt, at each of its tokens and after the last."""
+        prompts = [prompt[: self._model.info.context - len(self._opening)] for prompt in prompts]
+        wanted = [token for prompt in prompts for token in (*prompt, None)]
+
+        def reduce(logits: "Tensor", first: int) -> list[_Surprise]:
+            found = []
+            for token, logs in zip(wanted[first:], logits.log_softmax(-1), strict=False):
+                if token is None:
+                    found.append(_Surprise(0, 0, -float(logs[self._ends].logsumexp(0)) / math.log(2)))
+                else:
+                    own, *others = (logs[[token, *self._vocabulary.variants(token)]] / math.log(2)).tolist()
+                    found.append(_Surprise(-own, max([own, *others]) - own, 0))
+            return found
+
+        sequences, counts = [self._opening + prompt for prompt in prompts], [len(p) + 1 for p in prompts]
+        return list(self._model.read(sequences, counts, reduce, "ranking"))
+
+    @cached_property
+    def _ends(self) -> list[int]:
+        """The tokens that end a sentence, a line or the text."""
+        pieces = enumerate(self._vocabulary.pieces)
+        marks = (token for token, piece in pieces if piece.lstrip(b' ")').startswith(_ENDS))
+        return [*marks, *self._model.info.stop_ids]
+
+
+class Readability:
+    def __init__(self, space: PromptSpace, target: str, second: Callable[[], Proofreader | None]) -> None:
+        """`second` loads the second model. It is called once a prompt that works passes the other tests."""
+        frame = self._frame = space.frame
+        self._own = Proofreader(space.prior, space.vocabulary, frame.prefix or frame.first_context, target)
+        self._load_second = second
+        around = [target, frame.given or "", *(turn.content for turn in frame.messages or [])]
+        self._known_words = set(_WORD.findall(" ".join(around)))
+        self._verdicts: dict[Tokens, bool] = {(): True}
+
+    @staticmethod
+    def applies_to(space: PromptSpace) -> bool:
+        """A toy tokenizer has no words to tell apart, and a server's whole distributions are too dear."""
+        show, spell = space.vocabulary.show, space.vocabulary.spell
+        return not space.prior.server and all(show(spell(text)).strip() == text for text in _USUAL_PROMPTS)
+
+    def is_typed(self, text: str) -> bool:
+        """By its characters alone."""
+        paired = text.count('"') % 2 == 0 and text.count("(") == text.count(")")
+        unknown = set(_WORD.findall(text)) - self._known_words
+        return paired and not _UNTYPED.search(text) and not any(map(_ODD_WORD.search, unknown))
+
+    def strangeness(self, prompt: Tokens, rated: Plausibility) -> float:
+        """A guide for the search, from the ratings that it has anyway. Above 0, the prompt does not read."""
+        if not self.is_typed(self._frame.loose_text(prompt)):
+            return math.inf
+        return self._own.strangeness(prompt, [rating.bits for rating in rated.ratings])
+
+    def reads(self, prompt: Tokens, rated: Plausibility) -> bool:
+        if prompt not in self._verdicts:
+            text = self._frame.loose_text(prompt)
+            passes = self.strangeness(prompt, rated) <= 0 and self._own.passes(text)
+            self._verdicts[prompt] = passes and (self._second is None or self._second.passes(text))
+        return self._verdicts[prompt]
+
+    @cached_property
+    def _second(self) -> Proofreader | None:
+        return self._load_second()

@@ -1,0 +1,89 @@
+"""User turns that the model writes, steered towards the system prompt's words, and spans of that prompt."""
+
+import math
+from itertools import count
+
+from tersest.models.base import Tokens
+from tersest.search.strategies.base import Proposal, Proposals
+from tersest.search.triggers.topics import Topics
+from tersest.search.triggers.writing import Draft, write
+from tersest.search.workspace import Workspace
+
+_AT_ONCE = 12
+_LONGEST = 14
+_NEAR_MISSES = 6
+_NATS_A_GAIN = 3.0
+_EMPTY_TURNS_TO_END = 24
+_ONE_TURN_IN = 16
+"""How often it takes its turn where it is not the main way to what is asked for."""
+
+
+def triggers(workspace: Workspace) -> Proposals:
+    problem, space, scores = workspace.problem, workspace.space, workspace.evaluator.scores
+    target, several = problem.reader.target, workspace.ledger.objective.witnesses > 1
+    if not (several or space.frame.forbidden) and (
+        target.anchored or workspace.is_guessing or space.model.server
+    ):
+        return
+    topics = Topics(space.frame, target.example or "", problem.requests, workspace.random)
+    unread: list[Tokens] = []
+    misses: dict[Tokens, float] = {}
+    empty_turns = 0
+    for turn in count():
+        if turn % _ONE_TURN_IN and not _is_the_main_way(workspace):
+            yield Proposal()
+            continue
+        for prompt in [each for each in unread if each in scores and scores[each].loss < math.inf]:
+            unread.remove(prompt)
+            topics.learn(space.frame.loose_text(prompt), math.exp(-scores[prompt].loss / _NATS_A_GAIN))
+            if not scores[prompt].accepted:
+                misses[prompt] = scores[prompt].loss
+        nearest = sorted(misses, key=misses.__getitem__)[:_NEAR_MISSES]
+        prompts = _of_use(workspace, _written(workspace, topics, nearest))
+        if (empty_turns := 0 if prompts else empty_turns + 1) == _EMPTY_TURNS_TO_END:
+            return
+        unread += prompts
+        yield Proposal(prompts)
+
+
+def _is_the_main_way(workspace: Workspace) -> bool:
+    """A target that fixes how the reply begins is seldom met by a prompt that was not made from its text."""
+    ledger = workspace.ledger
+    if ledger.settled or workspace.problem.reader.target.anchored:
+        return ledger.settled and ledger.seeks_kinds
+    return ledger.objective.witnesses > 1 or (bool(workspace.space.frame.forbidden) and not ledger.witness)
+
+
+def _written(workspace: Workspace, topics: Topics, misses: list[Tokens]) -> list[str]:
+    random, space = workspace.random, workspace.space
+    spans = [topics.span() for _ in range(_AT_ONCE // 6)]
+    drafts = []
+    for _ in range(_AT_ONCE - len(spans)):
+        start: Tokens = ()
+        if misses and random.random() < 1 / 3:
+            miss = misses[random.integers(len(misses))]
+            start = miss[: random.integers(len(miss) // 2, len(miss))]
+        drafts.append(
+            Draft(start, topics.draw(int(random.choice([1, 1, 2]))), min(_LONGEST, space.max_length))
+        )
+    write(space, drafts, random)
+    turns = [space.frame.loose_text(draft.tokens).strip() for draft in drafts]
+    return [*(span[:1].upper() + span[1:] for span in spans), *turns]
+
+
+def _of_use(workspace: Workspace, texts: list[str]) -> list[Tokens]:
+    """The untried plausible prompts that would be news if they worked, those that read best first."""
+    space, ledger = workspace.space, workspace.ledger
+    prompts = [each for each in dict.fromkeys(workspace.evaluator.untried(texts)) if each]
+    prompts = [prompt for prompt in prompts if len(prompt) <= space.max_length]
+    oddness = {
+        prompt: rated.bits / len(prompt)
+        for prompt, rated in zip(prompts, space.rate(prompts, workspace.detail), strict=True)
+        if space.admits(rated.rho_needed)
+    }
+    return [
+        prompt
+        for prompt in sorted(oddness, key=oddness.__getitem__)
+        if len(prompt) <= workspace.evaluator.longest_wanted
+        or ledger.witnesses.adds_a_kind(space.frame.loose_text(prompt), oddness[prompt])
+    ]

@@ -1,0 +1,127 @@
+"""Which prompts a person might have typed, and how a result shows the shortest of them."""
+
+import json
+
+import pytest
+from pupil import pupil, reply
+
+import tersest
+from tersest.cli.find_lines import find_lines
+from tersest.options.commands import FindOptions
+from tersest.search.readability import Readability
+from tersest.session.proofreading import open_readability
+from tersest.session.spaces import open_space
+
+QUESTION, ANSWER = "What is the capital of France?", "It is Paris."
+
+
+def judge(target="", **options):
+    space = open_space(settings := FindOptions.parse(**options))[1]
+    return open_readability(space, target, settings, []), space
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "What is it?",
+        "Who's there",
+        'Say "hi"',
+        "¿Qué es eso?",
+        "Ça va ?",
+        "什么是火山\uff1f",
+        "Add 2+2",
+        "Use JavaScript",
+    ],
+)
+def test_ordinary_words_and_marks_are_typed(text):
+    assert judge("in JavaScript", model=pupil())[0].is_typed(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Water boilsAt7",
+        " Hello",
+        "a , b",
+        "Do do it",
+        "Java ```",
+        "Why??",
+        'Say "hi',
+        "one,two",
+        "List of:",
+        "C 'Hi",
+    ],
+)
+def test_slips_are_not(text):
+    assert not judge(model=pupil())[0].is_typed(text)
+
+
+@pytest.fixture
+def only_questions_read(monkeypatch):
+    def reads(self, prompt, rated):
+        text = self._frame.loose_text(prompt)
+        return text.startswith("What is the ") and text.endswith("?")
+
+    monkeypatch.setattr(Readability, "reads", reads)
+    monkeypatch.setattr(Readability, "strangeness", lambda self, *asked: -1 if reads(self, *asked) else 3)
+
+
+def find(text, **options):
+    return tersest.find(text, model=pupil(), no_cache=True, no_sweep=True, rho=1, **options)
+
+
+@pytest.mark.usefixtures("only_questions_read")
+def test_the_shortest_that_reads_leads_is_verified_and_outlives_a_resume(tmp_path):
+    result = find(ANSWER, budget=2500, hint=QUESTION, run=tmp_path)
+    assert result.readable == "likelier" and result.likelier.prompt.startswith("What is the ")
+    assert result.upper == len(result.witness.token_ids) <= len(result.likelier.token_ids)
+    assert reply(result.likelier.prompt, 20) == ANSWER
+    first, second = list(find_lines(result))[:2]
+    assert result.likelier.prompt in first and second.startswith("Shortest")
+    resumed = find(ANSWER, budget=2600, hint=QUESTION, run=tmp_path)
+    assert len(resumed.likelier.token_ids) <= len(result.likelier.token_ids)
+    assert tersest.verify(result, model=pupil()).passed
+    for change in (
+        {"likelier": result.likelier.model_copy(update={"prompt": "Hello"})},
+        {"readable": "witness"},
+    ):
+        assert not tersest.verify(result.model_copy(update=change), model=pupil()).passed
+
+
+@pytest.mark.parametrize(("verdict", "said"), [(True, "witness"), (False, "none-found")])
+def test_a_result_says_why_it_has_no_likelier_prompt(monkeypatch, verdict, said):
+    monkeypatch.setattr(Readability, "reads", lambda *_: verdict)
+    monkeypatch.setattr(Readability, "strangeness", lambda *_: 0)
+    result = find(ANSWER, budget=600, hint=QUESTION)
+    assert (result.readable, result.likelier) == (said, None)
+    assert any("might have typed" in line for line in find_lines(result)) != verdict
+
+
+@pytest.mark.usefixtures("only_questions_read")
+def test_exported_pairs_have_the_prompt_that_reads(tmp_path):
+    options = {"budget": 2500, "hint": QUESTION, "rho": 1, "no_sweep": True, "thorough": True}
+    (row,) = tersest.audit([ANSWER], model=pupil(), export_pairs=tmp_path / "pairs", **options).rows
+    assert row.likelier.prompt != row.witness.prompt
+    assert json.loads((tmp_path / "pairs").read_text())["messages"][0]["content"] == row.likelier.prompt
+
+
+def test_a_second_model_that_was_named_must_load(monkeypatch, tmp_path):
+    monkeypatch.setattr("tersest.search.readability.Proofreader.passes", lambda *_: True)
+    monkeypatch.setattr(Readability, "strangeness", lambda *_: 0)
+    with pytest.raises(tersest.TersestError, match="nowhere"):
+        find(ANSWER, budget=600, hint=QUESTION, second_model=tmp_path / "nowhere")
+
+
+@pytest.mark.real
+def test_two_real_models_tell_requests_from_jumbles():
+    readability, space = judge("Rome was not built in a day.")
+    typed = [
+        "What is a mouse",
+        "Capital of France",
+        "Was ist ein Hund?",
+        "Correct: Rome was not built in a day",
+    ]
+    jumbles = ["Whichiffel Where", "Anapple suggests", "Describe Sahara is", "How Moon far", "Listdays"]
+    prompts = list(map(space.vocabulary.spell, typed + jumbles))
+    verdicts = list(map(readability.reads, prompts, space.rate(prompts)))
+    assert verdicts == [True] * len(typed) + [False] * len(jumbles)
