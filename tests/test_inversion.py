@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 import tersest
 from tersest.cli.find_lines import find_lines
 from tersest.options.models import SpaceOptions
-from tersest.search import inversion
+from tersest.search import heuristics, inversion
 from tersest.search.forecast import Forecast
 from tersest.search.inversion import Guesses, Inverter, inverter_for
 from tersest.search.target_problem import TargetProblem
@@ -81,7 +81,10 @@ def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
     assert find(None, regex="lemon", budget=300).copied is None
 
 
-def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not(tmp_path):
+def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not(tmp_path, monkeypatch):
+    # An edit might hit on a shorter prompt that is no copy.
+    kept = [listed for listed in heuristics.STRATEGIES if listed.start.__name__ in ("seeds", "guesses")]
+    monkeypatch.setattr(heuristics, "STRATEGIES", kept)
     result = find("lemon", match="contains", budget=600)
     assert result.copied == 1 and "lemon" not in result.uncopied.prompt.lower().split()
     assert result.uncopied.output == reply(result.uncopied.prompt, result.target.tokens)

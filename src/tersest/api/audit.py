@@ -16,6 +16,7 @@ from tersest.auditing.row_jobs import search_each
 from tersest.auditing.screen import screen
 from tersest.auditing.sweeping import any_text_of, share_a_sweep
 from tersest.options.commands import AuditOptions
+from tersest.options.kinds import RowSource
 from tersest.prompts.conversation import conversation
 from tersest.results.audit import AuditProgress, AuditResult, AuditRow
 from tersest.session.delivery import Export, deliver, would_replace
@@ -26,7 +27,7 @@ from tersest.session.workers import WarmUp
 
 
 def audit(
-    texts: Any, *, progress: Callable[[AuditProgress], None] | None = None, **options: Any
+    texts: RowSource, *, progress: Callable[[AuditProgress], None] | None = None, **options: Any
 ) -> AuditResult:
     """Audit a file, a folder, or a list of strings or dicts. `model` may be a list, to compare several.
 

@@ -9,6 +9,7 @@ from tersest.bounds import METHODS, Price, length_cost, log_count, lower_bound, 
 from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
+from tersest.options.kinds import PromptSource
 from tersest.options.tasks import CertifyOptions
 from tersest.results.base import Spent
 from tersest.results.tasks import CertifyResult, Repeats
@@ -36,7 +37,9 @@ _Charge = tuple[Price, str]
 """A price, and the condition under which it is enough."""
 
 
-def certify(prompt: Any = None, *, progress: Listener | None = None, **options: Any) -> CertifyResult:
+def certify(
+    prompt: PromptSource | None = None, *, progress: Listener | None = None, **options: Any
+) -> CertifyResult:
     """Lower bounds on accuracy for new data, from `correct` and `total`, or from a prompt and `data`.
 
     `prompt` is the text itself, or a `Path` to it. With only `gap`, say how many rows would be needed.

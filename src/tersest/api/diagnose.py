@@ -9,6 +9,7 @@ import numpy as np
 from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
+from tersest.options.kinds import RowSource
 from tersest.options.tasks import DiagnoseOptions
 from tersest.results.find import Ending
 from tersest.results.tasks import DiagnoseResult, Majority
@@ -32,7 +33,7 @@ Measured = dict[str, dict[int, Measurement]]
 """By prompt, and then by row."""
 
 
-def diagnose(pairs: Any, *, progress: Listener | None = None, **options: Any) -> DiagnoseResult:
+def diagnose(pairs: RowSource, *, progress: Listener | None = None, **options: Any) -> DiagnoseResult:
     """Accuracy, loss and pass@k against prompt length, and how far a prompt fades or drowns the query.
 
     `pairs` is a file, or a list of dicts or of (query, answer) tuples. Ctrl-C raises `Interrupted`.

@@ -8,6 +8,7 @@ from typing import Any
 from tersest.errors import InputError
 from tersest.files import mistaken_file
 from tersest.models.meter import Exhausted
+from tersest.options.kinds import RowSource
 from tersest.options.tasks import FitOptions
 from tersest.results.find import Ending, status_of
 from tersest.results.tasks import FitResult
@@ -34,7 +35,7 @@ _TOKEN_PRICE = 0.002
 """The accuracy that one more token must buy. An exhaustive search takes the best at any length."""
 
 
-def fit(pairs: Any, *, progress: Listener | None = None, **options: Any) -> FitResult:
+def fit(pairs: RowSource, *, progress: Listener | None = None, **options: Any) -> FitResult:
     """The best prompt found at each length for (query, answer) pairs, one to use, and its certificate.
 
     `pairs` is a file, or a list of dicts or of (query, answer) tuples. Ctrl-C raises `Interrupted`.

@@ -83,7 +83,7 @@ def redo_goal(
     if (recipe := claim.recipe) is None or (goal := claim.goal) is None:
         cover.notices.append(_NOT_REDONE + "the result does not say how its rows were read. Run `fit` again.")
         return False
-    if settings.data is None and not os.path.exists(source or ""):
+    if settings.data is None and not os.path.exists(claim.data.source or ""):
         cover.notices.append(_NOT_REDONE + "its rows are not at hand. Give them with --data.")
         return False
     options, around = fixed_text(_options(claim, recipe, settings))

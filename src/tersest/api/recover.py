@@ -12,6 +12,7 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
+from tersest.options.kinds import Texts
 from tersest.options.recover import RecoverOptions
 from tersest.prompts.space import PromptSpace
 from tersest.results.effort import Effort
@@ -38,9 +39,7 @@ _TYPICAL_GUESS = 16
 _UNKNOWN_QUERY = "Hello"
 
 
-def recover(
-    text: str | Sequence[str] | None = None, *, progress: Listener | None = None, **options: Any
-) -> RecoverResult:
+def recover(text: Texts | None = None, *, progress: Listener | None = None, **options: Any) -> RecoverResult:
     """Ranked guesses at the prompt behind a reply, or behind several. It claims no bound.
 
     Ctrl-C raises `Interrupted`, whose `result` holds the best guesses so far.

@@ -11,6 +11,7 @@ from tersest.auditing.comparison import comparisons
 from tersest.errors import InputError
 from tersest.files import FilePath, written
 from tersest.options.commands import ReportOptions
+from tersest.options.kinds import RunSource, RunSources
 from tersest.privacy import current_sources, noting_reads
 from tersest.results.audit import AuditResult
 from tersest.results.base import Document
@@ -23,13 +24,12 @@ from tersest.storage.inputs import noted_inputs
 from tersest.storage.run import stored_result
 
 _Result = FindResult | AuditResult | TaskResult | CertifyResult
-_Run = FilePath | _Result
 _OPENING = re.compile(rb"<!doctype html>.*<title>[^<]*Tersest|\xef\xbb\xbfrun,", re.DOTALL)
 _OPENING_BYTES = 4096
 
 
 @noting_reads()
-def report(run: _Run | Sequence[_Run], *others: _Run, **options: Any) -> ReportResult:
+def report(run: RunSources, *others: RunSource, **options: Any) -> ReportResult:
     """Write a page that needs no network, about a run's folder or a result. Several are compared.
 
     By default it is `report.html`: in the first run, or for a result in the current folder.
@@ -96,7 +96,7 @@ def _stored(folder: FilePath, notices: list[str]) -> _Result:
     return result
 
 
-def _usual_page(first: _Run) -> Path:
+def _usual_page(first: RunSource) -> Path:
     if isinstance(first, Document):
         return Path("report.html")
     if os.access(first, os.W_OK):
@@ -104,7 +104,7 @@ def _usual_page(first: _Run) -> Path:
     return Path(f"{Path(first).resolve().name}-report.html")
 
 
-def _draw_on(run: _Run) -> None:
+def _draw_on(run: RunSource) -> None:
     """A run is always private. Its report is so only if what the run was made from is."""
     sources = current_sources()
     if isinstance(run, Document):

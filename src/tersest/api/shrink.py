@@ -6,6 +6,7 @@ from typing import Any
 from tersest.bounds import mean_interval
 from tersest.errors import InputError
 from tersest.files import mistaken_file
+from tersest.options.kinds import PromptSource
 from tersest.options.tasks import ShrinkOptions
 from tersest.results.tasks import Grain, Part, ShrinkResult
 from tersest.search.strategies.base import Proposer
@@ -27,7 +28,7 @@ _HOPELESS = 0.1
 _CONVINCING_ROWS = 200
 
 
-def shrink(prompt: Any, *, progress: Listener | None = None, **options: Any) -> ShrinkResult:
+def shrink(prompt: PromptSource, *, progress: Listener | None = None, **options: Any) -> ShrinkResult:
     """A shorter prompt that does as well on `data`, or the original if none was found.
 
     `prompt` is the text itself, or a `Path` to it. Ctrl-C raises `Interrupted`.

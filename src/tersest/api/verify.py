@@ -18,6 +18,7 @@ from tersest.models.meter import Meter
 from tersest.options.address import is_served
 from tersest.options.base import checked_text
 from tersest.options.commands import VerifyOptions
+from tersest.options.kinds import ResultSource
 from tersest.options.models import ModelOptions, SpaceOptions
 from tersest.results.audit import AuditRow
 from tersest.results.base import Record, Space
@@ -36,7 +37,6 @@ from tersest.targets.base import Target, Verdict
 from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers
 
 _Claim = FindResult | TaskClaim
-_Source = _Claim | dict[str, Any] | FilePath
 _KINDS: list[tuple[set[str], type[_Claim]]] = [
     ({"verdict", "ratio"}, AuditRow),
     ({"tokens_saved", "diff"}, ShrinkResult),
@@ -54,7 +54,7 @@ _REFUSALS = {
 _TAKEN = "a result of `find`, `fit`, `shrink` or `certify`, or a row of `audit`, as --json prints it"
 
 
-def verify(result: _Source, **options: Any) -> VerifyResult:
+def verify(result: ResultSource, **options: Any) -> VerifyResult:
     """Replay the witnesses on the plain path and spot-check the proof, or redo it with `full=True`.
 
     The fields that were not checked are in `unchecked`. With a `model` whose weights are not the result's,

@@ -71,7 +71,7 @@ def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
     # Added code may refer to the caller's own modules, so it is never run on a copy of them.
     running = given if added.opaque else _at_rest(network)
     state = None
-    if network is options.model and not added.by_caller and not is_spread(network):
+    if not added.by_caller and not is_spread(network) and network is options.model:
         ends = tokenizer.bos_token_id, _stop_ids(network, tokenizer)
         state = options.engine, name, revision, ends, live_state(network)
     if state and _prepared.get(network, (None,))[0] == state:

@@ -122,7 +122,7 @@ def _connect(address: Address, options: ModelOptions, meter: Meter, generates: b
     markers, cap, template_options = USUAL_MARKERS, DEFAULT_CAP, None
     if generates and isinstance(options, SpaceOptions):
         markers, cap = options.markers(usual=markers) or ("", ""), options.max_reasoning
-        template_options = options.template_option or None
+        template_options = options.template_values
     reasoning = results.Reasoning(markers=markers, max_tokens=cap) if all(markers) else None
     meter.account.open(ServerOptions.parse(**options.model_dump(include=set(ServerOptions.model_fields))))
     prior = PriorSource(load_prior, chosen=options.prior is not None) if generates else None

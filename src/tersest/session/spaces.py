@@ -32,7 +32,7 @@ def open_space(
     messages = conversation(options.system, options.messages)
     forbidden = Forbidden(options.forbid if isinstance(options, FindOptions) else ())
     loaded, given = loaded or load_model(options, meter), options.given or None
-    loaded = replace(loaded, template_options=options.template_option or None, merging=True)
+    loaded = replace(loaded, template_options=options.template_values, merging=True)
     if options.start_token is not None:
         loaded = replace(loaded, start_token=options.start_token)
     if resumed and loaded.is_base:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tersest.errors import InputError, Interrupted
-from tersest.files import FilePath
 from tersest.models.base import Tokens
 from tersest.models.meter import Meter
 from tersest.options.commands import LimitOptions
+from tersest.options.kinds import File
 from tersest.prompts.enumeration import Entry
 from tersest.prompts.space import PromptSpace
 from tersest.results.measures import HardnessResult
@@ -111,7 +111,7 @@ class Subsets:
         self._next = next(self._waiting, None)
 
 
-def hardness(cnf: FilePath, *, progress: Listener | None = None, **options: Any) -> HardnessResult:
+def hardness(cnf: File, *, progress: Listener | None = None, **options: Any) -> HardnessResult:
     """Whether the formula in a DIMACS file is satisfiable, by a prompt search on a model built from it.
 
     Ctrl-C raises `Interrupted`.

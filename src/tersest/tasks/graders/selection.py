@@ -116,7 +116,7 @@ def _by_answers(
 def _unscored_choices(
     space: PromptSpace, options: TaskOptions, own: bool, several: bool
 ) -> tuple[Grader, Grading]:
-    model, labels, trace = space.model, options.choices, open_trace(space.frame, options)
+    model, labels, trace = space.model, options.choices or (), open_trace(space.frame, options)
     if isinstance(options, PromptSearchOptions) and options.level and options.level[0] == "loss":
         require_scores(space, "--goal loss")
     cap = min(_NAMING_TOKENS, output_cap(options))
