@@ -145,10 +145,10 @@ def test_the_command_line_keeps_its_flags(run):
 
 
 def test_only_what_was_given_is_passed_on_and_strings_are_still_coerced():
-    def fit(pairs, *, progress: typing.Callable[[str], None] | None = None, **options):
+    def fit(pairs: RowSource, *, progress: typing.Callable[[str], None] | None = None, **options):
         return progress, options
 
-    wrapped = wrapping.public(fit, FitOptions, pairs=RowSource)
+    wrapped = wrapping.public(fit, FitOptions)
     assert wrapped(PAIRS) == (None, {})
     assert wrapped(PAIRS, progress=False, seed=0, rho=None) == (None, {"seed": 0, "rho": None})
     assert wrapped(PAIRS, progress=print) == (print, {})

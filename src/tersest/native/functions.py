@@ -16,26 +16,26 @@ from tersest.api.shrink import shrink as _shrink
 from tersest.api.space import space as _space
 from tersest.api.verify import verify as _verify
 from tersest.native.wrapping import public
-from tersest.options import commands, kinds, tasks
+from tersest.options import commands, tasks
 from tersest.options.recover import RecoverOptions
 from tersest.options.study import StudyOptions
 from tersest.studies.conducting import study as _study
 from tersest.theory.hardness import hardness as _hardness
 
 atlas = public(_atlas, commands.AtlasOptions)
-audit = public(_audit, commands.AuditOptions, texts=kinds.RowSource)
+audit = public(_audit, commands.AuditOptions)
 bench = public(_bench, commands.BenchOptions)
-certify = public(_certify, tasks.CertifyOptions, prompt=kinds.PromptSource | None)
+certify = public(_certify, tasks.CertifyOptions)
 check = public(_check, commands.CheckOptions)
-diagnose = public(_diagnose, tasks.DiagnoseOptions, pairs=kinds.RowSource)
+diagnose = public(_diagnose, tasks.DiagnoseOptions)
 distance = public(_distance, commands.DistanceOptions)
 find = public(_find, commands.FindOptions)
-fit = public(_fit, tasks.FitOptions, pairs=kinds.RowSource)
-hardness = public(_hardness, commands.LimitOptions, cnf=kinds.File)
+fit = public(_fit, tasks.FitOptions)
+hardness = public(_hardness, commands.LimitOptions)
 probability = public(_probability, commands.ProbabilityOptions)
-recover = public(_recover, RecoverOptions, text=kinds.Texts | None)
-report = public(_report, commands.ReportOptions, run=kinds.RunSources, others=kinds.RunSource)
-shrink = public(_shrink, tasks.ShrinkOptions, prompt=kinds.PromptSource)
+recover = public(_recover, RecoverOptions)
+report = public(_report, commands.ReportOptions)
+shrink = public(_shrink, tasks.ShrinkOptions)
 space = public(_space, commands.SizeOptions)
 study = public(_study, StudyOptions)
-verify = public(_verify, commands.VerifyOptions, result=kinds.ResultSource)
+verify = public(_verify, commands.VerifyOptions)

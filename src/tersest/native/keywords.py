@@ -16,8 +16,8 @@ _PROGRESS = "True shows a live line in a terminal or a notebook. A callable is g
 _FLAG = re.compile(r"(?<![\w-])--[a-z]+(?:-[a-z]+)*")
 
 
-def signature_of(function: Callable[..., Any], options: type[Options], types: dict[str, Any]) -> Signature:
-    """`**options` becomes a keyword for each option. `types` replaces the types of other parameters."""
+def signature_of(function: Callable[..., Any], options: type[Options]) -> Signature:
+    """`**options` becomes a keyword for each option."""
     plain = inspect.signature(function)
     parameters: list[Parameter] = []
     for each in plain.parameters.values():
@@ -32,7 +32,7 @@ def signature_of(function: Callable[..., Any], options: type[Options], types: di
             kind = Annotated[bool | listener | None, Wanted("True, False or a callable")]
             parameters.append(each.replace(annotation=kind))
         else:
-            parameters.append(each.replace(annotation=types.get(each.name, each.annotation)))
+            parameters.append(each)
     return plain.replace(parameters=parameters)
 
 

@@ -15,12 +15,9 @@ from tersest.options.targets import BEHAVIOURS
 from tersest.privacy import noting_reads
 
 
-def public(function: Callable[..., Any], options: type[Options], **types: Any) -> Callable[..., Any]:
-    """It passes on only what its caller gave, so an option that was left out stays left out.
-
-    `types` gives the types of the positional parameters that take several forms.
-    """
-    name, signature = function.__name__, signature_of(function, options, types)
+def public(function: Callable[..., Any], options: type[Options]) -> Callable[..., Any]:
+    """It passes on only what its caller gave, so an option that was left out stays left out."""
+    name, signature = function.__name__, signature_of(function, options)
 
     @wraps(function)
     @noting_reads()
