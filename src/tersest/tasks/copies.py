@@ -1,9 +1,11 @@
 """Finding a prompt in a row's text, whatever the white space and however its placeholders were filled."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from tersest.segments import terms
@@ -28,6 +30,7 @@ def squeezed(text: str) -> str:
     return "".join(text.split())
 
 
+@lru_cache(256)
 def is_short(text: str) -> bool:
     """Whether it could be in a row by chance."""
     return len(terms(text)) < _UNMISTAKABLE_WORDS
@@ -78,12 +81,18 @@ def _found(text: str, form: str) -> Copy | None:
         spans.append((start, at := start + len(literal)))
     if not any(start < end for start, end in spans):
         return None
-    places = [index for index, character in enumerate(text) if not character.isspace()] + [len(text)]
-    before, after = text[: places[spans[0][0]]], text[places[at - 1] + 1 :]
+    ends = [0, *accumulate(map(len, text.split()))]
+
+    def place(count: int) -> int:
+        """Where the text's next character stands, after so many that are no white space."""
+        words = bisect_right(ends, count) - 1
+        return len(text) - len("".join(text.split(None, words)[words:])) + count - ends[words]
+
+    before, after = text[: place(spans[0][0])], text[place(at - 1) + 1 :]
     if is_short(" ".join(parts[::2])) and not _stands_alone(before, form, after):
         return None
     gaps = zip(names, spans, spans[1:], strict=False)
-    filled = {name.casefold(): text[places[left[1]] : places[right[0]]].strip() for name, left, right in gaps}
+    filled = {name.casefold(): text[place(left[1]) : place(right[0])].strip() for name, left, right in gaps}
     return Copy(before, after, filled)
 
 
