@@ -104,7 +104,7 @@ class _Fit:
         self._racer = Fitter(
             task_search.race, lexicon, options.choices or (), setup.prompt, task_search.hints, is_reply
         )
-        self._racer.portfolio.strategies += fit_strategies(self._racer, proposer)
+        self._strategies = list(fit_strategies(self._racer, proposer))
         self._goal_search, self._recipe = None, recipe_of(options, setup.rows) if options.level else None
         if options.sweep_only:
             require_proof(self._task.space, "--sweep-only", self._task.check_repeats)
@@ -112,7 +112,7 @@ class _Fit:
             problem = GoalProblem(self._task, Bar.of(*options.level, len(self._task.searched)))
             setup.ledger = Ledger(problem)
             setup.ledger.resume(task_search.earlier)
-            self._goal_search = GoalSearch(self._racer, problem, setup.ledger)
+            self._goal_search = GoalSearch(self._racer, self._strategies, problem, setup.ledger)
 
     def result(self) -> FitResult:
         task_search, goal_search = self._search, self._goal_search
@@ -145,7 +145,7 @@ class _Fit:
     def _race_then_sweep(self) -> Ending:
         options, task_search = self._options, self._search
         if not options.sweep_only:
-            ended = task_search.race_to_the_end(self._racer)
+            ended = task_search.race_to_the_end(self._racer, self._strategies)
             if ended != "stalled" or options.no_sweep or not self._task.provable:
                 return ended
         accounts = BestByLength(task_search.standings)

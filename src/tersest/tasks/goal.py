@@ -7,7 +7,9 @@ from itertools import islice
 
 from tersest.models.base import Tokens
 from tersest.search.ledger import Ledger
+from tersest.search.loop import NEW_BEST, Loop, Strategy
 from tersest.search.problem import Decision, Replayed
+from tersest.search.strategies.base import Proposal
 from tersest.search.sweep_accounts import OUTSIDE, SweepAccounts
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reading
@@ -115,31 +117,41 @@ class GoalProblem:
             self.task.grade([text], self.task.searched, plainly=True)
 
 
-class GoalSearch:
+class GoalSearch(Loop[str]):
     """The heuristics of a search for a goal: race, and put forward what seems to reach it."""
 
-    def __init__(self, racer: Racer, problem: GoalProblem, ledger: Ledger) -> None:
+    def __init__(
+        self, racer: Racer, strategies: Iterable[Strategy], problem: GoalProblem, ledger: Ledger
+    ) -> None:
+        super().__init__(problem.task.meter, strategies, self, racer.has_room)
         self._racer, self.problem, self.ledger = racer, problem, ledger
         self._put_forward: set[str] = set()
-        self.spent = self.idle = 0
 
-    def run(self, until: Callable[[], bool]) -> bool:
-        while self.step():
-            if until():
-                return True
-        return False
+    def run(self, until: Callable[[], bool] = lambda: False) -> bool:
+        self._aim_shorter()  # the sweep may have found a witness
+        if not (going := super().run(until)):
+            self._try_the_hopeful()  # even if no strategy ever had anything to propose
+        return going
 
-    def step(self) -> bool:
-        race, meter, upper = self._racer.race, self.problem.task.meter, self.ledger.upper
-        started, race.longest = meter.tokens, min(race.longest, self.ledger.goal)
-        going = self._racer.step()
-        hopeful = filter(self._seems_to_reach, race.standings.entrants.values())
-        entrant = min(hopeful, key=lambda e: (len(e.tokens), -race.standings.merit(e)), default=None)
-        if entrant:
-            self._try(entrant)
-        self.spent += max(1, meter.tokens - started)
-        self.idle = 0 if self.ledger.upper != upper else self.idle + meter.tokens - started
-        return going or entrant is not None
+    def examine(self, proposal: Proposal, strategy: str) -> str | None:
+        return self._racer.examine(proposal, strategy)
+
+    def settle(self, tried: str) -> float:
+        upper, gain = self.ledger.upper, self._racer.settle(tried)
+        self._try_the_hopeful()
+        return gain if self.ledger.upper == upper else NEW_BEST
+
+    def finish(self) -> None:
+        """Nothing is put off."""
+
+    def _aim_shorter(self) -> None:
+        self._racer.race.longest = min(self._racer.race.longest, self.ledger.goal)
+
+    def _try_the_hopeful(self) -> None:
+        standings = self._racer.standings
+        while hopeful := list(filter(self._seems_to_reach, standings.entrants.values())):
+            self._try(min(hopeful, key=lambda entrant: (len(entrant.tokens), -standings.merit(entrant))))
+            self._aim_shorter()
 
     def _seems_to_reach(self, entrant: Entrant) -> bool:
         race, standings = self._racer.race, self._racer.standings

@@ -1,11 +1,11 @@
-"""The heuristic search on a task: rounds in which strategies propose and a race grades."""
+"""The evaluator for a data set: prompts race along its rows, and the slow are left behind."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
-from itertools import count
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
+from tersest.models import scheduler
 from tersest.models.base import Tokens
-from tersest.search.strategies.base import Portfolio, Proposal, Strategy
+from tersest.search.strategies.base import Proposal
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.tasks.placement import INSTRUCTING
 from tersest.tasks.prompt_file import parse
@@ -18,9 +18,9 @@ _HOPE = 2.0
 _DEAREST_STEP = 0.06
 """The share of the whole allowance that one promotion may take."""
 MENDABLE_FLAWS = 2
-_ROUND = 8
-_ROUNDS_IN_A_LIMIT = 25
-_EMPTY_ROUNDS_TO_STALL = 40
+_TURNS_AT_ONCE = 4
+_FEWEST_BATCHES = 25
+"""A limit is spread over at least so many, so that later proposals can learn from earlier ones."""
 _PER_VISIT = 0.004
 _BASELINE_SHARE = 0.04
 _LEADERS = 3
@@ -66,9 +66,19 @@ class Race:
         """Bring them up to `rows` searched rows, and as many of the must-pass ones."""
         task = self._task
         try:
-            task.grade((e.text for e in entrants), [*task.must_pass[:rows], *task.searched[:rows]])
+            self.grade([e.text for e in entrants], [*task.must_pass[:rows], *task.searched[:rows]])
         finally:
             self.standings.refresh()
+
+    def grade(self, texts: Sequence[str], rows: Sequence[int]) -> None:
+        """In one batch with the grades that other turns of the search are waiting for."""
+        task = self._task
+        cost = sum(task.cost(text, unmet) for text in texts if (unmet := task.ungraded(text, rows)))
+        scheduler.ask(self, [(text, row) for text in texts for row in rows], cost)
+
+    def serve(self, requests: Sequence[list[tuple[str, int]]]) -> Sequence[None]:
+        self._task.grade_each(chain.from_iterable(requests))
+        return [None] * len(requests)
 
     def promote(self) -> None:
         """Send the best on, as far as each rung's quota allows."""
@@ -126,14 +136,12 @@ class Race:
 
 
 class Racer:
-    """The workspace of a data set's strategies."""
+    """Enters the proposed prompts in the race, and tells strategies which are worth varying."""
 
     def __init__(self, race: Race, lexicon: Lexicon) -> None:
         self.race, self.standings, self.lexicon = race, race.standings, lexicon
         self.task, self.space, self.random = self.standings.task, lexicon.space, lexicon.random
-        self.portfolio = Portfolio(self.task.meter, [])
-        self._waiting: dict[str, Entrant] = {}
-        self._empty_rounds = 0
+        self._turn_cost = 0.0
 
     def warm_up(self) -> None:
         """The rivals go first, and far enough to serve the forecasts."""
@@ -144,19 +152,31 @@ class Racer:
                     race.run([rival], rows)
             self.task.grade([rival.text], self.task.must_pass)
 
-    def step(self) -> bool:
-        """One round. False once there is nothing new to try."""
-        self.task.meter.charge(0)
-        if not self._waiting:
-            self.portfolio.gather(self._take, lambda: self._next_round()[1])
-        entrants = [self._waiting.pop(entrant.text) for entrant in self._next_round()[0]]
-        self.race.enter(entrants)
+    def has_room(self, turns: int, positions: int) -> bool:
+        meter = self.task.meter
+        allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _FEWEST_BATCHES)
+        return turns < _TURNS_AT_ONCE and (turns + 1) * self._turn_cost <= allowance
+
+    def examine(self, proposal: Proposal, strategy: str) -> str | None:
+        """Grade the new prompts on the first rows. Gives the strategy's name, if there were any."""
+        race, frame = self.race, self.space.frame
+        texts = [each if isinstance(each, str) else frame.loose_text(each) for each in proposal.prompts]
+        mended = [self._mended(text, strategy, proposal.flaws_allowed) for text in texts]
+        entrants = {e.text: e for e in mended if e and e.text not in race.tried}
+        if not entrants:
+            return None
+        self._turn_cost = sum(self.task.cost_to_reach(text, race.rungs[0]) for text in entrants)
+        race.enter(list(entrants.values()))
+        return strategy
+
+    def settle(self, tried: str) -> float:
+        """A strategy gains for as long as its prompts are among the leaders."""
         self.race.promote()
-        if not self._waiting:
-            leading = Counter(entrant.strategy for entrant in self.standings.best(_LEADERS))
-            self.portfolio.reward({name: led / _LEADERS for name, led in leading.items()})
-        self._empty_rounds = 0 if entrants else self._empty_rounds + 1
-        return self._empty_rounds < _EMPTY_ROUNDS_TO_STALL
+        leading = sum(entrant.strategy == tried for entrant in self.standings.best(_LEADERS))
+        return min(leading, _LEADERS - 1) / _LEADERS
+
+    def finish(self) -> None:
+        """Nothing is put off."""
 
     def parent(self, where: Callable[[Entrant], bool] = lambda _: True) -> Entrant:
         """A promising prompt to vary. Each visit counts against it, so that others get their turn."""
@@ -172,29 +192,6 @@ class Racer:
         """None if `text` is no prompt of this search."""
         tokens = self.space.frame.tokens(text)
         return tokens if tokens is not None and self.space.frame.text(tokens) == text else None
-
-    def _take(self, proposal: Proposal, strategy: str) -> float:
-        space, cost = self.space, 0.0
-        texts = [each if isinstance(each, str) else space.frame.loose_text(each) for each in proposal.prompts]
-        if space.rho < 1:  # in one batch, for `_mended` to find
-            space.rate([self.race.tested(e) for text in texts if (e := self._entrant(text, strategy))])
-        for text in texts:
-            entrant = self._mended(text, strategy, proposal.flaws_allowed)
-            if entrant and entrant.text not in self._waiting:
-                self._waiting[entrant.text] = entrant
-                cost += self.task.cost_to_reach(entrant.text, self.race.rungs[0])
-        return cost
-
-    def _next_round(self) -> tuple[list[Entrant], bool]:
-        """Those that wait for it, and whether it is full. A small limit gets small rounds."""
-        meter, entrants = self.task.meter, list[Entrant]()
-        allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _ROUNDS_IN_A_LIMIT)
-        for entrant in self._waiting.values():
-            entrants.append(entrant)
-            allowance -= self.task.cost_to_reach(entrant.text, self.race.rungs[0])
-            if len(entrants) == _ROUND or allowance <= 0:
-                return entrants, True
-        return entrants, False
 
     def _entrant(self, text: str, strategy: str) -> Entrant | None:
         tokens = None if text in self.race.tried else self.tokens(text)
@@ -219,10 +216,3 @@ class Racer:
             before, token, after = tokens[: flaws[0]], tokens[flaws[0]], tokens[flaws[0] + 1 :]
             text = space.frame.loose_text((*before, *self.lexicon.alike(before, (token,), 1), *after))
         return None
-
-
-def repeated(
-    name: str, share: float, propose: Callable[[], Iterable[Tokens | str]], flaws: int = MENDABLE_FLAWS
-) -> Strategy:
-    """A strategy that does the same at every turn."""
-    return Strategy(name, (Proposal(propose(), flaws) for _ in count()), share)

@@ -1,7 +1,7 @@
 """What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
@@ -14,6 +14,7 @@ from tersest.options.tasks import PromptSearchOptions
 from tersest.results.effort import Effort
 from tersest.results.find import Ending
 from tersest.results.tasks import Certificate, Goal, Tried
+from tersest.search.loop import Loop, Strategy
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.tasks import certificates, finals, replies
@@ -121,24 +122,23 @@ class TaskSearch:
         rate = meter.tokens / max(meter.seconds, 1e-9)
         return meter.holding_back(positions, min(most, positions / max(rate * meter.time_limit, 1)))
 
-    def race_to_the_end(self, racer: Racer) -> Ending:
+    def race_to_the_end(self, racer: Racer, strategies: Iterable[Strategy]) -> Ending:
         rows = len(self.task.originals([*self.task.searched, *self.task.must_pass]))
         ended: Ending = "stalled"
         with self.holding_back(6 * self.task.cost(self.standings.baseline.text, rows), finals.SHARE):
             try:
                 racer.warm_up()
-                while self._step(racer):
-                    pass
+                Loop(self.task.meter, strategies, racer, racer.has_room).run(until=self._show_leader)
             except Exhausted:
                 ended = self.task.meter.spent_limit
         finals.hold_finals(self.race)
         return ended
 
-    def _step(self, racer: Racer) -> bool:
-        going = racer.step()
+    def _show_leader(self) -> bool:
+        """Called after each turn. It never ends the race."""
         if leaders := self.standings.best(1, self.race.contends):
             self.setup.leader = leaders[0].text
-        return going
+        return False
 
     def _restore(self, racer: Racer) -> None:
         if stored := self._session.grades:

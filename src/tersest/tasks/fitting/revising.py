@@ -57,7 +57,7 @@ def revisions(fitter: Fitter, proposer: Proposer | None) -> list[str]:
     """A rule if the answer was there but wrapped, the failed rows as examples, and a model's rewrite."""
     parent = fitter.parent(lambda entrant: entrant.strategy not in EDITING)
     draft, task, tried = fitter.draft(parent), fitter.task, fitter.sample(_TRIED_ROWS)
-    task.grade([parent.text], tried)
+    fitter.race.grade([parent.text], tried)
     failed = [row for row in tried if not task.grades[parent.text][row].passed][:_SHOWN_ROWS]
     replies = _replies(fitter, parent.text, failed)
     if not replies:

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from tersest.search.strategies.base import FIRST, Proposal, Proposer, Strategy
+from tersest.models.base import Tokens
+from tersest.search.loop import FIRST, Strategy
+from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.tasks.editing import crossings, edits
 from tersest.tasks.fitting.drafts import TURNS, Draft
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.naming import Namer
 from tersest.tasks.fitting.revising import guesses, one_line, revisions
 from tersest.tasks.fitting.wording import CLOSERS, LAYOUTS, VOICES
-from tersest.tasks.race import MENDABLE_FLAWS, repeated
+from tersest.tasks.race import MENDABLE_FLAWS
 
 _Item = TypeVar("_Item")
 _SHORTEST_SENTENCE = 3
@@ -30,22 +32,35 @@ def fit_strategies(fitter: Fitter, proposer: Proposer | None) -> Iterator[Strate
     flaws = 0 if fitter.race.keeps_outsiders else MENDABLE_FLAWS  # a mended sentence is seldom prose
 
     def prose(name: str, share: float, propose: Callable[[], list[str]]) -> Strategy:
-        return repeated(name, share, propose, flaws)
+        return Strategy(name, _proposals(propose, flaws, once=share == FIRST), share)
 
-    yield Strategy("seeds", (Proposal(_seeds(fitter), flaws) for _ in range(1)), FIRST)
+    def tokens(name: str, share: float, propose: Callable[[Fitter], list[Tokens]]) -> Strategy:
+        return Strategy(name, _proposals(lambda: propose(fitter), MENDABLE_FLAWS), share)
+
+    yield prose("seeds", FIRST, lambda: _seeds(fitter))
     yield prose("forms", 3 if fitter.takes_turns else 8, lambda: _varied(fitter, _reworded))
     if fitter.pool and fitter.space.max_length >= _SHORTEST_SENTENCE:
         is_base = fitter.space.frame.messages is None
         namer = Namer(fitter.space)
-        yield Strategy("naming", (Proposal(_named(fitter, namer), flaws) for _ in range(1)), FIRST)
+        yield prose("naming", FIRST, lambda: _named(fitter, namer))
         yield prose("naming", 1 if fitter.takes_turns else 2.5, lambda: _named(fitter, namer))
         yield prose(
             "examples", 8 if fitter.takes_turns else 4 if is_base else 0.3, lambda: _varied(fitter, _shown)
         )
         yield prose("guesses", 4 if proposer else 0.4, lambda: guesses(fitter, proposer))
         yield prose("revising", 4 if proposer else 0.8, lambda: revisions(fitter, proposer))
-    yield repeated("edits", 8 if shortest else 0.3 if fitter.takes_turns else 2, lambda: edits(fitter))
-    yield repeated("crossing", 2 if shortest else 0.2, lambda: crossings(fitter))
+    yield tokens("edits", 8 if shortest else 0.3 if fitter.takes_turns else 2, edits)
+    yield tokens("crossing", 2 if shortest else 0.2, crossings)
+
+
+def _proposals(propose: Callable[[], Sequence[Tokens | str]], flaws: int, once: bool = False) -> Proposals:
+    """A few prompts at a time, so that a small limit is not spent on one long list."""
+    while True:
+        prompts = propose()
+        for start in range(0, max(1, len(prompts)), _KEPT):
+            yield Proposal(prompts[start : start + _KEPT], flaws)
+        if once:
+            return
 
 
 def _seeds(fitter: Fitter) -> list[str]:
