@@ -155,7 +155,7 @@ def _from_data(prompt: str, options: CertifyOptions, progress: Listener | None) 
             session.report = lambda: progress(progress_of(task.meter, None))
         with setup.grading_on_workers(options):
             session.start(
-                Spent(model_tokens=task.meter.tokens * (options.cost in ("model", "best")), seconds=0)
+                Spent(model_tokens=task.meter.tokens if options.cost in ("model", "best") else 0, seconds=0)
             )
             sample = Sample(task.searched, task.traffic)
             with suppress(Exhausted):

@@ -50,7 +50,7 @@ def check(prompt: str, **options: Any) -> CheckResult:
         reasoning_tokens=replayed.reading.reasoning_tokens,
         space=describe_space(space, max_output, trace),
         notices=space.frame.notices
-        + [f"The template renders this prompt as {rendered!r}."] * (rendered != prompt),
+        + ([f"The template renders this prompt as {rendered!r}."] if rendered != prompt else []),
     )
     return billed(result, account)
 

@@ -75,7 +75,7 @@ class Coverage:
         if shared == _WHOLE:
             return _WHOLE
         rest = [f"[{index}]{path}" for index, item in enumerate(items) for path in item if path not in shared]
-        return [".length"] * (not checked) + [f"[]{path}" for path in shared] + rest
+        return ([".length"] if not checked else []) + [f"[]{path}" for path in shared] + rest
 
 
 def _same(stated: Any, due: Any, slack: float) -> bool:

@@ -144,7 +144,7 @@ class Extensions:
             elif self._heap:
                 floor, _, branch = self._heap[0]
                 if not branch.waiting:
-                    self._fill([branch] * (branch.floor < math.inf))
+                    self._fill([branch] if branch.floor < math.inf else [])
                 elif branch.floor <= floor:
                     self._run.extend(branch.take())
                 if branch.floor < math.inf:

@@ -34,7 +34,7 @@ def require_all(render: Render, turns: Turns, own: int) -> list[str]:
     """Refuse a conversation that is not shown whole. Turn `own` holds the prompt. Gives any notices."""
 
     def name(index: int) -> str:
-        held = ", which holds the prompt" * (index == own)
+        held = ", which holds the prompt" if index == own else ""
         return f"the {turns[index]['role']} turn (turn {index + 1} of {len(turns)}{held})"
 
     try:

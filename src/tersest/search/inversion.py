@@ -20,7 +20,7 @@ _BRANCHES = 32
 _UNLISTED = 2.0
 """How far below the last listed token any other is taken to lie, in nats."""
 _PER_TOKEN = 0.3
-"""In nats. Without it, every stump of a guess would come before the whole."""
+"""In nats. Without it, every beginning of a guess would come before the whole."""
 _EXPANDED_AT_ONCE = 12
 _TOKENS_PER_EXAMPLE = 36
 _EXAMPLES_SHARE = 0.04
@@ -142,7 +142,10 @@ class Inverter:
         done: list[Tokens] = []
         while starts:
             chosen = [max(listed, key=listed.__getitem__) for listed in self.following(starts)]
-            grown = [start + (token,) * (token != END) for start, token in zip(starts, chosen, strict=True)]
+            grown = [
+                start + ((token,) if token != END else ())
+                for start, token in zip(starts, chosen, strict=True)
+            ]
             going = [token != END and len(each) < longest for each, token in zip(grown, chosen, strict=True)]
             done += [each for each, goes in zip(grown, going, strict=True) if not goes]
             starts = [each for each, goes in zip(grown, going, strict=True) if goes]

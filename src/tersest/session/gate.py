@@ -78,7 +78,7 @@ def repeats_differ(result: FindResult) -> bool:
 
 
 def advice(price: float, max_output: int | None, rho: float | None) -> str:
-    ways = [f"--max-output {max_output}"] * bool(max_output) + [f"--rho {rho}"] * bool(rho)
+    ways = ([f"--max-output {max_output}"] if max_output else []) + ([f"--rho {rho}"] if rho else [])
     remedy = (
         f"It should fit with {' or with '.join(ways)}"
         if ways

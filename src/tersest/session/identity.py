@@ -156,7 +156,7 @@ class Differences(NamedTuple):
     @property
     def fault(self) -> str | None:
         more = len(self.changed) - _SHOWN_CHANGES
-        return "; ".join(self.changed[:_SHOWN_CHANGES] + [f"and {more} more"] * (more > 0)) or None
+        return "; ".join(self.changed[:_SHOWN_CHANGES] + ([f"and {more} more"] if more > 0 else [])) or None
 
     def notices(self, subject: str) -> list[str]:
         return [f"{subject} cannot vouch for {part}." for part in self.unvouched]

@@ -186,7 +186,7 @@ class Database:
             raise StorageError(f"Cannot use {self.path}: it is damaged.") from error
         except (sqlite3.Error, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
-            advice = f" {NO_LOCKS}" * (getattr(error, "sqlite_errorcode", None) in _NO_LOCKS)
+            advice = f" {NO_LOCKS}" if getattr(error, "sqlite_errorcode", None) in _NO_LOCKS else ""
             raise StorageError(f"Cannot use {self.path}: {cause}.{advice}") from error
 
 

@@ -78,7 +78,7 @@ class Run:
         except NotImplementedError:
             raise InputError(f"Cannot use {folder} as a run's folder. {NO_LOCKS}") from None
         except OSError as error:
-            advice = f" {NO_LOCKS}" * (error.errno in (errno.ENOLCK, errno.ENOTSUP))
+            advice = f" {NO_LOCKS}" if error.errno in (errno.ENOLCK, errno.ENOTSUP) else ""
             raise InputError(f"Cannot use {folder} as a run's folder: {error.strerror}.{advice}") from None
         self._notices: list[str] = []
         self._closed: list[tuple[int, int, bytes, str]] = []

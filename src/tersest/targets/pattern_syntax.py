@@ -114,6 +114,6 @@ def _repeat(body: Node, token: re.Match[str]) -> Repeat:
 def _changed(flags: int, token: re.Match[str]) -> int:
     on, off = (
         sum(flag for letter, flag in _FLAGS.items() if letter in letters)
-        for letters in (token["on"], (token["off"] or "") + "a" * ("u" in token["on"]))
+        for letters in (token["on"], (token["off"] or "") + ("a" if "u" in token["on"] else ""))
     )
     return (flags | on) & ~off

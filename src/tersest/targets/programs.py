@@ -109,7 +109,7 @@ def _maker(
             signature = inspect.signature(function)
             later = dict(list(signature.parameters.items())[1:])
             fields, names_prompt = [name for name in later if name in known_fields], "prompt" in later
-            fields += ["prompt"] * (names_prompt and later["prompt"].default is signature.empty)
+            fields += ["prompt"] if names_prompt and later["prompt"].default is signature.empty else []
             signature.bind("", **dict.fromkeys(fields, ""))
         if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
             raise TypeError("it must return its verdict, so it cannot be async or a generator")

@@ -113,7 +113,9 @@ def trace_of(frame: Frame, markers: tuple[str, str] | None, cap: int) -> Trace |
     if not opened or closing in prefill:
         return Trace(markers, cap, Place("before"), pieces)
     close = (vocabulary.added[closing],) if closing in vocabulary.added else vocabulary.spell(closing)
-    return Trace(markers, cap, Place("inside"), pieces, close + vocabulary.spell("\n\n" * (markers == THINK)))
+    return Trace(
+        markers, cap, Place("inside"), pieces, close + vocabulary.spell("\n\n" if markers == THINK else "")
+    )
 
 
 def _channels(frame: Frame, cap: int) -> Trace:

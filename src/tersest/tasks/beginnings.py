@@ -48,7 +48,7 @@ def _up_to(text: str, end: int, dialect: Dialect) -> str:
     for tag in tags(text, dialect):
         if tag.start() >= end and not _ONLY_TEXT.match(tag[0]):
             gap = text[place : tag.start()]
-            breaks = re.findall(r"\n[ \t]*", gap) or [" " * any(map(str.isspace, gap))]
+            breaks = re.findall(r"\n[ \t]*", gap) or [(" " if any(map(str.isspace, gap)) else "")]
             pieces += [breaks[-1], tag[0]]
             place = tag.end()
     return "".join(pieces).strip()

@@ -228,8 +228,7 @@ def _fading(curve: list[FadePoint]) -> Iterator[str]:
         yield (
             f"The prompt moves {percent(first.effect.value)} of the probability at the answer's first token, "
             f"and {percent(last.effect.value)} at {place} ({last.effect.rows:,} rows reach that far)."
-            + " These answers are too short to show fading."
-            * (len(curve) <= _FEWEST_FOR_A_TREND)
+            + (" These answers are too short to show fading." if len(curve) <= _FEWEST_FOR_A_TREND else "")
         )
 
 

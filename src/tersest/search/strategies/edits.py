@@ -17,7 +17,8 @@ _MADE, _SCORED = 120, 10
 _PLACES = 16
 """Of a longer prompt, only so many are edited at a time."""
 _LIKELY, _ALIKE, _TOPICAL = 10, 6, 12
-_NEIGHBOURS, _SYNONYMS, _LONGEST_STUMP, _FIRST_ODDS = 1024, 8, 3, 2.0
+_NEIGHBOURS, _SYNONYMS, _FIRST_SYNONYMS, _FIRST_ODDS = 1024, 8, 24, 2.0
+_LONGEST_FRAGMENT = 3
 _SPELLINGS_ODDS, _ALIKE_ODDS, _MISSED_ODDS, _SPAN_ODDS, _MOVE_ODDS = -1.5, -2.5, 2.0, -0.7, -3.0
 
 
@@ -51,7 +52,7 @@ def synonyms(workspace: Workspace) -> Proposals:
 
     def shape(token: int) -> tuple[bool, ...]:
         word = pieces[token].strip()
-        return pieces[token][:1].isspace(), word.isalpha(), word.istitle(), len(word) > _LONGEST_STUMP
+        return pieces[token][:1].isspace(), word.isalpha(), word.istitle(), len(word) > _LONGEST_FRAGMENT
 
     while True:
         made: dict[Tokens, float] = {}
@@ -60,11 +61,10 @@ def synonyms(workspace: Workspace) -> Proposals:
             workspace.prepare(prompt, range(len(prompt)))
             for place, old in enumerate(prompt):
                 alike = workspace.alike(prompt[:place], (old,), _NEIGHBOURS)
-                same = [new for new in alike if shape(new) == shape(old)][: _SYNONYMS * (1 + 2 * (not place))]
-                for rank, new in enumerate(same, 1):
-                    made[(*prompt[:place], new, *prompt[place + 1 :])] = _FIRST_ODDS * (not place) - math.log(
-                        rank
-                    )
+                same = [new for new in alike if shape(new) == shape(old)]
+                count, odds = (_SYNONYMS, 0.0) if place else (_FIRST_SYNONYMS, _FIRST_ODDS)
+                for rank, new in enumerate(same[:count], 1):
+                    made[(*prompt[:place], new, *prompt[place + 1 :])] = odds - math.log(rank)
         yield workspace.shortlist(made, _SCORED)
 
 
@@ -111,7 +111,7 @@ def _cuts(parent: Candidate) -> Iterator[Edit]:
     length, size = len(parent.prompt), 1
     while size < length:
         for start in range(0, length - size + 1, max(1, size // 2)):
-            yield Edit(start, start + size, (), _SPAN_ODDS * (size > 1) * (not parent.score.accepted))
+            yield Edit(start, start + size, (), 0 if size == 1 or parent.score.accepted else _SPAN_ODDS)
         size *= 2
 
 

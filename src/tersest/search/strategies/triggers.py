@@ -6,7 +6,7 @@ from itertools import count
 from tersest.models.base import Tokens
 from tersest.search.strategies.base import Proposal, Proposals
 from tersest.search.triggers.topics import Topics
-from tersest.search.triggers.writing import Draft, write
+from tersest.search.triggers.writing import Sentence, write
 from tersest.search.workspace import Workspace
 
 _AT_ONCE = 12
@@ -57,17 +57,17 @@ def _is_the_main_way(workspace: Workspace) -> bool:
 def _written(workspace: Workspace, topics: Topics, misses: list[Tokens]) -> list[str]:
     random, space = workspace.random, workspace.space
     spans = [topics.span() for _ in range(_AT_ONCE // 6)]
-    drafts = []
+    sentences = []
     for _ in range(_AT_ONCE - len(spans)):
         start: Tokens = ()
         if misses and random.random() < 1 / 3:
             miss = misses[random.integers(len(misses))]
             start = miss[: random.integers(len(miss) // 2, len(miss))]
-        drafts.append(
-            Draft(start, topics.draw(int(random.choice([1, 1, 2]))), min(_LONGEST, space.max_length))
+        sentences.append(
+            Sentence(start, topics.draw(int(random.choice([1, 1, 2]))), min(_LONGEST, space.max_length))
         )
-    write(space, drafts, random)
-    turns = [space.frame.loose_text(draft.tokens).strip() for draft in drafts]
+    write(space, sentences, random)
+    turns = [space.frame.loose_text(sentence.tokens).strip() for sentence in sentences]
     return [*(span[:1].upper() + span[1:] for span in spans), *turns]
 
 

@@ -17,7 +17,7 @@ _SENTENCE_ENDS = (b".", b"?", b"!", b"\n")
 
 
 @dataclass
-class Draft:
+class Sentence:
     tokens: Tokens = ()
     words: list[str] = field(default_factory=list)
     """Those that it has yet to take up."""
@@ -25,32 +25,33 @@ class Draft:
     waited: int = 0
 
 
-def write(space: PromptSpace, drafts: list[Draft], random: np.random.Generator) -> None:
-    """Grow each draft to the end of a sentence, or as far as it may go."""
-    live, rho = drafts, space.favoured_rho
-    while live := [draft for draft in live if len(draft.tokens) < draft.longest]:
-        nuclei = list(space.nuclei([draft.tokens for draft in live], "ranking", rho, control=True))
+def write(space: PromptSpace, sentences: list[Sentence], random: np.random.Generator) -> None:
+    """Grow each sentence to its end, or as far as it may go."""
+    live, rho = sentences, space.favoured_rho
+    while live := [sentence for sentence in live if len(sentence.tokens) < sentence.longest]:
+        nuclei = list(space.nuclei([sentence.tokens for sentence in live], "ranking", rho, control=True))
         live = [d for d, inside in zip(live, nuclei, strict=True) if _grow(space, d, inside, random.random())]
 
 
-def _grow(space: PromptSpace, draft: Draft, inside: Nucleus, point: float) -> bool:
-    """Add a token, or the whole of one of its words. False once the draft has ended."""
+def _grow(space: PromptSpace, sentence: Sentence, inside: Nucleus, point: float) -> bool:
+    """Add a token, or the whole of one of its words. False once the sentence has ended."""
     vocabulary, logs = space.vocabulary, inside.logs.clone()
     spellings = {
         tokens[0]: (word, tokens)
-        for word in draft.words
-        for form in ((f" {word}", f" {word.lower()}") if draft.tokens else (word[:1].upper() + word[1:],))
+        for word in sentence.words
+        for form in ((f" {word}", f" {word.lower()}") if sentence.tokens else (word[:1].upper() + word[1:],))
         if (tokens := vocabulary.spell(form))
     }
-    logs[list(spellings)] += (_FIRST_PULL + _PULL_A_TOKEN * draft.waited) * bool(draft.tokens)
-    drawn = replace(inside, logs=logs).draw([point], _HEAT if draft.tokens else _OPENING_HEAT)
+    if sentence.tokens:
+        logs[list(spellings)] += _FIRST_PULL + _PULL_A_TOKEN * sentence.waited
+    drawn = replace(inside, logs=logs).draw([point], _HEAT if sentence.tokens else _OPENING_HEAT)
     if not drawn or drawn[0] not in vocabulary.usable_ids:
         return False
     word, tokens = spellings.get(drawn[0], (None, (drawn[0],)))
-    draft.tokens += tokens
-    draft.waited += 1
+    sentence.tokens += tokens
+    sentence.waited += 1
     if word is not None:
-        draft.words.remove(word)
-        if not draft.words:
-            draft.longest = min(draft.longest, len(draft.tokens) + _TAIL)
+        sentence.words.remove(word)
+        if not sentence.words:
+            sentence.longest = min(sentence.longest, len(sentence.tokens) + _TAIL)
     return not vocabulary.pieces[tokens[-1]].endswith(_SENTENCE_ENDS)

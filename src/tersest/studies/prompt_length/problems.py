@@ -117,7 +117,7 @@ def read_problems(source: Any) -> list[WorkedProblem]:
         hint = str(given or "").strip() or _hint([sum_ for sum_, _ in workings])
         worked = f"{_WORKING.sub('', solution)}\nThe answer is {answer}."
         problems.append(
-            WorkedProblem(query, worked, hint, tuple(steps + final * (steps[-1:] != final)), False)
+            WorkedProblem(query, worked, hint, tuple(steps if steps[-1:] == final else steps + final), False)
         )
     return problems
 

@@ -25,7 +25,7 @@ def spelled(space: PromptSpace, text: str, spaced: bool = True) -> Tokens:
     """`text` as an output. A base model goes on from the query, after a space if one is due."""
     vocabulary, frame = space.vocabulary, space.frame
     if frame.messages is None:
-        text = " " * (spaced and not text[:1].isspace()) + text
+        text = (" " if spaced and not text[:1].isspace() else "") + text
     elif not vocabulary.bytes(frame.suffix[-1:])[-1:].isspace():
         return vocabulary.spell(text)
     # Some tokenizers open every text with a space of their own, which a line break before it absorbs.
