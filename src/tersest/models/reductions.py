@@ -123,10 +123,13 @@ def ratings(tokens: Sequence[int], temperature: float) -> Reduction[Rating]:
     def reduce(logits: Tensor, first: int) -> list[Rating]:
         ids = indices(logits, tokens[first : first + len(logits)])[:, None]
         own, top = logits.gather(1, ids), logits.amax(-1, keepdim=True)
-        masses = (logits - top).div_(temperature).exp_()
-        ahead = (logits > own) | ((logits == own) & (every_id(logits) < ids))
+        # 1 for each token that ranks ahead, and 0 for the rest. On a CPU, masks of booleans are far slower.
+        ahead = (ids.float() - every_id(logits).float()).clamp_(0, 1)  # so far, those with lower ids
+        gaps = logits - own
+        ahead.add_(gaps.sign_()).clamp_(0, 1)
+        masses = gaps.copy_(logits).sub_(top).div_(temperature).exp_()
         # Two sums, so that a need near 1 is as exact as a need near 0.
-        sums = (masses * ahead).sum(-1).tolist(), masses.masked_fill_(ahead, 0).sum(-1).tolist()
+        sums = ahead.mul_(masses).sum(-1).tolist(), masses.sub_(ahead).sum(-1).tolist()
         return [
             Rating(before / (before + rest), (gap / temperature + math.log(before + rest)) / math.log(2))
             for before, rest, gap in zip(*sums, (top - own)[:, 0].tolist(), strict=True)
