@@ -10,6 +10,8 @@ from tersest.models.account import Account
 
 OVERSHOOT = 0.05
 _MOST_HELD = 0.5
+_LAST_POSITIONS, _LAST_SLOWNESS = 500, 3
+"""A search ends with thin batches and with replays, so its last positions take so many times as long."""
 
 
 class Exhausted(Exception):
@@ -36,6 +38,7 @@ class Meter:
         """Positions that work under way elsewhere may yet charge."""
         self.token_limit = math.inf if tokens is None else tokens
         self.time_limit = math.inf if seconds is None else seconds
+        self._whole_limits = self.token_limit, self.time_limit
         self.on_charge = on_charge
         self._clock = scheduler.clock()
         self._started = self._clock() - spent[1]
@@ -76,6 +79,14 @@ class Meter:
         if self.tokens == 0:
             return self.left
         return min(self.left, self.tokens * (self.time_limit / self.seconds - 1), self._affordable())
+
+    def seconds_left(self) -> float:
+        """Until a limit ends the whole run, with the work for which a part of it is being held back."""
+        token_limit, time_limit = self._whole_limits
+        positions = max(0, min(token_limit - self.tokens, self._affordable()))
+        positions += (_LAST_SLOWNESS - 1) * min(positions, _LAST_POSITIONS)
+        by_positions = positions * self.seconds / self.tokens if self.tokens else math.inf
+        return max(0, min(by_positions, time_limit - self.seconds))
 
     def _affordable(self) -> float:
         """Positions that the limits on requests and money are likely to pay for, at the rate so far."""
