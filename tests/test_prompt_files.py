@@ -307,3 +307,36 @@ def test_prose_that_beats_the_users_file_is_written_inside_its_settings(apart, t
     messages = [{"role": role, "content": content} for role, content in turns]
     written, _ = file_text(result, "a.yml", placement)
     assert yaml.safe_load(written) == yaml.safe_load(original) | {"messages": messages}
+
+
+def test_a_saved_requests_sample_is_not_joined_to_the_query():
+    def request(last):
+        turns = [{"role": "system", "content": "Go."}, {"role": "user", "content": last}]
+        return json.dumps({"model": "m", "messages": turns})
+
+    with pytest.raises(InputError, match=r"'My bill', has no place .* replace it with \{query\}"):
+        certify(request("My bill"))
+    assert certify(request("{query}")).first_row == rendered(("system", "Go."), ("user", "a<b"))
+    assert certify(request("Ticket:")).first_row == rendered(("system", "Go."), ("user", "Ticket:\na<b"))
+
+
+@pytest.mark.parametrize(
+    ("prompt", "notice"),
+    [
+        ("Ticket: {}", "in place of {}"),
+        ("Ticket: %s", "sees %s as it is written"),
+        ([{"role": "user", "content": "Go."}], "follows 'Go.'"),
+    ],
+)
+def test_a_doubt_about_the_querys_place_is_told(prompt, notice):
+    assert any(notice in each for each in certify(prompt).notices)
+
+
+def test_a_promptys_sample_fills_what_no_column_does_but_never_stands_for_the_query():
+    text = "---\nsample: {firstName: Al, price: 9, question: hi, ticket: hi}\n---\n"
+    text += "system:\n{{firstName}} {{price}}\n\nuser:\n"
+    result = certify(text + "{{question}}")
+    assert result.first_row == rendered(("system", "Al 2.5"), ("user", "a<b"))
+    assert any("No column fills firstName," in notice for notice in result.notices)
+    with pytest.raises(InputError, match="no place for a row's query"):
+        certify(text + "{{ticket}}")

@@ -176,3 +176,35 @@ def test_the_other_process_is_kept_and_loads_no_heavy_library():
     assert {"torch", "numpy", "pydantic"}.isdisjoint(loaded)
     first, second = (limits.limited(eval, "__import__('os').getpid()") for _ in range(2))
     assert first == second != psutil.Process().pid
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("Worth ${price:.2f}: {query}", "Worth $2.50: q"),
+        ("{query!r} {price:>5}", "'q'   2.5"),
+        ("Sort it.\nTicket: {}\nTeam:", "Sort it.\nTicket: q\nTeam:"),
+        ('Put "{0}" in French.', 'Put "q" in French.'),
+        ('Reply as {{"a": 1}}.\nTicket: {}', 'Reply as {"a": 1}.\nTicket: q'),
+        *(
+            (text, text)
+            for text in ("If there is none, return {}.", r"Use \boxed{}.", "{} and {}", "Say {a:1}")
+        ),
+        ("Not {}: {query}", "Not {}: q"),
+    ],
+)
+def test_a_format_string_needs_no_doubled_brace(prompt, expected):
+    assert filled(prompt, price=2.5) == expected
+
+
+def test_a_spreadsheets_amounts_are_numbers_and_a_blank_is_neither_more_nor_less(tmp_path):
+    rows = table(tmp_path, amount=["1,250.00", "$20", "", "-1,000"])
+    prompt = "={{ amount }}{% if amount > 100 %} big{% elif 100 >= amount %} small{% endif %}"
+    assert shown(rows, prompt) == ["=1,250.00 big", "=$20 small", "=", "=-1,000 small"]
+    assert shown([{"query": "q", "answer": "a", "amount": None}], prompt) == ["="]
+
+
+@pytest.mark.parametrize("prompt", ["Go.\n{{ amount > 100 }}", "Go.\n{amount:.2f}"])
+def test_a_cell_that_a_template_cannot_use_is_named(tmp_path, prompt):
+    with pytest.raises(InputError, match=r"line 2 of the prompt, .* line 3 .* amount is 'lots', .* a number"):
+        shown(table(tmp_path, amount=["5", "lots"]), prompt)

@@ -186,6 +186,9 @@ def test_passages_and_other_columns_before_the_query():
         ("Add.\n#### 7\nThe answer is: 7", "7"),
         ("So it is $\\boxed{\\frac{1}{2}}$.", "\\frac{1}{2}"),
         ("Two and two make four. So the answer is 4.", "4"),
+        ("Add 2 and 5.\nAnswer: 7", "7"),
+        ("Add 2 and 5.\n\n**Final answer:** 7.", "7"),
+        ("Answer: 7", None),
         ("#### A heading", None),
         ("Some text.\n\n#### A heading", None),
     ],
@@ -243,3 +246,129 @@ def test_files_as_people_save_them(tmp_path):
         saved((CASES / "context.jsonl").read_text().replace("The ferry leaves at noon.", ""), "a.jsonl")
     with pytest.raises(InputError, match="the query is missing"):
         read([{"passage": "p", "question": "", "answer": "a"}])
+
+
+COLOURS = ["red", "blue", "tan"]
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        {"correct_answer": "blue"},
+        {"Correct Answer": "Blue"},
+        {"correctAnswer": "blue"},
+        {"correct": 1},
+        {"correct_index": "1"},
+        {"correct": [False, True, False]},
+        {"label": 1},
+    ],
+)
+def test_answers_are_choices_if_another_column_picks_one(key):
+    pairs = read([{"question": "q", "answers": COLOURS, **key}])
+    assert pairs == [Pair("q\n- red\n- blue\n- tan", "blue", choices=tuple(COLOURS))]
+    assert pairs.unshown == []
+
+
+@pytest.mark.parametrize("listing", ["answers", "answer"])
+@pytest.mark.parametrize("pick", ["blue", [0, 1, 0]])
+def test_a_column_of_another_name_that_picks_an_answer_is_refused_with_advice_that_works(listing, pick):
+    rows = [{"question": "q", listing: COLOURS, "winner": pick}]
+    with pytest.raises(InputError, match=f"--answer-column 'winner' --choice-columns {listing}"):
+        read(rows)
+    assert read(rows, answer_column="winner", choice_columns=listing)[0].answers == ("blue",)
+    assert read(rows, answer_column=listing)[0].answers == tuple(COLOURS)
+
+
+def test_listed_answers_are_all_right_beside_columns_that_pick_none():
+    row = {"id": 0, "question": "q", "answers": ["4", "four"], "aliases": ["4", "four"], "correct": True}
+    assert read([row]) == [Pair("q", "4", also=("four",))]
+
+
+def test_a_log_is_not_refused_for_a_few_slips_nor_for_a_column_that_gives_the_label_away():
+    def log(slips, agent):
+        labels = ["ship"] * 20 + ["bill"] * slips
+        rows = [
+            {"text": "Where?", "label": label, "agent": agent(n, label)} for n, label in enumerate(labels)
+        ]
+        return [*rows, {"text": "Card?", "label": "bill", "agent": agent(99, "bill")}]
+
+    for rows in (
+        log(2, lambda n, label: f"a{n}"),
+        log(15, lambda n, label: "Ann" if label == "ship" else "Bob"),
+        log(15, lambda n, label: f"sent to {label} as {n}"),
+    ):
+        assert read(rows).notices == ["The model is never shown 'agent'."]
+    with pytest.raises(InputError, match="--context-columns 'agent'"):
+        read(log(15, lambda n, label: f"a{n}"))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"distractor1": "blue", "distractor2": "tan", "distractor3": ""},
+        {"Incorrect Answer 1": "tan", "Incorrect Answer 2": "blue"},
+        {"incorrect_answers": ["blue", "tan"]},
+        {"distractors": "blue|tan"},
+    ],
+)
+def test_wrong_choices_are_shown_with_the_answer_in_an_order_of_the_rows_own(wrong):
+    rows = [{"question": f"q{n}", "correct_answer": "red", **wrong} for n in range(20)]
+    pairs = read(rows)
+    assert {(pair.answer, frozenset(pair.choices)) for pair in pairs} == {("red", frozenset(COLOURS))}
+    assert {pair.listed.index("red") for pair in pairs} == {0, 1, 2}
+    assert read(rows[::-1]) == pairs[::-1]
+    assert [p.answer for p in read(rows, choices="A,B,C")] == ["ABC"[p.listed.index("red")] for p in pairs]
+
+
+@pytest.mark.parametrize(
+    ("row", "query", "taken"),
+    [
+        (
+            {"agent": "Al", "text": "q", "category": "a"},
+            "q",
+            "'text' for the query; 'category' for the answer",
+        ),
+        ({"Message": "q", "Intent": "a"}, "q", "'message' for the query; 'intent' for the answer"),
+        ({"subject": "s", "body": "q", "label": "a"}, "subject: s\n\nq", "'subject', 'body' for the query"),
+        ({"text": "p", "question": "q?", "answer": "a"}, "p\n\nq?", "'text', 'question' for the query"),
+        ({"Body": "p", "Question": "q?", "Answer": "a"}, "p\n\nq?", "'body', 'question' for the query"),
+        ({"question": "q", "answer1": "b", "answer2": "a", "correct": 2}, "q\n- b\n- a", "'correct' for the"),
+    ],
+)
+def test_ordinary_names_are_read_and_the_columns_taken_are_named(row, query, taken):
+    pairs = read([row])
+    assert (pairs[0].query, pairs[0].answer) == (query, "a")
+    assert taken in pairs.notices[0]
+
+
+def test_ordinary_names_settle_nothing_that_is_in_doubt():
+    with pytest.raises(InputError, match="more than one column that could be the answer"):
+        read([{"text": "q", "category": "a", "sentiment": "b"}])
+    with pytest.raises(InputError, match="more than one column that could be the query"):
+        read([{"message": "q", "comment": "r", "label": "b"}])
+    assert read([{"question": "q?", "answer": "a", "text": "Q: q? A: a"}]) == [Pair("q?", "a")]
+    chat = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
+    assert read([{"messages": chat, "category": "c"}]) == [Pair("q", "a")]
+
+
+@pytest.mark.parametrize("options", ["A) red, B) blue, tan", "(A) red (B) blue, tan", "A. red; B. blue, tan"])
+def test_lettered_choices_in_one_line(options):
+    [pair] = read([{"question": "q", "options": options, "answer": "B"}])
+    assert (pair.query, pair.answer) == ("q\nA. red\nB. blue, tan", "B")
+
+
+def test_choices_that_cannot_be_split_get_advice_on_how_to_write_them():
+    with pytest.raises(InputError, match=r"'options', write them as A\) red"):
+        read([{"question": "q", "options": "red, blue", "answer": "B"}])
+
+
+def test_a_log_of_requests_and_responses(tmp_path):
+    system, asked = {"role": "system", "content": "Be."}, {"role": "user", "content": "q"}
+    said = {"role": "assistant", "content": "a"}
+    due = [Pair("q", "a", turns=(("system", "Be."),))]
+    openai = {"request": {"messages": [system, asked]}, "response": {"choices": [{"message": said}]}}
+    assert read([openai]) == due
+    assert read([{"request": {"system": "Be.", "messages": [asked]}, "response": said}]) == due
+    assert read([{"messages": [system, asked], "response": openai["response"]}]) == due
+    pd.DataFrame([openai]).to_csv(tmp_path / "a.csv")
+    assert read(tmp_path / "a.csv") == due

@@ -244,8 +244,9 @@ def test_the_column_that_a_prompt_names_is_the_query(source):
     assert shown(source(rows), "{body} in {lang}:") == ["x in fr:", "y in fr:"]
     assert [(pair.query, pair.query_name) for pair in read(source(rows), "{lang}{body}")][1] == ("y", "body")
     assert shown(source([{"question": "a", "topic": "t", "answer": "b"}]), "On {topic}") == ["On t\na"]
+    assert shown(source(rows), "{lang} {query}") == ["fr x", "fr y"]
     with pytest.raises(InputError, match="no column for the query"):
-        read(source(rows), "{lang} {query}")
+        read(source([{"lang": "fr", "blurb": "x", "answer": "b"}]), "{lang} {query}")
 
 
 def test_overlap_is_found_whichever_column_each_file_took_as_the_query():

@@ -270,3 +270,33 @@ def test_a_markdown_fence_around_a_file_is_no_row(tmp_path):
     (tmp_path / "t.tsv").write_text("```tsv\ntext\tid\nOne.\t1\n```\n")
     rows = read_rows(tmp_path / "t.tsv", [Column("text", None, ("text",), "--column")])
     assert [(row.place, row.texts["text"]) for row in rows] == [("line 3", "One.")]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", "text,n\nOne day.,1\nTwo days.,2\n"),
+        ("a.csv", '\ufeff"Text","n"\r\nOne day.,1\r\nTwo days.,2\r\n'),
+        ("a.csv", "sep=;\nExport\n\n;text;n\n0;One day.;1\n1;Two days.;2\n"),
+        ("a.csv", "text\nOne day.\nTwo days.\n"),
+        ("a.csv", "saying\nOne day.\nTwo days.\n"),
+        ("a.tsv", "text\tn\nOne day.\t1\nTwo days.\t2\n"),
+        ("a.jsonl", '\ufeff{"text": "One day."}\n{"text": "Two days."}\n'),
+    ],
+)
+def test_a_file_pasted_in_twice_has_its_header_once(tmp_path, name, text):
+    (tmp_path / name).write_bytes((2 * text).encode())
+    rows = read_rows(tmp_path / name, [Column("text", None, ("text",), "--column")])
+    assert [row.texts for row in rows] == [{"text": "One day."}, {"text": "Two days."}] * 2
+
+
+def test_a_header_that_python_took_for_a_row_is_left_out_but_not_a_text_like_it(tmp_path):
+    import pandas as pd
+
+    def texts(source):
+        return [row.texts["text"] for row in read_rows(source, [Column("text", None, ("text",), "--column")])]
+
+    (path := tmp_path / "a.csv").write_text(2 * "text,n\na,1\n")
+    assert texts(pd.read_csv(path)) == texts(pd.read_csv(path).to_dict("records")) == ["a", "a"]
+    path.write_text("text\na\ntext\nb\n")
+    assert texts(path) == ["a", "text", "b"]

@@ -97,7 +97,7 @@ def _path_rows(
         return parquet_rows(path, columns, origin)
     text = read(path, limit=MAX_BYTES, unpack=True)
     check_count(text.count("\n"), MAX_LINES, "lines", origin)
-    lines = _unfenced(text.split("\n"))
+    lines = _unfenced(text.replace("\n\ufeff", "\n").split("\n"))  # each of two joined files has its mark
     if format is None:
         format = _evident_format("\n".join(lines), lines, columns, origin)
     elif format == "lines" and not asked:

@@ -1,10 +1,11 @@
 """Finding the wanted columns by name."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from tersest.errors import InputError
+from tersest.tables.rows import is_blank
 
 _LISTED = 20
 
@@ -36,6 +37,17 @@ def listing(names: Sequence[Any]) -> str:
 
 def is_header(cells: Sequence[Any], columns: Sequence[Column]) -> bool:
     return all(_matches(cells, column) for column in columns)
+
+
+def header_cells(cells: Iterable[Any], header: Iterable[Any]) -> int:
+    """How many cells repeat the header, as where a file was pasted in again. 0 if any differs."""
+    count = 0
+    for cell, name in zip(cells, header, strict=False):
+        if isinstance(cell, str) and folded(cell).strip('\ufeff"') == folded(name).strip('\ufeff"') != "":
+            count += 1
+        elif not is_blank(cell):
+            return 0
+    return count
 
 
 def takes_any_name(columns: Sequence[Column]) -> bool:

@@ -28,7 +28,7 @@ class _Layout(NamedTuple):
 def delimited_rows(lines: list[str], columns: Sequence[Column], origin: str, tabs: bool) -> list[Row]:
     separators = _SEPARATORS
     if declared := re.fullmatch(r'"?sep=([,;\t|])"?[,;\s]*', lines[0], re.IGNORECASE):
-        lines, separators = ["", *lines[1:]], declared[1]
+        lines, separators = ["" if line == lines[0] else line for line in lines], declared[1]
     with _long_cells():
         layout = _by_header(lines, columns, separators, origin) or _by_shape(lines, separators, origin)
         if tabs and layout.separator == _WHOLE_LINES:

@@ -26,7 +26,7 @@ def frame_rows(frame: Any, columns: Sequence[Column], origin: str) -> list[Row]:
     if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(named)
     cells = [[plain(cell) for cell in column.array] for _, column in frame.items()]
-    return column_rows(list(frame.columns), zip(*cells, strict=True), columns, origin)
+    return column_rows(list(frame.columns), list(zip(*cells, strict=True)), columns, origin)
 
 
 def unwrapped(source: Any) -> Any:

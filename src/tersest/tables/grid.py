@@ -1,13 +1,20 @@
 """Cells in rows, as CSV files and sheets have them: which row is the header, and what lies below it."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tersest.errors import InputError
-from tersest.tables.columns import Column, is_header, listing, missing_column, positions, takes_any_name
+from tersest.tables.columns import (
+    Column,
+    header_cells,
+    is_header,
+    listing,
+    missing_column,
+    positions,
+    takes_any_name,
+)
 from tersest.tables.rows import Row, bad_row, is_blank, make_row
 
 HEADER_WINDOW = 20
@@ -75,16 +82,25 @@ def grid_rows(
             for index in rest[: len(cells)]
             if index < len(cells) and not (index in unnamed and is_blank(cells[index]))
         }
-        return replace(make_row(place, texts, others, columns[0].raw), untyped=True)
+        return make_row(place, texts, others, columns[0].raw, untyped=True)
 
-    return [row(*record) for record in records[start + 1 :]]
+    titles, body = [record.cells for record in records[:start]], records[start + 1 :]
+    again = _headers_again(header.cells, [record.cells for record in body])
+    again |= {at - up for at in again for up in range(1, min(at, start) + 1) if body[at - up].cells in titles}
+    return [row(*record) for index, record in enumerate(body) if index not in again]
+
+
+def _headers_again(header: Sequence[Any], table: Sequence[Sequence[Any]]) -> set[int]:
+    """A single name may be a text like any other, unless the first row follows it again."""
+    counts = enumerate(header_cells(cells, header) for cells in table)
+    return {at for at, count in counts if count > 1 or (count and table[at + 1 : at + 2] == table[:1])}
 
 
 def column_rows(
-    header: Sequence[Any], table: Iterable[Sequence[Any]], columns: Sequence[Column], origin: str
+    header: Sequence[Any], table: Sequence[Sequence[Any]], columns: Sequence[Column], origin: str
 ) -> list[Row]:
     """The rows of a table whose header is known, and whose rows are all as wide."""
-    wanted = positions(header, columns, origin)
+    wanted, again = positions(header, columns, origin), _headers_again(header, table)
     rest = {name: index for index, name in enumerate(distinct_names(header)) if index not in wanted.values()}
     return [
         make_row(
@@ -94,7 +110,7 @@ def column_rows(
             columns[0].raw,
         )
         for number, cells in enumerate(table, 1)
-        if not all(map(is_blank, cells))
+        if not all(map(is_blank, cells)) and number - 1 not in again
     ]
 
 
@@ -129,8 +145,8 @@ def _unnamed_column(
     first, *below = [row.texts.get(role, "").strip() for row in rows]
     if not first or _is_sentence(first):
         return rows
-    if below and re.fullmatch("[a-z][a-z0-9_]*", first) and all(map(_is_unlike_a_name, below)):
-        return rows[1:]
+    if below and re.fullmatch("[a-z][a-z0-9_]*", first) and all(map(_is_unlike_a_name, {*below} - {first})):
+        return [row for row, text in zip(rows[1:], below, strict=True) if text != first]
     as_lines = " or pass --format lines" if delimited else ""
     raise InputError(
         f"Cannot tell whether {rows[0].place} of {origin}, {listing([first])}, is a header or a {role}. "

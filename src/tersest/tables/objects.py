@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tersest.errors import InputError
-from tersest.tables.columns import Column, folded, is_header, listing, positions
+from tersest.tables.columns import Column, folded, header_cells, is_header, listing, positions
 from tersest.tables.limits import MAX_NESTING, limited
 from tersest.tables.rows import Row, SpelledNumber, bad_row, make_row
 
@@ -49,7 +49,11 @@ def object_rows(items: Sequence[Item], columns: Sequence[Column], origin: str) -
         others = {key: item for key, item in value.items() if key not in roles}
         return make_row(place, dict.fromkeys(wanted) | texts, others, columns[0].raw)
 
-    return [row(place, value) for place, value in items if value or not isinstance(value, Mapping)]
+    return [
+        row(place, value)
+        for place, value in items
+        if not isinstance(value, Mapping) or (value and header_cells(value.values(), value) < 2)
+    ]
 
 
 def numbered_lines(lines: list[str], origin: str) -> list[Item]:

@@ -43,15 +43,18 @@ def bad_row(place: str, fault: str) -> Row:
     return Row(place, {}, {}, fault)
 
 
-def make_row(place: str, wanted: Mapping[str, Any], rest: Mapping[Any, Any], raw: bool = False) -> Row:
+def make_row(
+    place: str, wanted: Mapping[str, Any], rest: Mapping[Any, Any], raw: bool = False, untyped: bool = False
+) -> Row:
     if raw:
-        return Row(place, {}, {}, cells={**wanted, **rest})
+        return Row(place, {}, {}, cells={**wanted, **rest}, untyped=untyped)
     others = {}
     try:
         others = json_safe(rest)
-        return Row(place, {role: as_text(role, value) for role, value in wanted.items()}, others)
+        texts = {role: as_text(role, value) for role, value in wanted.items()}
+        return Row(place, texts, others, untyped=untyped)
     except Unusable as fault:
-        return Row(place, {}, others, str(fault))
+        return Row(place, {}, others, str(fault), untyped=untyped)
 
 
 def is_blank(value: Any) -> bool:

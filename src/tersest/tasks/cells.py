@@ -8,7 +8,7 @@ from tersest.shown import cell_text
 from tersest.tables.cells import members, structure
 from tersest.tables.rows import as_text, is_blank, json_safe
 
-_STEM_NAMES = ("stem", "question", "query", "text", "input", "prompt")
+_STEM_NAMES = ("messages", "stem", "question", "query", "text", "input", "prompt")
 
 
 def is_empty(value: Any) -> bool:
@@ -26,6 +26,14 @@ def answers_in(value: Any) -> list[Any]:
     return listed or [None]
 
 
+def reply_in(value: Any) -> Any:
+    """The turn in a logged response of OpenAI's. Any other value stays as it is."""
+    match structure(value):
+        case {"choices": [{"message": turn}, *_]} | {"message": {"role": _} as turn}:
+            return turn
+    return value
+
+
 def passage_text(name: str, value: Any) -> str:
     """A list of passages gives a paragraph for each, and an object its JSON."""
     if isinstance(listed := structure(value), list | tuple) and all(isinstance(each, str) for each in listed):
@@ -37,10 +45,8 @@ def passage_text(name: str, value: Any) -> str:
 
 def unpacked(cells: Mapping[str, Any], column: str, answer_names: Collection[str]) -> Mapping[str, Any]:
     """Where `column` is an object, its question takes its place, and each other member is `column.member`."""
-    own = members(cells.get(column))
-    if not own and "stem" in (written := members(structure(cells.get(column)))):  # other JSON is a query
-        own = written
-    if not own:
+    own = members(structure(cell := cells.get(column)))
+    if not own or (isinstance(cell, str) and not own.keys() & {"stem", "messages"}):  # other JSON is a query
         return cells
     if stem := next((name for name in _STEM_NAMES if name in own), None):
         question = own.pop(stem)

@@ -9,7 +9,17 @@ from typing import Any
 
 from tersest.tables.rows import is_blank
 
-LIST_NAMES = ("choices", "options", "endings", "answer_choices", "answer_options", "alternatives")
+
+def spellings(names: str) -> tuple[str, ...]:
+    """Each name, with each way of joining its words."""
+    return tuple(
+        dict.fromkeys(name.replace("_", gap) for name in names.split() for gap in ("_", " ", "-", ""))
+    )
+
+
+LIST_NAMES = spellings("choices options endings answer_choices answer_options alternatives")
+WRONG = re.compile(r"(?:distractor|(?:incorrect|wrong)[ _-]?(?:answer|choice|option))s?[ _-]?(?:\d+|[a-h])?")
+"""The name of a column that holds only wrong choices."""
 _ONE_OF_MANY = re.compile(
     r"(?:(options?|opt?|choices?|endings?|sol|answer|ans|alternative)[ _.-]?|(?=\(?[a-z]))"
     r"\(?([a-z]|\d\d?)[).:]?"
@@ -33,7 +43,7 @@ def choice_columns(names: Sequence[str]) -> tuple[str, ...]:
             families[found[1] or ""][found[2]] = name
     runs = (_run(family, marks) for family in families.values() for marks in _sequences())
     longest = max(runs, key=len, default=())
-    return longest if len(longest) > 1 else ()
+    return longest if len(longest) > 1 else tuple(filter(WRONG.fullmatch, names))
 
 
 def _sequences() -> list[list[str]]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,19 +18,21 @@ from tersest.options.base import checked_text
 from tersest.options.tasks import PromptSearchOptions, TaskOptions
 from tersest.results.tasks import Data
 from tersest.tables.columns import folded
-from tersest.tasks.pairs import Pair, Pairs, conflicts, quoted_in, shared_text, unseen
+from tersest.tasks.pairs import INSTRUCTING, Pair, Pairs, conflicts, quoted_in, shared_text, unseen
 from tersest.tasks.placement import ends_in_query, placeholders, require_fillable
-from tersest.tasks.prompt_file import parse, require_format, unshown_notices
+from tersest.tasks.prompt_file import parse, require_format
 from tersest.tasks.reading import read_pairs as read_pairs
 from tersest.tasks.repeats import first_copies, likeness, one_copy, repeats_a_query, without_repeats
 from tersest.tasks.shapes import PLACE_NAMES, source_name
-from tersest.tasks.templates import TemplateFault
+from tersest.tasks.templates import TemplateFault, tags
+from tersest.tasks.templates import names as names_in
 
 _HELD_OUT_SHARE = 0.3
 _MOST_HELD_OUT = 1000
 _MOST_TRAFFIC_A_ROW = 4
 """Rows of traffic for each held-out query. More would cost grades, and hardly move the bound."""
 FEWEST_TO_DIVIDE = 30
+_BLANK = re.compile(r"(?<![\w{`])\{\d?\}|%s\b")
 
 
 @dataclass
@@ -117,19 +120,44 @@ def query_names(options: TaskOptions) -> tuple[str, ...]:
 def placeholder_notices(prompt: str, rows: Rows, names: Sequence[str]) -> Iterator[str]:
     """Where a placeholder may not do what its writer meant. One that cannot be filled is an error."""
     require_fillable(prompt.written if isinstance(prompt, _Trimmed) else prompt, rows.all, names)
-    yield from unshown_notices(prompt)
-    first, given = rows.searched[0], placeholders(prompt)
-    names = [*names, first.query_name]
+    file, first, given = parse(prompt), rows.searched[0], placeholders(prompt)
+    if file.unshown:
+        yield f"The model is shown only the prompt's own text, and not {', '.join(file.unshown):.300}."
+    names, syntax = [*names, first.query_name], file.dialect.syntax
     loose = [name for name in given if name not in first.others or name == first.query_name]
-    if guessed := ", ".join(f"{{{name}}}" for name in loose if name in names and name != "query"):
-        yield f"The query goes in place of {guessed}, and not after the prompt."
-    as_written = spoken(prompt).casefold() if parse(prompt).dialect.syntax == "mixed" else ""
-    if idle := ", ".join(
-        f"{{{name}}}" for name in loose if name not in names and f"{{{name}}}" in as_written
-    ):
-        yield f"No column fills {idle:.200}, so the model sees it as it is written."
-    if len(loose) < len(given) and first.query_name != "query" and set(loose).isdisjoint(names):
+    places = [f"{{{name}}}" for name in loose if name in names and name != "query"]
+    places += (tag[0] for tag in tags(file.words, file.dialect) if _BLANK.fullmatch(tag[0]))
+    if places:
+        yield f"The query goes in place of {', '.join(places)}, and not after the prompt."
+    unfilled = [name for name in loose if name not in names]
+    idle = [
+        f"{{{name}}}" for name in unfilled if syntax == "mixed" and f"{{{name}}}" in file.words.casefold()
+    ]
+    if idle:
+        yield f"No column fills {', '.join(idle):.200}, so the model sees it as it is written."
+    if own := [name for name in json.loads(file.dialect.defaults) if name.casefold() in unfilled]:
+        yield f"No column fills {', '.join(own):.200}, so each row gets the prompt file's own value."
+    if unfilled == loose and not first.fill:
+        yield from _placeless(prompt, first)
+    if unfilled == loose != given and first.query_name != "query":
         yield f"The query is the column {first.query_name!r:.60}, which the prompt does not name."
+
+
+def _placeless(prompt: str, first: Pair) -> Iterator[str]:
+    """The query follows a prompt that has no place for it. Its writer may have meant another place."""
+    file = parse(prompt)
+    role, last = file.turns[-1]
+    mark = "{query}" if file.dialect.syntax in ("mixed", "format") else "{{query}}"
+    named = names_in(last, file.dialect)
+    if role == "user" and last.rstrip()[-1:] not in ("", ":") and first.others.keys().isdisjoint(named):
+        if file.is_request and (file.turns[0].role in INSTRUCTING or named):
+            raise InputError(
+                f"The prompt's last turn, {last!r:.60}, has no place for a row's query. If it is a sample, "
+                f"replace it with {mark}. If the query is to follow it, add {mark} there."
+            )
+        yield f"The query follows {last!r:.60} in the same turn. Write {mark} to put it elsewhere."
+    elif blank := _BLANK.search(file.words):
+        yield f"The model sees {blank[0]} as it is written. To put the query there, write {mark}."
 
 
 def whole(source: Any, pairs: list[Pair]) -> Rows:

@@ -47,7 +47,7 @@ def _take_out(pairs: Pairs, own: Sought, role: str, original: bool, known: Logge
     else:
         if role != "system" and is_short(own.words) and 2 * sum(map(bool, copies)) <= max(2, len(pairs)):
             copies = [None] * len(pairs)
-        logged = _how_logged(pairs, texts, next(filter(None, copies), None), own, role, original)
+        logged = _how_logged(pairs, texts, copies, own, role, original)
     parts, changed = logged.common | set(map(squeezed, _pieces(own.text))), 0
     for row, (text, copy) in enumerate(zip(texts, copies, strict=True)):
         if copy and not logged.keeps_the_rest:
@@ -72,9 +72,9 @@ def _take_out(pairs: Pairs, own: Sought, role: str, original: bool, known: Logge
 
 
 def _how_logged(
-    pairs: Pairs, texts: list[str], copy: Copy | None, own: Sought, role: str, original: bool
+    pairs: Pairs, texts: list[str], copies: list[Copy | None], own: Sought, role: str, original: bool
 ) -> Logged:
-    common = _common(texts, own.words, role)
+    common, copy = _common(texts, copies, own.words, role), next(filter(None, copies), None)
     if not (copy or _is_a_form(own.words, " ".join(common), role)):
         common = []
     bare = squeezed(own.text)
@@ -90,20 +90,22 @@ def _how_logged(
     return Logged(role, frozenset(map(squeezed, common)), keeps)
 
 
-def _common(texts: list[str], words: str, role: str) -> list[str]:
+def _common(texts: list[str], copies: list[Copy | None], words: str, role: str) -> list[str]:
     """The sentences of all those `texts` that could hold a form of the prompt."""
     if role == "system":
-        alike = [text for text in texts if _is_a_form(words, text, role)]
+        alike = [
+            text for text, copy in zip(texts, copies, strict=True) if copy or _is_a_form(words, text, role)
+        ]
         if len(alike) < min(2, len(texts)):
             return []
     elif len(set(alike := texts)) < 2:
         return []
     first, *others = dict.fromkeys(alike)
-    common = [piece for piece in _pieces(first) if piece.strip()]
+    common = [(piece, squeezed(piece)) for piece in _pieces(first) if piece.strip()]
     for other in map(squeezed, others):
-        if not (common := [piece for piece in common if squeezed(piece) in other]):
+        if not (common := [each for each in common if each[1] in other]):
             break
-    return common
+    return [piece for piece, _ in common]
 
 
 @lru_cache(256)
@@ -111,8 +113,8 @@ def _is_a_form(words: str, text: str, role: str) -> bool:
     """Whether the prompt, whose words those are, could have been made from `text` by cutting or adding."""
     if not text.strip():
         return False
-    grown = not is_short(text) and copied_share(text, words) >= _WORDS_IN_COMMON["user"]
-    return grown or copied_share(words, text) >= _WORDS_IN_COMMON[role]
+    cut = copied_share(words, text) >= _WORDS_IN_COMMON[role]
+    return cut or (not is_short(text) and copied_share(text, words) >= _WORDS_IN_COMMON["user"])
 
 
 @lru_cache(256)

@@ -1,5 +1,6 @@
 """Putting each row's own choices after its query, with the answer as one of them."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import dropwhile
@@ -10,6 +11,8 @@ from tersest.options.tasks import TaskOptions
 from tersest.tables.cells import structure
 from tersest.tables.rows import Unusable, is_blank, json_safe
 from tersest.tasks import own_choices
+from tersest.tasks.cells import answers_in, label_text
+from tersest.tasks.choice_columns import WRONG
 from tersest.tasks.own_choices import FROM_0, FROM_1, LETTER, READINGS, TEXT, Offer, Unfitting
 from tersest.tasks.pairs import Pair, Pairs
 from tersest.tasks.shapes import Record, Shape
@@ -23,15 +26,21 @@ def offer_choices(
     pairs: Pairs, records: Sequence[Record], shape: Shape, options: TaskOptions, like: Pairs
 ) -> None:
     """Raises `Unfitting`, with nothing changed, if the columns are not choices that the answers name."""
-    offers = [_offer(record, shape.choices, row) for row, record in enumerate(records)]
+    only_wrong, offers = all(map(WRONG.fullmatch, shape.choices)), list[Offer]()
+    for row, (pair, record) in enumerate(zip(pairs, records, strict=True)):
+        cells = [record.cells.get(column) for column in shape.choices]
+        try:
+            offers.append(own_choices.offer_in(_shuffled(pair, cells) if only_wrong else _listed(cells)))
+        except Unusable as fault:
+            raise Unfitting(row, str(fault)) from None
     reading, right = TEXT, [list[int]() for _ in pairs]
     if all(pair.answer is not None for pair in pairs):
-        told = _BY_FLAG.get(options.answers_are or "")
-        usual = [*filter(None, [like.reading]), *_customary(offers, records[0], shape)]
-        given = [pair.answers for pair in pairs]
-        reading, right, rivals = own_choices.reading_of(
-            offers, given, [told] if told else [*usual, *READINGS]
-        )
+        keys = (record.cells.get(shape.answer or "") for record in records)
+        flagged = list(map(own_choices.flagged, keys, offers))
+        told = TEXT if only_wrong or all(flagged) else _BY_FLAG.get(options.answers_are or "")
+        usual = [told] if told else [*filter(None, [like.reading]), *_customary(offers, records[0], shape)]
+        given = flagged if all(flagged) else [list(pair.answers) for pair in pairs]
+        reading, right, rivals = own_choices.reading_of(offers, given, usual if told else [*usual, *READINGS])
         if rivals and reading not in usual:
             flags = " or ".join(flag for flag, name in _BY_FLAG.items() if name in (reading, *rivals))
             raise InputError(
@@ -63,14 +72,17 @@ def offer_choices(
         )
 
 
-def _offer(record: Record, columns: Sequence[str], row: int) -> Offer:
-    cells = [record.cells.get(column) for column in columns]
-    # A row with fewer choices leaves its last columns empty.
-    listed = cells[0] if len(cells) == 1 else list(dropwhile(is_blank, cells[::-1]))[::-1]
-    try:
-        return own_choices.offer_in(listed)
-    except Unusable as fault:
-        raise Unfitting(row, str(fault)) from None
+def _listed(cells: list[Any]) -> Any:
+    """A row with fewer choices leaves its last columns empty."""
+    return cells[0] if len(cells) == 1 else list(dropwhile(is_blank, cells[::-1]))[::-1]
+
+
+def _shuffled(pair: Pair, cells: list[Any]) -> list[str]:
+    """The answer among the wrong choices, in an order that depends on the row and not on which is right."""
+    wrong = structure(cells[0]) if len(cells) == 1 else cells
+    wrong = own_choices.split_choices(wrong.strip()) if isinstance(wrong, str) else wrong
+    texts = {label_text("choice", text).strip() for text in answers_in(wrong) + answers_in(pair.answers)}
+    return sorted(texts, key=lambda text: hashlib.sha256(f"{pair.query}\n{text}".encode()).digest())
 
 
 def _customary(offers: Sequence[Offer], first: Record, shape: Shape) -> Iterator[str]:

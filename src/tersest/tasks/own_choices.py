@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from itertools import compress
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from tersest.tables.cells import members, structure
 from tersest.tables.rows import Unusable, is_blank
-from tersest.tasks.cells import label_text
+from tersest.tasks.cells import answers_in, label_text
 
 MAX_CHOICES = 1000
 
@@ -33,7 +34,7 @@ def offer_in(value: Any) -> Offer:
     """A list of texts, ARC's lists of text and label, a list of such objects, or an object by letter."""
     value = structure(value)
     if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
-        value = next((value.strip().split(mark) for mark in "\n|;" if mark in value.strip()), value)
+        value = split_choices(value.strip())
     texts, marks = value, None
     if "text" in members(value):
         texts, marks = members(value)["text"], members(value).get("label")
@@ -55,9 +56,21 @@ def offer_in(value: Any) -> Offer:
     return offer._replace(marks=own)
 
 
+def split_choices(text: str) -> list[str]:
+    """At its line breaks, or before each next letter as in "A) red, B) blue", or at | or ;."""
+    texts = text.split("\n")
+    if len(texts) == 1 and (first := re.match(r"(\(?)([Aa])( ?[.):])", text)):
+        for code in range(ord(first[2]) + 1, ord(first[2]) + len(ascii_uppercase)):
+            mark, count = re.escape(first[1] + chr(code) + first[3]), len(texts)
+            texts += re.split(rf"(?<![\s,;|])[\s,;|]++(?={mark})", texts.pop(), maxsplit=1)
+            if len(texts) == count:
+                break
+    return texts if len(texts) > 1 else text.split("|" if "|" in text else ";")
+
+
 def _with_written_marks(offer: Offer) -> Offer:
     """Choices that are written as "A) red" and "B) blue" have labels of their own."""
-    found = [re.fullmatch(r"\(?([A-Za-z])[.):]\s*(.+)", text, re.DOTALL) for text in offer.texts]
+    found = [re.fullmatch(r"\(?([A-Za-z]) ?[.):]\s*(.+)", text, re.DOTALL) for text in offer.texts]
     marks = tuple(each[1] for each in found if each)
     if "".join(marks).upper() != ascii_uppercase[: len(found)] or not all(found):
         return offer
@@ -97,6 +110,26 @@ READINGS: dict[str, Callable[[Offer, str], int | None]] = {
 }
 
 
+def picks_one(key: Any, listing: Any) -> bool:
+    """Whether one cell names some of the choices in another, in any way."""
+    try:
+        offer, keys = (
+            offer_in(listing),
+            [label_text("key", each).strip() for each in answers_in(structure(key))],
+        )
+    except Unusable:
+        return False
+    named = any(all(read(offer, each) is not None for each in keys) for read in READINGS.values())
+    return (named and len(keys) < len(offer.texts)) or bool(flagged(key, offer))
+
+
+def flagged(key: Any, offer: Offer) -> list[str]:
+    """The right choices, if the cell has a flag for each, as in [0, 1, 0]."""
+    flags = structure(key)
+    fits = isinstance(flags, list) and len(flags) == len(offer.texts) and all(f in (0, 1) for f in flags)
+    return list(compress(offer.texts, flags)) if fits else []
+
+
 class Unfitting(Unusable):
     def __init__(self, row: int, fault: str) -> None:
         super().__init__(fault)
@@ -124,13 +157,8 @@ def reading_of(offers: Sequence[Offer], answers: Sequence[Sequence[str]], tried:
     best = min(found, key=lambda name: len(misfits[name]))
     if misfits[best]:
         row, others = misfits[best][0], len(offers) - len(misfits[best])
-        kind = (
-            f"{best}, as in {others:,} other rows"
-            if others
-            else best
-            if len(found) == 1
-            else "a choice's text, letter or index"
-        )
+        kind = best if others or len(found) == 1 else "a choice's text, letter or index"
+        kind += f", as in {others:,} other rows" if others else ""
         answer = answers[row][found[best][row].index(None)]
         raise Unfitting(row, f"the answer {answer!r:.60} is not {kind}")
     rivals = [name for name in found if not misfits[name] and found[name] != found[best]]

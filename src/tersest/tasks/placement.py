@@ -68,7 +68,10 @@ def require_fillable(prompt: str, pairs: Sequence[Pair], query_names: Sequence[s
             try:
                 _filled(turn.content, file.dialect, _narrowed(prompt, pair, query_names), query_names)
             except TemplateFault as error:
-                fault = f"for the row at {pair.place}, {error.fault}"
+                there = "".join(turn.content.split("\n")[error.line - 1 : error.line]).casefold()
+                cells = [f"{name} is {text!r:.40}" for name, text in pair.others.items() if name in there]
+                where = f" where {' and '.join(cells):.300}," if cells else ""
+                fault = f"for the row at {pair.place},{where} {error.fault}"
                 raise TemplateFault(file.line(index, error.line), fault) from None
 
 

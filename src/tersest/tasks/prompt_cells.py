@@ -12,6 +12,7 @@ from tersest.tasks.prompt_templates.cells import Cell
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,100}")
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?")
+_AMOUNT = re.compile(r"(-?)[$\xa3\u20ac]?([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(\.[0-9]+)?")
 _FLAGS = {"true": True, "false": False}
 _LOOSE_FLAGS = dict.fromkeys(("yes", "y", "t", "on"), True) | dict.fromkeys(("no", "n", "f", "off"), False)
 _NULLS = ("", "null", "none", "nan", "n/a", "na")
@@ -51,4 +52,6 @@ def _sure(text: str) -> Any:
 
 def _likely(text: str) -> Any:
     word = text.strip().casefold()
+    if amount := _AMOUNT.fullmatch(word):  # as a spreadsheet saves it
+        return _sure("".join(amount.groups("")).replace(",", ""))
     return None if word in _NULLS else _LOOSE_FLAGS.get(word, structure(text))

@@ -75,12 +75,6 @@ def require_format(text: str, path: str | os.PathLike[str]) -> None:
     )
 
 
-def unshown_notices(prompt: str) -> list[str]:
-    if not (unshown := parse(prompt).unshown):
-        return []
-    return [f"The model is shown only the prompt's own text, and not {', '.join(unshown):.300}."]
-
-
 def conversation_text(turns: Iterable[Turn], kind: Kind = "json") -> str:
     records = [turn._asdict() for turn in turns]
     if kind == "yaml":

@@ -14,16 +14,24 @@ from tersest.options.tasks import TaskOptions
 from tersest.shown import cell_text
 from tersest.tables.cells import structure
 from tersest.tables.chats import CHAT_NAMES, ChatTurn, chat_turns, history_turns, is_chat
+from tersest.tables.columns import listing
 from tersest.tables.rows import Unusable, as_text, is_blank, json_safe
-from tersest.tasks.cells import answers_in, is_empty, label_text, passage_text
+from tersest.tasks.cells import answers_in, is_empty, label_text, passage_text, reply_in
 from tersest.tasks.choice_columns import own_name, surely_choices
 from tersest.tasks.logged import take_out_copies
 from tersest.tasks.offering import offer_choices
 from tersest.tasks.own_choices import Unfitting
 from tersest.tasks.pairs import INSTRUCTION, Pair, Pairs
 from tersest.tasks.prompt_cells import with_types
-from tersest.tasks.shapes import CONTEXT_NAMES, Record, answers_are_optional, read_records, source_name
-from tersest.tasks.unshown import require_answerable, unshown_columns, unshown_notice
+from tersest.tasks.shapes import (
+    ASKED_ABOUT,
+    CONTEXT_NAMES,
+    Record,
+    answers_are_optional,
+    read_records,
+    source_name,
+)
+from tersest.tasks.unshown import require_answerable, unshown_columns
 from tersest.tasks.worked import marked_answer
 
 _TRUTHS = {"true": ("yes", "1"), "false": ("no", "0")}
@@ -60,7 +68,7 @@ class _Reader:
 
     def pairs(self, prompt: str, original: bool) -> Pairs:
         options, like, pairs = self._options, self._like, self._each()
-        if self._records[0].untyped:
+        if self._records[0].untyped and self._shape.named:
             pairs[:] = with_types(pairs)
         if self._records[0].untyped and _ends_in_a_total(pairs):
             pairs.notices.append(f"At {pairs.pop().place} is the sheet's total, which is left out.")
@@ -105,7 +113,7 @@ class _Reader:
         if column is None:
             return []
         cell = record.cells.get(column)
-        cell = structure(cell) if column in ("ideal", "answers") else cell
+        cell = structure(cell) if column in ("ideal", "answers", "correct_answers") else cell
         return [label_text("answer", answer) for answer in answers_in(cell)]
 
     def _has_answer(self, record: Record) -> bool:
@@ -160,8 +168,10 @@ class _Reader:
 
     def _passage(self, cells: Mapping[str, Any]) -> str:
         """One passage stands as it is. Any other column needs its name to make sense."""
+        if not self._shape.context:
+            return ""
         texts = {name: passage_text(name, cells.get(name)) for name in self._shape.context}
-        if len(texts) == 1 and own_name(self._shape.context[0]) in CONTEXT_NAMES:
+        if len(texts) == 1 and own_name(self._shape.context[0]) in (*CONTEXT_NAMES, *ASKED_ABOUT):
             return texts[self._shape.context[0]]
         return "\n".join(f"{own_name(name)}: {text}" for name, text in texts.items() if text)
 
@@ -191,7 +201,7 @@ class _Reader:
         return opening + history_turns(structure(history))
 
     def _completion(self, record: Record) -> list[ChatTurn]:
-        cell = record.cells.get(self._shape.answer or "")
+        cell = reply_in(record.cells.get(self._shape.answer or ""))
         turns = structure(cell) if self._shape.answer in ("completion", "chosen") else cell
         turns = [turns] if isinstance(turns, Mapping) else turns
         return chat_turns(turns) if is_chat(turns) else []
@@ -266,6 +276,16 @@ class _Reader:
             notices.append(
                 f"The query is the column {INSTRUCTION!r}, then {shape.query!r}. See --query-column."
             )
+        if shape.guessed:
+            parts = {
+                "query": [*shape.context, shape.query],
+                "choices": shape.choices,
+                "answer": [shape.answer],
+            }
+            taken = "; ".join(
+                f"{listing(names)} for the {part}" for part, names in parts.items() if any(names)
+            )
+            notices.append(f"The columns taken are {taken}. See --query-column and --answer-column.")
         if len(shape.named) > 1 and shape.query in shape.named:
             notices.append(f"Of the columns that the prompt names, {shape.query!r} counts as the query.")
         if empty := [name for name in self._lacking if not any(pair.others[name] for pair in pairs)]:
@@ -273,7 +293,7 @@ class _Reader:
         if not (pairs[0].listed or self._options.choices):
             notices += _stray_spelling(pairs)
         if pairs.unshown:
-            notices.append(unshown_notice(pairs.unshown))
+            notices.append(f"The model is never shown {listing(pairs.unshown)}.")
         return notices
 
 

@@ -138,7 +138,7 @@ def _as_spelled(spelled: tuple[str, ...], values: Mapping[str, Any]) -> dict[str
 def _spelled_names(text: str, syntax: Syntax) -> tuple[str, ...]:
     if syntax == "format":
         format_strings.require_sound(text)
-        return tuple(field["name"] for field in format_strings.fields(text))
+        return tuple(map(format_strings.name, format_strings.fields(text)))
     if syntax in _MUSTACHES:
         return tuple(use.name for use in mustaches.uses(text, syntax == "handlebars"))
     return (*(found[1] or found[2] for found in _placeholders(text, syntax)), *_variables(text, syntax))
@@ -149,7 +149,7 @@ def _needed(text: str, syntax: Syntax) -> Iterator[tuple[str, int]]:
         return text.count("\n", 0, found.start()) + 1
 
     if syntax == "format":
-        yield from ((field["name"], line(field)) for field in format_strings.fields(text))
+        yield from ((format_strings.name(field), line(field)) for field in format_strings.fields(text))
     elif syntax in _MUSTACHES:
         yield from ((u.name, u.line) for u in mustaches.uses(text, syntax == "handlebars") if u.needed)
     elif _only_names(text, syntax):

@@ -10,7 +10,9 @@ _HASHES = re.compile(r"(?:^|\s)####[ \t]*(\S[^\n]{0,79})(?:\nThe answer is[^\n]*
 _BOXED = regex.compile(r"\\(?:boxed|fbox)\s*(\{((?:[^{}]++|(?1))*+)\})")
 _STATED = re.compile(r"\banswer(?: is\b:?|:)[ \t*]*([^\n]+)", re.IGNORECASE)
 _CONCLUDED = re.compile(
-    r"[.\n]\s*(?:\w+,? )?the (?:final )?answer is:? ([^\n]{1,40}?)\.?\s*\Z", re.IGNORECASE
+    r"[.\n]\s*(?:(?:\w+,? )?the (?:final )?answer is:? |[#* ]*+(?:final )?answer\**:)[\s*]*+"
+    r"([^\n]{1,40}?)[.*]*\s*\Z",
+    re.IGNORECASE,
 )
 _NUMBERS = re.compile(rf"(?<![\w.]){_NUMBER}")
 _FRACTION = re.compile(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}")
@@ -22,7 +24,7 @@ _LONGEST_ENDING = 300
 
 
 def marked_answer(solution: str) -> str | None:
-    """GSM8K's last line after ####, MATH's last box, or a closing "The answer is ...". Else None."""
+    """GSM8K's last line after ####, MATH's last box, or a closing "Answer: ..." or the like. Else None."""
     solution = solution.rstrip()
     ending = max(0, len(solution) - _LONGEST_ENDING)
     hashes = _HASHES.search(solution, ending)

@@ -48,6 +48,8 @@ class PromptFile:
     joiner: str = "\n"
     """What stands between the parts of a turn."""
     kind: Kind = "text"
+    is_request: bool = False
+    """It was saved from a call of a model, or has samples, so its last turn may be some one query."""
 
     @cached_property
     def turns(self) -> tuple[Turn, ...]:

@@ -14,6 +14,7 @@ from tersest.tasks.prompt_formats import settings
 from tersest.tasks.prompt_formats.base import Part, PromptFile, Turn, require_few_turns, role_named
 from tersest.tasks.prompt_formats.documents import Unparsed, key_in, loaded, member
 from tersest.tasks.prompt_templates.dialects import Dialect, Syntax, guessed
+from tersest.tasks.shapes import PLACE_NAMES
 
 _FRONT_MATTER = re.compile(
     r"(?:[ \t]*+(?:#(?!#)[^\n]*+)?\n)*+(?P<rule>---|\+\+\+)[ \t\r]*\n(?P<settings>(?:[^\n]*+\n)*?)"
@@ -97,7 +98,7 @@ def read(source: str) -> Marked | None:
         dialect: Dialect | None = Dialect("handlebars", defaults, trims=True)
         dotprompt, marks = True, list(_DOTPROMPT_MARK.finditer(source, start))
     elif _is_prompty(front, body):
-        dialect, marks = _prompty_dialect(front), list(PROMPTY_MARK.finditer(source, start))
+        dialect, marks = _prompty_dialect(front, body), list(PROMPTY_MARK.finditer(source, start))
         if member(member(front, "model"), "api") == "completion":
             marks = []
     else:
@@ -113,6 +114,7 @@ def read(source: str) -> Marked | None:
         spans=tuple(span for _, span in turns),
         dotprompt=dotprompt,
         declared=dialect,
+        is_request=key_in(front, "sample") is not None,
         unshown=(*settings.unshown(front), *("its own earlier turns" for mark in marks if mark["history"])),
     )
 
@@ -144,7 +146,7 @@ def _is_prompty(front: dict[Any, Any], body: str) -> bool:
     return described or bool(first and not body[: first.start()].strip())
 
 
-def _prompty_dialect(front: dict[Any, Any]) -> Dialect:
+def _prompty_dialect(front: dict[Any, Any], body: str) -> Dialect:
     template = member(front, "template")
     while isinstance(inner := member(template, "format", "type", "kind"), str | dict):
         template = inner
@@ -155,10 +157,14 @@ def _prompty_dialect(front: dict[Any, Any]) -> Dialect:
     if isinstance(inputs, list):
         inputs = {str(member(each, "name")): each for each in inputs}
     defaults = {
-        name: member(each, "default") if isinstance(each, dict) else each
+        name: member(each, "default", "sample") if isinstance(each, dict) else each
         for name, each in (inputs.items() if isinstance(inputs, dict) else ())
     }
-    given = {name: value for name, value in defaults.items() if value is not None}
+    sample, words = member(front, "sample"), set(re.findall(r"\w+", body)) - set(PLACE_NAMES)
+    given = (
+        {name: value for name, value in sample.items() if name in words} if isinstance(sample, dict) else {}
+    )
+    given |= {name: value for name, value in defaults.items() if value is not None}
     return Dialect(_PROMPTY_SYNTAXES[name], settings.defaults_json(given), trims=True)
 
 

@@ -69,6 +69,7 @@ def read(source: str, language: Language, document: Any) -> Structured:
         slots=tuple(slots),
         turn_list=turn_list,
         unshown=tuple(unshown),
+        is_request=member(document, "model") is not None,
     )
 
 

@@ -25,18 +25,8 @@ _ONLY_DESCRIBING = {
     *("stop", "stopsequences", "logitbias", "safetysettings", "streamoptions", "thinking", "reasoning"),
     *("thinkingconfig", "toolchoice", "connection", "include"),
     *("user", "servicetier", "reasoningeffort", "verbosity", "keepalive", "truncation", "anthropicversion"),
-    *(
-        "_type",
-        "templateformat",
-        "modelid",
-        "provider",
-        "kind",
-        "type",
-        "mode",
-        "variant",
-        "created",
-        "updated",
-    ),
+    *("_type", "templateformat", "modelid", "provider", "kind", "type", "mode", "variant"),
+    *("created", "updated"),
 }
 
 

@@ -17,6 +17,12 @@ _STATEMENT = re.compile(r"\{%[-+]?\s*[a-z]|\{#[^#]*#\}")
 _DOUBLED = re.compile(r"\{\{(?:(?!\{\{).)*?\}\}+", re.DOTALL)
 _SPACED_TAG = re.compile(r"\{\{-?\s+[^\W\d][\w.]*\s*(?:\||-?\}\})")
 _HANDLEBARS = re.compile(r"""\{\{~?(?:#(?:if|unless|each|with|ifEquals|unlessEquals)\s|\s*role\s+["'])""")
+_AN_EMPTY_OBJECT = re.compile(
+    r"\b(?:returns?|reply|respond|output|answer|print|write|empty|json|object|none|nothing|braces|brackets)\b"
+    r"[^.!?\n{]{0,20}\{\}|\{\}\W{0,3}(?:if|when|for|means|is)\b",
+    re.IGNORECASE,
+)
+"""As in "If there is none, return {}"."""
 _SECTION = re.compile(r"\{\{[#^]\s*[\w.]+\s*\}\}")
 
 
@@ -48,9 +54,14 @@ def is_jinja(text: str) -> bool:
 
 
 def _is_format_string(text: str) -> bool:
-    """Whether Python could fill it, and it has doubled braces that can be nothing but an escape."""
-    if not ("{{" in text or "}}" in text) or format_strings.lone_brace(text) is not None:
+    """Whether Python could fill it, and it has doubled braces or a field that can be nothing else."""
+    if format_strings.lone_brace(text) is not None:
         return False
+    if not ("{{" in text or "}}" in text):
+        fields = list(format_strings.fields(text))
+        if fields and fields[0]["name"] == "":
+            return not _AN_EMPTY_OBJECT.search(text)
+        return any(field["name"] == "0" or field["how"].strip(":0123456789") for field in fields)
     if not is_jinja(text):
         return True
     if _SPACED_TAG.search(text) or not any(format_strings.fields(text)):

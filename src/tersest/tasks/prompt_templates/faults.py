@@ -1,5 +1,6 @@
 """How a template fails."""
 
+import re
 from typing import Any
 
 from tersest.errors import InputError
@@ -23,4 +24,6 @@ def cause(error: BaseException) -> str:
         return "the template needs more memory than its limit."
     if isinstance(error, OutOfTime):
         return "the template takes more time than its limit."
+    if isinstance(error, TypeError) and re.search("not supported between|unsupported operand", str(error)):
+        return "the template compares or works with values of different kinds, such as a text and a number."
     return f"the template fails: {str(error).rstrip('.'):.200}."

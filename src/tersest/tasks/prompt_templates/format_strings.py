@@ -9,17 +9,23 @@ from tersest.tasks.prompt_templates.cells import Cell
 from tersest.tasks.prompt_templates.faults import TemplateFault
 
 _SPEC = r"(?:[^{}]?[<>=^])?[-+ ]?#?\d*[_,]?(?:\.\d+)?[bcdeEfFgGnosxX%]?"
-PIECE = re.compile(rf"\{{\{{|\}}\}}|\{{(?P<name>[^\W\d][\w .-]*)(?P<how>(?:![rsa])?(?::{_SPEC})?)\}}|[{{}}]")
+_NAME = r"[^\W\d][\w .-]*|(?<![\w^`]\{)0?"
+PIECE = re.compile(rf"\{{\{{|\}}\}}|\{{(?P<name>{_NAME})(?P<how>(?:![rsa])?(?::{_SPEC})?)\}}|[{{}}]")
 """A doubled brace, a field, or a brace that is neither."""
 
 
 def lone_brace(text: str) -> int | None:
-    """Where the first one stands. A format string has none."""
-    return next((piece.start() for piece in PIECE.finditer(text) if len(piece[0]) == 1), None)
+    """Where the first one stands. A format string has none, and {} only as its one field."""
+    unnamed = ("", "0") if len(list(fields(text))) > 1 else ()
+    return next((p.start() for p in PIECE.finditer(text) if len(p[0]) == 1 or p["name"] in unnamed), None)
 
 
 def fields(text: str) -> Iterator[re.Match[str]]:
-    return (piece for piece in PIECE.finditer(text) if piece["name"])
+    return (piece for piece in PIECE.finditer(text) if piece["name"] is not None)
+
+
+def name(field: re.Match[str]) -> str:
+    return "query" if field["name"] in ("", "0") else field["name"]
 
 
 def require_sound(text: str) -> None:
@@ -36,16 +42,20 @@ def render(text: str, values: Mapping[str, Any], longest: int) -> str:
 
     def filled(piece: re.Match[str]) -> str:
         nonlocal size
-        if not piece["name"]:
+        if piece["name"] is None:
             return piece[0][0]
-        if piece["name"] not in values:
+        if name(piece) not in values:
             return piece[0]
-        value = values[piece["name"]]
+        value = values[name(piece)]
         if piece["how"] and isinstance(value, Cell) and not piece["how"].endswith("s"):
             value = value.value
         elif not isinstance(value, int | float) or not piece["how"]:
             value = cell_text(value)
-        written = f"{{{piece['how']}}}".format(value)
+        try:
+            written = f"{{{piece['how']}}}".format(value)
+        except (TypeError, ValueError):
+            line = text.count("\n", 0, piece.start()) + 1
+            raise TemplateFault(line, f"{piece[0]} needs another kind of value, such as a number.") from None
         if (size := size + len(written)) > longest:
             raise TemplateFault(1, f"the result is past the limit of {longest:,} characters.")
         return written

@@ -32,6 +32,11 @@ class _Unprintable(Undefined):
 class _Absent(ChainableUndefined):
     """A null, or a column that this row lacks. It is false, prints as nothing, and takes a default."""
 
+    def __lt__(self, other: Any) -> bool:  # type: ignore[override]
+        return False
+
+    __le__ = __gt__ = __ge__ = __lt__  # type: ignore[assignment]
+
 
 class _Written:
     """A `Cell` as a template sees it: its value, or beside a string its text. It prints as its text."""
@@ -48,6 +53,8 @@ class _Written:
 def _by_other_side(operation: Callable[[Any, Any], Any], reflected: bool = False) -> Callable[..., Any]:
     def method(self: _Written, other: Any) -> Any:
         own, other = self.cell.text if isinstance(other, str) else self.cell.value, _bare(other)
+        if operation in (operator.lt, operator.le, operator.gt, operator.ge) and None in (own, other):
+            return False
         return operation(other, own) if reflected else operation(own, other)
 
     return method
