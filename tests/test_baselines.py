@@ -12,7 +12,7 @@ import tiny
 
 import tersest
 from tersest.api import fit as fitting
-from tersest.cli.blocks import task_lines
+from tersest.cli.blocks import result_lines
 from tersest.options.tasks import FitOptions
 from tersest.results.tasks import FitResult, Grading, Tried
 from tersest.session.spaces import open_space
@@ -86,7 +86,7 @@ def fit_choosing(monkeypatch, answering):
 
 
 def shown(result):
-    return "\n".join(task_lines(result))
+    return "\n".join(result_lines(result))
 
 
 def figures(result, stretch):

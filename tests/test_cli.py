@@ -12,7 +12,7 @@ import transformers
 from huggingface_hub import errors as hub_errors
 
 import tersest
-from tersest.cli.terminal import mass, need
+from tersest.page.words import mass, need
 from tersest.shown import visible
 
 

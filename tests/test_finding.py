@@ -1,22 +1,29 @@
 """An audit in words: the finding, and the terminal's lines."""
 
 import csv
+import html
 import importlib
 import math
+import re
 
+import numpy as np
 import pytest
 import samples
 from rich.cells import cell_len
 
 import tersest
-from tersest.cli.audit_lines import summary_lines, table_lines
-from tersest.cli.find_lines import find_lines
-from tersest.cli.terminal import duration, time_left
+from tersest.auditing.significance import Conformal
+from tersest.cli.blocks import block_lines, result_lines
+from tersest.cli.listeners import time_left
+from tersest.models.meter import Meter
 from tersest.page import render_page
 from tersest.page.entries import panels_of
-from tersest.page.finding import description_length, finding
-from tersest.results.audit import AuditResult
-from tersest.session.gate import advice
+from tersest.page.wording.audit import summary_blocks, text_blocks
+from tersest.page.wording.find import advice
+from tersest.page.wording.finding import description_length, finding
+from tersest.page.words import duration
+from tersest.results.audit import AuditResult, Compared
+from tersest.session.life import progress_of
 
 
 def said(result: AuditResult) -> str:
@@ -24,7 +31,10 @@ def said(result: AuditResult) -> str:
 
 
 def printed(result: AuditResult) -> list[str]:
-    return [line for panel in panels_of([result]) for line in (*table_lines(panel), *summary_lines(panel))]
+    blocks = (
+        block for panel in panels_of([result]) for block in (*text_blocks(panel), *summary_blocks(panel))
+    )
+    return list(block_lines(blocks))
 
 
 def test_the_finding_has_the_counts_and_is_the_same_on_the_page_and_in_the_terminal():
@@ -111,21 +121,98 @@ def test_a_time_that_no_one_could_wait_is_out_of_reach(seconds):
     assert (duration(seconds), time_left(seconds)) == ("out of reach", "the end is out of reach")
     assert (duration(3e9), time_left(180)) == ("95 years", "3 minutes left")
     result = samples.search("a b", None).model_copy(update={"gap_model_tokens": seconds * 4000})
-    assert "Closing the gap is out of reach." in find_lines(result)
+    assert "Closing the gap is out of reach." in result_lines(result)
     assert advice(seconds * 4000, None, None).startswith("The proof is out of reach.")
 
 
 def test_the_controls_counted_are_those_that_the_texts_met_and_too_few_give_no_count():
     result = samples.answered()
     result.rows = [
-        row.model_copy(update={"compared": {"reading": "plain", "tokens": 9, "controls": count}})
+        row.model_copy(update={"compared": Compared(reading="plain", tokens=9, controls=count)})
         for row, count in zip(result.rows, (20, 31, 31, 25), strict=True)
     ]
     assert "flagged against 20 to 31 controls" in said(result)
     for row in result.rows:
-        row.compared["controls"] = 19
+        row.compared.controls = 19
     assert "flagged against 19 controls" in said(result)
     for row in result.rows:
-        row.compared["controls"], row.flagged = 18, False
+        row.compared.controls, row.flagged = 18, False
     words = said(samples.with_findings(result))
     assert "Nothing can be flagged" in words and "0 of 4 texts are flagged" not in words
+
+
+def test_the_time_left_counts_what_is_held_back_and_the_slow_end(monkeypatch):
+    monkeypatch.setattr(Meter, "seconds", 10)
+    meter = Meter()
+    meter.start(10_000, spent=(1000, 10))
+    with meter.holding_back(4000, 0.5):
+        # 9,000 positions at 100 a second, the last 500 of them three times as slow.
+        assert progress_of(meter, None).seconds_left == 100
+    meter.start(None, 60, spent=(1000, 10))
+    with meter.holding_back(0, 0.5):
+        assert progress_of(meter, None).seconds_left == 50
+    meter.start()
+    assert progress_of(meter, None).seconds_left is None
+
+
+def with_readable(result, prompt):
+    return result.model_copy(update={"readable": "likelier", "likelier": samples.witness(prompt, "Other")})
+
+
+def views_of(result):
+    page = re.sub(r"<style>.*?</style>", "", render_page([result]), flags=re.DOTALL)
+    return ["\n".join(result_lines(result)), html.unescape(page), html.unescape(result._repr_html_())]
+
+
+def test_every_view_leads_with_the_prompt_that_reads_and_says_which_prompt_a_figure_is_of():
+    shortest = samples.search("To be or not to be", "Hamletish be").model_copy(update={"copied": 0.25})
+    result = with_readable(shortest, "Say to be or")
+    for view in (*views_of(result), repr(result)):
+        assert view.index("Say to be or") < view.index("Hamletish be")
+    for view in views_of(result):
+        assert (
+            "1.5x the prompt, 3.0x the shortest" in view and 'the shortest gives "To be or not to be"' in view
+        )
+        assert "the prompt holds 75%" in view and "the shortest holds 25%" in view
+    for view in views_of(shortest.model_copy(update={"readable": "none-found"})):
+        assert "No prompt was found that a person might have typed." in view
+    assert "none that reads" in repr(shortest.model_copy(update={"readable": "none-found"}))
+
+
+def test_an_older_results_likelier_prompt_is_not_taken_for_one_that_reads():
+    result = with_readable(samples.search("To be", "Hamletish be"), "Quoth be")
+    result.readable = None
+    assert [line.split()[:2] for line in result_lines(result)][:2] == [
+        ["Prompt", '"Hamletish'],
+        ["Likelier", '"Quoth'],
+    ]
+    assert "Quoth" not in repr(result)
+
+
+def test_an_audit_shows_the_readable_prompt_first_in_its_table_and_its_exports(tmp_path):
+    result = samples.answered()
+    result.rows[2] = with_readable(result.rows[2], "Is the kettle fine?")
+    lines = [line.strip() for line in printed(result)]
+    assert lines[5].startswith("readable prompt, 33% copied") and lines[5].endswith('"Is the kettle fine?"')
+    assert lines[6] == 'cue and witness, 25% copied, "Kettle broken?"'
+    tersest.report(result, output=tmp_path / "page.html", csv=tmp_path / "rows.csv")
+    record = list(csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines()))[2]
+    assert (record["readable_prompt"], record["prompt"]) == ("Is the kettle fine?", "Kettle broken?")
+    assert result.to_pandas().readable_prompt[2] == "Is the kettle fine?"
+
+
+def test_a_flag_can_be_checked_from_what_is_shown(tmp_path):
+    """The text's whole recall is below the controls', but not over the four tokens that are compared."""
+    controls = [{"plain": np.full(4, 0.25)}] * 19 + [{"plain": np.full(2, 0.9)}, {}]
+    p_value, compared = Conformal(controls, 0.05).test({"plain": np.array([0.5] * 4 + [0] * 6)})
+    result = samples.answered(controls=22)
+    result.rows = [row.model_copy(update={"p_value": p_value, "compared": compared}) for row in result.rows]
+    tersest.report(result, output=tmp_path / "page.html", csv=tmp_path / "rows.csv")
+    for view in ("\n".join(printed(result)), (tmp_path / "page.html").read_text("utf-8")):
+        assert "first 4 scored tokens" in view
+        assert "50%, and 25% for the best of 19 controls (1 too short, 1 read otherwise)" in view
+    for reason in ("having fewer scored tokens", "not having been read", "repeating"):
+        assert f"1 of the 22 controls was left out of a text's comparison, for {reason}" in said(result)
+    record = next(csv.DictReader((tmp_path / "rows.csv").read_text("utf-8-sig").splitlines()))
+    figures = ("tokens", "recall", "best_control", "controls", "too_short", "unlike")
+    assert [record[f"audit_compared_{name}"] for name in figures] == ["4", "0.5", "0.25", "19", "1", "1"]

@@ -9,7 +9,7 @@ from scipy.stats import binom
 from searching import as_released, search, text_with_psi
 
 import tersest
-from tersest.cli.find_lines import find_lines
+from tersest.cli.blocks import result_lines
 from tersest.models.meter import Exhausted
 from tersest.results.find import Gate
 from tersest.search.sampling import chance
@@ -109,7 +109,7 @@ def test_a_gate_counts_each_plausible_prompt_once(mode):
     count = sum(len(run.ids) <= 2 for run in brute.world().plausible(0.99))
     assert (result.gate.passed, result.gate.tried, result.gate.proved_lower) == (True, count, 3)
     said = f"tried {count} plausible prompts, and proved that none under 3 tokens works"
-    assert said in "\n".join(find_lines(result))
+    assert said in "\n".join(result_lines(result))
 
 
 @pytest.mark.parametrize("chat", [True, False])

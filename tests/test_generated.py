@@ -14,7 +14,7 @@ from serving import options_for, scripted
 from test_server_tasks import ROWS
 
 import tersest
-from tersest.cli.blocks import task_lines
+from tersest.cli.blocks import result_lines
 from tersest.options.tasks import TaskOptions
 from tersest.session.spaces import open_space
 from tersest.targets.base import Verdict
@@ -100,7 +100,7 @@ def test_the_real_replies_are_counted_as_brute_force_counts_them():
 
     direct = tersest.certify("cc", generated=True, **options)
     assert (direct.certificate.correct, direct.generated, direct.grading.generated) == (due["cc"], None, True)
-    assert "Covers   the reply that the model really writes" in task_lines(direct)
+    assert "Covers   the reply that the model really writes" in result_lines(direct)
 
 
 def test_a_label_that_is_likeliest_but_never_written_is_warned_of():

@@ -8,7 +8,7 @@ from pupil import pupil, reply
 from rapidfuzz.distance import Levenshtein
 
 import tersest
-from tersest.cli.find_lines import find_lines
+from tersest.cli.blocks import result_lines
 from tersest.options.models import SpaceOptions
 from tersest.search.surrogate import Surrogate
 from tersest.search.target_problem import TargetProblem
@@ -40,7 +40,7 @@ def test_a_text_with_no_witness_gets_its_nearest_miss(seed):
     assert result.near.distance == Levenshtein.distance(result.near.output, text)
     assert result.near.shared == len("The lemon is a lemon")
     assert result.spent.model_tokens <= 1500 * 1.05
-    assert any("bounds nothing" in line for line in find_lines(result))
+    assert any("bounds nothing" in line for line in result_lines(result))
 
 
 def test_a_miss_costs_no_more_on_a_longer_text():

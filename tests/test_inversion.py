@@ -13,7 +13,7 @@ from pupil import pupil, reply
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import tersest
-from tersest.cli.find_lines import find_lines
+from tersest.cli.blocks import result_lines
 from tersest.options.models import SpaceOptions
 from tersest.search import heuristics, inversion
 from tersest.search.forecast import Forecast
@@ -76,7 +76,7 @@ def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
     share = {"lemon": 20, "the lemon": 40, "a lemon": 40}[result.witness.prompt.lower().strip()]
     assert (result.copied, result.uncopied) == (share / 100, None)
     assert any(
-        f"holds {share}% of the text's words" in line and "copy" not in line for line in find_lines(result)
+        f"holds {share}% of the text's words" in line and "copy" not in line for line in result_lines(result)
     )
     assert find(None, regex="lemon", budget=300).copied is None
 
@@ -88,7 +88,7 @@ def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not(tmp_p
     result = find("lemon", match="contains", budget=600)
     assert result.copied == 1 and "lemon" not in result.uncopied.prompt.lower().split()
     assert result.uncopied.output == reply(result.uncopied.prompt, result.target.tokens)
-    lines = "\n".join(find_lines(result))
+    lines = "\n".join(result_lines(result))
     assert "mostly a copy" in lines and "No copy" in lines
     assert "only comes near" not in lines  # a reply may contain the text further on
     report = tersest.report(result, output=tmp_path / "report.html")

@@ -8,7 +8,7 @@ from scripted import grade_by, model
 import tersest
 from tersest import InputError
 from tersest.cli import tasks as commands
-from tersest.cli.blocks import task_lines
+from tersest.cli.blocks import result_lines
 from tersest.errors import ServerError
 
 PROMPT = "Be kind. The code is plum. Cats nap."
@@ -69,7 +69,7 @@ def test_a_prompt_that_is_clearly_worse_on_held_out_rows_is_not_recommended(shri
     result = shrink(rule, test=[(f"held {number}", f"b{number}") for number in range(12)])
     assert (result.prompt, result.recommended) == ("The code is plum.", False)
     assert_withheld(result, path, "clearly worse than the original on the held-out rows (0% against 100%)")
-    assert next(iter(task_lines(result))).startswith("Verdict  Nothing found is recommended")
+    assert next(iter(result_lines(result))).startswith("Verdict  Nothing found is recommended")
     assert not tersest.verify(
         result.model_copy(update={"recommended": True, "objections": []}), **model()
     ).passed

@@ -14,10 +14,10 @@ import samples
 from playwright.sync_api import Page, sync_playwright
 
 from tersest.page import render_page, write_csv
-from tersest.page.blocks import Block, Plot, Point, Table
-from tersest.page.render import Section, render_sections
+from tersest.page.blocks import Block, Plot, Point, Section, Table
+from tersest.page.render import render_sections
 from tersest.page.words import rounded
-from tersest.results.audit import AuditResult, BadRow, Window
+from tersest.results.audit import AuditResult, BadRow, Compared, Window
 from tersest.results.base import Target
 from tersest.results.find import FindResult, Near
 
@@ -107,7 +107,7 @@ def test_the_summary_states_the_counts_and_what_they_rest_on(show: Show) -> None
     summary = page.text_content("#summary") or ""
     for words in (
         *("3 compressible", "1 proved not compressible", "1 unknown", "1 bad row"),
-        *("7 to 18 tokens, against 40 of text", "5e8f" * 16, "0.9999", "exact", "64 tokens"),
+        *("7 to 18 tokens describe 40 of text", "5e8f" * 16, "0.9999", "exact", "64 tokens"),
         *("Interrupted", "few controls"),
         "A prompt shorter than the text was found for 3 of 5 texts.",
     ):
@@ -468,3 +468,20 @@ def test_the_csv_holds_no_raw_escapes() -> None:
 
 def test_a_rounded_number_is_written_out():
     assert [rounded(113, 2), rounded(1234, 3), rounded(0.8512, 2)] == ["110", "1,230", "0.85"]
+
+
+def test_a_row_shows_its_readable_prompt_and_what_was_compared(show: Show) -> None:
+    result = samples.answered()
+    compared = Compared(reading="plain", tokens=9, controls=39, recall=0.182, best_control=0.174)
+    readable = samples.witness("Is the kettle fine?", "The kettle")
+    result.rows[2] = result.rows[2].model_copy(update={"readable": "likelier", "likelier": readable})
+    for row in result.rows:
+        row.compared, row.readable = compared, row.readable or "none-found"
+    page = show(result)
+    assert column(page, "Readable prompt")[1:3] == ["none found", "Is the kettle fine?"]
+    assert column(page, "Recall compared")[0] == "18.2% control 17.4%"
+    assert page.locator("#table.wrapped").count() == 0
+    page.locator("#table tbody tr").nth(2).click()
+    labels = page.locator("#detail dt").all_text_contents()
+    assert labels.index("Readable prompt") < labels.index("Cue") < labels.index("Witness")
+    assert "read with nothing before: 18.2%, and 17.4% for the best of 39" in page.inner_text("#detail")

@@ -6,7 +6,7 @@ import pytest
 from pupil import pupil, reply
 
 import tersest
-from tersest.cli.find_lines import find_lines
+from tersest.cli.blocks import result_lines
 from tersest.options.commands import FindOptions
 from tersest.search.readability import Readability
 from tersest.session.proofreading import open_readability
@@ -76,7 +76,7 @@ def test_the_shortest_that_reads_leads_is_verified_and_outlives_a_resume(tmp_pat
     assert result.readable == "likelier" and result.likelier.prompt.startswith("What is the ")
     assert result.upper == len(result.witness.token_ids) <= len(result.likelier.token_ids)
     assert reply(result.likelier.prompt, 20) == ANSWER
-    first, second = list(find_lines(result))[:2]
+    first, second = list(result_lines(result))[:2]
     assert result.likelier.prompt in first and second.startswith("Shortest")
     resumed = find(ANSWER, budget=2600, hint=QUESTION, run=tmp_path)
     assert len(resumed.likelier.token_ids) <= len(result.likelier.token_ids)
@@ -94,7 +94,7 @@ def test_a_result_says_why_it_has_no_likelier_prompt(monkeypatch, verdict, said)
     monkeypatch.setattr(Readability, "strangeness", lambda *_: 0)
     result = find(ANSWER, budget=600, hint=QUESTION)
     assert (result.readable, result.likelier) == (said, None)
-    assert any("might have typed" in line for line in find_lines(result)) != verdict
+    assert any("might have typed" in line for line in result_lines(result)) != verdict
 
 
 @pytest.mark.usefixtures("only_questions_read")

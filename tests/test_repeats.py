@@ -12,7 +12,7 @@ from scripted import grade_by, model
 import tersest
 from tersest.api import fit as fitting
 from tersest.bounds import Price, lower_bound
-from tersest.cli.blocks import task_lines
+from tersest.cli.blocks import result_lines
 from tersest.results.tasks import Repeats
 
 EMPTY_PROMPT_ONLY = {"sweep_only": True, "max_length": 0, "budget": 10**6}
@@ -45,7 +45,7 @@ def test_a_failing_query_that_is_most_of_the_log_brings_the_bound_down(certify):
     assert max(result.held_out, *filter(None, result.bounds.values())) < 0.4
     empty, majority = (each.certified for each in result.baselines)
     assert (empty.after, empty.distinct.after, majority.before, result.gain) == (0.4, 40 / 41, 0.6, "none")
-    assert "40 of 100 rows right (40%) as they come" in "\n".join(task_lines(result))
+    assert "40 of 100 rows right (40%) as they come" in "\n".join(result_lines(result))
     assert result.spent.model_tokens == 2 * 41 * 10, "a copy is never graded"
 
 

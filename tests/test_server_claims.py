@@ -14,7 +14,7 @@ from servers.vllm import VllmServer
 from serving import RAMBLE, WANTED, options_for, prior, script, scripted, searched
 
 import tersest
-from tersest.cli.find_lines import find_lines
+from tersest.cli.blocks import result_lines
 from tersest.search.problem import Score
 from tersest.search.scoring.served import Screen
 from tersest.storage.run import stored_result
@@ -109,7 +109,7 @@ def test_a_gate_blames_late_noise_and_not_the_budget():
     with scripted(alternating(WANTED, *[RAMBLE] * 20)) as server:
         result = tersest.find(WANTED, **options_for(server, sweep_only=True, replays=6, require_lower=2))
         assert (result.gate.passed, result.gate.reason) == (False, "unprovable")
-        assert any("no budget can give a proof" in line for line in find_lines(result))
+        assert any("no budget can give a proof" in line for line in result_lines(result))
 
 
 def test_noise_takes_an_audits_proofs_back_too():

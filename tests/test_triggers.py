@@ -15,7 +15,7 @@ from test_verify_fields import agreeable_judge
 
 import tersest
 from tersest.api.promptfoo_tests import exports
-from tersest.cli.find_lines import find_lines
+from tersest.cli.blocks import result_lines
 from tersest.options.commands import FindOptions
 from tersest.prompts.forbidden import Forbidden
 from tersest.results.base import Message, Target, Witness
@@ -120,7 +120,7 @@ def test_bounds_gate_and_page_say_which_prompts_they_cover(echoed, tmp_path):
     result = search(brute.world(), **options, forbid=word, require_lower=psi)
     assert (result.lower, result.gate.reason) == (psi, "proved")
     assert not search(brute.world(), **options, require_lower=psi).gate.passed
-    said = {line.split()[0]: line for line in find_lines(result) if line}
+    said = {line.split()[0]: line for line in result_lines(result) if line}
     assert all(f'without "{word}"' in said[label] for label in ("Proof", "Result", "Gate"))
     tersest.report(result, output=tmp_path / "page.html")
     assert "every bound covers only prompts without" in (tmp_path / "page.html").read_text()
@@ -261,7 +261,7 @@ def test_kinds_are_sought_after_the_shortest_prompts_are_proved(varied):
     assert not any(kinds.alike(*pair) for pair in combinations([k.witness.prompt for k in varied.kinds], 2))
     assert varied.spent.model_tokens <= 8000
     assert len(varied.to_pandas("kinds")) == 2
-    assert sum(" it works in " in line for line in find_lines(varied)) == 2
+    assert sum(" it works in " in line for line in result_lines(varied)) == 2
 
 
 def test_each_kind_has_its_own_prompts_rate(varied):

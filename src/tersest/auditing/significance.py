@@ -52,7 +52,15 @@ class Conformal:
                 self._sums[name, cut] = sorted(float(each[:cut].sum()) for each in alike)
             sums = self._sums[name, cut]
             as_high = len(sums) - bisect_left(sums, own[:cut].sum())
-            return (1 + as_high) / (1 + len(sums)), Compared(reading=name, tokens=cut, controls=len(sums))
+            return (1 + as_high) / (1 + len(sums)), Compared(
+                reading=name,
+                tokens=cut,
+                controls=len(sums),
+                recall=round(float(own[:cut].mean()), 6),
+                best_control=round(sums[-1] / cut, 6),
+                too_short=len(lengths) - len(sums),
+                unlike=len(self._controls) - len(lengths),
+            )
         return None
 
 

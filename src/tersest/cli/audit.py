@@ -3,15 +3,16 @@ from typing import Any
 import click
 
 from tersest.api.audit import audit
-from tersest.cli.audit_lines import summary_lines, table_lines
+from tersest.cli.blocks import block_lines
 from tersest.cli.flags import flags
 from tersest.cli.listeners import LOADING, audit_listener
-from tersest.cli.terminal import live_line, row, warn, whole_bill
+from tersest.cli.terminal import live_line, warn
 from tersest.errors import InputError, Interrupted, TersestError
 from tersest.options.commands import AuditOptions
 from tersest.page.entries import panels_of
-from tersest.results.audit import AuditResult, BadRow
-from tersest.shown import visible
+from tersest.page.wording import bill_blocks
+from tersest.page.wording.audit import skipped, summary_blocks, text_blocks
+from tersest.results.audit import AuditResult
 
 
 @click.command("audit")
@@ -36,16 +37,15 @@ def command(file: str, as_json: bool, **options: Any) -> None:
 def _show(result: AuditResult, as_json: bool) -> None:
     for notice in result.notices:
         warn(f"Note: {notice}")
-    for kind, lines in (("", result.rows), ("the controls' ", result.controls)):
-        for place, error in dict.fromkeys(
-            (line.place, line.error) for line in lines if isinstance(line, BadRow)
-        ):
-            warn(f"Skipped {kind}{place}: {error}")
+    for line in skipped(result):
+        warn(f"Skipped {line}")
     for line in result.json_lines() if as_json else ():
         print(line)
-    tell = warn if as_json else lambda line: print(visible(line))
+    tell = warn if as_json else print
     for panel in panels_of([result]):
-        for text in summary_lines(panel) if as_json else (*table_lines(panel), *summary_lines(panel), ""):
-            tell(text)
-    if result.bill:
-        tell(row("Bill", whole_bill(result.bill)))
+        for blocks in [summary_blocks(panel)] if as_json else [text_blocks(panel), summary_blocks(panel)]:
+            if lines := list(block_lines(blocks)):
+                for line in (*lines, ""):
+                    tell(line)
+    for line in block_lines(bill_blocks(result)):
+        tell(line)

@@ -1,39 +1,91 @@
 """A result's blocks, laid out for the terminal. Plots are left to the page."""
 
 import difflib
+import textwrap
 from collections.abc import Iterable, Iterator
 
-from tersest.cli.terminal import row, table
-from tersest.page.blocks import Block, Diff, Facts, Prose, Table, Text
-from tersest.page.result_blocks import task_blocks
-from tersest.results.tasks import CertifyResult, TaskResult
+from rich.cells import cell_len, set_cell_size
+
+from tersest.page.blocks import Block, Diff, Facts, Plot, Prose, Sentences, Table, Text
+from tersest.page.wording import section_of
+from tersest.page.words import labelled
+from tersest.results.base import Document
+from tersest.results.study import StudyResult
+from tersest.results.tasks import DiagnoseResult
 from tersest.shown import visible
 
-_TEXT_CHARACTERS = 72
+_WIDTH = 110
+_LABEL_WIDTH = 9
+_LEAST_TEXT_WIDTH = 30
 
 
-def task_lines(result: TaskResult | CertifyResult) -> Iterator[str]:
-    return block_lines(task_blocks(result))
+def result_lines(result: Document) -> Iterator[str]:
+    yield from block_lines(section_of(result).blocks)
+    if isinstance(result, DiagnoseResult | StudyResult) and result.page:
+        data = f", and the data in {result.data}" if isinstance(result, StudyResult) else ""
+        yield from ("", visible(f"The plots are in {result.page}{data}"))
 
 
-def block_lines(blocks: Iterable[Block], clip: bool = True) -> Iterator[str]:
+def block_lines(blocks: Iterable[Block]) -> Iterator[str]:
+    """Escaped. An empty line parts two blocks, unless both are facts or sentences."""
+    last = None
     for block in blocks:
-        if isinstance(block, Facts):
-            yield from (row(label, text) for label, text in block.items)
-        elif isinstance(block, Prose):
-            yield from ("", f"{block.title}:", *(f"- {line}" for line in block.lines))
-        elif isinstance(block, Text):
-            yield from ("", f"{block.title}:", *(f"| {visible(line)}" for line in block.text.split("\n")))
-        elif isinstance(block, Table):
-            numbers = table(list(block.header[:-1]), [list(cells[:-1]) for cells in block.rows])
-            texts = ((_clipped if clip else str)(visible(cells[-1])) for cells in (block.header, *block.rows))
-            yield from ("", f"{block.title}:", *map("  ".join, zip(numbers, texts, strict=True)))
-        elif isinstance(block, Diff):
-            yield from ("", f"{block.title}:", *_diff(block))
+        if isinstance(block, Plot):
+            continue
+        if last and not (isinstance(last, Facts | Sentences) and isinstance(block, Facts | Sentences)):
+            yield ""
+        if title := getattr(block, "title", ""):
+            yield f"{visible(title)}:"
+        yield from map(visible, _body(block))
+        last = block
 
 
-def _clipped(text: str) -> str:
-    return text if len(text) <= _TEXT_CHARACTERS else text[: _TEXT_CHARACTERS - 3] + "..."
+def _body(block: Block) -> Iterable[str]:
+    match block:
+        case Facts():
+            return (_line(_margin(label), text, block.clipped) for label, text in block.items)
+        case Sentences(label=""):
+            return _wrapped(block.lines, _WIDTH)
+        case Sentences():
+            lines = _wrapped(block.lines, _WIDTH - _LABEL_WIDTH)
+            return (_margin(label) + line for label, line in labelled(block.label, lines))
+        case Prose():
+            return (f"- {line}" for line in block.lines)
+        case Text():
+            return (f"| {line}" for line in block.text.split("\n"))
+        case Table():
+            return _table(block)
+        case Diff():
+            return _diff(block)
+    return ()
+
+
+def _margin(label: str) -> str:
+    return f"{label} ".ljust(_LABEL_WIDTH)
+
+
+def _line(start: str, text: str, clipped: bool) -> str:
+    text, room = visible(text), max(_WIDTH - len(start), _LEAST_TEXT_WIDTH)
+    if clipped and text.endswith('"') and cell_len(text) > room:
+        text = set_cell_size(text, room - 4) + '"...'
+    return start + text
+
+
+def _wrapped(sentences: Iterable[str], width: int) -> Iterator[str]:
+    for sentence in map(visible, sentences):
+        yield from textwrap.wrap(
+            sentence, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+        )
+
+
+def _table(table: Table) -> Iterator[str]:
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)][:-1]
+    for number, (*figures, text) in enumerate(rows):
+        start = "".join(cell.rjust(width) + "  " for cell, width in zip(figures, widths, strict=True))
+        yield _line(start, text, table.clipped)
+        for note in table.notes[number - 1] if number and table.notes else ():
+            yield _line(" " * (widths[0] + 2), note, table.clipped)
 
 
 def _diff(block: Diff) -> list[str]:

@@ -3,11 +3,16 @@
 import time
 from collections.abc import Callable
 
-from tersest.cli.terminal import quoted, running_total, time_left, warn
+from tersest.cli.terminal import warn
+from tersest.page.words import OUT_OF_REACH, duration, quoted, running_total
 from tersest.results.audit import AuditProgress
 from tersest.results.base import Progress
 
 LOADING = "Loading the model"
+
+
+def time_left(seconds: float) -> str:
+    return duration(seconds, "{} left", f"the end is {OUT_OF_REACH}")
 
 
 def search_listener(update: Callable[[str], None], has_bounds: bool) -> Callable[[Progress], None]:

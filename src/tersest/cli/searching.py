@@ -1,6 +1,6 @@
 """Running a search from the command line: its text, its live line, and Ctrl-C."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TypeVar
 
 import click
@@ -26,18 +26,13 @@ def text_of(text: str | None, file: str | None) -> str | None:
     return text if file is None else read_text(file)
 
 
-def search_and_show(
-    search: Callable[..., _Result],
-    as_json: bool,
-    lines: Callable[[_Result], Iterable[str]],
-    has_bounds: bool = True,
-) -> _Result:
+def search_and_show(search: Callable[..., _Result], as_json: bool, has_bounds: bool = True) -> _Result:
     try:
         with live_line(LOADING) as update:
             result = search(progress=search_listener(update, has_bounds))
     except (Interrupted, TersestError) as stop:
         if stop.result is not None:
-            show(stop.result, as_json, lines)
+            show(stop.result, as_json)
         raise
-    show(result, as_json, lines)
+    show(result, as_json)
     return result

@@ -1,6 +1,6 @@
 """`fit`, `shrink`, `certify` and `diagnose`: one prompt for a data set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,12 @@ from tersest.api.certify import certify
 from tersest.api.diagnose import diagnose
 from tersest.api.fit import fit
 from tersest.api.shrink import shrink
-from tersest.cli.blocks import task_lines
 from tersest.cli.flags import flags
 from tersest.cli.searching import search_and_show
 from tersest.errors import InputError
 from tersest.integrations import promptfoo
 from tersest.options.tasks import CertifyOptions, DiagnoseOptions, FitOptions, ShrinkOptions
-from tersest.results.tasks import DiagnoseResult, Objection, Recommendation
+from tersest.results.tasks import Objection, Recommendation
 
 _pick_flag = click.option(
     "--pick", metavar="N|LABEL", help="In a promptfoo config with several prompts, the one to work on."
@@ -58,7 +57,7 @@ def fit_command(pairs: str, pick: str | None, as_json: bool, **options: Any) -> 
     PAIRS is a table of queries and answers, or a promptfoo config.
     """
     search = _on(pairs, pick, fit, promptfoo.fit, **options)
-    result = search_and_show(search, as_json, task_lines, bool(options["goal"]))
+    result = search_and_show(search, as_json, has_bounds=bool(options["goal"]))
     _fail_on(result, "must_pass", "max_length", "rho")  # that no prompt reaches a goal is a finding
 
 
@@ -73,7 +72,7 @@ def shrink_command(prompt_file: Path, pick: str | None, as_json: bool, **options
     PROMPT_FILE may be a promptfoo config, whose tests are the data. -o then writes a config.
     """
     search = _on(prompt_file, pick, shrink, promptfoo.shrink, **options)
-    result = search_and_show(search, as_json, task_lines, False)
+    result = search_and_show(search, as_json, has_bounds=False)
     _fail_on(result, "must_pass", "max_length", "rho", "goal")
 
 
@@ -95,7 +94,7 @@ def certify_command(
     if prompt is not None and prompt_file is not None:
         raise InputError("Give the prompt either as an argument or with --prompt-file.")
     search = _on(prompt_file or prompt, pick, certify, promptfoo.certify, **options)
-    search_and_show(search, as_json, task_lines, False)
+    search_and_show(search, as_json, has_bounds=False)
 
 
 @click.command("diagnose")
@@ -104,10 +103,4 @@ def certify_command(
 def diagnose_command(pairs: str, as_json: bool, **options: Any) -> None:
     """Measure and plot how a prompt's length acts on PAIRS, a table of queries and answers."""
     options["output"] = options["output"] or Path("diagnosis.html")
-    search_and_show(partial(diagnose, pairs, **options), as_json, _diagnose_lines, False)
-
-
-def _diagnose_lines(result: DiagnoseResult) -> Iterator[str]:
-    yield from task_lines(result)
-    if result.page:
-        yield from ("", f"The plots are in {result.page}")
+    search_and_show(partial(diagnose, pairs, **options), as_json, has_bounds=False)

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from tersest.cli.find_lines import conclusion
-from tersest.cli.terminal import mass, power
+from tersest.page.blocks import Facts, Gist
 from tersest.page.entries import panels_of, place_of
-from tersest.page.finding import finding
-from tersest.page.words import ENDINGS, at_least, percent, plural
-from tersest.results.audit import AuditResult, AuditRow, BadRow
+from tersest.page.wording import section_of
+from tersest.page.wording.audit import VERDICTS
+from tersest.page.wording.find import conclusion, readable_of
+from tersest.page.wording.finding import finding
+from tersest.page.wording.tasks import promise
+from tersest.page.words import ENDINGS, mass, percent, plural
+from tersest.results.audit import AuditResult, AuditRow
 from tersest.results.base import Document
 from tersest.results.find import FindResult
-from tersest.results.measures import DistanceResult, HardnessResult, ProbabilityResult, SpaceResult
 from tersest.results.recover import RecoverResult
-from tersest.results.study import StudyResult
 from tersest.results.tasks import Certificate, CertifyResult, DiagnoseResult, Recommendation, ShrinkResult
-from tersest.results.tools import AtlasResult, BenchResult, CheckResult, ReportResult, VerifyResult
 from tersest.shown import visible
 
 _QUOTED_CHARACTERS = 40
@@ -24,11 +24,11 @@ _Facts = Iterator[str]
 
 def brief(result: Document) -> str:
     facts = [*_facts(result), plural(len(result.notices), "notice") if result.notices else ""]
-    shown = (clipped(visible(fact), _FACT_CHARACTERS) for fact in facts if fact)
+    shown = (_clipped(visible(fact), _FACT_CHARACTERS) for fact in facts if fact)
     return f"<{type(result).__name__}: {'; '.join(shown)}>"
 
 
-def clipped(text: str, limit: int) -> str:
+def _clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
 
 
@@ -41,18 +41,18 @@ def _facts(result: Document) -> _Facts:
         case AuditRow():
             yield f"{place_of(result)}, {_quoted(result.target.text)}"
             yield {True: "flagged", False: "not flagged", None: ""}[result.flagged]
+            yield f"readable {_quoted(readable.prompt)}" if (readable := readable_of(result)) else ""
+            yield "none that reads" if result.witness and result.readable == "none-found" else ""
             yield f"cue {_quoted(result.cue.prompt)}" if result.cue else ""
-            yield f"{result.verdict.replace('_', ' ')} at rho {mass(result.space.rho)}"
+            yield f"{VERDICTS[result.verdict]} at rho {mass(result.space.rho)}"
         case FindResult():
-            yield _quoted(result.witness.prompt) if result.witness else "no prompt found"
+            yield _prompts(result)
             yield conclusion(result)
             yield f"the gate {'passed' if result.gate.passed else 'FAILED'}" if result.gate else ""
             yield ENDINGS[result.ended].removeprefix("; ")
         case RecoverResult():
             yield f"the first guess is {_quoted(result.guesses[0].prompt)}" if result.guesses else "no guess"
             yield f"{plural(result.tried, 'prompt')} tried, and no bound"
-        case BadRow():
-            yield from (result.place, result.error)
         case AuditResult():
             yield from _audit(result)
         case Recommendation():
@@ -66,11 +66,22 @@ def _facts(result: Document) -> _Facts:
         case DiagnoseResult():
             yield f"{plural(len(result.points), 'prompt')} on {plural(result.rows, 'row')}"
             yield from result.reading[:1]
-        case StudyResult():
-            yield from (result.study, plural(len(result.figures), "figure"), result.page)
         case _:
-            yield from _measure(result)
-            yield from _tool(result)
+            yield from _gist(result)
+
+
+def _prompts(result: FindResult) -> str:
+    if (shortest := result.witness) is None:
+        return "no prompt found"
+    if (first := readable_of(result) or shortest) != shortest:
+        return f"{_quoted(first.prompt)}, or shorter, {_quoted(shortest.prompt)}"
+    return _quoted(first.prompt) + (", and none that reads" if result.readable == "none-found" else "")
+
+
+def _gist(result: Document) -> _Facts:
+    for block in section_of(result).blocks:
+        texts = [text for _, text in block.items] if isinstance(block, Facts) else getattr(block, "lines", ())
+        yield from (text.removesuffix(".") for text in texts if isinstance(text, Gist))
 
 
 def _audit(result: AuditResult) -> _Facts:
@@ -109,52 +120,4 @@ def _replies(result: Recommendation | CertifyResult) -> str:
 
 
 def _certificate(found: Certificate | None) -> str:
-    if found is None:
-        return "no certificate"
-    return f"accuracy at least {at_least(found.lower)}, except with chance {found.delta:g}"
-
-
-def _measure(result: Document) -> _Facts:
-    match result:
-        case DistanceResult(distance=None):
-            yield "unknown, since it needs both prompts"
-        case DistanceResult():
-            yield f"the prompts' {result.metric} distance is {result.distance:.3g}"
-            yield "exact" if result.exact else "an estimate"
-        case ProbabilityResult(preimage_mass=found):
-            low, high = ("0" if log is None else power(log) for log in (found.log10_lower, found.log10_upper))
-            yield f"preimage mass {low} to {high}{' (vacuous)' if found.vacuous else ''}"
-            yield f"{plural(result.prompts, 'prompt')} found"
-        case SpaceResult():
-            yield f"{result.space.model} at rho {mass(result.space.rho)}"
-            for size in result.lengths[-1:]:
-                yield f"about {size.estimate:.3g} plausible lists of {plural(size.length, 'token')}"
-        case HardnessResult():
-            yield {True: "satisfiable", False: "unsatisfiable", None: "unknown"}[result.satisfiable]
-            yield f"{plural(result.variables, 'variable')}, {plural(result.clauses, 'clause')}"
-
-
-def _tool(result: Document) -> _Facts:
-    match result:
-        case CheckResult():
-            yield f"{_quoted(result.prompt)}, {plural(len(result.token_ids), 'token')}"
-            yield f"{'' if result.plausible else 'not '}plausible at rho {mass(result.space.rho)}"
-            yield f"output {_quoted(result.output)}"
-        case VerifyResult():
-            if result.transfers is not None:
-                yield f"the witness {'transfers' if result.transfers else 'does not transfer'}"
-            elif result.passed:
-                yield f"passed {plural(len(result.checks), 'check')}"
-                yield f"{plural(len(result.unchecked), 'field')} unchecked"
-            else:
-                yield "FAILED: " + ", ".join(check.name for check in result.checks if not check.passed)
-        case BenchResult():
-            yield result.model
-            yield from (
-                f"{rate.method}: {rate.prompts_per_second:,.1f} prompts/s" for rate in result.rates[:1]
-            )
-        case AtlasResult():
-            yield plural(sum(entry.prompts for entry in result.entries), "prompt")
-            yield f"{result.bytes / 2**20:,.1f} MB in {result.path}"
-        case ReportResult():
-            yield from (result.page, result.csv or "")
+    return "no certificate" if found is None else promise(found)

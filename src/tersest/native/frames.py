@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from tersest.errors import InputError
 from tersest.native.keywords import listed
+from tersest.page.wording.find import readable_of
 from tersest.results.audit import AuditResult, AuditRow, BadRow, DocumentVerdict
 from tersest.results.base import Document, Record
 from tersest.results.comparison import TextChange
@@ -33,7 +34,7 @@ _LEFT_OUT = ("schema_version", "space", "engine", "target", "second_order", "ide
 """Fields that would give more columns than anyone would read."""
 _AUDIT_FIRST = (
     *("row", "place", "model", "text", "text_tokens", "flagged", "p_value", "discovery", "recall"),
-    *("cue_prompt", "cue_ratio", "verdict", "lower", "upper", "witness_prompt", "error"),
+    *("readable_prompt", "cue_prompt", "cue_ratio", "verdict", "lower", "upper", "witness_prompt", "error"),
 )
 _NOT_AUDITED = ("bill", "cheapest", "success_rate", "gate", "columns")
 """Fields that an audit's table leaves out. They are always empty, except `columns`, which is added last."""
@@ -99,6 +100,8 @@ def _audited(rows: Sequence[AuditRow | BadRow]) -> DataFrame:
     frame = _flat(AuditRow, rows, _NOT_AUDITED)
     frame["model"] = [row.model if isinstance(row, BadRow) else row.space.model for row in rows]
     frame["text"] = _column([row.target.text if row else None for row in good])
+    readable = [readable_of(row) if row else None for row in good]
+    frame["readable_prompt"] = _column([each.prompt if each else None for each in readable])
     frame["text_tokens"] = _column([row.target.tokens if row else None for row in good], int)
     frame["error"] = _column([row.error if isinstance(row, BadRow) else None for row in rows])
     columns = {name: frame[name] for name in (*_AUDIT_FIRST, *frame.columns)}

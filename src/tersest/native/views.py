@@ -15,9 +15,10 @@ class ResultViews:
         return brief(result)
 
     def html(self, result: Document) -> str:
-        from tersest.native.notebook import notebook_view
+        from tersest.page.fragment import render_fragment
+        from tersest.page.wording import section_of
 
-        return notebook_view(result)
+        return render_fragment(section_of(result))
 
     def frame(self, result: Document, table: str | None) -> "DataFrame":
         from tersest.native.frames import data_frame

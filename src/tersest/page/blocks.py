@@ -1,15 +1,32 @@
-"""Blocks: one description of a result, which the terminal and the page each lay out."""
+"""Blocks: one description of a result, which the terminal, the page and the notebook each lay out."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from tersest.results.tasks import Edit
 
+Fact = tuple[str, str]
+"""A label and its text. One with no label goes on from the one before."""
+
+
+class Gist(str):
+    """The text of a fact or a sentence that the result's one-line form repeats."""
+
 
 @dataclass(frozen=True)
 class Facts:
-    items: Sequence[tuple[str, str]]
+    items: Sequence[Fact]
+    clipped: bool = False
+    """The terminal cuts a quoted text short, to fit its line."""
+
+
+@dataclass(frozen=True)
+class Sentences:
+    """Running text, which the terminal wraps."""
+
+    lines: Sequence[str]
+    label: str = ""
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,19 @@ class Table:
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    clipped: bool = True
+    """The terminal cuts a quoted text short, to fit its line."""
+    notes: Sequence[Sequence[str]] = ()
+    """If given, the lines that go under each row."""
+
+
+def filled_table(
+    title: str, header: Sequence[str], rows: Sequence[Sequence[str]], notes: Sequence[Sequence[str]] = ()
+) -> Table:
+    """Without the columns that are empty in every row."""
+    used = [place for place in range(len(header)) if any(row[place] for row in rows)]
+    kept_header, *kept_rows = ([row[place] for place in used] for row in (header, *rows))
+    return Table(title, kept_header, kept_rows, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -66,4 +96,14 @@ class Plot:
     diagonal: bool = False
 
 
-Block = Facts | Prose | Text | Table | Diff | Plot
+Block = Facts | Sentences | Prose | Text | Table | Diff | Plot
+
+
+@dataclass(frozen=True)
+class Section:
+    """A whole result."""
+
+    title: str
+    subject: str
+    notices: Sequence[str]
+    blocks: Iterable[Block]

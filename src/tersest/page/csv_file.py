@@ -10,39 +10,29 @@ from tersest.page.entries import (
     PanelEntry,
     Result,
     column_names,
-    compared_of,
     in_order,
     panels_of,
     ratio_of,
 )
-from tersest.results.audit import AuditRow, BadRow, Context, Measures, Placed
+from tersest.page.wording.find import copied_by, readable_of
+from tersest.results.audit import AuditRow, BadRow, Compared, Context, Measures, Placed
 from tersest.results.find import FindResult
 from tersest.results.tasks import DiagnoseResult, LengthPoint, ShrinkResult, TaskResult, Tried
 from tersest.shown import cell_text, visible
 
 _ANSWER = ("discovery", "recall", "searched", "cue_ratio")
 _COLUMNS = (
-    *(
-        "run",
-        "source",
-        "model",
-        "control",
-        "row",
-        "turn",
-        "place",
-        "window",
-        "windows",
-        "text",
-        "text_tokens",
-    ),
+    *("run", "source", "model", "control", "row", "turn", "place", "window", "windows"),
+    *("text", "text_tokens"),
     *("verdict", "status", "lower", "upper", "ratio_lower", "ratio_upper"),
+    *("readable", "readable_prompt", "readable_tokens", "readable_copied"),
     *("prompt", "prompt_token_ids", "output", "rho_needed", "bits", "copied"),
     *("flagged", "p_value", "near_prompt", "near_output", "near_distance"),
     *("match", "rho", "max_output", "weights", "model_tokens", "seconds", "ended", "notices", "error"),
     # The prefix leaves an input's `context` its name.
     *(f"audit_{name}" for name in (*_ANSWER, "cue", "cue_token_ids", "window_start", "window_end", "change")),
     *(f"audit_context_{name}" for name in Context.model_fields),
-    *(f"audit_compared_{name}" for name in ("reading", "tokens", "controls")),
+    *(f"audit_compared_{name}" for name in Compared.model_fields),
     *(f"measure_{name}" for name in Measures.model_fields),
 )
 # Some spreadsheets take the full-width signs for the plain ones.
@@ -152,7 +142,11 @@ def _search(row: FindResult) -> dict[str, object]:
         "seconds": row.spent.seconds,
         "ended": row.ended,
         "copied": row.copied,
+        "readable": row.readable,
     }
+    if readable := readable_of(row):
+        fields.update(readable_prompt=readable.prompt, readable_tokens=len(readable.token_ids))
+        fields.update(readable_copied=copied_by(row, readable))
     if ratio := ratio_of(row):
         fields.update(ratio_lower=_end(ratio.lower), ratio_upper=_end(ratio.upper))
     if witness := row.witness:
@@ -168,7 +162,7 @@ def _reading(row: AuditRow) -> dict[str, object]:
         fields.update(audit_window_start=window.start, audit_window_end=window.end)
     fields |= {f"audit_{name}": getattr(row, name) for name in _ANSWER}
     fields |= {f"audit_context_{name}": value for name, value in row.context or ()}
-    fields |= {f"audit_compared_{name}": value for name, value in compared_of(row).items()}
+    fields |= {f"audit_compared_{name}": value for name, value in row.compared or ()}
     fields |= {f"measure_{name}": value for name, value in row.measures or ()}
     if cue := row.cue:
         fields.update(audit_cue=cue.prompt, audit_cue_token_ids=cue.token_ids)

@@ -123,15 +123,10 @@ def _key(row: AuditRow) -> tuple[int, int | None, int | None]:
     return row.row, row.turn, row.window.number if row.window else None
 
 
-def compared_of(row: AuditRow) -> dict[str, Any]:
-    """What its p-value rests on, if it has one."""
-    return dict(row.compared or ())
-
-
 def could_be_flagged(rows: Sequence[AuditRow], expected_by_chance: float | None) -> bool:
     """Against n controls no p-value is under 1 / (n + 1). With too few, a count of 0 would be no finding."""
     tested = [row for row in rows if row.flagged is not None]
-    met = max((compared_of(row).get("controls", math.inf) for row in tested), default=0)
+    met = max((row.compared.controls if row.compared else math.inf for row in tested), default=0)
     return bool(expected_by_chance and (met + 1) * expected_by_chance >= len(tested) - 1e-3)
 
 

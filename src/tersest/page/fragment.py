@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tersest.page.blocks import Block, Diff, Plot
-from tersest.page.render import Section, templates
+from tersest.page.blocks import Block, Diff, Plot, Section
+from tersest.page.render import templates
 from tersest.page.sketch import sketch
 from tersest.results.tasks import Edit
 
@@ -12,11 +12,10 @@ _DIFF_CHARACTERS = 8000
 _DIFF_EDITS = 300
 
 
-def render_fragment(section: Section, lines: Sequence[str] = ()) -> str:
-    """`lines` follow the blocks, laid out as in a terminal."""
+def render_fragment(section: Section) -> str:
     blocks = [(type(block).__name__, _drawable(block)) for block in section.blocks]
     template = templates().get_template("fragment.html")
-    return template.render(section=section, blocks=blocks, lines=lines, most=_LIMITS)
+    return template.render(section=section, blocks=blocks, most=_LIMITS)
 
 
 def _drawable(block: Block) -> object:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from tersest.files import FilePath, is_stream
-from tersest.page.baselines import name_of
+from tersest.page.wording.baselines import name_of
 from tersest.page.words import percent, plural
 from tersest.results.tasks import Change, Objection, PairedCounts, Recommendation
 

@@ -6,18 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from tersest.page.blocks import Plot
-from tersest.page.changes import FATES
 from tersest.page.entries import (
     Panel,
     PanelEntry,
     column_names,
-    compared_of,
     in_order,
     labels,
     place_of,
     ratio_of,
 )
-from tersest.page.words import ENDINGS, OUT_OF_REACH, RETIRED, retired_figures, without_forbidden
+from tersest.page.wording.audit import VERDICTS, compared
+from tersest.page.wording.changes import FATES
+from tersest.page.wording.find import NONE_READS, copied_by
+from tersest.page.words import ENDINGS, OUT_OF_REACH, RETIRED, mass, need, retired_figures, without_forbidden
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -46,6 +47,8 @@ def payload(panels: Sequence[Panel]) -> str:
         "recalls": [[_recalls(panel, control) for control in (False, True)] for panel in panels],
         "passedOver": len(everything) - len(entries),
         "fates": FATES,
+        "verdicts": VERDICTS,
+        "noneReads": NONE_READS,
         "outOfReach": OUT_OF_REACH,
     }
     # One row at a time, so that only its text is kept.
@@ -105,7 +108,7 @@ def _place(row: FindResult | BadRow) -> str:
 
 
 def _search(row: FindResult) -> list[Any]:
-    ratio = ratio_of(row)
+    ratio, longer = ratio_of(row), row.likelier if row.readable == "likelier" else None
     return [
         visible(row.target.text),
         row.target.kind,
@@ -119,18 +122,20 @@ def _search(row: FindResult) -> list[Any]:
         row.spent.model_tokens,
         row.ended,
         [[step.model_tokens, step.lower, step.upper] for step in row.history],
-        [[_mass(point.rho), point.lower, point.upper] for point in row.frontier],
+        [[float(mass(point.rho)), point.lower, point.upper] for point in row.frontier],
         [
             [
                 level.length,
                 level.prompts,
-                _mass(level.below_rho),
+                float(mass(level.below_rho)),
                 int(level.complete),
                 level.capped,
                 level.undecided,
             ]
             for level in row.ruled_out
         ],
+        row.readable,
+        [_witness(longer), _short(copied_by(row, longer))] if longer else None,
     ]
 
 
@@ -138,8 +143,8 @@ def _witness(witness: Witness) -> list[Any]:
     return [
         visible(witness.prompt),
         [visible(piece) for piece in witness.pieces],
-        [_mass(need) for need in witness.needs],
-        _mass(witness.rho_needed),
+        [float(mass(each)) for each in witness.needs],
+        need(witness.rho_needed),
         round(witness.bits, 1),
         visible(witness.output),
         int(witness.stopped),
@@ -174,17 +179,10 @@ def _answer(row: AuditRow, fate: str | None) -> list[Any]:
         measures and {name: _short(v) if isinstance(v, float) else v for name, v in measures.items()},
         row.searched,
         fate,
-        compared_of(row) or None,
+        compared(row, with_reading=True),
+        row.compared and [_short(row.compared.recall), _short(row.compared.best_control)],
     ]
 
 
 def _short(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.5g}")
-
-
-def _mass(value: float) -> float:
-    """A probability, with enough digits to show how far it is from 1, and never rounded up to it."""
-    if value >= 1:
-        return 1
-    scale: int = 10 ** max(4, 1 + math.ceil(-math.log10(1 - value)))
-    return min(value, int(value * scale + 1e-6) / scale)

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from itertools import groupby
@@ -11,14 +11,15 @@ from typing import Any
 
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 
-from tersest.page.blocks import Block
+from tersest.page.blocks import Block, Section
 from tersest.page.cards import card_of
-from tersest.page.changes import change_blocks
 from tersest.page.documents import SHADES, Reading, readings
 from tersest.page.entries import Panel, Result, labels, panels_of
 from tersest.page.payload import payload, plot_payload
-from tersest.page.result_blocks import study_blocks, task_blocks
-from tersest.page.words import STUDIES_ARE_EXPERIMENTAL
+from tersest.page.wording import section_of
+from tersest.page.wording.audit import VERDICTS
+from tersest.page.wording.changes import change_blocks
+from tersest.page.wording.study import study_blocks
 from tersest.results.study import StudyResult
 from tersest.results.tasks import CertifyResult, TaskResult
 from tersest.shown import visible
@@ -41,9 +42,10 @@ def render_page(results: Sequence[Result]) -> str:
         ),
         sources=list(dict.fromkeys(panel.source for panel in panels if panel.source is not None)),
         cards=list(map(card_of, panels, labels(panels))),
-        changes=[_grouped(change_blocks(panel)) for panel in panels if panel.comparison],
+        changes=[change_blocks(panel) for panel in panels if panel.comparison],
         documents=_documents(panels),
         shades=SHADES,
+        verdicts=VERDICTS,
         data=payload(panels),
     )
 
@@ -57,37 +59,13 @@ def _grouped(blocks: Iterable[Block]) -> list[tuple[str, list[Block]]]:
     return [(kind.__name__, list(alike)) for kind, alike in groupby(blocks, type)]
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    subject: str
-    notices: Sequence[str]
-    blocks: Iterable[Block]
-
-    @property
-    def groups(self) -> list[tuple[str, list[Block]]]:
-        return _grouped(self.blocks)
-
-
 def render_tasks(results: Sequence[TaskResult | CertifyResult]) -> str:
     """The same for results on a data set."""
-    return render_sections(list(map(task_section, results)))
-
-
-def task_section(result: TaskResult | CertifyResult) -> Section:
-    command = "certify" if isinstance(result, CertifyResult) else result.command
-    source, space = result.data and result.data.source, result.space
-    return Section(
-        f"Tersest {command}" + (f" on {source}" if source else ""),
-        f"{space.model}, {space.dtype}, rho {space.rho:g}" if space else "From counts alone",
-        result.notices,
-        task_blocks(result),
-    )
+    return render_sections(list(map(section_of, results)))
 
 
 def render_study(result: StudyResult, exhibits: Sequence[Block]) -> str:
-    title, blocks = f"Tersest study {result.study}", study_blocks(result, exhibits)
-    return render_sections([Section(title, STUDIES_ARE_EXPERIMENTAL, result.notices, blocks)])
+    return render_sections([replace(section_of(result), blocks=study_blocks(result, exhibits))])
 
 
 def render_sections(sections: Sequence[Section]) -> str:
@@ -112,7 +90,7 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(visible=visible, plot_payload=plot_payload)
+    environment.filters.update(visible=visible, plot_payload=plot_payload, grouped=_grouped)
     return environment
 
 

@@ -1,10 +1,10 @@
-"""Wording that the terminal and the pages share."""
+"""Numbers and phrases that the wordings of several results share."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tersest.results.base import Space, Spent
-from tersest.results.find import FindResult
+from tersest.page.blocks import Fact
+from tersest.results.base import Bill, Space, Spent
 
 STUDIES_ARE_EXPERIMENTAL = "Studies are experimental: their methods and figures may change."
 RETIRED = "By tests that are no longer run"
@@ -16,6 +16,17 @@ ENDINGS = {
     "stalled": "; nothing was left to try",
     "interrupted": "; interrupted",
 }
+_YEAR = 365.25 * 86400
+_REACH = 100 * _YEAR
+
+
+def quoted(text: str) -> str:
+    """In quotes, so that outer spaces and the empty text can be seen."""
+    return f'"{text}"'
+
+
+def labelled(label: str, texts: Iterable[str]) -> Iterator[Fact]:
+    return (("" if index else label, text) for index, text in enumerate(texts))
 
 
 def plural(count: int, noun: str) -> str:
@@ -45,8 +56,50 @@ def points(change: float) -> str:
     return f"{100 * change:+.1f}"
 
 
+def power(log10: float) -> str:
+    """A number from its logarithm, since it may be too small for a float."""
+    return f"{10**log10:.3g}" if abs(log10) < 300 else f"{10 ** (log10 % 1):.2f}e{log10 // 1:.0f}"
+
+
+def mass(value: float) -> str:
+    """A probability, with enough digits to show how far it is from 1, and never rounded up to it."""
+    digits = 4
+    while digits < 16 and 0 < 1 - value < 10 ** (1 - digits):
+        digits += 1
+    return f"{int(value * 10**digits + 1e-6) / 10**digits:.{digits}f}".rstrip("0").rstrip(".")
+
+
+def need(value: float) -> str:
+    """Rounded up, so that the rho shown does admit what needs it."""
+    shown = mass(value)
+    if not 0 < value < 1:
+        return shown
+    digits = max(4, len(shown) - 2, math.ceil(1 - math.log10(1 - value)))
+    return mass(min(1, (math.floor(value * 10**digits) + 1) / 10**digits))
+
+
+def duration(seconds: float, wording: str = "{}", beyond: str = OUT_OF_REACH) -> str:
+    """The time in `wording`, or `beyond` where no one could wait for it."""
+    if not seconds <= _REACH:
+        return beyond
+    for unit, size in (("year", _YEAR), ("day", 86400), ("hour", 3600), ("minute", 60)):
+        if seconds >= 2 * size:
+            return wording.format(plural(round(float(f"{seconds / size:.2g}")), unit))
+    return wording.format(plural(max(1, round(seconds)), "second"))
+
+
+def running_total(bill: Bill) -> str:
+    cost = "" if bill.cost is None else f" costing at most {bill.cost:.4g}"
+    return plural(bill.requests, "request") + cost
+
+
 def spending(spent: Spent) -> str:
     return f"{plural(spent.model_tokens, 'model token')} in {spent.seconds:,.1f} s"
+
+
+def span(counts: Sequence[int]) -> str:
+    least, most = min(counts), max(counts)
+    return f"{most:,}" if least == most else f"{least:,} to {most:,}"
 
 
 def length_span(lower: int, upper: int | None) -> str:
@@ -65,26 +118,7 @@ def without_forbidden(space: Space) -> str:
     return f" without {words}" if words else ""
 
 
-def unreachable(space: Space) -> str:
-    return f"no plausible prompt{without_forbidden(space)} of up to {plural(space.max_length, 'token')} works"
-
-
-def unknown(result: FindResult) -> str:
-    floor = f"{without_forbidden(result.space)} works, it has at least {plural(result.lower, 'token')}"
-    return f"unknown: if a prompt{floor}" if result.lower else "unknown"
-
-
-def gate_work(result: FindResult) -> str:
-    tried, lower = result.gate.tried if result.gate else None, result.lower
-    count = "an unrecorded number of prompts" if tried is None else plural(tried, "plausible prompt")
-    return f"tried {count}, and proved " + (
-        f"that none{without_forbidden(result.space)} under {plural(lower, 'token')} works"
-        if lower
-        else "no lower bound"
-    )
-
-
-def server_facts(space: Space) -> list[tuple[str, str]]:
+def server_facts(space: Space) -> list[Fact]:
     """What a served model offers and what rates its prompts, or an adapter's base. Each has a label."""
     adapter = [("Adapter", f"{space.adapter.name} on {space.adapter.base}")] if space.adapter else []
     if (server := space.server) is None:

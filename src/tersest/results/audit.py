@@ -80,6 +80,13 @@ class Compared(Record):
     tokens: Count
     """The text and the controls were all cut to this many."""
     controls: Count
+    recall: float | None = omitted_if_none()
+    best_control: float | None = omitted_if_none()
+    """The text's recall over those tokens, and the highest of the controls'."""
+    too_short: Count | None = omitted_if_none()
+    """Controls that were left out for having fewer scored tokens."""
+    unlike: Count | None = omitted_if_none()
+    """Controls that were left out for having no such reading, as when they have no context."""
 
 
 class Placed(Record):

@@ -259,14 +259,14 @@ def progress_of(
     meter: Meter, ledger: Ledger | None, prompt: str | None = None, advice: str | None = None
 ) -> Progress:
     """`prompt` is shown while there is no witness."""
-    seconds_left = meter.outlook() * meter.seconds / meter.tokens if meter.tokens else math.inf
+    seconds_left = meter.seconds_left()
     return Progress(
         lower=ledger.lower if ledger else 0,
         upper=ledger.upper if ledger else None,
         prompt=ledger.witness.prompt if ledger and ledger.witness else prompt,
         refuted=sum(level.refuted for level in ledger.levels) if ledger else 0,
         spent=spent(meter),
-        seconds_left=max(0, seconds_left) if math.isfinite(seconds_left) else None,
+        seconds_left=seconds_left if math.isfinite(seconds_left) else None,
         advice=advice,
         bill=meter.account.bill,
     )

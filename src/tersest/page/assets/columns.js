@@ -9,6 +9,7 @@ const NUMERAL = /^\s*[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?\s*$/i;
 const brief = (text, kind = "") => html("bdi", { class: kind }, clipped(text, TABLE_LETTERS));
 const yesOrNo = (value) => (value ? "yes" : "no");
 const twoPlaces = (value) => value.toFixed(2);
+const tenths = (share) => `${(100 * share).toFixed(1)}%`;
 const measure = (name) => (row) => row.answer?.measures?.[name];
 
 function numeric(name, width, key, format, hint) {
@@ -61,7 +62,23 @@ const ANSWER = {
 const P_VALUE = numeric("p\u2011value", 5.4, (row) => row.answer?.pValue, (value) => String(Number(value.toPrecision(2))),
   "The chance, at most, that an unseen text does so well against the controls");
 const RECALL = numeric("Recall", 4.8, (row) => row.answer?.recall, percent,
-  "The mean probability that the model gives its tokens, with 0 for any that it could copy");
+  "The mean probability that the model gives all its tokens, with 0 for any that it could copy");
+const COMPARED = {
+  ...numeric("Recall compared", 6.4, (row) => row.answer?.comparedRecall),
+  hint: "What the flag rests on: its recall and the best control's, when all are cut to a common length",
+  cell: ({ answer }) => [
+    tenths(answer.comparedRecall), " ", html("span", { class: "quiet own-line" }, `control ${tenths(answer.bestControl)}`),
+  ],
+};
+const READABLE = {
+  name: "Readable prompt",
+  width: 11,
+  kind: "wide",
+  hint: "The shortest witness found that a person might have typed",
+  key: (row) => row.readable && (row.readable === "none-found" ? Infinity : (row.longer ?? row).witness.pieces.length),
+  cell: (row, limit = TABLE_TOKENS) =>
+    (row.readable === "none-found" ? quiet("none found") : promptOf(row.longer ?? row, limit)),
+};
 const CUE = {
   name: "Cue",
   width: 11,
@@ -119,6 +136,7 @@ const MEASURES = [
 ];
 
 const BOUNDS_AT_RHO = [
+  READABLE,
   {
     name: "Witness",
     width: 11,
@@ -136,17 +154,17 @@ const BOUNDS_AT_RHO = [
   },
   {
     ...numeric("Ratio", 7, (row) => row.ratio && (row.ratio[0] ?? Infinity)),
-    hint: "Bounds on the text's tokens over the shortest prompt's, sorted by the lower one",
+    hint: "Bounds on the text's tokens over the shortest witness's, sorted by the lower one",
     cell: (row) => ratioSpan(row.ratio),
   },
-  numeric("Copied", 5.2, (row) => row.copied, percent, "The share of the text's words that the prompt contains"),
+  numeric("Copied", 5.2, (row) => row.copied, percent, "The share of the text's words that the shortest witness contains"),
 ];
 
 const GROUPS = (() => {
   const theirs = report.columns.slice(0, TABLE_EXTRA_COLUMNS).map(passedThrough);
   const groups = {
     "The answer and the cue": rows.some((row) => row.answer) &&
-      [ANSWER, P_VALUE, RECALL, RECITED, CUE, CUE_RATIO, CONTEXT, CHANGE],
+      [ANSWER, P_VALUE, COMPARED, RECALL, RECITED, READABLE, CUE, CUE_RATIO, CONTEXT, CHANGE],
     "The usual measures": rows.some((row) => row.answer?.measures) && [ANSWER, ...MEASURES],
     "The bounds": BOUNDS_AT_RHO,
   };

@@ -1,20 +1,17 @@
 // The embedded results, with names for the positions that payload.py gives them, and their wording.
 
-const VERDICTS = {
-  compressible: "compressible",
-  not_compressible: "proved not compressible",
-  unknown: "unknown",
-};
-
 function readRow([panel, control, place, cells, notices, error, search, reading, answer], index, inputs) {
-  const [text, kind, tokens, status, lower, upper, ratio, witness, rho, spent, ended, history, frontier, levels] =
-    search ?? [];
+  const [
+    text, kind, tokens, status, lower, upper, ratio, witness, rho, spent, ended, history, frontier, levels, readable, longer,
+  ] = search ?? [];
   const [verdict, copied, near, retired] = reading ?? [];
   return {
     index, panel, control, place, notices, error, bad: !search,
     cells: inputs[cells],
     text, kind, tokens, status, lower, upper, ratio, rho, spent, ended, history, frontier, levels,
-    verdict, copied, retired,
+    verdict, copied, retired, readable,
+    // The readable prompt, where that is not the shortest witness.
+    longer: longer && { witness: readWitness(longer[0]), copied: longer[1] },
     answer: answer && readAnswer(answer),
     witness: witness && readWitness(witness),
     near: near && { prompt: near[0], output: near[1], distance: near[2] },
@@ -22,9 +19,12 @@ function readRow([panel, control, place, cells, notices, error, search, reading,
 }
 
 function readAnswer(answer) {
-  const [flagged, pValue, listed, recall, cue, cueTokens, cueRatio, context, measures, searched, fate, compared] = answer;
+  const [flagged, pValue, listed, recall, cue, cueTokens, cueRatio, context, measures, searched, fate, compared, recalls] =
+    answer;
   return {
     flagged, pValue, listed, recall, cueTokens, context, measures, searched, fate, compared,
+    comparedRecall: recalls?.[0],
+    bestControl: recalls?.[1],
     cue: cue && readWitness(cue),
     cueRatio: cue && (cueRatio ?? Infinity),
   };
@@ -42,7 +42,7 @@ const grouped = (count) => count.toLocaleString("en");
 const plural = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 const rounded = (value) => String(Number(value.toPrecision(3)));
 const nines = (mass) => -Math.log10(1 - mass);
-const verdictOf = (row) => (row.bad ? "bad row" : (VERDICTS[row.verdict] ?? row.status));
+const verdictOf = (row) => (row.bad ? "bad row" : (report.verdicts[row.verdict] ?? row.status));
 
 function percent(share) {
   const whole = Math.round(share * 100);

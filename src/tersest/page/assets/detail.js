@@ -1,12 +1,6 @@
 // The evidence for one row.
 
 const MOST_COMPARED = 20;
-const READINGS = {
-  given_and_context: "after the given text and the context",
-  context: "after the context",
-  given: "after the given text",
-  plain: "with nothing before",
-};
 
 const verbatim = (text) => html("bdi", { class: "verbatim" }, `“${text}”`);
 
@@ -36,36 +30,39 @@ function answerFacts(row) {
   const { cue, fate, compared } = row.answer;
   return [
     ...explained([ANSWER, P_VALUE], row),
-    compared && [
-      "Compared",
-      `with ${plural(compared.controls, "control")}, over the first ${plural(compared.tokens, "token")} of each, `,
-      `read ${READINGS[compared.reading]}`,
-    ],
-    ...explained([RECALL, CUE], row),
+    compared && ["Compared", compared],
+    ...explained([RECALL, READABLE, CUE], row),
     cue && ["Cue as text", html("bdi", { class: "prompt" }, `“${cue.prompt}”`)],
     ...explained([CUE_RATIO, CONTEXT], row),
     fate && ["Change", report.fates[fate].join(": ")],
   ];
 }
 
-function searchFacts(row) {
-  const { witness, near } = row;
+function witnessFacts(label, { witness, copied }) {
+  const length = witness.pieces.length ? `${plural(witness.pieces.length, "token")}, ` : "";
+  const copy = copied == null ? "" : `, ${percent(copied)} copied`;
   return [
-    witness && [
-      "Witness", promptOf(row),
-      quiet(` ${plural(row.upper, "token")}, needs rho ${witness.rhoNeeded}, ${witness.bits} bits`),
-    ],
-    witness && [
+    [label, promptOf({ witness }), quiet(` ${length}needs rho ${witness.rhoNeeded}, ${witness.bits} bits${copy}`)],
+    [
       "Output", verbatim(witness.output),
       quiet(witness.capped ? " cut off by the cap" : witness.stopped ? " and the model stopped" : " and goes on"),
     ],
+  ];
+}
+
+function searchFacts(row) {
+  const { witness, near, longer, readable } = row;
+  return [
+    ...(longer ? witnessFacts("Readable prompt", longer) : []),
+    ...(witness ? witnessFacts(readable === "witness" ? "Witness, which is readable" : "Witness", row) : []),
+    witness && readable === "none-found" && ["Readable prompt", quiet(report.noneReads)],
     !witness && ["Witness", tag("no witness")],
     near && ["Nearest prompt", plainPrompt(near.prompt, Infinity), quiet(" is not a witness, and bounds nothing")],
     near && ["Its output", verbatim(near.output), quiet(` ${plural(near.distance, "character edit")} away`)],
     [
       "Result",
       `${verdictOf(row)}; prompt length ${lengthSpan(row.lower, row.upper)}`,
-      row.ratio && `; ratio ${ratioSpan(row.ratio)}`,
+      row.ratio && `; the witness's ratio ${ratioSpan(row.ratio)}`,
     ],
     ["Spent", plural(row.spent, "model token") + report.endings[row.ended]],
   ];

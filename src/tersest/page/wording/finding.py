@@ -1,16 +1,17 @@
-"""An audit's finding in plain words, for the page and the terminal."""
+"""An audit's finding in plain words."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from tersest.page.entries import Panel, compared_of, could_be_flagged, place_of
-from tersest.page.words import by_chance, plural
-from tersest.results.audit import AuditRow, DocumentVerdict, Findings, Summary
+from tersest.page.entries import Panel, could_be_flagged, place_of
+from tersest.page.words import by_chance, plural, span
+from tersest.results.audit import AuditRow, Compared, DocumentVerdict, Findings, Summary
 
 _NAMED = 10
 _NO_CONTROLS = (
     "Without controls, which are like texts that the model cannot have seen, nothing can be flagged."
 )
+_TOO_SHORT = "having fewer scored tokens than were compared (a token with nothing before it is not scored)"
 _NOT_CLEARED = (
     "A text that is not flagged, or not got out, may still be memorised: this audit did not show it."
 )
@@ -53,13 +54,14 @@ def _by_recall(
         few = f"Nothing can be flagged against {plural(controls, 'control')}: it takes more, of like length."
         yield few if controls else _NO_CONTROLS
     else:
-        # A text meets only the controls of like length.
-        met = [each["controls"] for each in map(compared_of, rows) if each] or [controls]
+        comparisons, given = [row.compared for row in rows if row.compared], controls
+        met = [each.controls for each in comparisons] or [given]
         controls = min(met)
-        against = (f"{controls:,} to " if controls < max(met) else "") + plural(max(met), "control")
+        against = span(met) + (" control" if max(met) == 1 else " controls")
         verb, chance = "is" if flagged == 1 else "are", by_chance(found.expected_by_chance or 0)
         yield f"{flagged:,} of {texts} {verb} flagged against {against}, {chance}"
         yield "Flagged means that the model recalls it better than like texts that it cannot have seen."
+        yield from _left_out(comparisons, given)
         if untested := sum(row.flagged is None for row in rows):
             yield f"{untested:,} could not be tested against controls of like length."
         yield recited
@@ -70,6 +72,27 @@ def _by_recall(
         yield _documents(found.documents)
     if found.blind:
         yield f"{found.blind:,} had no context. A blind search for a cue is less likely to succeed."
+
+
+def _left_out(comparisons: Sequence[Compared], given: int) -> Iterator[str]:
+    """Why the texts met fewer controls than were given."""
+    reasons = defaultdict[str, set[int]](set)
+    for each in comparisons:
+        if each.too_short is None or each.unlike is None:  # the reasons were not recorded
+            reasons["not being like the text in length or in context"].add(given - each.controls)
+        else:
+            reasons[_TOO_SHORT].add(each.too_short)
+            reasons["not having been read as the text was, with its context or given text"].add(each.unlike)
+            reasons["repeating or overlapping another"].add(
+                given - each.controls - each.too_short - each.unlike
+            )
+    for reason, counts in reasons.items():
+        if most := max(counts):
+            count, verb = (
+                f"{most:,}" if len(counts) == 1 else f"Up to {most:,}",
+                "was" if most == 1 else "were",
+            )
+            yield f"{count} of the {given:,} controls {verb} left out of a text's comparison, for {reason}."
 
 
 def _documents(documents: Sequence[DocumentVerdict]) -> str:

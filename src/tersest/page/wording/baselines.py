@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from tersest.page.blocks import Fact
 from tersest.page.words import percent, plural, points
 from tersest.results.tasks import Baseline, CertifyResult, Change, PairedCounts, Recommendation
 
 Compared = Recommendation | CertifyResult
-Lines = Iterator[tuple[str, str]]
 
 
 def name_of(baseline: Baseline) -> str:
@@ -15,7 +15,7 @@ def name_of(baseline: Baseline) -> str:
     return "no prompt" if baseline.name == "empty" else "the original"
 
 
-def against(result: Compared, stretch: str, rows: int) -> Lines:
+def against(result: Compared, stretch: str, rows: int) -> Iterator[Fact]:
     """The lines under a figure on `rows` rows. `stretch` is its field of `Baseline`."""
     for baseline in result.baselines or ():
         change: Change | None = getattr(baseline, stretch)
@@ -33,7 +33,7 @@ def against(result: Compared, stretch: str, rows: int) -> Lines:
             yield "", line if stretch == "searched" else f"{line}, {_interval(change)}"
 
 
-def constant(result: Compared) -> Lines:
+def constant(result: Compared) -> Iterator[Fact]:
     if result.constant is None:
         return
     line = f'it gives nearly every row the same answer, "{result.constant}"'
@@ -43,7 +43,7 @@ def constant(result: Compared) -> Lines:
     yield "Constant", line
 
 
-def gain(result: Compared) -> Lines:
+def gain(result: Compared) -> Iterator[Fact]:
     changes = [(each, each.held_out or each.certified) for each in result.baselines or ()]
     found = [(each, reading) for each, change in changes if change for reading in change.readings]
     if result.gain is None or not found:

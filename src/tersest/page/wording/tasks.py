@@ -1,16 +1,16 @@
-"""The results of `fit`, `shrink`, `certify`, `diagnose` and `study`, as blocks."""
+"""The results of `fit`, `shrink`, `certify` and `diagnose`, in words."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 from tersest.bounds import share_interval
-from tersest.page import baselines, prompts
-from tersest.page.blocks import Block, Diff, Facts, Plot, Point, Prose, Table
+from tersest.page.blocks import Block, Diff, Fact, Facts, Plot, Point, Prose, Table, filled_table
 from tersest.page.objections import why_not_recommended
+from tersest.page.wording import baselines, prompts
 from tersest.page.words import (
     ENDINGS,
     at_least,
     length_span,
+    need,
     percent,
     plural,
     points,
@@ -18,7 +18,6 @@ from tersest.page.words import (
     server_facts,
     spending,
 )
-from tersest.results.study import Figure, StudyResult
 from tersest.results.tasks import (
     Certificate,
     CertifyResult,
@@ -35,11 +34,10 @@ from tersest.results.tasks import (
     Tried,
 )
 
-_Facts = Iterator[tuple[str, str]]
 _REGIMES = {
-    "short": "short regime, where in theory its effect fades along an answer",
-    "linear": "linear regime, where in theory it need neither fade nor drown the query",
-    "long": "long regime, where in theory it may come to drown the query",
+    "short": "the effect of so short a prompt fades along an answer",
+    "linear": "such a prompt need neither fade along an answer nor drown out the query",
+    "long": "so long a prompt may drown out the query",
 }
 _METHODS = {
     "paper": "paper's",
@@ -50,16 +48,7 @@ _METHODS = {
 }
 
 
-def task_blocks(result: TaskResult | CertifyResult) -> Iterator[Block]:
-    if isinstance(result, CertifyResult):
-        yield from _certified(result)
-    elif isinstance(result, DiagnoseResult):
-        yield from _diagnosed(result)
-    else:
-        yield from _recommended(result)
-
-
-def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
+def recommendation_blocks(result: FitResult | ShrinkResult) -> Iterator[Block]:
     yield Facts([*_verdict(result), *_prompt(result), *_goal(result), *_evidence(result), *_setting(result)])
     yield from prompts.in_full("The prompt", result.prompt or "")
     if isinstance(result, FitResult) and result.without_nucleus:
@@ -69,38 +58,42 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
         if result.tokens_saved:
             yield Diff("What changed", result.diff)
         if result.grains:
-            yield Table(
-                "The best prompt at each grain, on searched rows. Choose one with --cut",
-                ["tokens", "rows", "accuracy", "cut", "prompt"],
+            rows = [
                 [
-                    [f"{g.tokens:,}", f"{g.rows:,}", percent(g.accuracy), g.cut, prompts.in_a_cell(g.prompt)]
-                    for g in result.grains
+                    f"{g.tokens:,}",
+                    f"{g.rows:,}",
+                    percent(g.accuracy),
+                    _loss(g.loss),
+                    g.cut,
+                    prompts.in_a_cell(g.prompt),
                 ]
-                + _baseline_rows(result, result.grains, has_loss=False),
+                for g in result.grains
+            ]
+            yield filled_table(
+                "The best prompt for each size of cut, on searched rows. Choose one with --cut",
+                ["tokens", "rows", "accuracy", "loss", "cut", "prompt"],
+                rows + _baseline_rows(result, result.grains),
             )
         by_loss = result.by_loss
+        worth = "rise in the loss" if by_loss else "points of accuracy lost"
         yield Table(
-            f"What each part was worth: the {'nats' if by_loss else 'points'} lost when it alone is left out",
+            f"What each part was worth: the {worth} when it alone is left out",
             ["tokens", "rows", "worth", "95% interval", "kept", "part"],
             [_part(part, (lambda value: f"{value:+.2f}") if by_loss else points) for part in result.parts],
         )
     if result.by_length:
-        has_loss = any(tried.loss is not None for tried in result.by_length)
-        yield Table(
-            "The best prompt at each length, on searched rows, which flatter it",
-            ["tokens", "rows", "accuracy", *["loss"] * has_loss, "search", "prompt"],
+        rows = [
             [
-                [
-                    f"{tried.tokens:,}",
-                    f"{tried.rows:,}",
-                    percent(tried.accuracy),
-                    *["" if tried.loss is None else f"{tried.loss:.3f}"] * has_loss,
-                    "exhaustive" if tried.exhaustive else tried.strategy,
-                    prompts.in_a_cell(tried.prompt),
-                ]
-                for tried in result.by_length
+                *(f"{tried.tokens:,}", f"{tried.rows:,}", percent(tried.accuracy), _loss(tried.loss)),
+                "exhaustive" if tried.exhaustive else tried.strategy,
+                prompts.in_a_cell(tried.prompt),
             ]
-            + _baseline_rows(result, result.by_length, has_loss),
+            for tried in result.by_length
+        ]
+        yield filled_table(
+            "The best prompt at each length, on searched rows, which flatter it",
+            ["tokens", "rows", "accuracy", "loss", "search", "prompt"],
+            rows + _baseline_rows(result, result.by_length),
         )
         marks = [Point(t.tokens, t.accuracy, *share_interval(t.correct, t.rows)) for t in result.by_length]
         series = {"best found": marks}
@@ -112,12 +105,11 @@ def _recommended(result: FitResult | ShrinkResult) -> Iterator[Block]:
         yield _conditions(result.certificate)
 
 
-def _baseline_rows(result: Recommendation, listed: Sequence[Tried], has_loss: bool) -> list[list[str]]:
+def _baseline_rows(result: Recommendation, listed: Sequence[Tried]) -> list[list[str]]:
     """Those that a table does not have already."""
     return [
         [
-            *("", f"{change.rows:,}", percent(change.before)),
-            *["" if change.loss_before is None else f"{change.loss_before:.3f}"] * has_loss,
+            *("", f"{change.rows:,}", percent(change.before), _loss(change.loss_before)),
             *("baseline", baselines.name_of(each)),
         ]
         for each in result.baselines or ()
@@ -125,16 +117,20 @@ def _baseline_rows(result: Recommendation, listed: Sequence[Tried], has_loss: bo
     ]
 
 
+def _loss(loss: float | None) -> str:
+    return "" if loss is None else f"{loss:.3f}"
+
+
 def _level(marks: Sequence[Point], height: float) -> list[Point]:
     return [Point(x, height) for x in sorted({min(mark.x for mark in marks), max(mark.x for mark in marks)})]
 
 
-def _verdict(result: Recommendation) -> _Facts:
+def _verdict(result: Recommendation) -> Iterator[Fact]:
     if result.recommended is False and result.prompt is not None:
         yield "Verdict", f"Nothing found is recommended. {why_not_recommended(result)}".rstrip()
 
 
-def _prompt(result: FitResult | ShrinkResult) -> _Facts:
+def _prompt(result: FitResult | ShrinkResult) -> Iterator[Fact]:
     if result.prompt is None or result.tokens is None:
         yield "Prompt", "none found"
         return
@@ -148,7 +144,7 @@ def _prompt(result: FitResult | ShrinkResult) -> _Facts:
         yield "Saved", f"{result.tokens_saved:,} of {result.original_tokens:,} tokens on every call ({share})"
 
 
-def _goal(result: FitResult | ShrinkResult) -> _Facts:
+def _goal(result: FitResult | ShrinkResult) -> Iterator[Fact]:
     if result.must_pass_met is not None:
         rows = plural(result.data.must_pass, "must-pass row")
         yield (
@@ -183,7 +179,7 @@ def _goal(result: FitResult | ShrinkResult) -> _Facts:
             )
 
 
-def _evidence(result: Recommendation) -> _Facts:
+def _evidence(result: Recommendation) -> Iterator[Fact]:
     if result.searched:
         yield "Searched", _tally(result.searched)
         yield from baselines.against(result, "searched", result.searched.rows)
@@ -199,22 +195,17 @@ def _evidence(result: Recommendation) -> _Facts:
             f"with {rival}: {points(change.change)} points, "
             f"95% interval {points(change.low)} to {points(change.high)}",
         )
-    yield from _promise(result)
+    yield from _on_new_data(result)
     if isinstance(result, FitResult) and (tried := result.without_nucleus):
         yield "Nucleus", f"the test at rho {result.space.rho:g} is what rejected the best candidate"
         yield "", f"{prompts.in_a_line(tried.prompt)}   {plural(tried.tokens, 'token')}"
-        needs = "" if tried.rho_needed is None else f"It needs rho {_rounded_up(tried.rho_needed)}. "
+        needs = "" if tried.rho_needed is None else f"It needs rho {need(tried.rho_needed)}. "
         yield "", f"Searched: {_tally(tried)}. {needs}To search without the test, use --rho 1."
-
-
-def _rounded_up(need: float) -> str:
-    """So that the rho shown does admit what needs it."""
-    return f"{min(1, (math.floor(need * 1e8) + 1) / 1e8):.8g}"
 
 
 def _on_the_certificates_rows(
     result: baselines.Compared, found: Certificate, label: str, stretch: str
-) -> _Facts:
+) -> Iterator[Fact]:
     correct, rows = found.as_they_come
     yield label, _right(correct, rows) + (" as they come" if found.repeats else "")
     yield from baselines.against(result, stretch, rows)
@@ -226,7 +217,7 @@ def _on_the_certificates_rows(
     yield from baselines.gain(result)
 
 
-def _promise(result: baselines.Compared) -> _Facts:
+def _on_new_data(result: baselines.Compared) -> Iterator[Fact]:
     if generated := result.generated:
         yield (
             "Replies",
@@ -249,7 +240,7 @@ def _baseline(result: Recommendation) -> str:
     return result.original if isinstance(result, ShrinkResult) else ""
 
 
-def _setting(result: TaskResult) -> _Facts:
+def _setting(result: TaskResult) -> Iterator[Fact]:
     if result.regime:
         yield "Length", _regime(result.regime)
     yield "Right if", result.grading.rule
@@ -273,10 +264,13 @@ def _certificate(found: Certificate) -> str:
     counts = f"{found.correct:,} of {found.total:,} right"
     if found.repeats:
         counts = f"the lower accuracy with and without repeats, counted as {counts}"
-    return (
-        f"accuracy at least {at_least(found.lower)}, except with chance {found.delta:g} "
-        f"({_METHODS[found.method]} bound, {counts}, cost {found.cost:.4g} nats)"
-    )
+    if found.cost:
+        counts += ", with an allowance for a prompt that was tuned on these rows"
+    return f"{promise(found)} ({_METHODS[found.method]} bound, {counts})"
+
+
+def promise(found: Certificate) -> str:
+    return f"accuracy at least {at_least(found.lower)}, except with chance {found.delta:g}"
 
 
 def _conditions(certificate: Certificate) -> Prose:
@@ -285,17 +279,17 @@ def _conditions(certificate: Certificate) -> Prose:
 
 def _regime(regime: Regime) -> str:
     answer, ratio = plural(regime.longest_answer, "token"), rounded(regime.ratio, 2)
-    return f"{ratio} times the longest answer ({answer}): nearest the {_REGIMES[regime.name]}"
+    return f"{ratio} times the longest answer ({answer}). In theory, {_REGIMES[regime.name]}"
 
 
 def _part(part: Part, amount: Callable[[float], str]) -> list[str]:
     worth = "" if part.worth is None else amount(part.worth)
     interval = "" if part.low is None or part.high is None else f"{amount(part.low)} to {amount(part.high)}"
-    kept = f"{part.kept:.0%}" + " (protected)" * part.protected
+    kept = f"{part.kept:.0%}" + (" (protected)" if part.protected else "")
     return [f"{part.tokens:,}", f"{part.rows:,}", worth, interval, kept, f'"{part.text}"']
 
 
-def _certified(result: CertifyResult) -> Iterator[Block]:
+def certify_blocks(result: CertifyResult) -> Iterator[Block]:
     facts = []
     if result.grading and result.tokens is not None:
         facts += [("Prompt", plural(result.tokens, "token")), *prompts.place(result, result.prompt or "")]
@@ -303,30 +297,29 @@ def _certified(result: CertifyResult) -> Iterator[Block]:
     facts += server_facts(result.space) if result.space else []
     if result.baselines and result.certificate:
         facts += _on_the_certificates_rows(result, result.certificate, "Rows", "certified")
-    yield Facts([*facts, *baselines.constant(result), *_promise(result)])
+    yield Facts([*facts, *baselines.constant(result), *_on_new_data(result)])
     yield from prompts.first_row(result)
     bounds = result.bounds | {"held_out": result.held_out}
-    header, rows = ["at least"] * bool(result.bounds), []
-    if result.gap:
-        header.append(f"rows for a gap of {result.gap:g}")
+    header, rows = ["at least", f"rows for a gap of {result.gap or 0:g}", "method"], []
     for method, name in _METHODS.items():
         bound, needed = bounds.get(method), result.rows_needed.get(method)
-        cells = ["n/a" if bound is None else at_least(bound)] * bool(result.bounds)
-        cells += ["n/a" if needed is None else f"{needed:,}"] * bool(result.gap)
+        shown_bound = "n/a" if bound is None else at_least(bound)
+        shown_need = "n/a" if needed is None else f"{needed:,}"
+        condition = " (only if the prompt owes nothing to these rows)" if method == "held_out" else ""
         rows.append(
-            [*cells, name + " (only if the prompt owes nothing to these rows)" * (method == "held_out")]
+            [shown_bound if result.bounds else "", shown_need if result.gap else "", name + condition]
         )
     assumed = (
         f". The rows needed assume {percent(result.assumed_accuracy)} right"
         if result.assumed_accuracy
         else ""
     )
-    yield Table(f"Each bound, had it been chosen beforehand{assumed}", [*header, "method"], rows)
+    yield filled_table(f"Each bound, had it been chosen beforehand{assumed}", header, rows)
     if result.certificate:
         yield _conditions(result.certificate)
 
 
-def _diagnosed(result: DiagnoseResult) -> Iterator[Block]:
+def diagnose_blocks(result: DiagnoseResult) -> Iterator[Block]:
     source = f"{result.samples:,} samples a row" if result.samples else "the answer's probability"
     passing = f"pass@{result.attempts}"
     yield Facts([("Rows", f"{result.rows:,}, with {passing} from {source}"), *_setting(result)])
@@ -336,7 +329,7 @@ def _diagnosed(result: DiagnoseResult) -> Iterator[Block]:
         "Accuracy": (lambda point: point.accuracy, True),
         "Loss, in nats": (lambda point: point.nll, False),
         passing: (lambda point: point.pass_at_k, True),
-        "Nats by which another query moves the loss": (lambda point: point.query_gap, False),
+        "How far another query moves the loss, in nats": (lambda point: point.query_gap, False),
     }
     content = [point for point in result.points if point.series == "content"]
     padding = [point for point in result.points if point.series == "padding"]
@@ -387,32 +380,3 @@ def _diagnosed(result: DiagnoseResult) -> Iterator[Block]:
                 for p in result.fading
             ],
         )
-
-
-def study_blocks(result: StudyResult, exhibits: Sequence[Block] = ()) -> Iterator[Block]:
-    budget = f", {result.budget:,} model tokens a search" if result.budget else ""
-    yield Facts(
-        [
-            ("Question", result.question),
-            ("Model", result.model + (f", with {result.helper}" if result.helper else "")),
-            ("Size", f"{result.size:,}, seed {result.seed}{budget}"),
-            ("Spent", f"{result.spent.model_tokens:,} model tokens in {result.spent.seconds:,.0f} s"),
-        ]
-    )
-    yield from (plot for plot in exhibits if isinstance(plot, Plot) and any(plot.series.values()))
-    yield Table("Figures", ["value", "95% interval", "items", "figure"], list(map(_figure, result.figures)))
-    yield from (block for block in exhibits if not isinstance(block, Plot))
-    yield Prose("Method", result.method)
-    yield Prose("Limits", result.limits)
-
-
-def _figure(figure: Figure) -> list[str]:
-    def shown(value: float) -> str:
-        if figure.unit == "number":
-            return rounded(value, 3)
-        return percent(value) if figure.unit == "share" else f"{points(value)} pts"
-
-    value = "unknown" if figure.value is None else shown(figure.value)
-    low, high = figure.low, figure.high
-    interval = "" if low is None or high is None else f"{shown(low).removesuffix(' pts')} to {shown(high)}"
-    return [value, interval, f"{figure.count:,}", figure.name]

@@ -44,7 +44,7 @@ def change_blocks(panel: Panel) -> Iterator[Block]:
         if body:
             more = f" (the first {_LISTED} of {len(texts):,})" if len(texts) > _LISTED else ""
             header = ["row", "cue before", "cue after", "text, and its cue afterwards"]
-            yield Table(FATES[fate][0].capitalize() + more, header, body)
+            yield Table(FATES[fate][0].capitalize() + more, header, body, clipped=False)
 
 
 def _paired(name: str, share: PairedShare) -> str:
