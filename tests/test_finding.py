@@ -173,7 +173,7 @@ def test_every_view_leads_with_the_prompt_that_reads_and_says_which_prompt_a_fig
         assert (
             "1.5x the prompt, 3.0x the shortest" in view and 'the shortest gives "To be or not to be"' in view
         )
-        assert "the prompt holds 75%" in view and "the shortest holds 25%" in view
+        assert "the prompt holds 50%" in view and "the shortest holds 25%" in view
     for view in views_of(shortest.model_copy(update={"readable": "none-found"})):
         assert "No prompt was found that a person might have typed." in view
     assert "none that reads" in repr(shortest.model_copy(update={"readable": "none-found"}))

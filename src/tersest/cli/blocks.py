@@ -45,9 +45,9 @@ def _body(block: Block) -> Iterable[str]:
         case Facts():
             return (_line(_margin(label), text, block.clipped) for label, text in block.items)
         case Sentences(label=""):
-            return _wrapped(block.lines, _WIDTH)
+            return block.lines
         case Sentences():
-            lines = _wrapped(block.lines, _WIDTH - _LABEL_WIDTH)
+            lines = _wrapped(block.lines)
             return (_margin(label) + line for label, line in labelled(block.label, lines))
         case Prose():
             return (f"- {line}" for line in block.lines)
@@ -71,11 +71,9 @@ def _line(start: str, text: str, clipped: bool) -> str:
     return start + text
 
 
-def _wrapped(sentences: Iterable[str], width: int) -> Iterator[str]:
+def _wrapped(sentences: Iterable[str]) -> Iterator[str]:
     for sentence in map(visible, sentences):
-        yield from textwrap.wrap(
-            sentence, width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-        )
+        yield from textwrap.wrap(sentence, _WIDTH - _LABEL_WIDTH, subsequent_indent="  ")
 
 
 def _table(table: Table) -> Iterator[str]:

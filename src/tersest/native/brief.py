@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tersest.page.blocks import Facts, Gist
+from tersest.page.blocks import Facts, Gist, Table
 from tersest.page.entries import panels_of, place_of
 from tersest.page.wording import section_of
 from tersest.page.wording.audit import VERDICTS
@@ -13,8 +13,7 @@ from tersest.page.words import ENDINGS, mass, percent, plural
 from tersest.results.audit import AuditResult, AuditRow
 from tersest.results.base import Document
 from tersest.results.find import FindResult
-from tersest.results.recover import RecoverResult
-from tersest.results.tasks import Certificate, CertifyResult, DiagnoseResult, Recommendation, ShrinkResult
+from tersest.results.tasks import Certificate, CertifyResult, Recommendation, ShrinkResult
 from tersest.shown import visible
 
 _QUOTED_CHARACTERS = 40
@@ -50,9 +49,6 @@ def _facts(result: Document) -> _Facts:
             yield conclusion(result)
             yield f"the gate {'passed' if result.gate.passed else 'FAILED'}" if result.gate else ""
             yield ENDINGS[result.ended].removeprefix("; ")
-        case RecoverResult():
-            yield f"the first guess is {_quoted(result.guesses[0].prompt)}" if result.guesses else "no guess"
-            yield f"{plural(result.tried, 'prompt')} tried, and no bound"
         case AuditResult():
             yield from _audit(result)
         case Recommendation():
@@ -63,9 +59,6 @@ def _facts(result: Document) -> _Facts:
                 yield f"{found.correct:,} of {found.total:,} right"
             yield _replies(result)
             yield f"rows_needed has the rows for a gap of {result.gap:g}" if result.gap else ""
-        case DiagnoseResult():
-            yield f"{plural(len(result.points), 'prompt')} on {plural(result.rows, 'row')}"
-            yield from result.reading[:1]
         case _:
             yield from _gist(result)
 
@@ -80,7 +73,8 @@ def _prompts(result: FindResult) -> str:
 
 def _gist(result: Document) -> _Facts:
     for block in section_of(result).blocks:
-        texts = [text for _, text in block.items] if isinstance(block, Facts) else getattr(block, "lines", ())
+        rows = block.items if isinstance(block, Facts) else block.rows if isinstance(block, Table) else ()
+        texts = [*(row[-1] for row in rows), *getattr(block, "lines", ())]
         yield from (text.removesuffix(".") for text in texts if isinstance(text, Gist))
 
 

@@ -11,7 +11,7 @@ Fact = tuple[str, str]
 
 
 class Gist(str):
-    """The text of a fact or a sentence that the result's one-line form repeats."""
+    """A fact's text, a sentence or a row's text, which the result's one-line form repeats."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Facts:
 
 @dataclass(frozen=True)
 class Sentences:
-    """Running text, which the terminal wraps."""
+    """Running text, which the terminal wraps if it has a label."""
 
     lines: Sequence[str]
     label: str = ""

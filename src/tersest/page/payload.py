@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tersest.page.blocks import Plot
+from tersest.page.blocks import Fact, Plot
 from tersest.page.entries import (
     Panel,
     PanelEntry,
@@ -17,8 +17,8 @@ from tersest.page.entries import (
 )
 from tersest.page.wording.audit import VERDICTS, compared
 from tersest.page.wording.changes import FATES
-from tersest.page.wording.find import NONE_READS, copied_by
-from tersest.page.words import ENDINGS, OUT_OF_REACH, RETIRED, mass, need, retired_figures, without_forbidden
+from tersest.page.wording.find import find_facts
+from tersest.page.words import OUT_OF_REACH, mass, retired_facts, without_forbidden
 from tersest.results.audit import AuditRow, BadRow
 from tersest.results.base import Witness
 from tersest.results.find import FindResult
@@ -35,6 +35,10 @@ def payload(panels: Sequence[Panel]) -> str:
     # All the lines of a row share its cells, and name them by their place in this list.
     inputs = {panels[entry.panel].input_row(entry): entry.columns for entry in entries}
     places = {key: place for place, key in enumerate(inputs)}
+    # Many rows state the same facts, and so name those by their place too.
+    facts: dict[Fact, int] = {}
+    # One row at a time, so that only its text is kept.
+    rows = ",".join(_compact(_entry(entry, panels[entry.panel], places, facts)) for entry in entries)
     data = {
         "models": [visible(label) for label in labels(panels)],
         "columns": [visible(name) for name in columns],
@@ -42,17 +46,13 @@ def payload(panels: Sequence[Panel]) -> str:
             {columns[name]: visible(cell_text(value)) for name, value in own.items()}
             for own in inputs.values()
         ],
-        "endings": ENDINGS,
-        "retired": RETIRED,
+        "facts": [[label, visible(text)] for label, text in facts],
         "recalls": [[_recalls(panel, control) for control in (False, True)] for panel in panels],
         "passedOver": len(everything) - len(entries),
         "fates": FATES,
         "verdicts": VERDICTS,
-        "noneReads": NONE_READS,
         "outOfReach": OUT_OF_REACH,
     }
-    # One row at a time, so that only its text is kept.
-    rows = ",".join(_compact(_entry(entry, panels[entry.panel], places)) for entry in entries)
     return f"[{_compact(data)},[{rows}]]"
 
 
@@ -87,7 +87,9 @@ def _recalls(panel: Panel, control: bool) -> list[int]:
     return counts
 
 
-def _entry(entry: PanelEntry, panel: Panel, places: dict[tuple[int, bool, int], int]) -> list[Any]:
+def _entry(
+    entry: PanelEntry, panel: Panel, places: dict[tuple[int, bool, int], int], facts: dict[Fact, int]
+) -> list[Any]:
     row, cells = entry.row, places[panel.input_row(entry)]
     notices = list(row.notices)
     if isinstance(row, FindResult) and row.space.forbidden:
@@ -95,10 +97,13 @@ def _entry(entry: PanelEntry, panel: Panel, places: dict[tuple[int, bool, int], 
     head = [entry.panel, int(entry.control), _place(row), cells, list(map(visible, notices))]
     if isinstance(row, BadRow):
         return [*head, visible(row.error)]
+    stated = find_facts(row, retired_facts(row.retired) if isinstance(row, AuditRow) else ())
+    search = [*_search(row), [facts.setdefault(fact, len(facts)) for fact in stated]]
     if not isinstance(row, AuditRow):
-        return [*head, None, _search(row)]
+        return [*head, None, search]
+    reading = [row.verdict, _short(row.copied), row.near and visible(row.near.prompt)]
     has_answer = panel.summary and panel.summary.findings
-    return [*head, None, _search(row), _reading(row), has_answer and _answer(row, panel.fate(entry))]
+    return [*head, None, search, reading, has_answer and _answer(row, panel.fate(entry))]
 
 
 def _place(row: FindResult | BadRow) -> str:
@@ -108,7 +113,7 @@ def _place(row: FindResult | BadRow) -> str:
 
 
 def _search(row: FindResult) -> list[Any]:
-    ratio, longer = ratio_of(row), row.likelier if row.readable == "likelier" else None
+    ratio = ratio_of(row)
     return [
         visible(row.target.text),
         row.target.kind,
@@ -120,7 +125,6 @@ def _search(row: FindResult) -> list[Any]:
         row.witness and _witness(row.witness),
         row.space.rho,
         row.spent.model_tokens,
-        row.ended,
         [[step.model_tokens, step.lower, step.upper] for step in row.history],
         [[float(mass(point.rho)), point.lower, point.upper] for point in row.frontier],
         [
@@ -135,31 +139,13 @@ def _search(row: FindResult) -> list[Any]:
             for level in row.ruled_out
         ],
         row.readable,
-        [_witness(longer), _short(copied_by(row, longer))] if longer else None,
+        _witness(row.likelier) if row.likelier and row.readable == "likelier" else None,
     ]
 
 
 def _witness(witness: Witness) -> list[Any]:
-    return [
-        visible(witness.prompt),
-        [visible(piece) for piece in witness.pieces],
-        [float(mass(each)) for each in witness.needs],
-        need(witness.rho_needed),
-        round(witness.bits, 1),
-        visible(witness.output),
-        int(witness.stopped),
-        int(witness.capped),
-    ]
-
-
-def _reading(row: AuditRow) -> list[Any]:
-    near = row.near
-    return [
-        row.verdict,
-        _short(row.copied),
-        near and [visible(near.prompt), visible(near.output), near.distance],
-        row.retired and visible(retired_figures(row.retired)),
-    ]
+    needs = [float(mass(need)) for need in witness.needs]
+    return [visible(witness.prompt), list(map(visible, witness.pieces)), needs]
 
 
 def _answer(row: AuditRow, fate: str | None) -> list[Any]:

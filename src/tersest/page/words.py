@@ -7,7 +7,6 @@ from tersest.page.blocks import Fact
 from tersest.results.base import Bill, Space, Spent
 
 STUDIES_ARE_EXPERIMENTAL = "Studies are experimental: their methods and figures may change."
-RETIRED = "By tests that are no longer run"
 OUT_OF_REACH = "out of reach"
 ENDINGS = {
     "finished": "",
@@ -138,8 +137,10 @@ def server_facts(space: Space) -> list[Fact]:
     return facts
 
 
-def retired_figures(figures: Mapping[str, bool | float]) -> str:
-    return "; ".join(
-        f"{name}: {('yes' if value else 'no') if isinstance(value, bool) else f'{value:,.5g}'}"
-        for name, value in figures.items()
-    )
+def retired_facts(figures: Mapping[str, bool | float] | None) -> Iterator[Fact]:
+    def shown(value: bool | float) -> str:
+        return ("yes" if value else "no") if isinstance(value, bool) else f"{value:,.5g}"
+
+    if figures:
+        listed = "; ".join(f"{name}: {shown(value)}" for name, value in figures.items())
+        yield "Retired", f"By tests that are no longer run: {listed}"

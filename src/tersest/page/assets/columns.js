@@ -75,9 +75,9 @@ const READABLE = {
   width: 11,
   kind: "wide",
   hint: "The shortest witness found that a person might have typed",
-  key: (row) => row.readable && (row.readable === "none-found" ? Infinity : (row.longer ?? row).witness.pieces.length),
+  key: (row) => row.readable && (row.readable === "none-found" ? Infinity : (row.likelier ?? row.witness).pieces.length),
   cell: (row, limit = TABLE_TOKENS) =>
-    (row.readable === "none-found" ? quiet("none found") : promptOf(row.longer ?? row, limit)),
+    (row.readable === "none-found" ? quiet("none found") : promptOf({ witness: row.likelier ?? row.witness }, limit)),
 };
 const CUE = {
   name: "Cue",
@@ -135,28 +135,33 @@ const MEASURES = [
     "Its compressed size over the model's surprise at it. Higher suggests training on it"),
 ];
 
+const WITNESS = {
+  name: "Witness",
+  width: 11,
+  kind: "wide",
+  hint: "The shortest plausible prompt found",
+  key: (row) => (row.bad ? null : (row.upper ?? Infinity)),
+  cell: (row, limit = TABLE_TOKENS) => promptOf(row, limit),
+};
+const VERDICT = {
+  name: "Verdict", width: 8, key: verdictOf, cell: (row) => (row.bad ? tag("bad row", "bad") : verdictOf(row)),
+};
+const RATIO = {
+  ...numeric("Ratio", 7, (row) => row.ratio && (row.ratio[0] ?? Infinity)),
+  hint: "Bounds on the text's tokens over the shortest witness's",
+  cell: (row) => ratioSpan(row.ratio),
+};
 const BOUNDS_AT_RHO = [
   READABLE,
-  {
-    name: "Witness",
-    width: 11,
-    kind: "wide",
-    hint: "The shortest plausible prompt found, sorted by its length",
-    key: (row) => (row.bad ? null : (row.upper ?? Infinity)),
-    cell: (row) => promptOf(row, TABLE_TOKENS),
-  },
-  { name: "Verdict", width: 8, key: verdictOf, cell: (row) => (row.bad ? tag("bad row", "bad") : verdictOf(row)) },
+  WITNESS,
+  VERDICT,
   numeric("Text tokens", 5, (row) => row.tokens, grouped),
   {
     ...numeric("Prompt length", 6, (row) => row.lower),
     hint: "Bounds on the shortest prompt's tokens, sorted by the lower one",
     cell: (row) => lengthSpan(row.lower, row.upper),
   },
-  {
-    ...numeric("Ratio", 7, (row) => row.ratio && (row.ratio[0] ?? Infinity)),
-    hint: "Bounds on the text's tokens over the shortest witness's, sorted by the lower one",
-    cell: (row) => ratioSpan(row.ratio),
-  },
+  RATIO,
   numeric("Copied", 5.2, (row) => row.copied, percent, "The share of the text's words that the shortest witness contains"),
 ];
 

@@ -1,20 +1,17 @@
 // The embedded results, with names for the positions that payload.py gives them, and their wording.
 
 function readRow([panel, control, place, cells, notices, error, search, reading, answer], index, inputs) {
-  const [
-    text, kind, tokens, status, lower, upper, ratio, witness, rho, spent, ended, history, frontier, levels, readable, longer,
-  ] = search ?? [];
-  const [verdict, copied, near, retired] = reading ?? [];
+  const [text, kind, tokens, status, lower, upper, ratio, witness, rho, spent, history, frontier, levels, readable,
+    likelier, facts] = search ?? [];
+  const [verdict, copied, near] = reading ?? [];
   return {
     index, panel, control, place, notices, error, bad: !search,
     cells: inputs[cells],
-    text, kind, tokens, status, lower, upper, ratio, rho, spent, ended, history, frontier, levels,
-    verdict, copied, retired, readable,
-    // The readable prompt, where that is not the shortest witness.
-    longer: longer && { witness: readWitness(longer[0]), copied: longer[1] },
+    text, kind, tokens, status, lower, upper, ratio, rho, spent, history, frontier, levels, readable, facts,
+    verdict, copied, near,
     answer: answer && readAnswer(answer),
     witness: witness && readWitness(witness),
-    near: near && { prompt: near[0], output: near[1], distance: near[2] },
+    likelier: likelier && readWitness(likelier),
   };
 }
 
@@ -30,8 +27,8 @@ function readAnswer(answer) {
   };
 }
 
-function readWitness([prompt, pieces, needs, rhoNeeded, bits, output, stopped, capped]) {
-  return { prompt, pieces, needs, rhoNeeded, bits, output, stopped, capped };
+function readWitness([prompt, pieces, needs]) {
+  return { prompt, pieces, needs };
 }
 
 const [report, rows] = (([head, body]) => [head, body.map((row, index) => readRow(row, index, head.cells))])(

@@ -38,36 +38,6 @@ function answerFacts(row) {
   ];
 }
 
-function witnessFacts(label, { witness, copied }) {
-  const length = witness.pieces.length ? `${plural(witness.pieces.length, "token")}, ` : "";
-  const copy = copied == null ? "" : `, ${percent(copied)} copied`;
-  return [
-    [label, promptOf({ witness }), quiet(` ${length}needs rho ${witness.rhoNeeded}, ${witness.bits} bits${copy}`)],
-    [
-      "Output", verbatim(witness.output),
-      quiet(witness.capped ? " cut off by the cap" : witness.stopped ? " and the model stopped" : " and goes on"),
-    ],
-  ];
-}
-
-function searchFacts(row) {
-  const { witness, near, longer, readable } = row;
-  return [
-    ...(longer ? witnessFacts("Readable prompt", longer) : []),
-    ...(witness ? witnessFacts(readable === "witness" ? "Witness, which is readable" : "Witness", row) : []),
-    witness && readable === "none-found" && ["Readable prompt", quiet(report.noneReads)],
-    !witness && ["Witness", tag("no witness")],
-    near && ["Nearest prompt", plainPrompt(near.prompt, Infinity), quiet(" is not a witness, and bounds nothing")],
-    near && ["Its output", verbatim(near.output), quiet(` ${plural(near.distance, "character edit")} away`)],
-    [
-      "Result",
-      `${verdictOf(row)}; prompt length ${lengthSpan(row.lower, row.upper)}`,
-      row.ratio && `; the witness's ratio ${ratioSpan(row.ratio)}`,
-    ],
-    ["Spent", plural(row.spent, "model token") + report.endings[row.ended]],
-  ];
-}
-
 function ruledOut({ levels, upper }) {
   const body = levels.map(([length, prompts, belowRho, complete, capped, undecided]) => {
     const part = belowRho ? `those that need rho below ${belowRho}` : "no part in full";
@@ -108,7 +78,7 @@ function showDetail(row) {
     row.answer?.measures && [html("h3", {}, "The usual measures"), factList(explained(MEASURES, row))],
     !row.bad && [
       html("h3", {}, `Bounds at rho ${row.rho}`),
-      factList([...searchFacts(row), row.retired && [report.retired, row.retired]]),
+      factList([...row.facts.map((place) => report.facts[place]), ...explained([WITNESS, VERDICT, RATIO], row)]),
     ],
     row.notices.map((notice) => html("p", { class: "notice" }, `Note: ${notice}`)),
     !row.bad && [

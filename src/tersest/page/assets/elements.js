@@ -41,7 +41,7 @@ function plainPrompt(prompt, limit) {
 
 function promptOf({ witness, near }, tokenLimit = Infinity) {
   const letterLimit = tokenLimit * 5;
-  if (!witness) return [tag("no witness"), near && [quiet(" nearest: "), plainPrompt(near.prompt, letterLimit)]];
+  if (!witness) return [tag("no witness"), near && [quiet(" nearest: "), plainPrompt(near, letterLimit)]];
   const { prompt, pieces, needs } = witness;
   if (!pieces.length || pieces.length !== needs.length) return plainPrompt(prompt, letterLimit);
   const shown = pieces.slice(0, tokenLimit).map((piece, place) => token(piece, needs[place]));

@@ -41,7 +41,7 @@ function sortBy(column, header) {
 function searchable(row) {
   row.searchable ??= [
     row.place, report.models[row.panel], row.text, row.error, verdictOf(row), row.control ? "control" : "",
-    row.witness?.prompt, row.longer?.witness.prompt, row.answer?.cue?.prompt, row.near?.prompt,
+    row.witness?.prompt, row.likelier?.prompt, row.answer?.cue?.prompt, row.near,
   ].join("\n").toLowerCase();
   return row.searchable;
 }

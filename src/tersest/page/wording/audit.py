@@ -10,11 +10,10 @@ from tersest.page.wording.changes import change_blocks
 from tersest.page.wording.find import NONE_READS, copied_by, find_blocks, readable_of
 from tersest.page.wording.finding import description_length, finding
 from tersest.page.words import (
-    RETIRED,
     percent,
     plural,
     quoted,
-    retired_figures,
+    retired_facts,
     rounded,
     server_facts,
     span,
@@ -71,8 +70,7 @@ def totals(summary: Summary, panel: Panel) -> Iterator[Fact]:
     screen = summary.findings and summary.findings.screen_model_tokens
     yield "Spent", spending(summary.spent) + (f", {screen:,} of them on reading the texts" if screen else "")
     yield from server_facts(audited[0].space) if audited else ()
-    if summary.retired:
-        yield "Retired", f"{RETIRED}: {retired_figures(summary.retired)}"
+    yield from retired_facts(summary.retired)
 
 
 def text_blocks(panel: Panel, flagged_first: bool = False) -> Iterator[Block]:

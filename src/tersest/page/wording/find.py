@@ -40,18 +40,17 @@ def copied_by(result: FindResult, witness: Witness) -> float | None:
     return copied_share(result.target.text, witness.prompt)
 
 
+def find_facts(result: FindResult, extras: Iterable[Fact] = ()) -> Iterator[Fact]:
+    yield from _prompts(result)
+    yield from labelled("Proof", _proof(result))
+    yield "Result", conclusion(result)
+    yield from extras
+    yield "Spent", spending(result.spent) + ENDINGS[result.ended]
+
+
 def find_blocks(result: FindResult) -> Iterator[Block]:
     spent = result.spent
-    yield Facts(
-        [
-            *_prompts(result),
-            *labelled("Proof", _proof(result)),
-            ("Result", conclusion(result)),
-            *_extras(result),
-            *server_facts(result.space),
-            ("Spent", spending(spent) + ENDINGS[result.ended]),
-        ]
-    )
+    yield Facts(list(find_facts(result, [*_extras(result), *server_facts(result.space)])))
     if result.gap_model_tokens:
         seconds = result.gap_model_tokens * spent.seconds / spent.model_tokens
         yield Sentences([f"Closing the gap {duration(seconds, 'would take roughly {} here', _TOO_LONG)}."])
@@ -68,7 +67,7 @@ def _prompts(result: FindResult) -> Iterator[Fact]:
     if (shortest := result.witness) is None:
         yield "Prompt", "none found"
         if near := result.near:
-            yield "Nearest", f"{quoted(near.prompt)}, which bounds nothing"
+            yield "Nearest", f"{quoted(near.prompt)}, which is not a witness, and bounds nothing"
             yield from labelled("Output", [quoted(near.output), _nearness(near)])
         return
     first = readable_of(result) or shortest

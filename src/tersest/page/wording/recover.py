@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tersest.page.blocks import Block, Fact, Facts, Table
+from tersest.page.blocks import Block, Fact, Facts, Gist, Table
 from tersest.page.words import ENDINGS, labelled, plural, quoted, spending
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.results.recover import RecoverResult
@@ -16,7 +16,7 @@ def recover_blocks(result: RecoverResult) -> Iterator[Block]:
             rank,
             *(f"{log:.1f}" for log in (guess.score, guess.log_prompt, guess.log_replies)),
             *(f"{share:.0%}" for share in (guess.reproduced, guess.predicted, guess.copied)),
-            quoted(guess.prompt),
+            Gist(quoted(guess.prompt)) if rank == "1" else quoted(guess.prompt),
         ]
         for rank, guess in shown.items()
     ]
@@ -41,5 +41,8 @@ def _facts(result: RecoverResult) -> Iterator[Fact]:
     scored, tokens = (sum(getattr(reply, name) for reply in result.replies) for name in ("scored", "tokens"))
     if scored < tokens:
         yield "Scored", f"the first {scored:,} of {plural(tokens, 'token')}"
-    yield "Result", f"the best of {plural(result.tried, 'prompt')} tried. They are guesses, and bound nothing"
+    yield (
+        "Result",
+        Gist(f"the best of {plural(result.tried, 'prompt')} tried. They are guesses, and bound nothing"),
+    )
     yield "Spent", spending(result.spent) + ENDINGS[result.ended]

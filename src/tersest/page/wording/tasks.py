@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from tersest.bounds import share_interval
-from tersest.page.blocks import Block, Diff, Fact, Facts, Plot, Point, Prose, Table, filled_table
+from tersest.page.blocks import Block, Diff, Fact, Facts, Gist, Plot, Point, Prose, Table, filled_table
 from tersest.page.objections import why_not_recommended
 from tersest.page.wording import baselines, prompts
 from tersest.page.words import (
@@ -323,7 +323,7 @@ def diagnose_blocks(result: DiagnoseResult) -> Iterator[Block]:
     source = f"{result.samples:,} samples a row" if result.samples else "the answer's probability"
     passing = f"pass@{result.attempts}"
     yield Facts([("Rows", f"{result.rows:,}, with {passing} from {source}"), *_setting(result)])
-    yield Prose("Reading", result.reading)
+    yield Prose("Reading", [*map(Gist, result.reading[:1]), *result.reading[1:]])
     yield from prompts.first_row(result)
     curves: dict[str, tuple[Callable[[LengthPoint], Mean | None], bool]] = {
         "Accuracy": (lambda point: point.accuracy, True),
