@@ -84,11 +84,8 @@ def _resume(search: TargetSearch, options: FindOptions) -> FindResult | None:
     asked = (
         FindOptions.model_fields.keys() - ScaleOptions.model_fields - ProbabilityOptions.model_fields.keys()
     )
-    asked -= {
-        "forbid",
-        "export_promptfoo",
-        "second_model",
-    }  # the space holds the first; the rest bound nothing
+    # The space holds the first, and the rest bound nothing.
+    asked -= {"forbid", "export_promptfoo", "second_model", "draft"}
     session.hold("options", settings_of(options, [*SEARCH_SETTINGS, *sorted(asked)]))
     further = options.second_order or options.trials
     stored: FindResult | None = session.stored(lambda result: result.ended == "finished" and not further)
@@ -210,7 +207,8 @@ def _second_order(
     if first is None or not first.prompt.strip():
         result.notices.append("There is no second-order search, since no prompt with any text was found.")
         return
-    shared = TargetSearchOptions.model_fields.keys() - {"hint", "system_file"} | {"forbid", "second_model"}
+    shared = TargetSearchOptions.model_fields.keys() - {"hint", "system_file"}
+    shared |= {"forbid", "second_model", "draft"}
     try:
         values = {name: getattr(options, name) for name in shared}
         if options.messages is not None:

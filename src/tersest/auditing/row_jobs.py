@@ -13,8 +13,9 @@ from tersest.auditing.row_search import RowTask
 from tersest.auditing.screen import jobs_at_once
 from tersest.auditing.significance import recalls_of
 from tersest.models.scheduler import side_by_side
-from tersest.results.base import Space
+from tersest.results.base import Space, Spent
 from tersest.results.effort import Effort, exceeds
+from tersest.session.drafting import draft_advice, open_draft
 from tersest.session.loading import open_proposer
 from tersest.session.spaces import restore_space
 from tersest.session.workers import Prepared
@@ -41,6 +42,7 @@ def _side_by_side(
     if "proposer" not in prepared.kept:
         model.meter.start()
         prepared.kept["proposer"] = open_proposer(prepared.options, model.meter)
+        prepared.kept["draft"] = open_draft(prepared.options, model.meter)
     jobs = (partial(task.run, _within(prepared, space), heartbeat, tracking) for task, space in tasks)
     return side_by_side(jobs, jobs_at_once(prepared.space))
 
@@ -90,6 +92,9 @@ def search_each(auditor: Auditor, pool: WorkerPool | None) -> None:
             else:
                 done += 1
             session.heartbeat()
+    each = [auditor.effort(index).spent for index in indices]
+    spent = Spent(model_tokens=sum(s.model_tokens for s in each), seconds=sum(s.seconds for s in each))
+    auditor.notices += draft_advice(auditor.options, auditor.space.model, spent)
 
 
 def _task(auditor: Auditor, index: int) -> _Task | None:

@@ -23,7 +23,9 @@ def row_ledger(
     if rho:
         space.rho = space.favoured_rho = rho
     target = TEXT_TARGETS[options.match or "prefix"](subject.text, options.keep_whitespace)
-    problem = TargetProblem(space, target, prepared.cap, prepared.trace, hint=options.hint)
+    if draft := prepared.kept.get("draft"):
+        draft = draft.for_job(model.meter)
+    problem = TargetProblem(space, target, prepared.cap, prepared.trace, hint=options.hint, draft=draft)
     # Only pairs and a thorough search are read for their prompts, so only they pay for ones that read well.
     wanted = (options.export_pairs or options.thorough) and not rho
     readability = open_readability(space, subject.text, options, []) if wanted else None

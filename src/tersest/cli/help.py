@@ -39,7 +39,7 @@ GROUPS = {
     "Prompt space": "system system_file given messages forbid start_token rho max_length max_output "
     "rho_temperature reasoning max_reasoning template_option",
     "Gate": "require_lower fail_if_found witnesses trials trial_temperature export_promptfoo",
-    "Search": "seed hint proposer second_model sweep_only no_sweep no_cache workers ray",
+    "Search": "seed hint draft proposer second_model sweep_only no_sweep no_cache workers ray",
     "Further measures": "canonical curve second_order samples reasoning_cost output_cost",
     "Model": "model revision device dtype precision engine trust_remote_code",
     "Served models": "base_url prior concurrency max_requests max_cost price_input price_output "

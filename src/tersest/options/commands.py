@@ -83,11 +83,24 @@ class ReadingOptions(Options):
         return str(given) if isinstance(given, Path) else given
 
 
+class DraftOptions(Options):
+    draft: Annotated[HelperSource | None, Flag("NAME")] = None
+    """A small local model that writes and ranks prompts, so that a slow model only has to try the best."""
+
+    @model_validator(mode="after")
+    def _coherent_draft(self) -> Self:
+        if is_served(self.draft):
+            raise ValueError("--draft names a local model: a Hub id or a folder.")
+        if self.draft is not None and getattr(self, "sweep_only", False):
+            raise ValueError("--draft serves the heuristics, and --sweep-only runs none. Choose one.")
+        return self
+
+
 class TargetSearchOptions(SearchOptions, TargetOptions, SpaceOptions):
     """What every search for a text takes."""
 
 
-class FindOptions(ScaleOptions, ReadingOptions, BehaviourOptions, TargetSearchOptions):
+class FindOptions(ScaleOptions, DraftOptions, ReadingOptions, BehaviourOptions, TargetSearchOptions):
     forbid: Annotated[Texts, Flag("WORD", repeats=True)] = ()
     """Keep this word out of prompts, in any case or spacing. The bounds then cover only the other prompts.
     Repeatable; from Python, also a list."""
@@ -167,7 +180,7 @@ class SizeOptions(SeedOptions, TableOptions, SpaceOptions):
         return self
 
 
-class AuditOptions(ScaleOptions, ReadingOptions, TableOptions, SearchOptions, SpaceOptions):
+class AuditOptions(ScaleOptions, DraftOptions, ReadingOptions, TableOptions, SearchOptions, SpaceOptions):
     model: Annotated[ModelSources, Flag("NAME", short="-m", repeats=True)] = DEFAULT_MODEL  # type: ignore[assignment]
     """A Hub id, a folder or a server. Repeat it to compare models."""
     match: Literal["exact", "prefix", "contains"] | None = None

@@ -5,12 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tersest.options.base import Flag
-from tersest.options.commands import LimitOptions, SeedOptions, TableOptions
+from tersest.options.commands import DraftOptions, LimitOptions, SeedOptions, TableOptions
 from tersest.options.kinds import RowSource, Texts
 from tersest.options.models import ServerOptions, SpaceOptions
 
 
-class RecoverOptions(SeedOptions, TableOptions, LimitOptions, SpaceOptions):
+class RecoverOptions(DraftOptions, SeedOptions, TableOptions, LimitOptions, SpaceOptions):
     without = (*ServerOptions.model_fields, "prior", "max_output", "max_reasoning")
 
     role: Literal["user", "system"] | None = None

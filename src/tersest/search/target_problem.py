@@ -1,18 +1,22 @@
 """The problem with one case: one frame, and one target for its output."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from tersest.models.base import Detail, Rollout, Tokens
 from tersest.models.meter import Exhausted
 from tersest.prompts.space import Plausibility, PromptSpace
+from tersest.search.drafting.model import DraftModel, Rehearsal
 from tersest.search.outputs import Computed, Outputs
 from tersest.search.problem import LONG_TEXT, Decision, Replayed, Score
 from tersest.search.scoring.margins import MarginScorer
 from tersest.search.scoring.outputs import OutputScorer
-from tersest.search.scoring.served import ClosenessScorer, Screen
+from tersest.search.scoring.served import ClosenessScorer
 from tersest.targets.base import Target, Verdict
+from tersest.targets.checked import Checked
 from tersest.targets.reader import Case, Reader, Reading
-from tersest.targets.trace import Trace
+from tersest.targets.text import Contains, Prefix
+from tersest.targets.trace import Trace, usual_trace
 
 _TYPICAL_PROMPT = 16
 
@@ -26,6 +30,7 @@ class TargetProblem:
         trace: Trace | None = None,
         to_the_end: bool = False,
         hint: str | None = None,
+        draft: DraftModel | None = None,
     ) -> None:
         self.space, self._model, self._frame = space, space.model, space.frame
         self.reader = Reader(target, space.vocabulary, space.model.info, max_output, trace, to_the_end)
@@ -34,8 +39,10 @@ class TargetProblem:
         self.requests = [*filter(None, [hint]), *target.requests]
         spelled = space.vocabulary.spell(target.example or "")
         # An output cannot be teacher-forced from its start if a trace comes first.
-        self._margin_scorer = self._new_margin_scorer(target.example or "") if spelled and not trace else None
+        can_force = spelled and not trace and self._model.offers.prompt_logprobs
+        self._margin_scorer = MarginScorer(space, self.reader, target.example or "") if can_force else None
         self._scorer = self._new_scorer(target.example if spelled and target.anchored else None)
+        self._draft = draft or (DraftModel(space.prior) if self._is_worth_a_prior() else None)
         long = target.narrow and self._scorer is self._margin_scorer and len(spelled) >= LONG_TEXT
         self.detail: Detail = (
             "top" if space.model.server and self._scorer is not self._margin_scorer else "ranking"
@@ -51,22 +58,31 @@ class TargetProblem:
             self.replay_cost = context + self.reader.longest + 2 * target.verdict_cost
             self.score_cost += trace.cap // 4 if trace else 0
 
-    def _new_margin_scorer(self, text: str) -> MarginScorer | None:
-        space, terms = self.space, self._model.meter.account.terms
-        if self._model.offers.prompt_logprobs:
-            return MarginScorer(space, self.reader, text)
-        # A local model is slower than most servers, so it is worth asking only when requests cost something.
+    def _is_worth_a_prior(self) -> bool:
+        """As a draft. A local model is slower than most servers, so only when requests cost something."""
+        terms = self._model.meter.account.terms
         scarce = terms.max_requests is not None or terms.price_output is not None
-        if not scarce or space.prior is self._model:
-            return None
-        return MarginScorer(
-            PromptSpace(space.prior, space.frame, space.rho, space.temperature, 0), self.reader, text
-        )
+        return scarce and isinstance(self._scorer, ClosenessScorer) and self.space.prior is not self._model
 
-    def _new_scorer(self, text: str | None) -> MarginScorer | OutputScorer | ClosenessScorer | Screen:
+    @cached_property
+    def rehearsal(self) -> Rehearsal | None:
+        if self._draft is None:
+            return None
+        own = self._draft.space_like(self.space)
+        return Rehearsal(self.space, own, self._copy_for(self._draft, own))
+
+    def _copy_for(self, draft: DraftModel, space: PromptSpace) -> "TargetProblem | None":
+        target = self.reader.target
+        # A check may cost money, and counts what it leaves undecided. So a draft aims for its example.
+        if isinstance(target, Checked):
+            if not (target.example or "").strip():
+                return None
+            target = (Prefix if target.anchored else Contains)(target.example or "")
+        return TargetProblem(space, target, self.reader.max_output, usual_trace(space.frame))
+
+    def _new_scorer(self, text: str | None) -> MarginScorer | OutputScorer | ClosenessScorer:
         if text is not None and not self._model.offers.prompt_logprobs:
-            served = ClosenessScorer(self.space, self.reader, text)
-            return Screen(served, self._margin_scorer) if self._margin_scorer else served
+            return ClosenessScorer(self.space, self.reader, text)
         return (
             self._margin_scorer
             if self._margin_scorer and text is not None

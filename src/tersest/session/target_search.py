@@ -23,6 +23,7 @@ from tersest.search.outputs import Computed
 from tersest.search.problem import Decider
 from tersest.search.target_problem import TargetProblem
 from tersest.segments import copied_share
+from tersest.session.drafting import draft_advice, open_draft
 from tersest.session.life import Listener, Session, progress_of, spent
 from tersest.session.loading import Loaded, open_proposer
 from tersest.session.proofreading import open_readability
@@ -76,7 +77,10 @@ class TargetSearch:
         )
 
         trace = self._trace = open_trace(space.frame, options)
-        self.problem = TargetProblem(space, target, max_output, trace, objective.weighs_cost, options.hint)
+        draft = open_draft(options, self.meter)
+        self.problem = TargetProblem(
+            space, target, max_output, trace, objective.weighs_cost, options.hint, draft
+        )
         readability = None
         if isinstance(options, FindOptions) and objective.under is None:
             readability = open_readability(space, spec.text or "", options, self.notices)
@@ -203,6 +207,7 @@ class TargetSearch:
         notices = [f"Undecided, {count:,} in all: {why}." for why, count in doubts.items()]
         if self._trace and self._trace.endings["cut"]:
             notices.append("Some replies were cut by --max-reasoning, and so count as having no output.")
+        notices += draft_advice(self.options, space.model, spent(self.meter))
         result = FindResult(
             **brackets.bounds(
                 ledger.lower, levels, witnesses, space.rho, space.max_length, objective.witnesses
