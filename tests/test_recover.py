@@ -9,7 +9,7 @@ from pupil import pupil, reply
 
 import tersest
 from tersest import InputError
-from tersest.cli.recover import recover_lines
+from tersest.cli.blocks import result_lines
 
 LEMON = "The lemon is a lemon."
 
@@ -79,7 +79,7 @@ def test_replies_to_one_system_prompt_are_scored_together():
 def test_a_query_that_is_not_given_is_guessed_and_said_to_be():
     result = recover("It is lemon.", role="system")
     assert result.replies[0].query_guessed and result.replies[0].query
-    assert any("guessed" in line for line in recover_lines(result))
+    assert any("guessed" in line for line in result_lines(result))
 
 
 def test_a_table_gives_what_the_arguments_do(tmp_path):
@@ -92,14 +92,14 @@ def test_a_reply_that_is_too_long_for_the_limits_is_scored_by_its_start():
     result = recover("Ada hid a drum. " * 300, budget=1500)
     (heard,) = result.replies
     assert result.guesses and heard.scored < heard.tokens
-    assert any(f"the first {heard.scored} of" in line for line in recover_lines(result))
+    assert any(f"the first {heard.scored} of" in line for line in result_lines(result))
 
 
 def test_a_hint_is_scored_wherever_it_ranks_and_the_empty_prompt_is_no_guess():
     result = recover(LEMON, hint=(hint := "Ada hid a drum. " * 20 + "Go on"))
     assert result.hint.score == pytest.approx(sum(stock(hint, LEMON)[:2]), abs=1e-2)
     assert all(guess.prompt.strip() and guess.score > result.hint.score for guess in result.guesses)
-    assert any(line.lstrip().startswith("Hint") for line in recover_lines(result))
+    assert any(line.lstrip().startswith("Hint") for line in result_lines(result))
 
 
 def test_many_replies_are_sampled_evenly_and_leave_room_for_guesses():
@@ -117,7 +117,7 @@ def test_many_replies_are_sampled_evenly_and_leave_room_for_guesses():
     ],
 )
 def test_only_a_column_named_query_changes_the_hidden_turn(row, options, hidden):
-    assert f"Hidden   {hidden}" in recover_lines(recover(replies=[row], budget=500, **options))
+    assert f"Hidden   {hidden}" in result_lines(recover(replies=[row], budget=500, **options))
 
 
 def test_a_conversations_query_is_guessed_if_it_is_not_given():
@@ -129,7 +129,7 @@ def test_a_conversations_query_is_guessed_if_it_is_not_given():
 def test_a_limit_too_small_for_any_guess_gives_none():
     result = recover(LEMON, budget=3)
     assert (result.guesses, result.ended) == ([], "budget")
-    assert "none" in next(recover_lines(result))
+    assert "none" in next(result_lines(result))
 
 
 def test_ctrl_c_keeps_the_guesses_so_far():

@@ -8,8 +8,9 @@ import numpy as np
 
 from tersest.models.base import Tokens
 from tersest.results.effort import Effort
+from tersest.search.drafting.evaluator import DraftedEvaluator
 from tersest.search.ledger import Ledger
-from tersest.search.loop import FIRST, Loop, Strategy
+from tersest.search.loop import FIRST, Evaluator, Loop, Strategy
 from tersest.search.population import KEPT, WITNESS, Aim, Candidate
 from tersest.search.problem import LONG_TEXT
 from tersest.search.strategies import asking, edits
@@ -51,6 +52,7 @@ _FEWEST_BATCHES = 90
 _POSITIONS_FOR_A_JOB = 8
 _BUDGET_FOR_A_TURN = 1000
 _REQUESTS_IN_A_TURN = 4
+_JOBS_FOR_A_DRAFTED_TURN = 8
 _LAST_TURN = 120
 """Positions that should be left for each turn under way, or the budget would cut them all short."""
 
@@ -76,8 +78,13 @@ class Heuristics(Loop[list[Candidate]]):
             strategies[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
         elif starts:
             strategies.insert(0, Strategy("context", endings(problem.space, starts), FIRST))
+        evaluator: Evaluator[list[Candidate]] = workspace.evaluator
+        self._is_drafted = problem.rehearsal is not None
+        if problem.rehearsal:
+            evaluator = drafted = DraftedEvaluator(workspace, problem.rehearsal, aim)
+            strategies += drafted.strategies()
         super().__init__(
-            problem.space.model.meter, strategies, workspace.evaluator, self._has_room_for_a_turn, _PATIENCE
+            problem.space.model.meter, strategies, evaluator, self._has_room_for_a_turn, _PATIENCE
         )
 
     def _has_room_for_a_turn(self, turns: int, positions: int) -> bool:
@@ -87,6 +94,8 @@ class Heuristics(Loop[list[Candidate]]):
             return False
         if model.server:  # under a limit, a turn that need not have been taken costs money
             return not meter.account.is_limited and turns * _REQUESTS_IN_A_TURN < model.jobs_at_once
+        if self._is_drafted:  # its turns go in step, so that each pass of the large model serves them all
+            return turns * _JOBS_FOR_A_DRAFTED_TURN < model.jobs_at_once
         if model.engine != "tree":  # only the tree runs sequences of many lengths together with no waste
             return False
         return positions < min(

@@ -22,6 +22,8 @@ _UNLISTED = 2.0
 _PER_TOKEN = 0.3
 """In nats. Without it, every beginning of a guess would come before the whole."""
 _EXPANDED_AT_ONCE = 12
+_MOST_STEPS = 48
+"""For one lot of guesses. A model that hardly ever ends a line would otherwise take the whole budget."""
 _TOKENS_PER_EXAMPLE = 36
 _EXAMPLES_SHARE = 0.04
 _FEWEST_EXAMPLES = 2
@@ -175,7 +177,9 @@ class Guesses:
         """Fewer, once there are no more of up to `longest` tokens."""
         found: list[Tokens] = []
         longest = min(longest, LONGEST_GUESS)
-        while self._waiting and len(found) < count:
+        for _ in range(_MOST_STEPS):
+            if not self._waiting or len(found) >= count:
+                break
             starts = dict(self._likeliest(found, count, longest))
             for (start, cost), listed in zip(
                 starts.items(), self._inverter.following([*starts]), strict=True

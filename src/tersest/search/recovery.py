@@ -12,6 +12,7 @@ from tersest.models.base import Floats, Tokens
 from tersest.models.reductions import Lead, leads
 from tersest.prompts.frame import Frame
 from tersest.prompts.space import PromptSpace
+from tersest.search.drafting.model import DraftModel
 from tersest.search.population import Aim
 from tersest.search.problem import Score
 from tersest.search.target_problem import TargetProblem
@@ -21,6 +22,7 @@ _NATS_A_UNIT = 3.0
 """Puts a likelihood on the scale that the population's merits have."""
 _SEARCHED_TOKENS, _LEAST_EACH = 96, 16
 MOST_SEARCHED = _SEARCHED_TOKENS // _LEAST_EACH
+_DRAFTED_TOKENS = 36
 _FIRST_STAGE = 3
 _Item = TypeVar("_Item")
 _LEADERS, _HOPE = 4, 1.5
@@ -55,8 +57,10 @@ class Heard:
 class Recovery(TargetProblem):
     """No prompt is ever accepted. A margin here is the log odds of the turn's end, or of a reply's token."""
 
-    def __init__(self, space: PromptSpace, replies: Sequence[Heard], hint: str | None) -> None:
-        super().__init__(space, Anything(), 1, hint=hint)
+    def __init__(
+        self, space: PromptSpace, replies: Sequence[Heard], hint: str | None, draft: DraftModel | None = None
+    ) -> None:
+        super().__init__(space, Anything(), 1, hint=hint, draft=draft)
         self.replies, self._searched, self.detail = replies, spread(replies, MOST_SEARCHED), "ranking"
         self.examples = [reply.text for reply in self._searched]
         self._stages = _stages([len(reply.tokens) for reply in self._searched])
@@ -64,6 +68,17 @@ class Recovery(TargetProblem):
         self._closing = _closing(space.frame)
         self._wholes: list[list[float]] = []
         """The margins of the prompts that were scored to the end, best first."""
+
+    def _copy_for(self, draft: DraftModel, space: PromptSpace) -> "Recovery":
+        """A draft gives up on no prompt, so it reads only the replies' openings."""
+        each = min(_DRAFTED_TOKENS // len(self._searched), space.max_length // 2)
+        heard = []
+        for reply in self._searched:
+            frame = draft.frame_like(reply.frame)
+            tokens = frame.vocabulary.spell(reply.frame.vocabulary.show(reply.tokens))[:each]
+            space.max_length = min(space.max_length, draft.model.info.context - len(frame.context(())) - each)
+            heard.append(Heard(reply.text, tokens, frame))
+        return Recovery(space, heard, None)
 
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         """A prompt is given up once it would miss its bar even by going on better than any has."""

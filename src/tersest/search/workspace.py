@@ -34,7 +34,8 @@ class Workspace(Lexicon):
         proposer: Proposer | None,
         aim: Aim = WITNESS,
     ) -> None:
-        super().__init__(problem.space, problem.examples + problem.requests, random, problem.detail)
+        space = problem.rehearsal.space if problem.rehearsal else problem.space  # a draft does the proposing
+        super().__init__(space, problem.examples + problem.requests, random, problem.detail)
         self.problem, self.ledger, self.proposer = problem, ledger, proposer
         self.is_chat = problem.space.frame.messages is not None
         self.is_system = is_system(problem.space.frame)
@@ -50,6 +51,13 @@ class Workspace(Lexicon):
         """The same, for a strategy that is after a prompt that reads."""
         other = copy.copy(self)
         other.population, other.must_read = self.evaluator.readable, True
+        return other
+
+    def without_draft(self) -> Self:
+        """The same, for a strategy that asks the model under test."""
+        other = copy.copy(self)
+        Lexicon.__init__(other, self.problem.space, self._hints, self.random, self.detail)
+        other.inverters = other._inverters() if self.can_invert and not other.space.model.server else []
         return other
 
     @cached_property
