@@ -25,6 +25,7 @@ from tersest.search.ledger import Ledger
 from tersest.search.population import KEPT, Population
 from tersest.search.recovery import LIKELIHOOD, MOST_SEARCHED, Heard, Recovery, spread
 from tersest.segments import copied_share, terms
+from tersest.session.drafting import draft_advice, open_draft
 from tersest.session.life import Listener, open_session, progress_of, spent
 from tersest.session.loading import Loaded
 from tersest.session.spaces import describe_space, framed_space, limit_length, open_space, open_trace
@@ -76,10 +77,11 @@ def run_recover(
         ):
             notices.append(f"The budget allows only {int(affordable)} of the {len(exchanges)} replies.")
             exchanges = spread(exchanges, int(affordable))
+        draft = open_draft(options, meter)
         session.start()
         exchanges = list(_with_queries(exchanges, own))
         space, heard = _framed(loaded, own, exchanges, options)
-        problem = Recovery(space, heard, options.hint)
+        problem = Recovery(space, heard, options.hint, draft)
         ledger = Ledger(problem)
         heuristics = Heuristics(problem, ledger, options.seed, None, Effort(), aim=LIKELIHOOD)
         if progress is not None:
@@ -107,6 +109,7 @@ def run_recover(
             ended="interrupted" if session.stop else ended,
             notices=[*notices, *_shortfalls(options, hint, problem, heuristics), *loaded.notices],
         )
+        result.notices += draft_advice(options, space.model, result.spent)
         return session.finish(result, ended == "interrupted")
 
 

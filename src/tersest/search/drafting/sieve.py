@@ -13,15 +13,15 @@ _PRESUMED_AGREEMENT, _PRESUMED_PAIRS = 0.6, 12
 """What is believed before anything is measured, and how many measured prompts that belief is worth."""
 _USELESS, _RELIABLE = 0.15, 0.55
 """Rank correlations. At the first every prompt passes, and at the second only the least share."""
-_LEAST_SHARE, _LEAST_PASSED = 0.25, 2
+_LEAST_SHARE = 0.25
 _TURNS_BETWEEN_TESTS = 4
 """A useless draft is asked only so often, to see whether it still is."""
 
 
 class Sieve(Generic[_Prompt]):
-    def __init__(self, guess: Callable[[list[_Prompt]], Sequence[float]]) -> None:
-        """`guess` gives the draft's loss for each prompt."""
-        self._guess = guess
+    def __init__(self, guess: Callable[[list[_Prompt]], Sequence[float]], least: int = 2) -> None:
+        """`guess` gives the draft's loss for each prompt. At `least` so many pass in each turn."""
+        self._guess, self._least = guess, least
         self._guesses: dict[_Prompt, float] = {}
         self._pairs: deque[tuple[float, float]] = deque(maxlen=_REMEMBERED)
         self._turns = 0
@@ -36,7 +36,7 @@ class Sieve(Generic[_Prompt]):
         self, prompts: list[_Prompt], handicap: Callable[[_Prompt], float] = lambda prompt: 0.0
     ) -> tuple[list[_Prompt], list[_Prompt]]:
         """Those worth the large model's time, and the rest. `handicap` is added to the draft's loss."""
-        if len(prompts) <= _LEAST_PASSED:
+        if len(prompts) <= self._least:
             return prompts, []
         self._turns += 1
         if self.is_useless and self._turns % _TURNS_BETWEEN_TESTS:
@@ -45,7 +45,7 @@ class Sieve(Generic[_Prompt]):
         ranked = sorted(prompts, key=lambda prompt: guesses[prompt] + handicap(prompt))
         share = np.interp(self.agreement, [_USELESS, _RELIABLE], [1, _LEAST_SHARE])
         # A tie is no reason to drop a prompt, and a draft that cannot read any of them ties them all.
-        last = ranked[max(_LEAST_PASSED, round(share * len(ranked))) - 1]
+        last = ranked[max(self._least, round(share * len(ranked))) - 1]
         passed = [
             p for place, p in enumerate(ranked) if place <= ranked.index(last) or guesses[p] == guesses[last]
         ]

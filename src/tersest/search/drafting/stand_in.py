@@ -71,13 +71,32 @@ class StandIn:
         return scores if self._shares_tokens else scores[:, self._ids] - scores.new_tensor(self._penalties)
 
     def _respelled(self, sequence: Tokens) -> Tokens:
-        """It is either the beginning of a prompt in its frame, or plain text."""
-        theirs, own, opening = self._large.frame, self._draft.frame, ()
+        """A prompt's frame becomes the draft's own, as far as the sequence holds it."""
+        theirs, own = self._large.frame, self._draft.frame
+        opening: Tokens = ()
+        closing: Tokens = ()
         if theirs.first_context and sequence[: len(theirs.first_context)] == theirs.first_context:
-            opening, sequence = own.first_context, sequence[len(theirs.first_context) :]
-        if not self._shares_tokens:
-            sequence = own.vocabulary.spell(theirs.vocabulary.show(sequence))
-        return (opening + sequence or own.first_context)[1 - self._draft.model.info.context :]
+            opening, sequence, suffix = (
+                own.first_context,
+                sequence[len(theirs.first_context) :],
+                theirs.suffix,
+            )
+            for at in range(len(sequence)) if suffix else ():
+                if sequence[at : at + len(suffix)] == suffix:
+                    sequence, closing = (
+                        sequence[:at],
+                        own.suffix + self._spelled(sequence[at + len(suffix) :]),
+                    )
+                    break
+        whole = opening + self._spelled(sequence) + closing
+        return (whole or own.first_context)[1 - self._draft.model.info.context :]
+
+    def _spelled(self, tokens: Tokens) -> Tokens:
+        return (
+            tokens
+            if self._shares_tokens
+            else self._draft.vocabulary.spell(self._large.vocabulary.show(tokens))
+        )
 
 
 @lru_cache(1)

@@ -51,7 +51,7 @@ def guesses(workspace: Workspace) -> Proposals:
         hint = hint if examples else f"(any reply that fits this: {hint})"
         best = workspace.population.best(1)
         bare = workspace.proposer is None or writer.frame.messages is None or round_ % 3 == 0
-        if bare and not (writer.frame.as_text and writer.model.server):
+        if bare and not writer.frame.as_text:
             context = writer.frame.vocabulary.spell(_GUESS.format(hint=closed(hint)))
         else:
             form = _REVISE if best and round_ % 3 == 2 else _ASK
