@@ -83,7 +83,7 @@ def _shrink(
 ) -> ShrinkResult:
     baseline = Entrant(original, setup.task.tokens(original), "original")
     # Cutting a hundredth of the prompt is worth one point of accuracy, as long as the original's is kept.
-    task_search = TaskSearch(setup, options, baseline, 1 / len(baseline.tokens), no_worse=True)
+    task_search = TaskSearch(setup, options, baseline, 1 / len(baseline.tokens))
     cutter = Cutter(task_search.race, task_search.lexicon(spoken(original)), options, proposer)
     cutter.on_leader = lambda text: setattr(setup, "leader", text)
     chosen = task_search.run(cutter, cutter.search, lambda: cutter.choose().entrant)

@@ -18,16 +18,13 @@ _STAGES = 3
 _FOR_THE_LENGTHS = 0.15
 _EVERY_LENGTH = 16
 _NEARLY_AS_DEEP = 0.75
-_FEWEST_TO_REPLACE = 20
 
 
 def hold_finals(race: Race) -> None:
     standings, task = race.standings, race.standings.task
     with suppress(Exhausted):
         # The best of each length get a few more rows, so that what is shown of them means something.
-        shown = (
-            frontier(race) if standings.purpose.no_worse else list(filter(race.contends, worth_showing(race)))
-        )
+        shown = list(filter(race.contends, worth_showing(race)))
         race.run(shown, _affordable_rows(race, shown, _FOR_THE_LENGTHS * task.meter.outlook()))
         contenders = [*standings.rivals, *standings.best(_CONTENDERS, lambda e: _challenges(race, e))]
         rows = _affordable_rows(race, contenders, 0.9 * task.meter.outlook())
@@ -42,7 +39,7 @@ def hold_finals(race: Race) -> None:
 def choose(race: Race) -> Entrant | None:
     """The best rival, unless a prompt beat it on the same rows. None if none passed the must-pass rows."""
     standings, task = race.standings, race.standings.task
-    purpose, goal = standings.purpose, standings.goal
+    goal = standings.goal
     allowed = [
         e for e in standings.rivals if e is standings.baseline or len(e.tokens) <= task.space.max_length
     ]
@@ -75,9 +72,7 @@ def choose(race: Race) -> Entrant | None:
         common = min(standings.depth(entrant), standings.depth(baseline))
         value = standings.measured(entrant, common)
         enough = value >= standings.measured(baseline, common) or (goal is not None and value >= goal)
-        if purpose.no_worse:  # a few rows, or rows that both get wrong, show nothing
-            enough &= common >= min(_FEWEST_TO_REPLACE, len(task.searched)) and (purpose.by_loss or value > 0)
-        if fallback is None and not purpose.no_worse:
+        if fallback is None:
             return entrant
         if common and enough and (fallback is None or rank(entrant, common) > rank(baseline, common)):
             return entrant

@@ -117,7 +117,7 @@ class GoalProblem:
             self.task.grade([text], self.task.searched, plainly=True)
 
 
-class GoalSearch(Loop[str]):
+class GoalSearch(Loop[list[Entrant]]):
     """The heuristics of a search for a goal: race, and put forward what seems to reach it."""
 
     def __init__(
@@ -133,10 +133,10 @@ class GoalSearch(Loop[str]):
             self._try_the_hopeful()  # even if no strategy ever had anything to propose
         return going
 
-    def examine(self, proposal: Proposal, strategy: str) -> str | None:
+    def examine(self, proposal: Proposal, strategy: str) -> list[Entrant] | None:
         return self._racer.examine(proposal, strategy)
 
-    def settle(self, tried: str) -> float:
+    def settle(self, tried: list[Entrant]) -> float:
         upper, gain = self.ledger.upper, self._racer.settle(tried)
         self._try_the_hopeful()
         return gain if self.ledger.upper == upper else NEW_BEST

@@ -157,22 +157,22 @@ class Racer:
         allowance = min(meter.outlook(), (meter.tokens + meter.outlook()) / _FEWEST_BATCHES)
         return turns < _TURNS_AT_ONCE and (turns + 1) * self._turn_cost <= allowance
 
-    def examine(self, proposal: Proposal, strategy: str) -> str | None:
-        """Grade the new prompts on the first rows. Gives the strategy's name, if there were any."""
+    def examine(self, proposal: Proposal, strategy: str) -> list[Entrant] | None:
+        """Grade the new prompts on the first rows."""
         race, frame = self.race, self.space.frame
         texts = [each if isinstance(each, str) else frame.loose_text(each) for each in proposal.prompts]
         mended = [self._mended(text, strategy, proposal.flaws_allowed) for text in texts]
-        entrants = {e.text: e for e in mended if e and e.text not in race.tried}
+        entrants = list({e.text: e for e in mended if e and e.text not in race.tried}.values())
         if not entrants:
             return None
-        self._turn_cost = sum(self.task.cost_to_reach(text, race.rungs[0]) for text in entrants)
-        race.enter(list(entrants.values()))
-        return strategy
+        self._turn_cost = sum(self.task.cost_to_reach(e.text, race.rungs[0]) for e in entrants)
+        race.enter(entrants)
+        return entrants
 
-    def settle(self, tried: str) -> float:
+    def settle(self, tried: list[Entrant]) -> float:
         """A strategy gains for as long as its prompts are among the leaders."""
         self.race.promote()
-        leading = sum(entrant.strategy == tried for entrant in self.standings.best(_LEADERS))
+        leading = sum(entrant.strategy == tried[0].strategy for entrant in self.standings.best(_LEADERS))
         return min(leading, _LEADERS - 1) / _LEADERS
 
     def finish(self) -> None:

@@ -84,8 +84,6 @@ class Purpose:
     token_price: float
     goal: float | None = None
     """The accuracy or loss that is enough."""
-    no_worse: bool = False
-    """A prompt must do as well as the baseline."""
 
 
 @dataclass(eq=False)
@@ -164,7 +162,7 @@ class Standings:
     def steadied(self, entrant: Entrant, rows: int) -> float:
         """The same, but a row barely won or lost counts less, since new rows like it go either way."""
         measured = self.measured(entrant, rows)
-        if self.purpose.by_loss or self.purpose.no_worse or not self.purpose.token_price or not rows:
+        if self.purpose.by_loss or not self.purpose.token_price or not rows:
             return measured
         margins = np.array([grade.margin for grade in self.task.known(entrant.text, range(rows))])
         return (measured + float(np.mean(1 + np.tanh(margins)) / 2)) / 2
@@ -180,14 +178,12 @@ class Standings:
         value = self.value(entrant, unbiased) + boldness * _DOUBT / math.sqrt(max(1, self.depth(entrant)))
         if (goal := self.goal) is not None:
             value = min(value, goal + _PAST_THE_GOAL) - _PER_SHORTFALL * max(0, goal - value)
-        elif self.purpose.no_worse and entrant is not self.baseline:
-            value -= _PER_SHORTFALL * max(0, self.value(self.baseline) - value)
         return value - self.price(entrant) - self._forbidden(entrant)
 
     def price(self, entrant: Entrant) -> float:
         """The value that its length must buy."""
         purpose, length = self.purpose, float(len(entrant.tokens))
-        if purpose.goal is None and not purpose.no_worse:
+        if purpose.goal is None:
             length = min(length, _SHORT) + _PER_DOUBLING * math.log2(max(1, length / _SHORT))
             length += _EDITS_COST * (entrant.strategy in EDITING)
         return purpose.token_price * length

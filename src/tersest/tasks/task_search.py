@@ -45,7 +45,6 @@ class TaskSearch:
         options: PromptSearchOptions,
         baseline: Entrant,
         price: float,
-        no_worse: bool = False,
         original: Entrant | None = None,
     ) -> None:
         """`original` is the user's own prompt, where that is not the `baseline`."""
@@ -58,7 +57,7 @@ class TaskSearch:
         labels = np.array(
             [choices.index(p.answer) if p.answer in choices else 0 for p in setup.rows.searched]
         )
-        self.standings = Standings(task, Purpose(by_loss, price, goal, no_worse), baseline, labels)
+        self.standings = Standings(task, Purpose(by_loss, price, goal), baseline, labels)
         self.race = Race(self.standings, min(_MOST_FIRST_ROWS, max(_FEWEST_FIRST_ROWS, 2 * len(choices))))
         if original and original.text != baseline.text:
             self.standings.entrants[original.text] = original

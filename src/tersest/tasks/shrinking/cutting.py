@@ -10,7 +10,8 @@ from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
 from tersest.options.tasks import ShrinkOptions
 from tersest.results.find import Ending
-from tersest.search.strategies.base import Proposer
+from tersest.search.loop import NEW_BEST, Loop, Strategy
+from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import keywords
 from tersest.segments import terms, word_spans
@@ -25,7 +26,7 @@ from tersest.tasks.standings import Entrant
 
 REWORDING = len(CUTS)
 _STAGES = (*CUTS, "rewording")
-_STAGE_SHARES = (0.6, 0.5, 0.35, 1.0)
+_STAGE_SHARES = (0.6, 0.5, 0.35)
 """Of what is left. The last stage has it all."""
 _PROOF_SHARE, _PROOF_SHARE_OF_MANY = 0.1, 0.08
 """What one prompt may spend on showing that it holds."""
@@ -38,14 +39,15 @@ _MOST_PARTS = 60
 _WEIGHING_ROWS = 72
 _ALONE = 2
 _FIRST_SIZES = (0.2, 0.4)
-_EMPTY_TURNS_TO_STALL = 60
 _PATIENCE, _PATIENCE_AT_THE_END = 3, 8
-"""Turns with no new champion, for each token of the prompt that is being cut."""
+"""A stage ends if, for each token of the prompt, so many new drafts could have been tried and none held."""
 _CLEARLY_SHORTER = 0.2
 _SAMPLED_ROWS = 200
 
 
 class Cutter(Racer):
+    """Runs the loop once for each stage, and is its evaluator."""
+
     def __init__(
         self, race: Race, lexicon: Lexicon, options: ShrinkOptions, proposer: Proposer | None
     ) -> None:
@@ -59,6 +61,8 @@ class Cutter(Racer):
         self.finest = REWORDING if options.cut is None else CUTS.index(options.cut)
         self.searched = {0}
         """The stages that the limits have paid for."""
+        self._stage, self._kept_back, self._proved_at = 0, 0.0, 0
+        self._champion = self._parent = self.trials.original
         self.on_leader: Callable[[str], None] = lambda text: None
 
     def tokens(self, text: str) -> Tokens | None:
@@ -84,8 +88,9 @@ class Cutter(Racer):
             self._restore()
             trials.plan((_PROOF_SHARE_OF_MANY if self.finest else _PROOF_SHARE) * self._allowance)
             for stage in range(self.finest + 1):
-                last = stage == self.finest
-                stalled = self._stage(stage, 0 if last else (1 - _STAGE_SHARES[stage]) * meter.outlook())
+                share = 1 if stage == self.finest else _STAGE_SHARES[stage]
+                self._stage, self._kept_back = stage, (1 - share) * meter.outlook()
+                stalled = self._search_stage()
             if stalled:
                 return "stalled"
         return "time" if meter.outlook() < meter.left and meter.used >= meter.account.share_used else "budget"
@@ -146,44 +151,73 @@ class Cutter(Racer):
         broken = _STAGES[stage] == "tokens" and not self._terms.issuperset(terms(spoken(entrant.text)))
         return self.trials.add(Draft(entrant, stage, admissible, broken))
 
-    def _stage(self, stage: int, floor: float) -> bool:
-        """Search at one grain until only `floor` positions are left. Whether it ran out of ideas first."""
-        trials, meter = self.trials, self.task.meter
-        proposals, champion = self._proposals(stage), trials.champion(stage)
-        proved_at, idle, empty = meter.tokens, 0, 0
-        patience = _PATIENCE_AT_THE_END if stage == self.finest else _PATIENCE
-        while True:
-            meter.charge(0)
-            self.on_leader((parent := trials.parent(stage)).text)
-            proof, left = self.task.cost_to_reach(parent.text, trials.rows), meter.outlook() - floor
-            owed = proof * (1.2 + _SPARE * (champion is trials.original))
-            stalled = empty >= _EMPTY_TURNS_TO_STALL or idle >= patience * (parent.length + 10)
-            closing = stalled or left < owed
-            due = closing or meter.tokens - proved_at > _EXPLORING * proof
-            contender = (
-                trials.contender(stage, 0.02 if stalled else 0.15 if closing else 0.4) if due else None
-            )
-            if contender and (
-                left > proof * (1 - contender.rows / trials.rows) or champion is trials.original
-            ):
-                trials.deepen(contender)
-                if trials.settled(contender) and contender.holds:
-                    trials.meet_the_empty(contender)
-                if (held := trials.champion(stage)) is not champion:
-                    champion, proved_at, idle, empty = held, meter.tokens, 0, 0
-            elif stalled or (left < 1.1 * proof and (champion is not trials.original or left <= 0)):
-                self.searched |= {stage} if stalled else set()
-                return stalled
-            else:
-                drafts = len(trials.drafts)
-                next(proposals)
-                idle, empty = idle + 1, (empty + 1) * (len(trials.drafts) == drafts)
-                self.searched.add(stage)
+    def _search_stage(self) -> bool:
+        """Whether it ran out of ideas before its share of the limits."""
+        self._champion, self._proved_at = self.trials.champion(self._stage), self.task.meter.tokens
+        strategies = list(self._strategies())
+        self._prove()
+        while self._can_go_on():
+            self.searched.add(self._stage)
+            loop = Loop(self.task.meter, strategies, self)
+            going = loop.run(until=lambda: self._is_idle() or not self._can_go_on())
+            if (not going or self._is_idle()) and not self._prove(stalled=True):
+                return True
+        return False
 
-    def _proposals(self, stage: int) -> Iterator[None]:
-        """Each step tries a draft or a few, or finds none that is new."""
+    def examine(self, proposal: Proposal, strategy: str) -> list[Entrant] | None:
+        drafts = [draft for text in proposal.prompts if (draft := self._draft(str(text), self._stage))]
+        new = [draft.entrant for draft in drafts if not draft.rows]
+        for draft in drafts:
+            self._screen(draft, self._stage)
+        return new or None
+
+    def settle(self, tried: list[Entrant]) -> float:
+        self._prove()
+        return NEW_BEST if self._parent.entrant in tried else 0
+
+    def _prove(self, stalled: bool = False) -> bool:
+        """Give contenders more rows for as long as that is due. Whether there is a new champion."""
+        trials, before = self.trials, self._champion
+        while True:
+            if (champion := trials.champion(self._stage)) is not self._champion:
+                self._champion, self._proved_at = champion, self.task.meter.tokens
+            self._parent = trials.parent(self._stage)
+            self.on_leader(self._parent.text)
+            if not (contender := self._contender(stalled and champion is before)):
+                return champion is not before
+            trials.deepen(contender)
+            if trials.settled(contender) and contender.holds:
+                trials.meet_the_empty(contender)
+
+    def _contender(self, stalled: bool) -> Draft | None:
+        """The nearer the stage is to its end, the smaller the chance that is worth a proof."""
+        (left, proof), none_held = self._left_and_proof(), self._champion is self.trials.original
+        is_ending = left < proof * (1.2 + _SPARE if none_held else 1.2)
+        if not (stalled or is_ending or self.task.meter.tokens - self._proved_at > _EXPLORING * proof):
+            return None
+        contender = self.trials.contender(self._stage, 0.02 if stalled else 0.15 if is_ending else 0.4)
+        affordable = contender and left > proof * (1 - contender.rows / self.trials.rows)
+        return contender if affordable or none_held else None
+
+    def _left_and_proof(self) -> tuple[float, float]:
+        """The positions that this stage has left, and those that one draft needs to meet all the rows."""
+        left = self.task.meter.outlook() - self._kept_back
+        return left, self.task.cost_to_reach(self._parent.text, self.trials.rows)
+
+    def _can_go_on(self) -> bool:
+        left, proof = self._left_and_proof()
+        return left >= 1.1 * proof or (self._champion is self.trials.original and left > 0)
+
+    def _is_idle(self) -> bool:
+        patience = _PATIENCE_AT_THE_END if self._stage == self.finest else _PATIENCE
+        turn = self.task.cost_to_reach(self._parent.text, self.trials.first_rows)
+        return self.task.meter.tokens - self._proved_at >= patience * (self._parent.length + 10) * turn
+
+    def _strategies(self) -> Iterator[Strategy]:
+        stage = self._stage
         if stage == REWORDING:
-            yield from self._rewordings()
+            yield Strategy("rewording", self._rewordings(), 1)
+            return
         base = self.trials.parent(stage - 1) if stage else self.trials.original
         cuts = Cuts(base.text, self._options.keep) if stage else self.cuts
         if stage:
@@ -195,37 +229,35 @@ class Cutter(Racer):
         subsets = Subsets(sizes, groups, list(self._hunches(texts, stage)), self.random)
         whole = subsets.kept[base] = frozenset(range(len(free)))
 
-        def tried(kept: Subset, rows: int = 0) -> Draft | None:
+        def keeping(kept: Subset) -> Draft | None:
             text = cuts.only({free[index] for index in kept})
-            subsets.repeats = (subsets.repeats + 1) * (text in self.trials.drafts)
-            draft = self._draft(text, stage)
-            if draft:
+            subsets.repeats = subsets.repeats + 1 if text in self.trials.drafts else 0
+            if draft := self._draft(text, stage):
                 subsets.kept.setdefault(draft, kept)
-                if rows:
-                    self.trials.grade(draft, rows)
-                else:
-                    self._screen(draft, stage)
             return draft
+
+        def varying(move: Callable[[Subset], Subset]) -> Proposals:
+            while True:
+                parent = subsets.kept.get(self._parent, whole)
+                draft = keeping(move(parent)) if parent else None
+                is_known_to_hold = draft and subsets.repeats and draft.holds
+                yield Proposal([draft.text] if draft else [])
+                if move == subsets.cut and not is_known_to_hold:
+                    subsets.note(draft is self._parent)
 
         if not stage:
             self._retrace(subsets, free)
-            yield from self._weigh(tried, free)
+            self._weigh(keeping, free)
             for share in _FIRST_SIZES if free else ():
                 if self.trials.parent(0).length > share * base.length:
-                    tried(subsets.built(whole, share, boldness=0))
-                    yield
-        while True:
-            parent, move = subsets.kept.get(self.trials.parent(stage), whole), self.random.random()
-            if parent and move < 0.6:
-                draft = tried(subsets.cut(parent))
-                if not (draft and subsets.repeats and draft.holds):
-                    subsets.note(draft is self.trials.parent(stage))
-            elif parent:
-                share = self.random.uniform(0.3, 0.95)
-                tried(subsets.mended(parent) if move < 0.85 else subsets.built(parent, share))
-            yield
+                    self._screen(keeping(subsets.likeliest(whole, share)), 0)
+        yield Strategy("cut", varying(subsets.cut), 0.6)
+        yield Strategy("mend", varying(subsets.mended), 0.25)
+        yield Strategy("build", varying(subsets.built), 0.15)
 
-    def _screen(self, draft: Draft, stage: int) -> None:
+    def _screen(self, draft: Draft | None, stage: int) -> None:
+        if draft is None:
+            return
         self.trials.screen(draft, self.trials.champion(stage))
         if draft.admissible or self.space.rho == 1 or self.finest < REWORDING:
             return
@@ -249,23 +281,19 @@ class Cutter(Racer):
             words = set(keywords(text.casefold()))
             yield 0.06 * bool(words & answers) + 0.02 * bool(words & queries) + 0.02 * bool(stage and words)
 
-    def _weigh(self, tried: Callable[[Subset, int], Draft | None], free: list[int]) -> Iterator[None]:
+    def _weigh(self, keeping: Callable[[Subset], Draft | None], free: list[int]) -> None:
         """The prompt with nothing, with each part alone, which is cheap, and without each, which is not."""
         self._plan_parts()
         whole, first = frozenset(range(len(free))), self.trials.first_rows
         parts = [frozenset(free.index(index) for index in part if index in free) for part in self.parts]
-        tried(frozenset(), 0)
-        if (
-            self._options.hint
-            and self.finest == REWORDING
-            and (hint := self._draft(self._options.hint, REWORDING))
-        ):
-            self._screen(hint, REWORDING)
+        self._screen(keeping(frozenset()), 0)
+        if self._options.hint and self.finest == REWORDING:
+            self._screen(self._draft(self._options.hint, REWORDING), REWORDING)
         for part in filter(None, parts):
             if self.weighed_rows >= _ALONE * first:
-                tried(part, 0)
-            tried(whole - part, max(first, self.weighed_rows))
-        yield
+                self._screen(keeping(part), 0)
+            if without := keeping(whole - part):
+                self.trials.grade(without, max(first, self.weighed_rows))
 
     def _plan_parts(self) -> None:
         """Choose the parts that the limits can weigh, and the rows to weigh each on."""
@@ -291,10 +319,7 @@ class Cutter(Racer):
         rows = (allowance / max(1, len(self.parts)) - shared) / row
         self.weighed_rows = math.floor(min(self.trials.rows, max(first, min(rows, _WEIGHING_ROWS))))
 
-    def _rewordings(self) -> Iterator[None]:
+    def _rewordings(self) -> Proposals:
         while True:
-            cuts = Cuts(self.trials.parent(REWORDING).text, self._options.keep)
-            for text in reworded(cuts, self.cuts.body, self.lexicon, self._proposer):
-                if draft := self._draft(text, REWORDING):
-                    self._screen(draft, REWORDING)
-            yield
+            cuts = Cuts(self._parent.text, self._options.keep)
+            yield Proposal(reworded(cuts, self.cuts.body, self.lexicon, self._proposer))

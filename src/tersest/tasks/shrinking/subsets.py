@@ -49,7 +49,10 @@ class Subsets:
         share = self._stride * self._random.uniform(0.5, 1.3)
         return parent.difference(self._filling(order, share * self._size(parent)))
 
-    def built(self, parent: Subset, share: float, boldness: float = _BOLDNESS) -> Subset:
+    def built(self, parent: Subset) -> Subset:
+        return self.likeliest(parent, self._random.uniform(0.3, 0.95), _BOLDNESS)
+
+    def likeliest(self, parent: Subset, share: float, boldness: float = 0) -> Subset:
         """From nothing, with the pieces that seem to be worth most, to about that share of its size."""
         return frozenset(self._filling(self._ranked(parent, boldness), share * self._size(parent)))
 
