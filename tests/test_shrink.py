@@ -197,7 +197,7 @@ def test_with_rho_every_shorter_prompt_is_plausible(shrink):
 
 
 def test_the_page_and_the_terminal_keep_text_as_text(shrink, tmp_path):
-    from tersest.cli.blocks import task_lines
+    from tersest.cli.blocks import result_lines
     from tersest.shown import visible
 
     result = shrink(
@@ -206,7 +206,7 @@ def test_the_page_and_the_terminal_keep_text_as_text(shrink, tmp_path):
     page = Path(tersest.report(tmp_path).page).read_text()
     assert page.count("<script") == 1, "only the one that draws the charts"
     assert "&lt;script&gt;plum" in page
-    assert "\x1b" not in page + "".join(map(visible, task_lines(result)))
+    assert "\x1b" not in page + "".join(map(visible, result_lines(result)))
 
 
 def test_what_the_model_is_shown():
