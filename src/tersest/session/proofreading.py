@@ -1,6 +1,7 @@
 """The second model, which says whether a prompt reads well."""
 
 from functools import lru_cache
+from typing import Any
 
 from tersest.errors import InputError, ModelError
 from tersest.models.meter import Meter
@@ -26,6 +27,7 @@ def open_readability(
         if chosen == "none" or (chosen is None and own.vocabulary_size < _LEAST_VOCABULARY):
             return None
         model = chosen or (_BESIDE_THE_DEFAULT if own.name == DEFAULT_MODEL else DEFAULT_MODEL)
+        space.model.meter.on_charge()  # so that the witness is shown before the wait
         with space.model.meter.off_the_clock():
             try:
                 loaded = (_named(model) if isinstance(model, str) else _load(model)).for_job(
@@ -47,12 +49,16 @@ def open_readability(
     return Readability(space, target, load) if Readability.applies_to(space) else None
 
 
-def _load(model: object) -> Loaded:
-    """It reads a few dozen tokens in all, so it stays on the CPU and needs no engine."""
-    return load_backend(
-        ModelOptions.parse(model=model, device=None if isinstance(model, tuple) else "cpu", engine="plain"),
-        Meter(),
-    )
+def _load(model: object, **options: Any) -> Loaded:
+    """It reads a few dozen tokens in all, so it needs no engine."""
+    return load_backend(ModelOptions.parse(model=model, engine="plain", **options), Meter())
 
 
-_named = lru_cache(1)(_load)
+@lru_cache(1)
+def _named(name: str) -> Loaded:
+    """On the CPU, which leaves a GPU to the model under test. No claim rests on it, so 16 bits will do."""
+    import torch
+
+    from tersest.models.engine.linear import half_format
+
+    return _load(name, device="cpu", dtype="bfloat16" if half_format(torch.device("cpu")) else None)
