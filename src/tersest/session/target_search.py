@@ -104,9 +104,8 @@ class TargetSearch:
         self.ledger.resume(self._earlier)
         session.start(self._earlier.spent)
         # The shortest prompt and the one that reads may both await their replay at the end.
-        replays = (
-            2 if self.ledger.readability and self.spec.text and self.problem.reader.target.anchored else 1
-        )
+        has_two = self.ledger.readability and self.problem.spellings and not self.options.sweep_only
+        replays = 2 if has_two and self.problem.reader.target.anchored else 1
         self.meter.reserve(replays * self.problem.replay_cost)
         if progress is not None:
             session.report = lambda: progress(progress_of(self.meter, self.ledger, advice=self.advice))
