@@ -19,8 +19,10 @@ from tersest.prompts.space import PromptSpace
 from tersest.results.base import Message, Space
 from tersest.results.effort import Effort
 from tersest.results.tasks import DiagnoseResult, FitResult, Grading, ShrinkResult, TaskResult
+from tersest.search.drafting.model import DraftModel
 from tersest.search.ledger import Ledger
 from tersest.session.delivery import Export, deliver
+from tersest.session.drafting import draft_advice, open_draft
 from tersest.session.identity import settings_of
 from tersest.session.life import Listener, Session, open_session, progress_of, spent
 from tersest.session.loading import Loaded
@@ -52,7 +54,7 @@ _FREE = {
     *ScaleOptions.model_fields,
     *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
     *("query_column", "answer_column", "context_columns", "choice_columns", "answers_are"),
-    *("format", "json_schema", "function"),
+    *("draft", "format", "json_schema", "function"),
 }
 
 
@@ -73,6 +75,7 @@ class TaskSetup:
     ledger: Ledger | None = None
     leader: str | None = None
     """The prompt to show while there is no witness."""
+    draft: DraftModel | None = None
 
     @contextmanager
     def grading_on_workers(self, options: WorkerOptions) -> Iterator[None]:
@@ -243,10 +246,12 @@ def run_task(
         return deliver(_judged(result, options), lambda: _exports(result, setup, options))
     if progress is not None:
         session.report = lambda: progress(progress_of(meter, setup.ledger, setup.leader))
+    setup.draft = open_draft(options, meter)
     with setup.grading_on_workers(options) if isinstance(options, ScaleOptions) else nullcontext():
         session.start(earlier.spent)
         with session.tracking(0, 0, effort):
             result = work()
+    setup.notices += draft_advice(options, setup.task.space.model, spent(meter))
     result.notices = list(dict.fromkeys(result.notices + setup.notices))
     if session.stop:
         result.ended = "interrupted"
