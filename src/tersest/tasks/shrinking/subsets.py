@@ -17,7 +17,7 @@ _PRICE = 0.25
 """Of all a parent's tokens, in accuracy. It only orders the pieces."""
 _BOLDNESS = 0.4
 _BOLDEST = 12
-_CAUTION = 0.9
+_CAUTION = 0.8
 _LONGEST_STRIDE = 0.5
 
 
