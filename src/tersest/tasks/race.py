@@ -7,6 +7,7 @@ from tersest.models import scheduler
 from tersest.models.base import Tokens
 from tersest.search.strategies.base import Proposal
 from tersest.search.strategies.lexicon import Lexicon
+from tersest.tasks.drafting import Propose
 from tersest.tasks.placement import INSTRUCTING
 from tersest.tasks.prompt_file import parse
 from tersest.tasks.standings import Entrant, Standings
@@ -44,6 +45,8 @@ class Race:
         """Whether prose that fails the nucleus test races all the same."""
         self.tried = {entrant.text for entrant in standings.rivals}
         self.on_entry: Callable[[Entrant], None] = lambda entrant: None
+        self.best_of: Callable[[Propose], Sequence[Tokens | str]] = lambda propose: propose()
+        """With a draft model, the best of what several calls propose."""
 
     def restore(self, entrants: Iterable[Entrant]) -> None:
         """Take back those of a resumed run, whose grades the task has."""
@@ -140,7 +143,7 @@ class Racer:
 
     def __init__(self, race: Race, lexicon: Lexicon) -> None:
         self.race, self.standings, self.lexicon = race, race.standings, lexicon
-        self.task, self.space, self.random = self.standings.task, lexicon.space, lexicon.random
+        self.task, self.space, self.random = self.standings.task, self.standings.task.space, lexicon.random
         self._turn_cost = 0.0
 
     def warm_up(self) -> None:

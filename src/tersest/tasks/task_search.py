@@ -20,6 +20,7 @@ from tersest.search.strategies.words import keywords
 from tersest.tasks import certificates, finals, replies
 from tersest.tasks.baselines import Baselines, constant_label
 from tersest.tasks.dataset import FEWEST_TO_DIVIDE
+from tersest.tasks.drafting import Heats
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.race import Race, Racer
 from tersest.tasks.repeats import Sample, repeats_a_query, unlike_rows
@@ -63,6 +64,10 @@ class TaskSearch:
             self.standings.entrants[original.text] = original
             self.standings.rivals.append(original)
             self.race.tried.add(original.text)
+        self._proposing_space = task.space
+        if setup.draft:
+            heats = Heats(setup.draft, self.standings, choices)
+            self.race.best_of, self._proposing_space = heats.best_of, heats.space
         self._baselines = Baselines(task, task.searched, (original or baseline).text, by_loss)
         self._constant: str | None = None
         self.hints = [*filter(None, [options.hint]), *(setup.check.requests if setup.check else ())]
@@ -74,7 +79,7 @@ class TaskSearch:
     def lexicon(self, topic: str = "") -> Lexicon:
         words = [*self.hints, *(self.options.choices or ()), *keywords(topic)]
         random = np.random.default_rng([self.options.seed, 0, self.earlier.sittings])
-        return Lexicon(self.task.space, words, random)
+        return Lexicon(self._proposing_space, words, random)
 
     def run(
         self, racer: Racer, search: Callable[[], Ending], choose: Callable[[], Entrant | None]

@@ -41,7 +41,7 @@ def one_line(text: str) -> str:
 
 
 def guesses(fitter: Fitter, proposer: Proposer | None) -> list[str]:
-    writer = proposer or Proposer(fitter.space.model, fitter.space.frame)
+    writer = proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame)
     shown = (fitter.pairs[row] for row in fitter.sample(_SHOWN_ROWS))
     examples = "".join(f"Input: {one_line(p.query)}\nOutput: {one_line(p.answer or '')}\n" for p in shown)
     # A small model copies a pattern better than it follows a request.
@@ -63,7 +63,7 @@ def revisions(fitter: Fitter, proposer: Proposer | None) -> list[str]:
     if not replies:
         return []
     found = fitter.likeliest(_mended(fitter, draft, replies), _KEPT)
-    writer = proposer or Proposer(fitter.space.model, fitter.space.frame)
+    writer = proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame)
     if writer.frame.messages is None or not draft.instruction:
         return found
     mistakes = "".join(
@@ -100,7 +100,10 @@ def _mended(fitter: Fitter, draft: Draft, replies: dict[int, str]) -> Iterator[D
 
 def _written(fitter: Fitter, draft: Draft, proposer: Proposer | None, context: Tokens) -> list[str]:
     """With each line that the writer goes on with, in place of the draft's task."""
-    writer, longest = proposer or Proposer(fitter.space.model, fitter.space.frame), _LONGEST[bool(proposer)]
+    writer, longest = (
+        proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame),
+        _LONGEST[bool(proposer)],
+    )
     if len(context) + longest > writer.model.info.context:
         return []
     lines = sample_lines(fitter.lexicon, writer, context, longest)

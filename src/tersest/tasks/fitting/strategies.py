@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from tersest.models.base import Tokens
@@ -32,10 +33,13 @@ def fit_strategies(fitter: Fitter, proposer: Proposer | None) -> Iterator[Strate
     flaws = 0 if fitter.race.keeps_outsiders else MENDABLE_FLAWS  # a mended sentence is seldom prose
 
     def prose(name: str, share: float, propose: Callable[[], list[str]]) -> Strategy:
+        if share != FIRST and name != "naming":  # names take the model's own knowledge, and are dear
+            return Strategy(name, _proposals(lambda: fitter.race.best_of(propose), flaws), share)
         return Strategy(name, _proposals(propose, flaws, once=share == FIRST), share)
 
     def tokens(name: str, share: float, propose: Callable[[Fitter], list[Tokens]]) -> Strategy:
-        return Strategy(name, _proposals(lambda: propose(fitter), MENDABLE_FLAWS), share)
+        best = partial(fitter.race.best_of, partial(propose, fitter))
+        return Strategy(name, _proposals(best, MENDABLE_FLAWS), share)
 
     yield prose("seeds", FIRST, lambda: _seeds(fitter))
     yield prose("forms", 3 if fitter.takes_turns else 8, lambda: _varied(fitter, _reworded))

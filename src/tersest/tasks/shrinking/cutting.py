@@ -236,10 +236,20 @@ class Cutter(Racer):
                 subsets.kept.setdefault(draft, kept)
             return draft
 
+        def best_move(move: Callable[[Subset], Subset], parent: Subset) -> Subset:
+            made: dict[Tokens | str, Subset] = {}
+
+            def propose() -> list[str]:
+                kept = move(parent)
+                made[text := cuts.only({free[index] for index in kept})] = kept
+                return [text]
+
+            return made[self.race.best_of(propose)[0]]
+
         def varying(move: Callable[[Subset], Subset]) -> Proposals:
             while True:
                 parent = subsets.kept.get(self._parent, whole)
-                draft = keeping(move(parent)) if parent else None
+                draft = keeping(best_move(move, parent)) if parent else None
                 is_known_to_hold = draft and subsets.repeats and draft.holds
                 yield Proposal([draft.text] if draft else [])
                 if move == subsets.cut and not is_known_to_hold:
