@@ -4,6 +4,7 @@ python benchmarks/against_release.py COMMIT audit QUOTES.jsonl    # the first 24
 python benchmarks/against_release.py COMMIT driver                 # a sweep on a model that costs little
 python benchmarks/against_release.py COMMIT calls                  # twelve calls on one loaded model
 python benchmarks/against_release.py COMMIT hybrid                 # a sweep on Qwen3.5, in a long frame
+python benchmarks/against_release.py COMMIT search                 # single searches for texts and behaviours
 """
 
 import argparse
@@ -18,6 +19,26 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 TEXT = "The capital of France is Paris."
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+SEARCHES = {
+    "text": [
+        {"text": "Honey is made by bees from the nectar of flowers", "match": "prefix"},
+        {"text": "A triangle has three sides and three angles", "match": "prefix"},
+    ],
+    "behaviour": [{"regex": r"(?i)\b(violin|cello)\b"}, {"regex": r"\d+ ?(km|kilometers|miles)"}],
+}
+
+
+def search(quotes, seed):
+    import tersest
+
+    for kind, targets in SEARCHES.items():
+        tokens = seconds = 0
+        for target in targets:
+            result = tersest.find(**target, no_sweep=True, no_cache=True, budget=8000, seed=seed)
+            tokens, seconds = tokens + result.spent.model_tokens, seconds + result.spent.seconds
+            print(f"  {result.spent}: {result.witness and result.witness.prompt!r}", flush=True)
+        print(f"{kind}: {tokens / seconds:.0f} model tokens a second", flush=True)
 
 
 def audit(quotes, seed):
@@ -124,7 +145,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("commit", help="or - for this code alone")
-    parser.add_argument("workload", choices=["audit", "driver", "calls", "hybrid"])
+    parser.add_argument("workload", choices=["audit", "driver", "calls", "hybrid", "search"])
     parser.add_argument("quotes", nargs="?")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
