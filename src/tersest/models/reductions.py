@@ -51,9 +51,10 @@ def keep(logits: Tensor, first: int) -> list[Tensor]:
 def winners(logits: Tensor, first: int = 0) -> list[Choice]:
     """Ties go to the lowest id."""
     best, tokens, second = _best_two(logits)
-    if not best.isfinite().all():
+    rows = _on_the_host(tokens, best, best - second)
+    if not all(math.isfinite(logit) for _, logit, _ in rows):
         raise ModelError("The model's logits are not finite. Try --dtype float32.")
-    return list(map(Choice, tokens.tolist(), (best - second).tolist()))
+    return [Choice(int(token), margin) for token, _, margin in rows]
 
 
 def _best_two(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -83,11 +84,12 @@ def leads(wanted: Sequence[Sequence[int]], masses: bool = False) -> Reduction[Le
     def reduce(logits: Tensor, first: int) -> list[Lead]:
         ids, real = _table(logits, wanted[first : first + len(logits)])
         own = logits.gather(1, ids).masked_fill_(~real, -math.inf)
-        logs = (own.logsumexp(-1) - logits.logsumexp(-1)).tolist() if masses else [0.0] * len(logits)
+        logs = own.logsumexp(-1) - logits.logsumexp(-1) if masses else own.new_zeros(len(own))
         best, places = own.max(-1)
         others, rivals, _ = _best_two(logits.scatter_(1, ids, -math.inf))
         tokens = ids.gather(1, places[:, None])[:, 0]
-        return list(map(Lead, tokens.tolist(), (best - others).tolist(), rivals.tolist(), logs))
+        rows = _on_the_host(tokens, best - others, rivals, logs)
+        return [Lead(int(token), margin, int(rival), log) for token, margin, rival, log in rows]
 
     return reduce
 
@@ -129,10 +131,10 @@ def ratings(tokens: Sequence[int], temperature: float) -> Reduction[Rating]:
         ahead.add_(gaps.sign_()).clamp_(0, 1)
         masses = gaps.copy_(logits).sub_(top).div_(temperature).exp_()
         # Two sums, so that a need near 1 is as exact as a need near 0.
-        sums = ahead.mul_(masses).sum(-1).tolist(), masses.sub_(ahead).sum(-1).tolist()
+        sums = ahead.mul_(masses).sum(-1), masses.sub_(ahead).sum(-1)
         return [
             Rating(before / (before + rest), (gap / temperature + math.log(before + rest)) / math.log(2))
-            for before, rest, gap in zip(*sums, (top - own)[:, 0].tolist(), strict=True)
+            for before, rest, gap in _on_the_host(*sums, (top - own)[:, 0])
         ]
 
     return reduce
@@ -175,8 +177,16 @@ def drawn(weights: Tensor, points: Sequence[Sequence[float]]) -> list[list[int]]
 def top(values: Tensor, count: int) -> dict[int, float]:
     """The largest finite values by their indices, largest first."""
     best = values.topk(min(count, len(values)))
-    pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-    return {index: value for index, value in pairs if value > -math.inf}
+    return {
+        int(index): value for index, value in _on_the_host(best.indices, best.values) if value > -math.inf
+    }
+
+
+def _on_the_host(*columns: Tensor) -> list[list[float]]:
+    """The rows of these columns, with one wait for the device. float32 holds any token's id exactly."""
+    import torch
+
+    return torch.stack([each if each.is_floating_point() else each.float() for each in columns], 1).tolist()
 
 
 def summable(masses: Tensor) -> Tensor:

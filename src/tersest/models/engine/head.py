@@ -61,8 +61,9 @@ class Head:
             logits = self.logits(hidden[rows := undecided[part]])
             choices.update(zip(rows, found := winners(logits), strict=True))
             for allowed, places in _by_survivors([survivors[row] for row in rows]) if screen else ():
-                hopes = _last_hopes(logits, places, [found[place].token for place in places], allowed, bound)
-                choices.update(zip((rows[place] for place in places), hopes, strict=True))
+                won = [found[place].token for place in places]
+                screened = _close_survivors(logits, places, won, allowed, bound)
+                choices.update(zip((rows[place] for place in places), screened, strict=True))
             return found
 
         wins.update(
@@ -99,10 +100,13 @@ def _by_survivors(survivors: Sequence[Ids | None]) -> Iterable[tuple[Ids, list[i
     return groups.values()
 
 
-def _last_hopes(
+def _close_survivors(
     logits: Tensor, rows: list[int], won: list[int], survivors: Ids, bound: float
 ) -> Iterator[Choice]:
-    """The margin is how far every survivor but the chosen one is from winning."""
+    """Each row's best survivor if it comes within `bound` of winning, or else the token that `won`.
+
+    The margin is how far every survivor but the chosen one is from winning.
+    """
     places = indices(logits, rows)[:, None]
     gaps = logits[places, indices(logits, won)[:, None]] - logits[places, survivors]
     nearest = functional.pad(gaps, (0, 2), value=torch.inf).topk(2, largest=False)

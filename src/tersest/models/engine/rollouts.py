@@ -81,7 +81,7 @@ class Rollouts:
             job.thin |= not margin >= tolerance
             row.state = watcher.step(row.state, token)
             if screen and (job.thin or (row.state is None and (allowed is None or token in allowed))):
-                job.thin, row.state = True, None  # it was not refuted, and its tokens may be mere hopes
+                job.thin, row.state = True, None  # it was not refuted, but its tokens may not be the winners
             if row.state is not None and not cached and len(job.tokens) >= _UNCACHED_STEPS:
                 job.settle(self.finish_plainly(job.context))
                 row.state = None
