@@ -165,6 +165,10 @@ class TargetSearch:
         free = self.space.rho == 1 and self.space.frame.messages is None and not self.space.frame.forbidden
         if one_text and free and not (objective.weighs_cost or self._proposer):
             earlier = Effort(cue_leaders=self._earlier.leaders, sittings=self._earlier.sittings)
+            if problem.rehearsal:
+                self.notices.append(
+                    "The draft was not used: at rho 1 a base model's own gradients lead the search."
+                )
             return CueSearch(problem, ledger, options.seed, list(filter(None, [options.hint])), earlier)
         return Heuristics(problem, ledger, options.seed, self._proposer, self._earlier)
 

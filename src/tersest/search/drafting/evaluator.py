@@ -21,6 +21,7 @@ from tersest.search.workspace import Workspace
 _OWN_TURNS, _OWN_SHARE = 2, 2.0
 _SECOND_CHANCES, _SECOND_CHANCE_SHARE = 4, 0.1
 _MOST_SET_ASIDE = 1000
+_LIKELIEST = 2
 _READ_AHEAD = 12
 """Tokens of the wanted text. The draft has dropped the prompts that stages would have dropped early."""
 _BEFORE_OWN_TURNS = 6000
@@ -48,7 +49,12 @@ class DraftedEvaluator:
         evaluator.scores |= dict.fromkeys(prompts, Score())
         if self._rehearsal.problem and not isinstance(proposal, _Unsifted):
             population = evaluator.readable if proposal.must_read else evaluator.shortest
-            prompts, others = self._sieve.split(prompts, lambda prompt: population.for_length(len(prompt)))
+            # That a request is the likeliest cause says more than how a small model would answer it.
+            likeliest = prompts[: _LIKELIEST if strategy == inversion.__name__ else 0]
+            passed, others = self._sieve.split(
+                prompts[len(likeliest) :], lambda p: population.for_length(len(p))
+            )
+            prompts = likeliest + passed
             self._set_aside += others[:1]
         self._read_ahead(prompts)
         for prompt in prompts:
