@@ -12,7 +12,7 @@ from tersest.prompts.frame import Frame
 from tersest.results.tasks import Grading
 from tersest.tasks import setup
 from tersest.tasks.fitting import revising, strategies
-from tersest.tasks.fitting.drafts import Draft
+from tersest.tasks.fitting.outlines import Outline
 from tersest.tasks.fitting.wording import Wording
 from tersest.tasks.graders.base import Grade
 from tersest.tasks.pairs import Pair
@@ -127,14 +127,14 @@ def test_a_template_that_names_no_column_is_refused_before_a_model_loads():
         tersest.fit(ROWS, prompt="Hello.\n{{ mood }}", model="no/such-model")
 
 
-def test_drafts_read_as_sentences_and_survive_their_text():
+def test_outlines_read_as_sentences_and_survive_their_text():
     pairs = [Pair("a", "b"), Pair("c", "d")]
-    draft = Draft("What is the {name} of", "shade", rule="Do not explain", rule_first=False, closer=".")
-    assert draft.instruction == "What is the shade of this? Do not explain."
-    assert Draft("Name the {name}", "shade", voice="Always ").instruction == "Always name the shade:"
-    text = Draft("Name it", closer=".", examples=(1, 0)).text(pairs)
+    outline = Outline("What is the {name} of", "shade", rule="Do not explain", rule_first=False, closer=".")
+    assert outline.instruction == "What is the shade of this? Do not explain."
+    assert Outline("Name the {name}", "shade", voice="Always ").instruction == "Always name the shade:"
+    text = Outline("Name it", closer=".", examples=(1, 0)).text(pairs)
     assert [turn["content"] for turn in json.loads(text)] == ["Name it.", "c", "d", "a", "b", "{query}"]
-    assert Draft.of(text, pairs) == Draft("Name it.", given=True, examples=(1, 0))
+    assert Outline.of(text, pairs) == Outline("Name it.", given=True, examples=(1, 0))
 
 
 def test_rules_are_worded_for_the_rows():

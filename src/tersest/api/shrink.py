@@ -90,7 +90,9 @@ def _shrink(
     assert chosen is not None
     setup.notices[:0] = _hopeless(task_search, options)
     setup.notices += _cautions(task_search, chosen, options)
-    fields = task_search.fields(chosen, [*(draft.entrant for draft in cutter.trials.frontier()), baseline])
+    fields = task_search.fields(
+        chosen, [*(version.entrant for version in cutter.trials.frontier()), baseline]
+    )
     edits = word_diff(cutter.cuts.body, spoken(chosen.text))
     survives = "".join(e.text if e.kind == "kept" else " " * len(e.text) for e in edits if e.kind != "added")
     return ShrinkResult(

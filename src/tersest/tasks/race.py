@@ -186,7 +186,9 @@ class Racer:
         standings = self.standings
         parent = max(
             filter(where, standings.entrants.values()),
-            key=lambda e: standings.merit(e, unbiased=True) - _PER_VISIT * e.visits - _OUTSIDE * e.outside,
+            key=lambda e: (
+                standings.merit(e, unbiased=True) - _PER_VISIT * e.visits - (_OUTSIDE if e.outside else 0)
+            ),
         )
         parent.visits += 1
         return parent

@@ -185,7 +185,8 @@ class Standings:
         purpose, length = self.purpose, float(len(entrant.tokens))
         if purpose.goal is None:
             length = min(length, _SHORT) + _PER_DOUBLING * math.log2(max(1, length / _SHORT))
-            length += _EDITS_COST * (entrant.strategy in EDITING)
+            if entrant.strategy in EDITING:
+                length += _EDITS_COST
         return purpose.token_price * length
 
     def best(

@@ -7,11 +7,11 @@ import dspy
 from dspy.teleprompt import Teleprompter
 
 from tersest.errors import InputError, Interrupted, ModelError
-from tersest.integrations.dspy.draft import Cut, Draft
 from tersest.integrations.dspy.held_out import HeldOut
 from tersest.integrations.dspy.pruning import Pruner
 from tersest.integrations.dspy.rows import Row, divided
 from tersest.integrations.dspy.scoring import Scorer
+from tersest.integrations.dspy.working_copy import Cut, WorkingCopy
 from tersest.results.base import Record
 from tersest.results.tasks import Certificate, Change
 
@@ -113,20 +113,20 @@ class Shrink(Teleprompter):  # type: ignore[misc]
         if not isinstance(student, dspy.Module) or not student.named_predictors():
             raise InputError("The student must be a dspy.Module with a predictor.")
         self.report = None
-        draft = Draft(student, self.keep, self.count)
+        working_copy = WorkingCopy(student, self.keep, self.count)
         scorer = Scorer(self.metric, self.num_threads, self.max_errors)
-        original_sizes = draft.sizes(_WHOLE)
-        rows = divided(draft, trainset, valset or (), self.max_metric_calls, self.seed)
+        original_sizes = working_copy.sizes(_WHOLE)
+        rows = divided(working_copy, trainset, valset or (), self.max_metric_calls, self.seed)
         limit = self.max_metric_calls - 2 * len(rows.held_out)
-        pruner = Pruner(draft, scorer, rows.searched, limit, self.perfect_score)
+        pruner = Pruner(working_copy, scorer, rows.searched, limit, self.perfect_score)
         try:
             unfinished = pruner.prune()
-            held_out = self._held_out(draft, pruner.cut, scorer, rows.held_out)
+            held_out = self._held_out(working_copy, pruner.cut, scorer, rows.held_out)
         except ModelError as error:
-            error.result = _compiled(draft, pruner.cut)
+            error.result = _compiled(working_copy, pruner.cut)
             raise
         except KeyboardInterrupt:
-            raise Interrupted(_compiled(draft, pruner.cut)) from None
+            raise Interrupted(_compiled(working_copy, pruner.cut)) from None
 
         notices = [*_frozen(student), *rows.notices, *filter(None, [unfinished])]
         cut, (original_score, score) = pruner.cut, pruner.means
@@ -140,17 +140,17 @@ class Shrink(Teleprompter):  # type: ignore[misc]
         elif not cut and pruner.tried:
             notices.append("Nothing smaller was shown to be as good, so this is a copy of the original.")
         notices += [f"{what} in {runs:,} of {scorer.calls:,} runs." for what, runs in scorer.failures.items()]
-        sizes = draft.sizes(cut)
+        sizes = working_copy.sizes(cut)
         self.report = ShrinkReport(
             original_size=sum(original_sizes.values()),
             size=sum(sizes.values()),
             predictors={
                 name: PredictorSaving(
                     size=(original_sizes[name], sizes[name]),
-                    sentences=_counts(draft, name, "sentence", cut),
-                    demos=_counts(draft, name, "demo", cut),
+                    sentences=_counts(working_copy, name, "sentence", cut),
+                    demos=_counts(working_copy, name, "demo", cut),
                 )
-                for name in draft.predictors
+                for name in working_copy.predictors
             },
             searched_rows=len(rows.searched),
             original_score=original_score,
@@ -162,26 +162,28 @@ class Shrink(Teleprompter):  # type: ignore[misc]
             finished=unfinished is None,
             notices=notices,
         )
-        return _compiled(draft, cut)
+        return _compiled(working_copy, cut)
 
-    def _held_out(self, draft: Draft, cut: Cut, scorer: Scorer, rows: list[Row]) -> HeldOut:
+    def _held_out(self, working_copy: WorkingCopy, cut: Cut, scorer: Scorer, rows: list[Row]) -> HeldOut:
         def right(cut: Cut, limit: int) -> list[bool | None]:
             scorer.new_evaluation()
-            scores = scorer.scores(draft.without(cut), [row.example for row in rows], limit)
+            scores = scorer.scores(working_copy.without(cut), [row.example for row in rows], limit)
             return [None if score is None else score >= self.perfect_score for score in scores]
 
         before = right(_WHOLE, self.max_metric_calls - len(rows))
         return HeldOut(rows, before, right(cut, self.max_metric_calls) if cut else before)
 
 
-def _compiled(draft: Draft, cut: Cut) -> Any:
-    program = draft.without(cut)
+def _compiled(working_copy: WorkingCopy, cut: Cut) -> Any:
+    program = working_copy.without(cut)
     program._compiled = True
     return program
 
 
-def _counts(draft: Draft, predictor: str, kind: Literal["sentence", "demo"], cut: Cut) -> tuple[int, int]:
-    return len(draft.kept(predictor, kind, _WHOLE)), len(draft.kept(predictor, kind, cut))
+def _counts(
+    working_copy: WorkingCopy, predictor: str, kind: Literal["sentence", "demo"], cut: Cut
+) -> tuple[int, int]:
+    return len(working_copy.kept(predictor, kind, _WHOLE)), len(working_copy.kept(predictor, kind, cut))
 
 
 def _frozen(student: Any) -> Iterator[str]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import count, groupby
 from statistics import fmean
 
-from tersest.integrations.dspy.draft import Cut, Draft, Piece
 from tersest.integrations.dspy.rows import Row
 from tersest.integrations.dspy.scoring import Score, Scorer
+from tersest.integrations.dspy.working_copy import Cut, Piece, WorkingCopy
 
 _FIRST_ROWS = 4
 _ROUNDING = 1e-9
@@ -22,8 +22,10 @@ class Pruner:
     A cut is kept only once it has met every row, but is dropped as soon as it falls well behind.
     """
 
-    def __init__(self, draft: Draft, scorer: Scorer, rows: Sequence[Row], limit: int, perfect: float) -> None:
-        self._draft, self._scorer, self._rows = draft, scorer, rows
+    def __init__(
+        self, working_copy: WorkingCopy, scorer: Scorer, rows: Sequence[Row], limit: int, perfect: float
+    ) -> None:
+        self._working_copy, self._scorer, self._rows = working_copy, scorer, rows
         self._limit, self._perfect = limit, perfect
         self.cut: Cut = frozenset()
         self._scores = self._original = self._run(self.cut, range(len(rows)), limit)
@@ -54,9 +56,9 @@ class Pruner:
         turns = count()
 
         def add(group: list[Piece]) -> None:
-            heapq.heappush(queue, (-sum(map(self._draft.weight, group)), next(turns), group))
+            heapq.heappush(queue, (-sum(map(self._working_copy.weight, group)), next(turns), group))
 
-        for _, group in groupby(self._draft.pieces, lambda piece: (piece.predictor, piece.kind)):
+        for _, group in groupby(self._working_copy.pieces, lambda piece: (piece.predictor, piece.kind)):
             add(list(group))
         while queue:
             if self._scorer.calls + len(self._rows) > self._limit:
@@ -70,7 +72,7 @@ class Pruner:
         )
 
     def _keeps(self, cut: Cut) -> bool:
-        if not self._draft.allows(cut):
+        if not self._working_copy.allows(cut):
             return False
         if not self._outage:  # while one lasts its failures add up, so that it stops the search
             self._scorer.new_evaluation()
@@ -101,4 +103,6 @@ class Pruner:
             self._outage, self._undecided = True, self._undecided + 1
 
     def _run(self, cut: Cut, rows: Sequence[int], limit: int) -> list[Score]:
-        return self._scorer.scores(self._draft.without(cut), [self._rows[row].example for row in rows], limit)
+        return self._scorer.scores(
+            self._working_copy.without(cut), [self._rows[row].example for row in rows], limit
+        )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import dspy
 
 from tersest.errors import InputError
-from tersest.integrations.dspy.draft import Draft
+from tersest.integrations.dspy.working_copy import WorkingCopy
 from tersest.tasks.pairs import Pair, quoted_in, unseen
 from tersest.tasks.repeats import first_copies, without_repeats
 
@@ -31,14 +31,16 @@ class Division(NamedTuple):
     notices: list[str]
 
 
-def divided(draft: Draft, trainset: Sequence[Any], valset: Sequence[Any], calls: int, seed: int) -> Division:
+def divided(
+    working_copy: WorkingCopy, trainset: Sequence[Any], valset: Sequence[Any], calls: int, seed: int
+) -> Division:
     """`calls` is the limit on runs of the program."""
     train, val = _pairs(trainset, "trainset"), _pairs(valset, "valset")
     if not train:
         raise InputError("trainset is empty.")
     shuffler = random.Random(seed)
     train, val = (shuffler.sample(pairs, len(pairs)) for pairs in (train, val))
-    fresh = without_repeats(unseen(val, [*train, *_shown(draft, val)]))
+    fresh = without_repeats(unseen(val, [*train, *_shown(working_copy, val)]))
     whole_val = _counted(val, fresh) if fresh else []
     # The start of the shuffled rows is a fair sample of them all. Those rows with all their copies are not.
     held_out = _counted(_start(val, calls // 4), fresh)
@@ -46,7 +48,7 @@ def divided(draft: Draft, trainset: Sequence[Any], valset: Sequence[Any], calls:
         held_out = []
     left = calls - 2 * len(held_out)
     # A row that is a demo needs that demo more than new rows do.
-    novel = _counted(unseen(train, _shown(draft, train)))
+    novel = _counted(unseen(train, _shown(working_copy, train)))
     whole_train = novel if len(novel) >= _FEWEST_SEARCHED else _counted(train)
     searched = whole_train[: max(_FEWEST_SEARCHED, left // _PASSES)]
     if left < 2 * len(searched):
@@ -91,12 +93,12 @@ def _start(pairs: list[Pair], distinct: int) -> list[Pair]:
     return pairs[: firsts[distinct]] if distinct < len(firsts) else pairs
 
 
-def _shown(draft: Draft, rows: list[Pair]) -> list[Pair]:
+def _shown(working_copy: WorkingCopy, rows: list[Pair]) -> list[Pair]:
     """The rows that the instructions quote, or whose inputs a demo has."""
 
     def is_demo(row: Pair) -> bool:
         inputs = row.values["example"].inputs().items()
-        shared = ([demo[key] == value for key, value in inputs if key in demo] for demo in draft.demos)
+        shared = ([demo[key] == value for key, value in inputs if key in demo] for demo in working_copy.demos)
         return any(same and all(same) for same in shared)
 
-    return [*quoted_in(draft.instructions, rows), *filter(is_demo, rows)]
+    return [*quoted_in(working_copy.instructions, rows), *filter(is_demo, rows)]

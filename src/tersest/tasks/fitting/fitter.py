@@ -1,4 +1,4 @@
-"""The workspace of `fit`'s strategies: the drafts behind the prompts that are racing."""
+"""The workspace of `fit`'s strategies: the outlines behind the prompts that are racing."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from tersest.errors import InputError
 from tersest.models.base import Tokens
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.surrogate import Surrogate
-from tersest.tasks.fitting.drafts import Draft
+from tersest.tasks.fitting.outlines import Outline
 from tersest.tasks.fitting.wording import Wording
 from tersest.tasks.pairs import Pair
 from tersest.tasks.placement import INSTRUCTING, placeholders
@@ -62,9 +62,9 @@ class Fitter(Racer):
         conversing = file.takes_more_turns or (placement.apart and file.kind == "text")
         # A goal's witness is one text, like the prompts that its sweep refutes.
         self.takes_turns = conversing and placement.takes_turns and self.standings.purpose.goal is None
-        self.starts = [Draft.of(prompt, self.pairs) for prompt in own]
+        self.starts = [Outline.of(prompt, self.pairs) for prompt in own]
         """The user's prompt and hints."""
-        self._mould = self.starts[0] if original else Draft()
+        self._mould = self.starts[0] if original else Outline()
         columns = {*placement.query_names, self.pairs[0].query_name, *self.pairs[0].others}
         self._required = columns.intersection(placeholders(original))
         self._allowed = (
@@ -72,7 +72,7 @@ class Fitter(Racer):
         )
         self._tags = {(), *map(_tags, own)}
         """A token edit may not touch a tag."""
-        self._drafts = dict(zip(own, self.starts, strict=True))
+        self._outlines = dict(zip(own, self.starts, strict=True))
         self._surrogate, self._learnt = Surrogate(self.space.vocabulary.pieces), set[str]()
 
     def tokens(self, text: str) -> Tokens | None:
@@ -88,10 +88,10 @@ class Fitter(Racer):
             if not is_prose:
                 return self.task.tokens(text) if self.takes_turns or self._mould.within else None
             if self._mould.within or (
-                templated and text not in self._drafts and _tags(text) not in self._tags
+                templated and text not in self._outlines and _tags(text) not in self._tags
             ):
                 return None
-            if self.space.rho == 1 and text in self._drafts and self.space.frame.tokens(text) is None:
+            if self.space.rho == 1 and text in self._outlines and self.space.frame.tokens(text) is None:
                 return self.task.tokens(text)  # with no nucleus test, it need not keep its tokens when pasted
             return super().tokens(text)
         except InputError:  # it reads as a broken template, or the chat template refuses it
@@ -101,23 +101,24 @@ class Fitter(Racer):
         """The original's placeholders that it does not have, as the empty prompt or a sweep's may not."""
         return self._required and self._required.difference(placeholders(text))
 
-    def texts(self, drafts: Iterable[Draft]) -> list[str]:
+    def texts(self, outlines: Iterable[Outline]) -> list[str]:
         """Those that are new, and that the model can read as they are written."""
         found = []
-        for draft in drafts:
-            shown = (text for row in draft.examples for text in self.pairs[row].fields.values())
+        for outline in outlines:
+            shown = (text for row in outline.examples for text in self.pairs[row].fields.values())
             if any(_would_be_filled(text, self._original.dialect) for text in shown):
                 continue
-            draft = replace(
-                draft, within=self._mould.within or draft.within, tail=self._mould.tail or draft.tail
+            outline = replace(
+                outline, within=self._mould.within or outline.within, tail=self._mould.tail or outline.tail
             )
             try:
-                text = draft.text(self.pairs)
+                text = outline.text(self.pairs)
             except InputError:  # a model's words made it a broken template
                 continue
             if self._readable(text):
-                self._drafts.setdefault(text, draft)
-                found += [text] * (text not in self.race.tried and text not in found)
+                self._outlines.setdefault(text, outline)
+                if text not in self.race.tried and text not in found:
+                    found.append(text)
         return found
 
     def _readable(self, text: str) -> bool:
@@ -129,23 +130,23 @@ class Fitter(Racer):
             return False
         return True
 
-    def draft(self, entrant: Entrant) -> Draft:
-        if entrant.text not in self._drafts:
-            self._drafts[entrant.text] = Draft.of(entrant.text, self.pairs) if entrant.text else Draft()
-        return self._drafts[entrant.text]
+    def outline(self, entrant: Entrant) -> Outline:
+        if entrant.text not in self._outlines:
+            self._outlines[entrant.text] = Outline.of(entrant.text, self.pairs) if entrant.text else Outline()
+        return self._outlines[entrant.text]
 
-    def parent_draft(self) -> Draft:
-        return self.draft(self.parent(lambda entrant: entrant.strategy not in EDITING))
+    def parent_outline(self) -> Outline:
+        return self.outline(self.parent(lambda entrant: entrant.strategy not in EDITING))
 
-    def likeliest(self, drafts: Iterable[Draft], count: int) -> list[str]:
+    def likeliest(self, outlines: Iterable[Outline], count: int) -> list[str]:
         """The new ones that the scores of prompts with the same words speak for."""
         standings, spell = self.standings, self.space.vocabulary.spell
         for entrant in standings.entrants.values():
             if entrant.text not in self._learnt and standings.depth(entrant):
                 self._learnt.add(entrant.text)
-                shortfall = max(0, (not standings.purpose.by_loss) - standings.value(entrant))
+                shortfall = max(0, (0 if standings.purpose.by_loss else 1) - standings.value(entrant))
                 self._surrogate.learn(spell(entrant.text), _LOSS_SCALE * shortfall)
-        texts = self.texts(drafts)
+        texts = self.texts(outlines)
         guesses = self._surrogate.guess([spell(text) for text in texts])
         return [text for _, text in sorted(zip(guesses, texts, strict=True))[:count]]
 

@@ -9,8 +9,8 @@ from tersest.search.strategies.base import Proposer
 from tersest.search.strategies.guesses import sample_lines
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
-from tersest.tasks.fitting.drafts import Draft
 from tersest.tasks.fitting.fitter import Fitter
+from tersest.tasks.fitting.outlines import Outline
 from tersest.tasks.standings import EDITING
 
 _SOLVED = (
@@ -41,7 +41,7 @@ def one_line(text: str) -> str:
 
 
 def guesses(fitter: Fitter, proposer: Proposer | None) -> list[str]:
-    writer = proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame)
+    writer = _writer(fitter, proposer)
     shown = (fitter.pairs[row] for row in fitter.sample(_SHOWN_ROWS))
     examples = "".join(f"Input: {one_line(p.query)}\nOutput: {one_line(p.answer or '')}\n" for p in shown)
     # A small model copies a pattern better than it follows a request.
@@ -50,28 +50,32 @@ def guesses(fitter: Fitter, proposer: Proposer | None) -> list[str]:
         context = writer.frame.vocabulary.spell(f"{_SOLVED}{examples}Instruction:")
     else:
         context = writer.asking(_ASK.format(examples=examples))
-    return _written(fitter, fitter.parent_draft(), proposer, context)
+    return _written(fitter, fitter.parent_outline(), proposer, context)
 
 
 def revisions(fitter: Fitter, proposer: Proposer | None) -> list[str]:
     """A rule if the answer was there but wrapped, the failed rows as examples, and a model's rewrite."""
     parent = fitter.parent(lambda entrant: entrant.strategy not in EDITING)
-    draft, task, tried = fitter.draft(parent), fitter.task, fitter.sample(_TRIED_ROWS)
+    outline, task, tried = fitter.outline(parent), fitter.task, fitter.sample(_TRIED_ROWS)
     fitter.race.grade([parent.text], tried)
     failed = [row for row in tried if not task.grades[parent.text][row].passed][:_SHOWN_ROWS]
     replies = _replies(fitter, parent.text, failed)
     if not replies:
         return []
-    found = fitter.likeliest(_mended(fitter, draft, replies), _KEPT)
-    writer = proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame)
-    if writer.frame.messages is None or not draft.instruction:
+    found = fitter.likeliest(_mended(fitter, outline, replies), _KEPT)
+    writer = _writer(fitter, proposer)
+    if writer.frame.messages is None or not outline.instruction:
         return found
     mistakes = "".join(
         _MISTAKE.format(*map(one_line, (pair.query, reply, pair.answer or "")))
         for pair, reply in ((fitter.pairs[row], reply) for row, reply in replies.items())
     )
-    context = writer.asking(_REVISE.format(instruction=draft.instruction, mistakes=mistakes))
-    return found + _written(fitter, replace(draft, rule=""), proposer, context)
+    context = writer.asking(_REVISE.format(instruction=outline.instruction, mistakes=mistakes))
+    return found + _written(fitter, replace(outline, rule=""), proposer, context)
+
+
+def _writer(fitter: Fitter, proposer: Proposer | None) -> Proposer:
+    return proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame)
 
 
 def _replies(fitter: Fitter, prompt: str, rows: Sequence[int]) -> dict[int, str]:
@@ -83,27 +87,26 @@ def _replies(fitter: Fitter, prompt: str, rows: Sequence[int]) -> dict[int, str]
     return dict(sorted((job.key, reader.read(job.tokens).output.strip()) for job in finished))
 
 
-def _mended(fitter: Fitter, draft: Draft, replies: dict[int, str]) -> Iterator[Draft]:
+def _mended(fitter: Fitter, outline: Outline, replies: dict[int, str]) -> Iterator[Outline]:
     wording = fitter.wording
     for row, reply in replies.items():
         answer = fitter.pairs[row].answer or ""
         if reply.casefold() == answer.casefold():
             rules = wording.case_rules
         elif reply.strip(".!\"'*").casefold() == answer.casefold():
-            rules = [f"{draft.rule or wording.rules[0]}, without punctuation"] * ("," not in draft.rule)
+            rules = (
+                [] if "," in outline.rule else [f"{outline.rule or wording.rules[0]}, without punctuation"]
+            )
         else:
-            rules = wording.rules * (answer.casefold() in reply.casefold())
-        yield from (replace(draft, rule=rule) for rule in rules)
-        if row not in draft.examples and (draft.examples or fitter.takes_turns):
-            yield replace(draft, examples=(*draft.examples, row))
+            rules = wording.rules if answer.casefold() in reply.casefold() else []
+        yield from (replace(outline, rule=rule) for rule in rules)
+        if row not in outline.examples and (outline.examples or fitter.takes_turns):
+            yield replace(outline, examples=(*outline.examples, row))
 
 
-def _written(fitter: Fitter, draft: Draft, proposer: Proposer | None, context: Tokens) -> list[str]:
-    """With each line that the writer goes on with, in place of the draft's task."""
-    writer, longest = (
-        proposer or Proposer(fitter.lexicon.space.model, fitter.space.frame),
-        _LONGEST[bool(proposer)],
-    )
+def _written(fitter: Fitter, outline: Outline, proposer: Proposer | None, context: Tokens) -> list[str]:
+    """With each line that the writer goes on with, in place of the outline's task."""
+    writer, longest = _writer(fitter, proposer), _LONGEST[bool(proposer)]
     if len(context) + longest > writer.model.info.context:
         return []
     lines = sample_lines(fitter.lexicon, writer, context, longest)
@@ -111,5 +114,5 @@ def _written(fitter: Fitter, draft: Draft, proposer: Proposer | None, context: T
     whole = [
         line for line in lines if len(writer.frame.vocabulary.spell(line)) < longest - 1 or line[-1] in ".:?"
     ]
-    drafts = (replace(draft, task=line, name="", given=True) for line in whole if line)
-    return fitter.likeliest(drafts, len(lines) if proposer else _KEPT)
+    outlines = (replace(outline, task=line, name="", given=True) for line in whole if line)
+    return fitter.likeliest(outlines, len(lines) if proposer else _KEPT)

@@ -1,4 +1,4 @@
-"""The strategies of `fit`. All but the last two write prose, and change one part of a draft at a time."""
+"""The strategies of `fit`. All but the last two write prose, and change one part of an outline at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -9,9 +9,9 @@ from tersest.models.base import Tokens
 from tersest.search.loop import FIRST, Strategy
 from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.tasks.editing import crossings, edits
-from tersest.tasks.fitting.drafts import TURNS, Draft
 from tersest.tasks.fitting.fitter import Fitter
 from tersest.tasks.fitting.naming import Namer
+from tersest.tasks.fitting.outlines import TURNS, Outline
 from tersest.tasks.fitting.revising import guesses, one_line, revisions
 from tersest.tasks.fitting.wording import CLOSERS, LAYOUTS, VOICES
 from tersest.tasks.race import MENDABLE_FLAWS
@@ -69,40 +69,42 @@ def _proposals(propose: Callable[[], Sequence[Tokens | str]], flaws: int, once: 
 
 def _seeds(fitter: Fitter) -> list[str]:
     wording, starts = fitter.wording, fitter.starts
-    drafts = [*starts, *(replace(start, rule=rule) for start in starts[:1] for rule in wording.rules[:2])]
+    outlines = [*starts, *(replace(start, rule=rule) for start in starts[:1] for rule in wording.rules[:2])]
     if fitter.takes_turns and fitter.pool:
         shown = [tuple(fitter.sample(size)) for size in _FIRST_EXAMPLES]
-        drafts += [replace(start, examples=rows) for start in [*starts[:1], Draft()] for rows in shown]
-    drafts += [Draft(rule=rule) for rule in wording.rules[:3]]
-    drafts += [Draft(task, closer=".") for task in wording.unnamed[: 4 * bool(wording.labels)]]
-    drafts += [Draft(task) for task in wording.unnamed[-4:] if not fitter.takes_turns]
-    return fitter.texts(_in_place(fitter, draft) for draft in drafts)
+        outlines += [replace(start, examples=rows) for start in [*starts[:1], Outline()] for rows in shown]
+    outlines += [Outline(rule=rule) for rule in wording.rules[:3]]
+    outlines += [Outline(task, closer=".") for task in wording.unnamed[:4] if wording.labels]
+    outlines += [Outline(task) for task in wording.unnamed[-4:] if not fitter.takes_turns]
+    return fitter.texts(_in_place(fitter, outline) for outline in outlines)
 
 
 def _named(fitter: Fitter, namer: Namer) -> list[str]:
-    """New names in the leading draft, and in another form in case that one suits only its own name."""
+    """New names in the leading outline, and in another form in case that one suits only its own name."""
     wording, rows = fitter.wording, [fitter.pairs[row] for row in fitter.sample(_NAMING_ROWS)]
     names = namer.names([(one_line(pair.query), one_line(pair.answer or "")) for pair in rows])
     fitter.names += names
-    leader, drafts = replace(fitter.parent_draft(), given=False), []
+    leader, outlines = replace(fitter.parent_outline(), given=False), []
     task = leader.task if "{name}" in leader.task else wording.named_forms[0]
     for name in names:
         fitter.lexicon.add_topic(name)
         rule = "" if wording.unit == "sentence" else _any(fitter, wording.rules[:3])
-        drafts.append(replace(leader, name=name, task=task))
-        drafts.append(replace(leader, name=name, task=_any(fitter, wording.named_forms[:5]), rule=rule))
-    return fitter.texts(_in_place(fitter, draft) for draft in drafts[:: 1 + fitter.takes_turns])
+        outlines.append(replace(leader, name=name, task=task))
+        outlines.append(replace(leader, name=name, task=_any(fitter, wording.named_forms[:5]), rule=rule))
+    return fitter.texts(
+        _in_place(fitter, outline) for outline in (outlines[::2] if fitter.takes_turns else outlines)
+    )
 
 
-def _in_place(fitter: Fitter, draft: Draft) -> Draft:
+def _in_place(fitter: Fitter, outline: Outline) -> Outline:
     """No query follows a system turn, which has a voice of its own."""
     if not fitter.task.placement.apart:
-        return draft
-    return replace(draft, closer=".", voice=draft.voice or VOICES[0])
+        return outline
+    return replace(outline, closer=".", voice=outline.voice or VOICES[0])
 
 
-def _varied(fitter: Fitter, change: Callable[[Fitter, Draft], Draft]) -> list[str]:
-    parent = fitter.parent_draft()
+def _varied(fitter: Fitter, change: Callable[[Fitter, Outline], Outline]) -> list[str]:
+    parent = fitter.parent_outline()
     return fitter.likeliest([change(fitter, parent) for _ in range(_VARIANTS)], _KEPT)
 
 
@@ -110,37 +112,37 @@ def _any(fitter: Fitter, items: Sequence[_Item]) -> _Item:
     return items[int(fitter.random.integers(len(items)))]
 
 
-def _reworded(fitter: Fitter, draft: Draft) -> Draft:
+def _reworded(fitter: Fitter, outline: Outline) -> Outline:
     """With another task, name, rule, order, voice or last mark, and now and then a second change."""
     wording, move = fitter.wording, fitter.random.random()
-    if move < 0.25 or (draft.given and move < 0.85):
-        draft = replace(draft, rule=_any(fitter, ["", *wording.rules]))
-        draft = replace(draft, rule_first=fitter.random.random() < 0.5) if draft.given else draft
-    elif move < 0.55 or draft.given:
-        named = wording.named_forms * bool(fitter.names)
-        name = draft.name or (_any(fitter, fitter.names) if fitter.names else "")
+    if move < 0.25 or (outline.given and move < 0.85):
+        outline = replace(outline, rule=_any(fitter, ["", *wording.rules]))
+        outline = replace(outline, rule_first=fitter.random.random() < 0.5) if outline.given else outline
+    elif move < 0.55 or outline.given:
+        named = wording.named_forms if fitter.names else []
+        name = outline.name or (_any(fitter, fitter.names) if fitter.names else "")
         forms = (
             named if named and fitter.random.random() < (0.6 if wording.labels else 0.95) else wording.unnamed
         )
-        draft = replace(draft, task=_any(fitter, forms), name=name, given=False)
+        outline = replace(outline, task=_any(fitter, forms), name=name, given=False)
     elif move < 0.7 and fitter.names:
-        draft = replace(draft, name=_any(fitter, fitter.names))
+        outline = replace(outline, name=_any(fitter, fitter.names))
     elif move < 0.8:
-        draft = replace(draft, rule_first=not draft.rule_first)
+        outline = replace(outline, rule_first=not outline.rule_first)
     elif move < 0.9:
-        draft = replace(draft, closer=_any(fitter, CLOSERS))
+        outline = replace(outline, closer=_any(fitter, CLOSERS))
     else:
-        draft = replace(draft, voice=_any(fitter, ["", *VOICES]))
-    return _reworded(fitter, draft) if fitter.random.random() < 0.25 else _in_place(fitter, draft)
+        outline = replace(outline, voice=_any(fitter, ["", *VOICES]))
+    return _reworded(fitter, outline) if fitter.random.random() < 0.25 else _in_place(fitter, outline)
 
 
-def _shown(fitter: Fitter, draft: Draft) -> Draft:
+def _shown(fitter: Fitter, outline: Outline) -> Outline:
     """With other worked examples, more, fewer, or the same in another order or layout."""
-    random, rows, move = fitter.random, list(draft.examples), fitter.random.random()
-    layout = draft.layout
+    random, rows, move = fitter.random, list(outline.examples), fitter.random.random()
+    layout = outline.layout
     if not fitter.takes_turns and (not rows or move > 0.85):
         is_base = fitter.space.frame.messages is None
-        layout = _any(fitter, [*LAYOUTS, *[_AFTER_A_QUERY] * len(LAYOUTS) * is_base])
+        layout = _any(fitter, [*LAYOUTS, *[_AFTER_A_QUERY] * len(LAYOUTS)] if is_base else LAYOUTS)
     most = _MOST_EXAMPLES[layout == TURNS]
     fresh = [row for row in fitter.sample(most) if row not in rows]
     if not rows or move < 0.15:
@@ -155,4 +157,4 @@ def _shown(fitter: Fitter, draft: Draft) -> Draft:
         del rows[random.integers(len(rows))]
     else:
         rows.append(rows.pop(random.integers(len(rows))))
-    return replace(draft, examples=tuple(rows), layout=layout)
+    return replace(outline, examples=tuple(rows), layout=layout)

@@ -97,7 +97,7 @@ class Wording:
 
     @property
     def case_rules(self) -> list[str]:
-        return [f"Answer with one lowercase {self.unit}", "Reply in lower case"] * self.lower_case
+        return [f"Answer with one lowercase {self.unit}", "Reply in lower case"] if self.lower_case else []
 
     def _with_labels(self, forms: Sequence[str]) -> Iterator[str]:
         for labels in (self.labels, self.labels[::-1]) if self.labels else ():

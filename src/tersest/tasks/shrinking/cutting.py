@@ -21,7 +21,7 @@ from tersest.tasks.shrinking.cuts import CUTS, Cuts
 from tersest.tasks.shrinking.differences import is_within
 from tersest.tasks.shrinking.rewording import reworded
 from tersest.tasks.shrinking.subsets import Subset, Subsets
-from tersest.tasks.shrinking.trials import Draft, Trials
+from tersest.tasks.shrinking.trials import Trials, Version
 from tersest.tasks.standings import Entrant
 
 REWORDING = len(CUTS)
@@ -31,7 +31,7 @@ _STAGE_SHARES = (0.6, 0.5, 0.35)
 _PROOF_SHARE, _PROOF_SHARE_OF_MANY = 0.1, 0.08
 """What one prompt may spend on showing that it holds."""
 _EXPLORING = 8
-"""So many times that is spent on new drafts before a contender is put to the proof."""
+"""So many times that is spent on new versions before a contender is put to the proof."""
 _SPARE = 1.3
 """And so many times that is kept for contenders that fall, until one has held."""
 _WEIGHING_SHARE = 0.15
@@ -40,7 +40,7 @@ _WEIGHING_ROWS = 72
 _ALONE = 2
 _FIRST_SIZES = (0.2, 0.4)
 _PATIENCE, _PATIENCE_AT_THE_END = 3, 8
-"""A stage ends if, for each token of the prompt, so many new drafts could have been tried and none held."""
+"""A stage ends if, for each token of the prompt, so many new versions could have been tried and none held."""
 _CLEARLY_SHORTER = 0.2
 _SAMPLED_ROWS = 200
 
@@ -95,7 +95,7 @@ class Cutter(Racer):
                 return "stalled"
         return "time" if meter.outlook() < meter.left and meter.used >= meter.account.share_used else "budget"
 
-    def choose(self) -> Draft:
+    def choose(self) -> Version:
         """Unless a grain was asked for, a finer one must be clearly better than a coarser one."""
         chosen, price = self.trials.best(0), self.standings.purpose.token_price
         for stage in range(1, self.finest + 1):
@@ -115,7 +115,7 @@ class Cutter(Racer):
     def _restore(self) -> None:
         """Take back those of a resumed run, whose grades the task has."""
         for entrant in list(self.standings.entrants.values()):
-            if entrant.text not in self.trials.drafts and self.cuts.allows(entrant.text):
+            if entrant.text not in self.trials.versions and self.cuts.allows(entrant.text):
                 self._add(entrant, self._fineness(entrant.text), self._admits(entrant))
 
     def _fineness(self, text: str) -> int:
@@ -132,10 +132,10 @@ class Cutter(Racer):
         fits = self.race.contends(entrant) and self.tokens(entrant.text) is not None
         return fits and self.race.confirm(entrant)
 
-    def _draft(self, text: str, stage: int) -> Draft | None:
+    def _version(self, text: str, stage: int) -> Version | None:
         """None if it is no prompt of this search."""
-        if text in self.trials.drafts:
-            return self.trials.drafts[text]
+        if text in self.trials.versions:
+            return self.trials.versions[text]
         if (tokens := self._counted(text)) is None or len(tokens) > self.trials.original.length:
             return None
         entrant = Entrant(text, self.tokens(text) or tokens, _STAGES[stage])
@@ -147,9 +147,9 @@ class Cutter(Racer):
             self.standings.entrants.pop(text, None)
         return self._add(entrant, stage, admissible)
 
-    def _add(self, entrant: Entrant, stage: int, admissible: bool) -> Draft:
+    def _add(self, entrant: Entrant, stage: int, admissible: bool) -> Version:
         broken = _STAGES[stage] == "tokens" and not self._terms.issuperset(terms(spoken(entrant.text)))
-        return self.trials.add(Draft(entrant, stage, admissible, broken))
+        return self.trials.add(Version(entrant, stage, admissible, broken))
 
     def _search_stage(self) -> bool:
         """Whether it ran out of ideas before its share of the limits."""
@@ -165,10 +165,12 @@ class Cutter(Racer):
         return False
 
     def examine(self, proposal: Proposal, strategy: str) -> list[Entrant] | None:
-        drafts = [draft for text in proposal.prompts if (draft := self._draft(str(text), self._stage))]
-        new = [draft.entrant for draft in drafts if not draft.rows]
-        for draft in drafts:
-            self._screen(draft, self._stage)
+        versions = [
+            version for text in proposal.prompts if (version := self._version(str(text), self._stage))
+        ]
+        new = [version.entrant for version in versions if not version.rows]
+        for version in versions:
+            self._screen(version, self._stage)
         return new or None
 
     def settle(self, tried: list[Entrant]) -> float:
@@ -189,7 +191,7 @@ class Cutter(Racer):
             if trials.settled(contender) and contender.holds:
                 trials.meet_the_empty(contender)
 
-    def _contender(self, stalled: bool) -> Draft | None:
+    def _contender(self, stalled: bool) -> Version | None:
         """The nearer the stage is to its end, the smaller the chance that is worth a proof."""
         (left, proof), none_held = self._left_and_proof(), self._champion is self.trials.original
         is_ending = left < proof * (1.2 + _SPARE if none_held else 1.2)
@@ -200,7 +202,7 @@ class Cutter(Racer):
         return contender if affordable or none_held else None
 
     def _left_and_proof(self) -> tuple[float, float]:
-        """The positions that this stage has left, and those that one draft needs to meet all the rows."""
+        """The positions that this stage has left, and those that one version needs to meet all the rows."""
         left = self.task.meter.outlook() - self._kept_back
         return left, self.task.cost_to_reach(self._parent.text, self.trials.rows)
 
@@ -229,12 +231,12 @@ class Cutter(Racer):
         subsets = Subsets(sizes, groups, list(self._hunches(texts, stage)), self.random)
         whole = subsets.kept[base] = frozenset(range(len(free)))
 
-        def keeping(kept: Subset) -> Draft | None:
+        def keeping(kept: Subset) -> Version | None:
             text = cuts.only({free[index] for index in kept})
-            subsets.repeats = subsets.repeats + 1 if text in self.trials.drafts else 0
-            if draft := self._draft(text, stage):
-                subsets.kept.setdefault(draft, kept)
-            return draft
+            subsets.repeats = subsets.repeats + 1 if text in self.trials.versions else 0
+            if version := self._version(text, stage):
+                subsets.kept.setdefault(version, kept)
+            return version
 
         def best_move(move: Callable[[Subset], Subset], parent: Subset) -> Subset:
             made: dict[Tokens | str, Subset] = {}
@@ -249,11 +251,11 @@ class Cutter(Racer):
         def varying(move: Callable[[Subset], Subset]) -> Proposals:
             while True:
                 parent = subsets.kept.get(self._parent, whole)
-                draft = keeping(best_move(move, parent)) if parent else None
-                is_known_to_hold = draft and subsets.repeats and draft.holds
-                yield Proposal([draft.text] if draft else [])
+                version = keeping(best_move(move, parent)) if parent else None
+                is_known_to_hold = version and subsets.repeats and version.holds
+                yield Proposal([version.text] if version else [])
                 if move == subsets.cut and not is_known_to_hold:
-                    subsets.note(draft is self._parent)
+                    subsets.note(version is self._parent)
 
         if not stage:
             self._retrace(subsets, free)
@@ -265,20 +267,20 @@ class Cutter(Racer):
         yield Strategy("mend", varying(subsets.mended), 0.25)
         yield Strategy("build", varying(subsets.built), 0.15)
 
-    def _screen(self, draft: Draft | None, stage: int) -> None:
-        if draft is None:
+    def _screen(self, version: Version | None, stage: int) -> None:
+        if version is None:
             return
-        self.trials.screen(draft, self.trials.champion(stage))
-        if draft.admissible or self.space.rho == 1 or self.finest < REWORDING:
+        self.trials.screen(version, self.trials.champion(stage))
+        if version.admissible or self.space.rho == 1 or self.finest < REWORDING:
             return
-        entrant = self._mended(draft.text, _STAGES[REWORDING], MENDABLE_FLAWS)
-        if entrant and (mended := self._draft(entrant.text, REWORDING)):
+        entrant = self._mended(version.text, _STAGES[REWORDING], MENDABLE_FLAWS)
+        if entrant and (mended := self._version(entrant.text, REWORDING)):
             self.trials.screen(mended, self.trials.champion(REWORDING))
 
     def _retrace(self, subsets: Subsets, free: list[int]) -> None:
-        for draft in self.trials.drafts.values():
-            if not draft.fineness and (kept := self.cuts.traced(draft.text)) is not None:
-                subsets.kept.setdefault(draft, frozenset(map(free.index, kept)))
+        for version in self.trials.versions.values():
+            if not version.fineness and (kept := self.cuts.traced(version.text)) is not None:
+                subsets.kept.setdefault(version, frozenset(map(free.index, kept)))
 
     def _hunches(self, texts: list[str], stage: int) -> Iterator[float]:
         """A piece that shares rarer words with the rows is tried first, and a small word is dropped first."""
@@ -289,16 +291,17 @@ class Cutter(Racer):
         )
         for text in texts:
             words = set(keywords(text.casefold()))
-            yield 0.06 * bool(words & answers) + 0.02 * bool(words & queries) + 0.02 * bool(stage and words)
+            signs = (0.06, words & answers), (0.02, words & queries), (0.02, stage and words)
+            yield sum(worth for worth, is_shown in signs if is_shown)
 
-    def _weigh(self, keeping: Callable[[Subset], Draft | None], free: list[int]) -> None:
+    def _weigh(self, keeping: Callable[[Subset], Version | None], free: list[int]) -> None:
         """The prompt with nothing, with each part alone, which is cheap, and without each, which is not."""
         self._plan_parts()
         whole, first = frozenset(range(len(free))), self.trials.first_rows
         parts = [frozenset(free.index(index) for index in part if index in free) for part in self.parts]
         self._screen(keeping(frozenset()), 0)
         if self._options.hint and self.finest == REWORDING:
-            self._screen(self._draft(self._options.hint, REWORDING), REWORDING)
+            self._screen(self._version(self._options.hint, REWORDING), REWORDING)
         for part in filter(None, parts):
             if self.weighed_rows >= _ALONE * first:
                 self._screen(keeping(part), 0)
@@ -320,7 +323,7 @@ class Cutter(Racer):
 
         def joined_size(pair: tuple[list[int], list[int]]) -> float:
             apart = pieces[pair[0][-1]].group != pieces[pair[1][0]].group
-            return (pieces[pair[1][-1]].span.end - pieces[pair[0][0]].span.start) * (1 + 2 * apart)
+            return (pieces[pair[1][-1]].span.end - pieces[pair[0][0]].span.start) * (3 if apart else 1)
 
         while len(self.parts) > most:
             before, after = min(pairwise(self.parts), key=joined_size)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from tersest.models.base import Floats
-from tersest.tasks.shrinking.trials import Draft
+from tersest.tasks.shrinking.trials import Version
 
 Subset = frozenset[int]
 _OWN, _SHARED, _COMMON = 0.1, 0.025, 0.3
@@ -34,7 +34,7 @@ class Subsets:
         """For each piece: its tokens, its paragraph or sentence, and what it is expected to be worth."""
         self._sizes, self._hunches, self._random = np.array(sizes, float), np.array(hunches, float), random
         self._groups = np.unique(np.array(groups, int), return_inverse=True)[1]
-        self.kept: dict[Draft, Subset] = {}
+        self.kept: dict[Version, Subset] = {}
         self._stride = _LONGEST_STRIDE
         self.repeats = 0
         """Proposals in a row that were not new. Each makes the next bolder."""
@@ -59,11 +59,11 @@ class Subsets:
     def mended(self, parent: Subset) -> Subset:
         """A shorter one that came near, with one more piece."""
         room = self._size(parent)
-        failed = [d for d, kept in self.kept.items() if d.rows and self._size(kept) < room and not d.holds]
+        failed = [v for v, kept in self.kept.items() if v.rows and self._size(kept) < room and not v.holds]
         if not failed:
             return parent
         noise = self._random.normal(size=len(failed)) * _ROW_NOISE / 2
-        near = self.kept[failed[np.argmax([d.signal - 0.3 / d.rows**0.5 for d in failed] + noise)]]
+        near = self.kept[failed[np.argmax([v.signal - 0.3 / v.rows**0.5 for v in failed] + noise)]]
         room -= self._size(near)
         fitting = (p for p in self._ranked(near, 1) if p not in near and self._sizes[p] < room)
         return near.union(self._filling(fitting, 0))
@@ -91,7 +91,7 @@ class Subsets:
     def _drawn(self, around: Subset, boldness: float) -> Floats:
         """Each piece's worth: the posterior's mean, and that share of a draw's distance from it."""
         random, groups = self._random, self._groups
-        seen = [(draft, kept) for draft, kept in self.kept.items() if draft.rows]
+        seen = [(version, kept) for version, kept in self.kept.items() if version.rows]
         seen = sorted(seen, key=lambda each: len(each[1] ^ around))[:_REMEMBERED]
         present = np.zeros((len(seen), len(groups)))  # [trials, pieces], as changes to `around`
         for row, (_, kept) in zip(present, seen, strict=True):
@@ -99,9 +99,9 @@ class Subsets:
         present[:, list(around)] -= 1
         shared = random.normal(size=groups.max() + 1)
         by_group = np.array([np.bincount(groups, row) for row in present]).reshape(len(seen), len(shared))
-        far, rows = abs(present).sum(1) / len(groups), np.array([draft.rows for draft, _ in seen])
+        far, rows = abs(present).sum(1) / len(groups), np.array([version.rows for version, _ in seen])
         noise = _ROW_NOISE**2 / rows + (_MISFIT + _MISFIT_FAR_AWAY * far) ** 2
-        signals = np.array([draft.signal for draft, _ in seen])
+        signals = np.array([version.signal for version, _ in seen])
 
         def fitted(prior: Floats, spreads: Floats, values: Floats) -> Floats:
             covariance = spreads**2 * present + _SHARED**2 * by_group[:, groups]  # [trials, pieces]

@@ -30,7 +30,7 @@ _NORMAL = NormalDist()
 
 
 @dataclass(eq=False)
-class Draft:
+class Version:
     entrant: Entrant
     fineness: int
     """Its place among the grains, after which comes rewording."""
@@ -64,15 +64,15 @@ class Draft:
 class Trials:
     def __init__(self, race: Race) -> None:
         self._race, self._purpose, self.task = race, race.standings.purpose, race.standings.task
-        self.original = Draft(race.standings.baseline, 0)
-        self.drafts = {self.original.text: self.original}
+        self.original = Version(race.standings.baseline, 0)
+        self.versions = {self.original.text: self.original}
         self.first_rows, self.rows = race.rungs[0], self.task.reach(_FEWEST_TO_REPLACE)
-        """`rows` are those on which a draft must hold."""
+        """`rows` are those on which a version must hold."""
         self._loss_unit = 1.0
         self._originals: list[float] = []
         """Its mean softened score on its first row, its first two, and so on."""
         self._telling: list[int] = []
-        """Late rows that undid a draft which had looked sound. Others meet them early."""
+        """Late rows that undid a version which had looked sound. Others meet them early."""
 
     def plan(self, positions: float) -> None:
         """Ask for as many rows as one prompt can meet with so many positions. The original meets them."""
@@ -91,129 +91,135 @@ class Trials:
         finally:
             scores = accumulate(map(self._softened, task.known(text, range(self.rows))))
             self._originals = [total / rows for rows, total in enumerate(scores, 1)]
-            for draft in self.drafts.values():
-                self._update(draft)
+            for version in self.versions.values():
+                self._update(version)
 
     @property
     def working_rows(self) -> int:
-        """Enough to cut further from a draft, before it is known to hold."""
+        """Enough to cut further from a version, before it is known to hold."""
         return min(self.rows, max(3 * self.first_rows, self.rows // 4))
 
-    def add(self, draft: Draft) -> Draft:
-        self.drafts[draft.text] = draft
-        self._update(draft)
-        return draft
+    def add(self, version: Version) -> Version:
+        self.versions[version.text] = version
+        self._update(version)
+        return version
 
-    def grade(self, draft: Draft, rows: int) -> None:
+    def grade(self, version: Version, rows: int) -> None:
         task, last = self.task, rows >= self.rows
         try:
-            task.grade([draft.text], [*task.must_pass[: None if last else rows], *task.searched[:rows]])
+            task.grade([version.text], [*task.must_pass[: None if last else rows], *task.searched[:rows]])
         finally:
-            self._update(draft)
-        if not draft.chance and rows > self.first_rows and self._purpose.goal is None:
-            self._learn_from(draft)
+            self._update(version)
+        if not version.chance and rows > self.first_rows and self._purpose.goal is None:
+            self._learn_from(version)
 
-    def _learn_from(self, draft: Draft) -> None:
+    def _learn_from(self, version: Version) -> None:
         """If it lost rows and won hardly any, it lacks something that only those rows need."""
-        changes = self._changes(draft)
+        changes = self._changes(version)
         lost = [row for row, change in changes.items() if change < 0]
         one_sided = 3 * sum(change > 0 for change in changes.values()) < len(lost)
         if one_sided and set(lost).isdisjoint([*range(self.first_rows), *self._telling]):
             self._telling = [*self._telling, lost[0]][-_MOST_TELLING:]
-            for each in self.drafts.values():
+            for each in self.versions.values():
                 self._update(each)
 
-    def _changes(self, draft: Draft) -> dict[int, int]:
+    def _changes(self, version: Version) -> dict[int, int]:
         """For each of the rows that both have met, 1 if only it is right, and -1 if only the original is."""
-        own, theirs = (self.task.grades[each.text] for each in (draft, self.original))
+        own, theirs = (self.task.grades[each.text] for each in (version, self.original))
         rows = [] if self._purpose.by_loss else sorted(own.keys() & theirs.keys())
         return {row: bool(own[row].passed) - bool(theirs[row].passed) for row in rows if row < self.rows}
 
-    def deepen(self, draft: Draft) -> None:
+    def deepen(self, version: Version) -> None:
         """By the telling rows, or else by half as many rows again."""
-        if unmet := [row for row in self._telling if row not in self.task.grades[draft.text]]:
-            self.task.grade([draft.text], unmet)
-            self._update(draft)
+        if unmet := [row for row in self._telling if row not in self.task.grades[version.text]]:
+            self.task.grade([version.text], unmet)
+            self._update(version)
         else:
-            self.grade(draft, min(self.rows, draft.rows + max(self.first_rows, draft.rows // 2)))
+            self.grade(version, min(self.rows, version.rows + max(self.first_rows, version.rows // 2)))
 
-    def screen(self, draft: Draft, rival: Draft) -> None:
+    def screen(self, version: Version, rival: Version) -> None:
         """Up to the working rows, unless it falls behind or could not beat `rival` anyway."""
-        if draft.rows < self.first_rows:
-            self.grade(draft, self.first_rows)
-        while draft.rows < self.working_rows and draft.chance > _DEAD and draft.worth > rival.worth:
-            self.deepen(draft)
+        if version.rows < self.first_rows:
+            self.grade(version, self.first_rows)
+        while version.rows < self.working_rows and version.chance > _DEAD and version.worth > rival.worth:
+            self.deepen(version)
 
-    def settled(self, draft: Draft) -> bool:
-        pinned = self.task.known(draft.text, self.task.must_pass)
-        return draft.rows >= self.rows and len(pinned) == len(self.task.must_pass)
+    def settled(self, version: Version) -> bool:
+        pinned = self.task.known(version.text, self.task.must_pass)
+        return version.rows >= self.rows and len(pinned) == len(self.task.must_pass)
 
-    def champion(self, fineness: int) -> Draft:
+    def champion(self, fineness: int) -> Version:
         """The best that has held on all the rows, or the original."""
-        held = (d for d in self._field(fineness) if d.holds and d.admissible and self.settled(d))
-        return max([self.original, *held], key=lambda draft: draft.worth)
+        held = (v for v in self._field(fineness) if v.holds and v.admissible and self.settled(v))
+        return max([self.original, *held], key=lambda version: version.worth)
 
-    def contender(self, fineness: int, least: float = _DEAD) -> Draft | None:
+    def contender(self, fineness: int, least: float = _DEAD) -> Version | None:
         """The one whose further rows promise most."""
         open_ = (
-            d for d in self._field(fineness) if d.chance > least and d.admissible and not self.settled(d)
+            v for v in self._field(fineness) if v.chance > least and v.admissible and not self.settled(v)
         )
         return self._most_promising(open_, self.champion(fineness))
 
-    def parent(self, fineness: int) -> Draft:
+    def parent(self, fineness: int) -> Version:
         """The one to cut further: the champion, or a better one that is likely to hold."""
         champion = self.champion(fineness)
-        likely = [d for d in self._field(fineness) if d.chance >= _LIKELY and d.rows >= self.working_rows]
-        admissible = self._most_promising((draft for draft in likely if draft.admissible), champion)
+        likely = [v for v in self._field(fineness) if v.chance >= _LIKELY and v.rows >= self.working_rows]
+        admissible = self._most_promising((version for version in likely if version.admissible), champion)
         beyond = self._most_promising(likely, champion) if champion is self.original else None
         return admissible or beyond or champion
 
-    def best(self, fineness: int) -> Draft:
+    def best(self, fineness: int) -> Version:
         """The champion. If the search was cut short, one that had nearly as many rows as any may do."""
         held = [
-            draft
-            for draft in self._field(fineness)
-            if draft.holds and draft.admissible and self.task.passes_all_it_must(draft.text)
+            version
+            for version in self._field(fineness)
+            if version.holds and version.admissible and self.task.passes_all_it_must(version.text)
         ]
-        deepest = min(self.rows, max((draft.rows for draft in held), default=0))
-        deep = (draft for draft in held if draft.rows >= _NEARLY_AS_DEEP * deepest and draft.chance >= 0.5)
+        deepest = min(self.rows, max((version.rows for version in held), default=0))
+        deep = (
+            version for version in held if version.rows >= _NEARLY_AS_DEEP * deepest and version.chance >= 0.5
+        )
         champion = self.champion(fineness)
         return champion if champion is not self.original else self._most_promising(deep, champion) or champion
 
-    def _trails_the_empty(self, draft: Draft) -> bool:
-        empty, own = (self.task.known(text, range(self.rows)) for text in ("", draft.text))
+    def _trails_the_empty(self, version: Version) -> bool:
+        empty, own = (self.task.known(text, range(self.rows)) for text in ("", version.text))
         met = len(empty) == len(own) == self.rows
         return met and sum(map(self._value, own)) < sum(map(self._value, empty)) - 1e-9
 
-    def meet_the_empty(self, draft: Draft) -> None:
+    def meet_the_empty(self, version: Version) -> None:
         """Grade the empty prompt until it is behind this one, or has met all its rows."""
         task = self.task
-        while (rows := len(task.known("", range(draft.rows)))) < draft.rows:
-            empty, own = (task.known(text, range(rows)) for text in ("", draft.text))
+        while (rows := len(task.known("", range(version.rows)))) < version.rows:
+            empty, own = (task.known(text, range(rows)) for text in ("", version.text))
             gaps = np.array([self._value(a) - self._value(b) for a, b in zip(empty, own, strict=True)])
             if rows and gaps.mean() < -2 * max(gaps.std(), _LEAST_SPREAD) / math.sqrt(rows):
                 break
-            task.grade([""], range(min(draft.rows, rows + max(self.first_rows, rows // 2))))
-        for each in filter(self.settled, self.drafts.values()):
+            task.grade([""], range(min(version.rows, rows + max(self.first_rows, rows // 2))))
+        for each in filter(self.settled, self.versions.values()):
             self._update(each)
-        if "" in self.drafts:
-            self._update(self.drafts[""])
+        if "" in self.versions:
+            self._update(self.versions[""])
 
-    def frontier(self) -> Iterator[Draft]:
+    def frontier(self) -> Iterator[Version]:
         """Those that did better than any shorter one, allowing for the luck of few rows."""
         best = -math.inf
-        for draft in sorted(self.drafts.values(), key=lambda draft: (draft.length, -draft.rows)):
-            if draft.rows and draft.admissible and (value := draft.gain - 0.5 / math.sqrt(draft.rows)) > best:
+        for version in sorted(self.versions.values(), key=lambda version: (version.length, -version.rows)):
+            if (
+                version.rows
+                and version.admissible
+                and (value := version.gain - 0.5 / math.sqrt(version.rows)) > best
+            ):
                 best = value
-                yield draft
+                yield version
 
-    def _field(self, fineness: int) -> Iterable[Draft]:
-        field = (d for d in self.drafts.values() if d.fineness <= fineness and d is not self.original)
-        return (draft for draft in field if draft.fineness == fineness or not draft.broken)
+    def _field(self, fineness: int) -> Iterable[Version]:
+        field = (v for v in self.versions.values() if v.fineness <= fineness and v is not self.original)
+        return (version for version in field if version.fineness == fineness or not version.broken)
 
-    def _most_promising(self, drafts: Iterable[Draft], rival: Draft) -> Draft | None:
-        better = (draft for draft in drafts if draft.worth > rival.worth)
-        return max(better, key=lambda draft: draft.chance * (draft.worth - rival.worth), default=None)
+    def _most_promising(self, versions: Iterable[Version], rival: Version) -> Version | None:
+        better = (version for version in versions if version.worth > rival.worth)
+        return max(better, key=lambda version: version.chance * (version.worth - rival.worth), default=None)
 
     def _value(self, grade: Grade) -> float:
         if self._purpose.by_loss:
@@ -231,10 +237,10 @@ class Trials:
             -math.log1p(-value) / 2 if self._purpose.by_loss else value / 4 + math.asinh(grade.margin / 2) / 4
         )
 
-    def _update(self, draft: Draft) -> None:
+    def _update(self, version: Version) -> None:
         task, purpose = self.task, self._purpose
         theirs = task.known(self.original.text, task.searched)
-        own = task.known(draft.text, range(len(theirs)))
+        own = task.known(version.text, range(len(theirs)))
         if not own:
             return
 
@@ -242,40 +248,41 @@ class Trials:
             return [measure(a) - measure(b) for a, b in zip(own, theirs, strict=False)]
 
         values, leads = [*map(self._value, own)], gaps(self._softened)
-        draft.rows, draft.gain, draft.lead = len(own), fmean(gaps(self._value)), fmean(leads)
-        draft.signal, value = fmean(gaps(self._signal)), fmean(values)
-        draft.holds = draft.gain >= -1e-9 and draft.lead >= -_FRAGILE
+        version.rows, version.gain, version.lead = len(own), fmean(gaps(self._value)), fmean(leads)
+        version.signal, value = fmean(gaps(self._signal)), fmean(values)
+        version.holds = version.gain >= -1e-9 and version.lead >= -_FRAGILE
         # Some of the original's luck on the first rows is its own, and not the rows'.
         luck = self._originals[len(own) - 1] - self._originals[-1] if len(own) < len(self._originals) else 0
-        lead = max(draft.lead + _ALLOWED, draft.gain - _ALLOWED if draft.holds else -math.inf)
-        changes = self._changes(draft)
-        ahead = sum(changes.get(row, 0) for row in self._telling if row >= draft.rows) / self.rows
-        draft.chance = self._chance(leads, lead + _OWN_LUCK * luck + ahead)
-        draft.signal -= _PER_TELLING * any(changes.get(row, 0) < 0 for row in self._telling)
+        lead = max(version.lead + _ALLOWED, version.gain - _ALLOWED if version.holds else -math.inf)
+        changes = self._changes(version)
+        ahead = sum(changes.get(row, 0) for row in self._telling if row >= version.rows) / self.rows
+        version.chance = self._chance(leads, lead + _OWN_LUCK * luck + ahead)
+        if any(changes.get(row, 0) < 0 for row in self._telling):
+            version.signal -= _PER_TELLING
         winnable = sum(
             not grade.passed for row, grade in enumerate(theirs[: self.rows]) if row not in changes
         )
         if len(theirs) >= self.rows and sum(changes.values()) + winnable < 0:
-            draft.holds, draft.chance = False, 0.0
+            version.holds, version.chance = False, 0.0
         # A few rows are mostly luck, so their gain counts for little.
-        draft.worth = draft.gain * min(1, draft.rows / self.rows) - purpose.token_price * draft.length
+        version.worth = version.gain * min(1, version.rows / self.rows) - purpose.token_price * version.length
         if purpose.goal is not None:
             over = value - (-purpose.goal / self._loss_unit if purpose.by_loss else purpose.goal)
-            draft.holds |= over >= -1e-9
-            draft.worth, reach = -purpose.token_price * draft.length, self._chance(values, over)
-            if over >= -1e-9 or (reach > _DEAD and draft is not self.original):
-                draft.chance = reach
+            version.holds |= over >= -1e-9
+            version.worth, reach = -purpose.token_price * version.length, self._chance(values, over)
+            if over >= -1e-9 or (reach > _DEAD and version is not self.original):
+                version.chance = reach
             else:  # if none reaches the goal, the nearest is taken
-                draft.worth -= 1 - 100 * over
+                version.worth -= 1 - 100 * over
         # A few rows, or rows that both get wrong, show nothing.
-        draft.holds &= draft.rows >= min(_FEWEST_TO_REPLACE, self.rows) and (purpose.by_loss or value > 0)
-        if draft.rows >= self.rows:
-            draft.chance = float(draft.holds)
-        if self._trails_the_empty(draft):
-            draft.worth -= 1
-        if failed := sum(not grade.passed for grade in task.known(draft.text, task.must_pass)):
-            draft.holds, draft.chance, draft.worth = False, 0.0, draft.worth - 1000
-            draft.signal -= 0.5 * failed / len(task.known(draft.text, task.must_pass))
+        version.holds &= version.rows >= min(_FEWEST_TO_REPLACE, self.rows) and (purpose.by_loss or value > 0)
+        if version.rows >= self.rows:
+            version.chance = float(version.holds)
+        if self._trails_the_empty(version):
+            version.worth -= 1
+        if failed := sum(not grade.passed for grade in task.known(version.text, task.must_pass)):
+            version.holds, version.chance, version.worth = False, 0.0, version.worth - 1000
+            version.signal -= 0.5 * failed / len(task.known(version.text, task.must_pass))
 
     def _chance(self, values: list[float], lead: float) -> float:
         """That a mean which is `lead` above its bar on these rows will still be above it on all."""

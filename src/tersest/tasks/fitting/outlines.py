@@ -16,7 +16,7 @@ _QUESTIONS = ("What ", "Which ", "Is ")
 
 
 @dataclass(frozen=True)
-class Draft:
+class Outline:
     task: str = ""
     """A sentence without its last mark, or if `given` any text."""
     name: str = ""
@@ -36,7 +36,7 @@ class Draft:
     """The lines of the user's own text that hold its placeholders, for a task that has none."""
 
     @classmethod
-    def of(cls, prompt: str, pairs: Sequence[Pair]) -> "Draft":
+    def of(cls, prompt: str, pairs: Sequence[Pair]) -> "Outline":
         """Any prompt. Turns that work through rows become examples again, as a resumed run needs."""
         file = parse(prompt)
         if file.kind == "text":
@@ -46,9 +46,9 @@ class Draft:
         couples = [file.turns[start : start + 2] for start in range(system, len(file.turns) - 1, 2)]
         if couples and all(couple in rows for couple in couples):
             examples = tuple(rows[couple] for couple in couples)
-            draft = cls(file.turns[0].content * system, given=True, examples=examples)
-            if draft.text(pairs) == prompt:
-                return draft
+            outline = cls(file.turns[0].content if system else "", given=True, examples=examples)
+            if outline.text(pairs) == prompt:
+                return outline
         own = file.parts[_instructing(file)].content
         return cls(own, given=True, within=file, tail=_tail(own, file.dialect))
 
@@ -79,10 +79,10 @@ class Draft:
             instruction = f"{_HEADING}\n{lines}\n\n{instruction}" if instruction else lines
         if self.tail and not tags(instruction, self.within.dialect if self.within else None):
             instruction = f"{instruction}\n{self.tail}".lstrip()
-        shown *= self.layout == TURNS
+        shown = shown if self.layout == TURNS else []
         if self.within is None:
             worked = [turn for pair in shown for turn in _worked(pair)]
-            system = [Turn("system", instruction)] * bool(instruction)
+            system = [Turn("system", instruction)] if instruction else []
             return conversation_text([*system, *worked, Turn("user", QUERY)]) if worked else instruction
         contents = [part.content for part in self.within.parts]
         contents[_instructing(self.within)] = instruction

@@ -20,7 +20,7 @@ class Piece:
 Cut = frozenset[Piece]
 
 
-class Draft:
+class WorkingCopy:
     def __init__(self, student: Any, keep: Sequence[str], count: Callable[[str], int]) -> None:
         self.program, self._count = student.deepcopy(), count
         self.predictors: dict[str, Any] = dict(self.program.named_predictors())
