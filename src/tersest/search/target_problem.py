@@ -126,6 +126,10 @@ class TargetProblem:
     def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
         return self._scorer.score(prompts, bars)
 
+    def rechecked(self, prompt: Tokens, score: Score) -> Score:
+        """For a prompt that is likely to be replayed."""
+        return self._scorer.rechecked(prompt, score) if isinstance(self._scorer, OutputScorer) else score
+
     def replay(self, text: str, expected: Tokens = ()) -> Replayed | None:
         prompt = self._frame.tokens(text)
         if prompt is None or len(context := self._frame.context(prompt)) >= self._model.info.context:
