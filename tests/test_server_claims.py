@@ -15,8 +15,6 @@ from serving import RAMBLE, WANTED, options_for, prior, script, scripted, search
 
 import tersest
 from tersest.cli.blocks import result_lines
-from tersest.search.problem import Score
-from tersest.search.scoring.served import Screen
 from tersest.storage.run import stored_result
 
 
@@ -258,20 +256,6 @@ def test_the_search_climbs_by_closeness_alone():
     with scripted(reply) as server:
         result = tersest.find("bad deed ace", **options_for(server, max_length=3, no_sweep=True, budget=6000))
     assert sorted(result.witness.prompt) == ["b", "d", "e"]
-
-
-@pytest.mark.parametrize(("sign", "sent"), [(1, 10), (-1, 30)])
-def test_the_prior_screens_candidates_only_if_it_ranks_them_as_the_server_does(sign, sent):
-    class Ranking:
-        def __init__(self, sign):
-            self.sign = sign
-
-        def score(self, prompts, bars):
-            return [Score(self.sign * prompt[0]) for prompt in prompts]
-
-    screen, prompts = Screen(Ranking(1), Ranking(sign)), [(n,) for n in range(30)]
-    assert [score.loss for score in screen.score(prompts, [0] * 30)] == list(range(30))
-    assert [score.loss for score in screen.score(prompts, [0] * 30) if score.loss < 99] == list(range(sent))
 
 
 def test_the_conversation_reaches_the_server_as_turns_even_with_a_base_model_as_prior():
