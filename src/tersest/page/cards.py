@@ -7,8 +7,9 @@ from tersest.page.blocks import Block, Fact, Facts
 from tersest.page.entries import Panel
 from tersest.page.wording import section_of
 from tersest.page.wording.audit import totals
+from tersest.page.wording.find import readable_of
 from tersest.page.wording.finding import finding
-from tersest.page.words import plural, span, without_forbidden
+from tersest.page.words import plural, quoted, span, without_forbidden
 from tersest.results.audit import AuditResult, Summary
 
 
@@ -28,8 +29,11 @@ def card_of(panel: Panel, label: str) -> Card:
     result, summary, setting = panel.result, panel.summary, _setting(panel)
     if not isinstance(result, AuditResult):
         subject = f"One search for a {'behaviour' if result.target.tokens is None else 'text'}"
-        blocks = section_of(result).blocks
-        return Card(label, subject, result.ended == "interrupted", None, [], blocks, setting, result.notices)
+        first, blocks = readable_of(result) or result.witness, section_of(result).blocks
+        headline = [quoted(first.prompt)] if first else []
+        return Card(
+            label, subject, result.ended == "interrupted", None, headline, blocks, setting, result.notices
+        )
     subject, blocks = result.source, []
     if summary:
         bad = f", and {plural(summary.bad_rows, 'bad row')}" if summary.bad_rows else ""

@@ -61,10 +61,10 @@ const ANSWER = {
 };
 const P_VALUE = numeric("p\u2011value", 5.4, (row) => row.answer?.pValue, (value) => String(Number(value.toPrecision(2))),
   "The chance, at most, that an unseen text does so well against the controls");
-const RECALL = numeric("Recall", 4.8, (row) => row.answer?.recall, percent,
+const RECALL = numeric("Whole recall", 4.8, (row) => row.answer?.recall, percent,
   "The mean probability that the model gives all its tokens, with 0 for any that it could copy");
 const COMPARED = {
-  ...numeric("Recall compared", 6.4, (row) => row.answer?.comparedRecall),
+  ...numeric("Recall compared", 7.6, (row) => row.answer?.comparedRecall),
   hint: "What the flag rests on: its recall and the best control's, when all are cut to a common length",
   cell: ({ answer }) => [
     tenths(answer.comparedRecall), " ", html("span", { class: "quiet own-line" }, `control ${tenths(answer.bestControl)}`),
