@@ -84,6 +84,8 @@ class TargetEvaluator:
             bars = list(map(max, bars, self.readable.bars(candidates)))
         scores = self._problem.score([candidate.prompt for candidate in candidates], bars)
         for candidate, score in zip(candidates, scores, strict=True):
+            if score.accepted and self._would_be_news(candidate):
+                score = self._problem.rechecked(candidate.prompt, score)
             candidate.score = self.scores[candidate.prompt] = score
             if score.accepted and self._ledger.objective.weighs_cost:
                 candidate.surcharge = self._ledger.objective.surcharge(self._problem.read(score.output))
@@ -92,6 +94,13 @@ class TargetEvaluator:
                 if not candidate.flaws:
                     self._ledger.tried[len(candidate.prompt)] += 1
         return candidates
+
+    def _would_be_news(self, candidate: Candidate) -> bool:
+        """Whether it would be the best witness, or the shortest that reads, if it works."""
+        witness = self._ledger.witness
+        best = not witness or candidate.rank < (len(witness.token_ids), witness.bits)
+        reads = len(candidate.prompt) <= self.readable.goal and candidate.strangeness <= 0
+        return not candidate.flaws and ((best and self.shortest.improves(candidate)) or reads)
 
     @property
     def seeks_readable(self) -> bool:

@@ -14,12 +14,15 @@ from typing import TYPE_CHECKING, NamedTuple
 import regex
 
 from tersest.models.base import Model, Tokens
+from tersest.models.reductions import log_masses
 from tersest.prompts.space import Plausibility, PromptSpace
 from tersest.prompts.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+_BIT = math.log(2)
+"""In nats."""
 _USUAL_PROMPTS = ("Who wrote Hamlet?", "Explain gravity", "Give me a recipe for rice", "Why do leaves fall?")
 """The mean of their bits is the unit of the next two, so that those suit any model."""
 _UNITS_FOR_A_PROMPT, _UNITS_FOR_A_TOKEN = 0.85, 0.155
@@ -60,7 +63,7 @@ class Proofreader:
         """The bits by which it is stranger than a person's prompt may be, given those of each token."""
         if self._unit is None:
             usual = self._surprises(list(map(self._vocabulary.spell, _USUAL_PROMPTS)))
-            self._unit = sum(place.token for prompt in usual for place in prompt) / len(usual)
+            self._unit = sum(place.token for prompt in usual for place in prompt[:-1]) / len(usual)
         for_a_token = self._unit * _UNITS_FOR_A_TOKEN
         # Anyone might paste the target into a prompt, however odd the target is.
         start = self._vocabulary.bytes(tokens).find(self._quotation) if self._quotation else -1
@@ -86,17 +89,18 @@ class Proofreader:
     def _surprises(self, prompts: list[Tokens]) -> list[list[_Surprise]]:
         """For each prompt, at each of its tokens and after the last."""
         prompts = [prompt[: self._model.info.context - len(self._opening)] for prompt in prompts]
-        wanted = [token for prompt in prompts for token in (*prompt, None)]
+        # No token follows a prompt's last, so any stands in for it.
+        wanted = [token for prompt in prompts for token in (*prompt, 0)]
+        spellings = log_masses([[token, *self._vocabulary.variants(token)] for token in wanted])
 
         def reduce(logits: "Tensor", first: int) -> list[_Surprise]:
-            found = []
-            for token, logs in zip(wanted[first:], logits.log_softmax(-1), strict=False):
-                if token is None:
-                    found.append(_Surprise(0, 0, -float(logs[self._ends].logsumexp(0)) / math.log(2)))
-                else:
-                    own, *others = (logs[[token, *self._vocabulary.variants(token)]] / math.log(2)).tolist()
-                    found.append(_Surprise(-own, max([own, *others]) - own, 0))
-            return found
+            endings = (logits.logsumexp(-1) - logits[:, self._ends].logsumexp(-1)).tolist()
+            return [
+                _Surprise(-logs[token] / _BIT, (max(logs.values()) - logs[token]) / _BIT, ending / _BIT)
+                for token, logs, ending in zip(
+                    wanted[first:], spellings(logits, first), endings, strict=False
+                )
+            ]
 
         sequences, counts = [self._opening + prompt for prompt in prompts], [len(p) + 1 for p in prompts]
         return list(self._model.read(sequences, counts, reduce, "ranking"))

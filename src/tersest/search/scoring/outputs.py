@@ -1,11 +1,13 @@
 """Scoring a prompt by the output it gives, for targets whose accepted outputs may begin any way."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from tersest.models.base import Rollout, Tokens
-from tersest.models.reductions import log_masses
+from tersest.models.reductions import log_masses, winners
 from tersest.prompts.space import PromptSpace
 from tersest.search.problem import COARSE_DOUBT, Score
 from tersest.targets.base import Verdict
@@ -52,12 +54,30 @@ class OutputScorer:
                 self._length, self._has_worked = max(self._length, len(score.output) + 8), True
         return scores
 
-    def _look(self, prompts: Sequence[Tokens], reader: Reader) -> list[Score]:
+    def rechecked(self, prompt: Tokens, score: Score) -> Score:
+        """The score once the near ties of an accepted output have been decided in full precision.
+
+        A replay that finds a wrong token must write the rest one at a time, while the whole search waits.
+        """
+        model, context = self._space.model, self._space.frame.context(prompt)
+        while score.accepted and not score.sure and model.screening_bound is not None:
+            (choices,) = model.along([context + score.output], [len(score.output)], winners)
+            if (true := tuple(choice.token for choice in choices)) == score.output:
+                return replace(score, sure=True)
+            start = true[: Prefix.similarity(true, score.output) + 1]
+            (score,) = self._look([prompt], self._reader.shortened(self._length), start)
+        return score
+
+    def _look(self, prompts: Sequence[Tokens], reader: Reader, start: Tokens = ()) -> list[Score]:
+        """`start` is how the outputs are known to begin."""
         model, frame = self._space.model, self._space.frame
         contexts = map(frame.context, prompts)
-        jobs = [Rollout(index, c) for index, c in enumerate(contexts) if len(c) < model.info.context]
+        jobs = [
+            Rollout(index, c, [*start]) for index, c in enumerate(contexts) if len(c) < model.info.context
+        ]
         scores = [Score()] * len(prompts)
-        jobs = [job for finished in model.rollouts(jobs, reader, "ranking") for job in finished]
+        if not any(reader.needs(job.context, start) for job in jobs):
+            jobs = [job for finished in model.rollouts(jobs, reader, "ranking") for job in finished]
         cases = [(reader.shown(frame, prompts[job.key]), tuple(job.tokens)) for job in jobs]
         readings = dict(reader.read_each(cases))
         missed = []
