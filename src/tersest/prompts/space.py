@@ -31,7 +31,7 @@ class Plausibility:
     def rho_needed(self) -> float:
         return max((rating.need for rating in self.ratings), default=0.0)
 
-    @property
+    @cached_property
     def bits(self) -> float:
         return sum((rating.bits for rating in self.ratings), 0.0)
 

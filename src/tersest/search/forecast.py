@@ -2,9 +2,11 @@
 
 from collections import deque
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cholesky, solve_triangular
+from scipy.sparse import csr_array
 
 from tersest.models.base import Floats, Tokens
 from tersest.search.surrogate import Features, Wording
@@ -13,6 +15,17 @@ _REMEMBERED, _FOLLOWED = 400, 65
 _REACH, _NOISE = 20.0, 0.05
 _LOWEST, _HIGHEST = -3.0, 1.5
 """Of asinh(margin). Beyond these, how far a token wins or loses says nothing about other prompts."""
+_STALE = 0.04
+"""It is fitted again once this share of what it remembers is new."""
+
+
+class _Fitted(NamedTuple):
+    known: csr_array  # [known prompts, features]
+    factor: Floats  # [known, known]: the Cholesky factor of their likeness
+    seen: Floats  # [known, tokens]: 1 as far as each was scored
+    means: Floats  # [tokens]
+    residuals: Floats  # [known, tokens]
+    scales: Floats  # [tokens]
 
 
 class Forecast:
@@ -25,35 +38,44 @@ class Forecast:
     def __init__(self, pieces: Sequence[bytes]) -> None:
         self._wording = Wording(pieces)
         self._seen: deque[tuple[Features, Sequence[float]]] = deque(maxlen=_REMEMBERED)
+        self._fitted: _Fitted | None = None
+        self._unfitted = 0
 
     def learn(self, prompt: Tokens, margins: Sequence[float]) -> None:
         self._seen.append((self._wording.of(prompt), margins[:_FOLLOWED]))
+        self._unfitted += 1
 
     def margins(self, prompts: Sequence[Tokens]) -> tuple[Floats, Floats]:
         """A standard deviation below the likeliest, and one above: each [prompts, tokens]."""
-        # With the furthest scored first, each token's data are the leading rows, and one factor serves all.
-        features, margins = zip(*sorted(self._seen, key=lambda each: -len(each[1])), strict=True)
-        depths = np.array(list(map(len, margins)))
-        seen = np.arange(depths[0]) < depths[:, None]  # [known, tokens]
-        values = np.zeros(seen.shape)
-        values[seen] = np.clip(np.arcsinh(np.concatenate(margins)), _LOWEST, _HIGHEST)
-        kernel = self._likeness(features, [*features, *map(self._wording.of, prompts)])
-        factor = cholesky(kernel[:, : len(seen)] + _NOISE * np.eye(len(seen)), lower=True)
-        ones, whitened, toward = (
-            solve_triangular(factor, each, lower=True)
-            for each in (np.ones((len(seen), 1)), values, kernel[:, len(seen) :])
-        )
-        ones = ones * seen
-        means = (ones * whitened).sum(0) / (ones**2).sum(0)
-        residuals = whitened * seen - ones * means
-        scales = ((residuals**2).sum(0) + 1) / (seen.sum(0) + 1)
+        if self._fitted is None or self._unfitted > _STALE * len(self._seen):
+            self._fitted, self._unfitted = self._fit(), 0
+        known, factor, seen, means, residuals, scales = self._fitted
+        asked = self._wording.matrix(list(map(self._wording.of, prompts)))
+        known.resize((known.shape[0], asked.shape[1]))  # these prompts may have brought new words
+        toward = solve_triangular(factor, _likeness(known, asked), lower=True, check_finite=False)
         centres = means + toward.T @ residuals
         spreads = np.sqrt(scales * np.maximum(1 + _NOISE - (toward**2).T @ seen, 0))
         return np.sinh(centres - spreads), np.sinh(centres + spreads)
 
-    def _likeness(self, known: Sequence[Features], others: Sequence[Features]) -> Floats:
-        """[known, others]"""
-        left, right = self._wording.matrix(known), self._wording.matrix(others)
-        sizes = (left * left).sum(1)[:, None] + (right * right).sum(1)
-        likeness: Floats = np.exp((2 * (left @ right.T).toarray() - sizes) / _REACH)
-        return likeness
+    def _fit(self) -> _Fitted:
+        # With the furthest scored first, each token's data are the leading rows, and one factor serves all.
+        features, margins = zip(*sorted(self._seen, key=lambda each: -len(each[1])), strict=True)
+        depths = np.array(list(map(len, margins)))
+        seen = np.arange(depths[0]) < depths[:, None]
+        values = np.zeros(seen.shape)
+        values[seen] = np.clip(np.arcsinh(np.concatenate(margins)), _LOWEST, _HIGHEST)
+        known = self._wording.matrix(features)
+        factor = cholesky(_likeness(known, known) + _NOISE * np.eye(len(seen)), lower=True)
+        ones = solve_triangular(factor, np.ones((len(seen), 1)), lower=True) * seen
+        whitened = solve_triangular(factor, values, lower=True)
+        means = (ones * whitened).sum(0) / (ones**2).sum(0)
+        residuals = whitened * seen - ones * means
+        scales = ((residuals**2).sum(0) + 1) / (seen.sum(0) + 1)
+        return _Fitted(known, factor, seen.astype(float), means, residuals, scales)
+
+
+def _likeness(left: csr_array, right: csr_array) -> Floats:
+    """[left's prompts, right's prompts]"""
+    sizes = (left * left).sum(1)[:, None] + (right * right).sum(1)
+    likeness: Floats = np.exp((2 * (left @ right.T).toarray() - sizes) / _REACH)
+    return likeness

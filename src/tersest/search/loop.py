@@ -23,6 +23,8 @@ NEW_BEST = 1.0
 _MEMORY = 0.7
 _LEAST_COST = 40
 """In positions. A turn that hardly uses the model still takes time."""
+_EMPTY_TURN = 160
+"""What a turn with nothing new counts as, so that a strategy that has run dry is seldom asked."""
 _TYPICAL_REQUEST = 20
 """In positions: what a turn that has just begun will soon be adding to each batch."""
 _REWARD = 4
@@ -171,7 +173,8 @@ class Loop(Generic[_Tried]):
     def _end(self, turn: _Turn[_Tried]) -> float:
         strategy, gain = turn.strategy, 0.0
         self._under_way -= 1
-        strategy.clock += self._on_the_clock(strategy, turn.cost) - turn.advance
+        cost = turn.cost if turn.tried is not None else max(turn.cost, _EMPTY_TURN)
+        strategy.clock += self._on_the_clock(strategy, cost) - turn.advance
         strategy.last_cost, strategy.opens = turn.cost, False
         if turn.tried is None:
             self._resting.add(strategy)

@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 
 from tersest.models.base import Floats, Tokens
 from tersest.prompts.space import Plausibility
@@ -112,25 +113,38 @@ class Population:
         if len(self._kept) > 2 * KEPT:
             self._kept = self.best(KEPT)
 
-    def merit(self, candidate: Candidate) -> float:
-        """Lower is more promising."""
-        dearness = _PER_SURCHARGE * max(0, candidate.surcharge - self._least_surcharge)
-        return candidate.score.loss + dearness + self._handicap(candidate)
+    def _merits(self) -> Callable[[Candidate], float]:
+        """As things stand now. Lower is more promising."""
+        for_length = cache(self.for_length)
+
+        def merit(candidate: Candidate) -> float:
+            dearness = _PER_SURCHARGE * max(0, candidate.surcharge - self._least_surcharge)
+            return (
+                candidate.score.loss + dearness + self._oddness(candidate) + for_length(len(candidate.prompt))
+            )
+
+        return merit
 
     def best(self, count: int) -> list[Candidate]:
-        return heapq.nsmallest(count, self._kept, key=self.merit)
+        return heapq.nsmallest(count, self._kept, key=self._merits())
 
     def bars(self, candidates: list[Candidate]) -> list[float]:
         """For each, the loss past which it would be of no use here."""
         contenders = self.best(count := _CONTENDERS // 2 if self._aim.guessing else _CONTENDERS)
-        to_beat = self.merit(contenders[-1]) + self._slack if len(contenders) == count else math.inf
-        return [max(to_beat - self._handicap(each), 0.0) if self.admits(each) else 0.0 for each in candidates]
+        to_beat = self._merits()(contenders[-1]) + self._slack if len(contenders) == count else math.inf
+        return [
+            max(to_beat - self._oddness(each) - self.for_length(len(each.prompt)), 0.0)
+            if self.admits(each)
+            else 0.0
+            for each in candidates
+        ]
 
     def pick(self, visitor: str, where: Callable[[Candidate], bool] = lambda _: True) -> Candidate | None:
         """The most promising candidate, counting against each how often `visitor` has had it."""
+        merit = self._merits()
         chosen = min(
             (candidate for candidate in self._kept if candidate.prompt and where(candidate)),
-            key=lambda candidate: self.merit(candidate) + self._worn(candidate, visitor),
+            key=lambda candidate: merit(candidate) + self._worn(candidate, visitor),
             default=None,
         )
         if chosen is not None:
@@ -146,9 +160,8 @@ class Population:
         kin = self._visits_by_opening[visitor, candidate.prompt[0]]
         return _PER_VISIT * self.visits(visitor, candidate) + self._per_kin * kin
 
-    def _handicap(self, candidate: Candidate) -> float:
-        unnatural = PER_FLAW * len(candidate.flaws) + self._per_bit * candidate.rated.bits
-        return unnatural + self.for_length(len(candidate.prompt))
+    def _oddness(self, candidate: Candidate) -> float:
+        return PER_FLAW * len(candidate.flaws) + self._per_bit * candidate.rated.bits
 
     def for_length(self, length: int) -> float:
         """The chance of mending a prompt falls about as exp(-loss), so what it would save counts by its log.
@@ -177,5 +190,5 @@ class ReadablePopulation(Population):
     def admits(self, candidate: Candidate) -> bool:
         return candidate.strangeness <= _MOST_STRANGE
 
-    def _handicap(self, candidate: Candidate) -> float:
-        return super()._handicap(candidate) + _PER_STRANGE_BIT * max(0, candidate.strangeness)
+    def _oddness(self, candidate: Candidate) -> float:
+        return super()._oddness(candidate) + _PER_STRANGE_BIT * max(0, candidate.strangeness)
