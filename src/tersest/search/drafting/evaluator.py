@@ -7,6 +7,7 @@ from functools import partial
 
 from tersest.models.base import Tokens
 from tersest.models.reductions import winners
+from tersest.prompts.space import Plausibility
 from tersest.search.drafting.batching import without_waiting
 from tersest.search.drafting.model import Rehearsal
 from tersest.search.drafting.sieve import Sieve
@@ -56,7 +57,7 @@ class DraftedEvaluator:
             )
             prompts = likeliest + passed
             self._set_aside += others[:1]
-        self._read_ahead(prompts)
+        self._read_ahead(prompts, proposal)
         for prompt in prompts:
             del evaluator.scores[prompt]
         tried = without_waiting(partial(evaluator.examine, replace(proposal, prompts=prompts), strategy))
@@ -71,18 +72,28 @@ class DraftedEvaluator:
         self._rehearsal.stand_in.steps_aside = is_local and self._sieve.is_useless
         return tried
 
-    def _read_ahead(self, prompts: list[Tokens]) -> None:
-        """In one pass, all that rating and scoring will then find in the tree."""
+    def _read_ahead(self, prompts: list[Tokens], proposal: Proposal) -> None:
+        """One pass rates the prompts, and one more reads all that scoring will then find in the tree."""
         problem = self._workspace.problem
-        model, wanted = (
-            problem.space.model,
-            problem.spellings[0][:-1][:_READ_AHEAD] if problem.spellings else (),
-        )
-        if model.engine == "tree" and len(prompts) * problem.score_cost < model.meter.left:
-            sequences = [
-                (problem.space.frame.context(each) + wanted)[: model.info.context] for each in prompts
-            ]
-            list(model.read(sequences, [1] * len(sequences), winners, problem.detail))
+        space, model = problem.space, problem.space.model
+        if model.engine != "tree" or len(prompts) * problem.score_cost > model.meter.outlook():
+            return
+        wanted = problem.spellings[0][:-1][:_READ_AHEAD] if problem.spellings else ()
+        sequences = [
+            (space.frame.context(prompt) + wanted)[: model.info.context]
+            for prompt, rated in zip(prompts, space.rate(prompts, problem.detail), strict=True)
+            if self._will_be_scored(prompt, rated, proposal)
+        ]
+        list(model.read(sequences, [1] * len(sequences), winners, problem.detail))
+
+    def _will_be_scored(self, prompt: Tokens, rated: Plausibility, proposal: Proposal) -> bool:
+        space, readability = self._workspace.problem.space, self._workspace.ledger.readability
+        if sum(not space.admits(rating.need) for rating in rated.ratings) > proposal.flaws_allowed:
+            return False
+        if not (proposal.must_read and readability):
+            return True
+        strangeness = readability.strangeness(prompt, rated)
+        return self._evaluator.readable.admits(Candidate(prompt, "", rated, (), strangeness=strangeness))
 
     def strategies(self) -> Iterator[Strategy]:
         """For what the draft cannot know."""

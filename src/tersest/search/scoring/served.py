@@ -1,6 +1,5 @@
-"""Scoring on a server that cannot be teacher-forced: by how close an output comes, after a local screen."""
+"""Scoring on a server that cannot be teacher-forced: by how close an output comes."""
 
-import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,7 +8,6 @@ from rapidfuzz.distance import Indel, Prefix
 from tersest.models.base import Rollout, Tokens
 from tersest.prompts.space import PromptSpace
 from tersest.search.problem import Score
-from tersest.search.scoring.margins import MarginScorer
 from tersest.targets.base import Target, Verdict
 from tersest.targets.reader import Reader
 
@@ -18,10 +16,6 @@ _PATIENCE = 12
 _SCALE = 10.0
 """Puts each of two shares on the scale of margins in nats."""
 _SLACK = 8
-_EVIDENCE = 24
-_AGREEMENT = 0.3
-_SENT_SHARE = 1 / 3
-_ALWAYS_SENT = 2
 
 
 class _Patient(Target):
@@ -77,34 +71,3 @@ class ClosenessScorer:
             token for token in self._wanted if self._space.vocabulary.show([token]).strip() not in shown
         )
         return Score(round(1 + _SCALE * (2 - begun - alike), 3), missed=missed)
-
-
-class Screen:
-    """Both score the first candidates. The prior screens later ones only if it ranked those much alike."""
-
-    def __init__(self, served: ClosenessScorer, local: MarginScorer) -> None:
-        self._served, self._local = served, local
-        self._pairs: list[tuple[float, float]] = []
-        self.helps: bool | None = None
-
-    def score(self, prompts: Sequence[Tokens], bars: Sequence[float]) -> list[Score]:
-        if self.helps is False or (self.helps and len(prompts) <= _ALWAYS_SENT):
-            return self._served.score(prompts, bars)
-        guesses = [score.loss for score in self._local.score(prompts, [math.inf] * len(prompts))]
-        order = sorted(range(len(prompts)), key=guesses.__getitem__)
-        sent = order[: max(_ALWAYS_SENT, math.ceil(len(order) * _SENT_SHARE))] if self.helps else order
-        scores = [Score()] * len(prompts)
-        for index, score in zip(sent, self._served.score([prompts[i] for i in sent], bars), strict=True):
-            scores[index] = score
-        if self.helps is None:
-            self._learn([(guess, score.loss) for guess, score in zip(guesses, scores, strict=True)])
-        return scores
-
-    def _learn(self, pairs: list[tuple[float, float]]) -> None:
-        from scipy.stats import spearmanr
-
-        self._pairs += [pair for pair in pairs if max(pair) < math.inf]
-        if len(self._pairs) >= _EVIDENCE:
-            local, served = zip(*self._pairs, strict=True)
-            varied = len(set(local)) > 1 and len(set(served)) > 1
-            self.helps = varied and bool(spearmanr(local, served).statistic > _AGREEMENT)
