@@ -34,6 +34,8 @@ class Meter:
     ) -> None:
         """`spent` is what a resumed run has used of the two limits. The clock is the current job's own."""
         self.tokens = spent[0]
+        self.drafted = 0
+        """Positions that went through a draft model, and so say little of what the time left will buy."""
         self.promised = 0
         """Positions that work under way elsewhere may yet charge."""
         self.token_limit = math.inf if tokens is None else tokens
@@ -78,7 +80,8 @@ class Meter:
         """Positions likely to fit in what is left of every limit."""
         if self.tokens == 0:
             return self.left
-        return min(self.left, self.tokens * (self.time_limit / self.seconds - 1), self._affordable())
+        in_time = max(1, self.tokens - self.drafted) * (self.time_limit / self.seconds - 1)
+        return min(self.left, in_time, self._affordable())
 
     def seconds_left(self) -> float:
         """Until a limit ends the whole run, with the work for which a part of it is being held back."""
