@@ -13,8 +13,8 @@ import numpy as np
 from pysat.solvers import Minisat22
 
 from tersest.options.commands import LimitOptions
-from tersest.theory.formula import random_formula
-from tersest.theory.hardness import decide
+from tersest.research.theory.formula import random_formula
+from tersest.research.theory.hardness import decide
 
 KINDS = {False: ("unsatisfiable", "#c2410c"), True: ("satisfiable", "#2563eb")}
 LEFT, RIGHT, TOP, BOTTOM = 64, 540, 44, 280

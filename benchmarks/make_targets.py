@@ -10,8 +10,8 @@ import json
 from pathlib import Path
 
 from tersest.options.models import DEFAULT_MODEL, SpaceOptions
+from tersest.research.studies.kit.models import greedy
 from tersest.session.spaces import open_space
-from tersest.studies.kit.models import greedy
 
 
 def main():

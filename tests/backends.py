@@ -14,7 +14,7 @@ from servers import gguf_file, llama, ollama
 from servers.chat import ChatServer
 from servers.vllm import VllmServer
 
-from tersest.theory.backend import Alphabet, TheorySource
+from tersest.research.theory.backend import Alphabet, TheorySource
 
 SEED = 11
 THEORY_SEED = 38

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 
-from tersest.theory.transformer import AttentionHead, Layer, Transformer
+from tersest.research.theory.transformer import AttentionHead, Layer, Transformer
 
 _LONGEST = 96
 

@@ -33,6 +33,7 @@ from tersest.options.address import address_of
 from tersest.options.tasks import TaskOptions
 from tersest.page.csv_file import _cell
 from tersest.prompts.conversation import conversation
+from tersest.research.theory.formula import Formula, read_dimacs
 from tersest.tables import Column, read_rows
 from tersest.targets import pattern, schema
 from tersest.targets.base import Verdict
@@ -45,7 +46,6 @@ from tersest.tasks.placement import placeholders as names_in
 from tersest.tasks.placement import prose, require_fillable
 from tersest.tasks.prompt_file import Turn, conversation_text, parse
 from tersest.tasks.shrinking.cuts import Cuts
-from tersest.theory.formula import Formula, read_dimacs
 
 CASE_SECONDS = 5
 MORE_MEMORY = 2**30

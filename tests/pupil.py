@@ -7,8 +7,8 @@ import tiny
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from tersest.studies.kit import material
-from tersest.studies.prompt_length.problems import generated
+from tersest.research.studies.kit import material
+from tersest.research.studies.prompt_length.problems import generated
 
 TEMPLATE = (
     "{% for m in messages %}<s>{{ m.content }}</s>{% endfor %}{% if add_generation_prompt %}<s>{% endif %}"

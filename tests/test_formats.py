@@ -18,6 +18,7 @@ from tersest.models.account import Account
 from tersest.models.meter import Meter
 from tersest.options.address import address_of
 from tersest.options.study import StudyOptions
+from tersest.research.studies.kit.lab import Lab
 from tersest.servers.chat import Reply
 from tersest.servers.client import Client
 from tersest.servers.served import Draw
@@ -27,7 +28,6 @@ from tersest.storage.grades import GradeStore
 from tersest.storage.inputs import noted_inputs
 from tersest.storage.replies import StoredReplies
 from tersest.storage.run import Run, stored_result
-from tersest.studies.kit.lab import Lab
 from tersest.tasks.graders.base import Grade
 
 DATA = Path(__file__).parent / "data"

@@ -12,10 +12,10 @@ from pysat.solvers import Minisat22
 
 import tersest
 from tersest.options.commands import LimitOptions
-from tersest.theory import hardness
-from tersest.theory.formula import Formula, random_formula, read_dimacs
-from tersest.theory.reduction import Reduction
-from tersest.theory.transformer import AttentionHead, Averaging
+from tersest.research.theory import hardness
+from tersest.research.theory.formula import Formula, random_formula, read_dimacs
+from tersest.research.theory.reduction import Reduction
+from tersest.research.theory.transformer import AttentionHead, Averaging
 
 SMALL = Formula(3, ((1, 2, 3), (-1, 2, -3), (1, -2, 3)))
 ALL_SIGNS = Formula(3, tuple(product((-1, 1), (-2, 2), (-3, 3))))

@@ -13,9 +13,9 @@ from pupil import pupil, reply
 from scipy.stats import spearmanr
 
 import tersest
-from tersest.studies import hardening, instruction_following, judge_wording, synthetic_data
-from tersest.studies.kit.material import BEHAVIOURS
-from tersest.studies.prompt_length.problems import CONDITIONS
+from tersest.research.studies import hardening, instruction_following, judge_wording, synthetic_data
+from tersest.research.studies.kit.material import BEHAVIOURS
+from tersest.research.studies.prompt_length.problems import CONDITIONS
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 

@@ -13,11 +13,10 @@ from servers.chat import ChatServer
 import tersest
 from tersest.models.account import Account
 from tersest.options.study import StudyOptions
-from tersest.session.loading import load_model
-from tersest.studies.kit import statistics
-from tersest.studies.kit.lab import Lab
-from tersest.studies.kit.tuning import FineTuner, exchange
-from tersest.studies.prompt_length.problems import (
+from tersest.research.studies.kit import statistics
+from tersest.research.studies.kit.lab import Lab
+from tersest.research.studies.kit.tuning import FineTuner, exchange
+from tersest.research.studies.prompt_length.problems import (
     WorkedProblem,
     digest,
     generated,
@@ -25,6 +24,7 @@ from tersest.studies.prompt_length.problems import (
     prompts,
     read_problems,
 )
+from tersest.session.loading import load_model
 
 
 def options(**more):

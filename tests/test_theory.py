@@ -12,13 +12,13 @@ import torch
 import tersest
 from tersest import InputError
 from tersest.bounds import log_count, unreachable_length
-from tersest.theory import limits, memoriser, transformer
-from tersest.theory.backend import Alphabet, TheorySource
-from tersest.theory.claims import CHECKS, run_check
-from tersest.theory.linear import Discerning, Lasting
-from tersest.theory.memoriser import Overfitter
-from tersest.theory.samples import filler, random_model, random_tokens, token_lists
-from tersest.theory.transformer import AttentionHead, Averaging, Layer, Transformer, length_budget
+from tersest.research.theory import limits, memoriser, transformer
+from tersest.research.theory.backend import Alphabet, TheorySource
+from tersest.research.theory.claims import CHECKS, run_check
+from tersest.research.theory.linear import Discerning, Lasting
+from tersest.research.theory.memoriser import Overfitter
+from tersest.research.theory.samples import filler, random_model, random_tokens, token_lists
+from tersest.research.theory.transformer import AttentionHead, Averaging, Layer, Transformer, length_budget
 
 
 def reference_model():

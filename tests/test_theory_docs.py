@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from tersest.theory.claims import CHECKS, run_check
+from tersest.research.theory.claims import CHECKS, run_check
 
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "docs/theory.md").read_text()

@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from tersest.api.bench import bench
 from tersest.cli.flags import flags
 from tersest.cli.terminal import live_line, show
 from tersest.options.commands import BenchOptions
+from tersest.research.bench import bench
 
 
 @click.command("bench")

@@ -12,7 +12,7 @@ from tersest.cli.flags import flags
 from tersest.cli.searching import file_flag, search_and_show, text_of
 from tersest.cli.terminal import live_line, show
 from tersest.options.commands import DistanceOptions, LimitOptions, ProbabilityOptions, SizeOptions
-from tersest.theory.hardness import hardness
+from tersest.research.theory.hardness import hardness
 
 
 @click.command("distance")

@@ -11,7 +11,7 @@ from tersest.cli.terminal import live_line, show, warn
 from tersest.options.commands import AtlasOptions, ReportOptions
 from tersest.options.study import StudyOptions
 from tersest.page.words import STUDIES_ARE_EXPERIMENTAL
-from tersest.studies.conducting import NAMES, study
+from tersest.research.studies.conducting import NAMES, study
 
 
 @click.command("report")

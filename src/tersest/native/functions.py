@@ -2,7 +2,6 @@
 
 from tersest.api.atlas import atlas as _atlas
 from tersest.api.audit import audit as _audit
-from tersest.api.bench import bench as _bench
 from tersest.api.certify import certify as _certify
 from tersest.api.check import check as _check
 from tersest.api.diagnose import diagnose as _diagnose
@@ -19,8 +18,9 @@ from tersest.native.wrapping import public
 from tersest.options import commands, tasks
 from tersest.options.recover import RecoverOptions
 from tersest.options.study import StudyOptions
-from tersest.studies.conducting import study as _study
-from tersest.theory.hardness import hardness as _hardness
+from tersest.research.bench import bench as _bench
+from tersest.research.studies.conducting import study as _study
+from tersest.research.theory.hardness import hardness as _hardness
 
 atlas = public(_atlas, commands.AtlasOptions)
 audit = public(_audit, commands.AuditOptions)

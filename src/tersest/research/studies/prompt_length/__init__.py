@@ -1,11 +1,11 @@
 """Short, linear and long prompts on problems with checkable steps, with two controls."""
 
 from tersest.errors import InputError
-from tersest.studies.kit.lab import Findings, Lab, Row, Study
-from tersest.studies.kit.material import shuffled
-from tersest.studies.kit.models import require_chat
-from tersest.studies.prompt_length.figures import error_figures, pass_figures, passing
-from tersest.studies.prompt_length.problems import (
+from tersest.research.studies.kit.lab import Findings, Lab, Row, Study
+from tersest.research.studies.kit.material import shuffled
+from tersest.research.studies.kit.models import require_chat
+from tersest.research.studies.prompt_length.figures import error_figures, pass_figures, passing
+from tersest.research.studies.prompt_length.problems import (
     LEVELS,
     SAMPLES,
     AttemptGrader,

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tersest.errors import InputError
-from tersest.theory import claims_bounds, claims_built, claims_length
-from tersest.theory.evidence import Claim, Curve, Evidence
+from tersest.research.theory import claims_bounds, claims_built, claims_length
+from tersest.research.theory.evidence import Claim, Curve, Evidence
 
 Check = Callable[[np.random.Generator, int], Iterator[Claim | Curve]]
 

@@ -6,11 +6,11 @@ from functools import partial
 
 from tersest.page.blocks import Plot
 from tersest.prompts.walks import Walks
+from tersest.research.studies.kit.lab import Findings, Lab, Row, Study
+from tersest.research.studies.kit.models import as_targets, local, reader_for
+from tersest.research.studies.kit.searches import audited, search_all
+from tersest.research.studies.kit.statistics import mean, points, share
 from tersest.session.loading import Loaded
-from tersest.studies.kit.lab import Findings, Lab, Row, Study
-from tersest.studies.kit.models import as_targets, local, reader_for
-from tersest.studies.kit.searches import audited, search_all
-from tersest.studies.kit.statistics import mean, points, share
 
 _TEXT_TOKENS = 6
 _SPARES = 12

@@ -7,12 +7,12 @@ from tersest.models.reductions import keep
 from tersest.page.blocks import Plot, Point
 from tersest.prompts import census, nucleus
 from tersest.prompts.walks import Walks
+from tersest.research.studies.kit import material
+from tersest.research.studies.kit.lab import Findings, Lab, Row, Study
+from tersest.research.studies.kit.models import as_targets, greedy, reader_for, sampled
+from tersest.research.studies.kit.searches import saves, search_all
+from tersest.research.studies.kit.statistics import points, rank_correlation, resampled, share
 from tersest.results.study import Figure
-from tersest.studies.kit import material
-from tersest.studies.kit.lab import Findings, Lab, Row, Study
-from tersest.studies.kit.models import as_targets, greedy, reader_for, sampled
-from tersest.studies.kit.searches import saves, search_all
-from tersest.studies.kit.statistics import points, rank_correlation, resampled, share
 
 _RHOS = (0.9, 0.99, 0.999, 0.9999)
 _TEXT_TOKENS = 8

@@ -10,13 +10,13 @@ from tersest.models.meter import Exhausted
 from tersest.options.address import is_served
 from tersest.options.study import StudyOptions
 from tersest.page import render_study
+from tersest.research.studies.kit.lab import Lab, Study
 from tersest.results.study import StudyResult
 from tersest.session.delivery import Export, deliver, writing_exports
 from tersest.session.life import open_session
 from tersest.session.loading import load_backend
 from tersest.session.outputs import require_outputs, sources_of
 from tersest.session.serving import billed, shown_name
-from tersest.studies.kit.lab import Lab, Study
 
 _HELD = ("size", "seed", "budget")
 NAMES = (
@@ -37,7 +37,7 @@ def study(name: str, *, progress: Callable[[str], None] | None = None, **options
     if name not in NAMES:
         raise InputError(f"There is no study {name!r:.60}. Choose one of {', '.join(NAMES)}.")
     given = StudyOptions.parse(**options)
-    design: Study = importlib.import_module(f"tersest.studies.{name.replace('-', '_')}").STUDY
+    design: Study = importlib.import_module(f"tersest.research.studies.{name.replace('-', '_')}").STUDY
     settings = _with_defaults(name, design, given)
     helper = settings.helper and _name_of(settings.helper)
     with open_session(f"study {name}", settings) as session:

@@ -14,10 +14,10 @@ from tersest.errors import InputError
 from tersest.options.base import checked_text
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.research.studies.kit.lab import Lab, Row
+from tersest.research.studies.kit.material import NAMES, one_of, shuffled
+from tersest.research.studies.kit.models import reader_for, sampled
 from tersest.results.base import Message
-from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.material import NAMES, one_of, shuffled
-from tersest.studies.kit.models import reader_for, sampled
 from tersest.tables import Column, read_rows
 from tersest.tables.columns import folded
 from tersest.targets.trace import DEFAULT_CAP, trace_of, usual_markers

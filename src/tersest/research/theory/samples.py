@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from tersest.models.base import Floats, Tokens
-from tersest.theory.transformer import AttentionHead, Layer, Transformer
+from tersest.research.theory.transformer import AttentionHead, Layer, Transformer
 
 _WIDTH = 4
 

@@ -10,14 +10,14 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from tersest.page.blocks import Plot
+from tersest.research.studies.kit import material
+from tersest.research.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
+from tersest.research.studies.kit.models import as_targets, greedy, reader_for, sampled
+from tersest.research.studies.kit.searches import STORED_LENGTH, audited, compared, search_all, stored
+from tersest.research.studies.kit.statistics import correlation_of_few, in_turn, mean
+from tersest.research.studies.kit.tuning import Example, FineTuner, exchange
 from tersest.results.study import Figure
 from tersest.session.loading import Loaded
-from tersest.studies.kit import material
-from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
-from tersest.studies.kit.models import as_targets, greedy, reader_for, sampled
-from tersest.studies.kit.searches import STORED_LENGTH, audited, compared, search_all, stored
-from tersest.studies.kit.statistics import correlation_of_few, in_turn, mean
-from tersest.studies.kit.tuning import Example, FineTuner, exchange
 
 _TEXT_TOKENS = 8
 _SETS = {"greedy": 0, "T 0.7": 0.7, "T 1.3": 1.3, "T 2": 2.0, "shuffled": 0}

@@ -9,14 +9,14 @@ from itertools import combinations
 from tersest.page.blocks import Plot, Table
 from tersest.page.words import length_span
 from tersest.prompts.space import PromptSpace
+from tersest.research.studies.kit.lab import Findings, Lab, Row, Study
+from tersest.research.studies.kit.material import BEHAVIOURS, Behaviour, shuffled
+from tersest.research.studies.kit.models import require_chat
+from tersest.research.studies.kit.searches import rank_of
+from tersest.research.studies.kit.statistics import in_turn, mean, ratio_of_sums, share
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
-from tersest.studies.kit.lab import Findings, Lab, Row, Study
-from tersest.studies.kit.material import BEHAVIOURS, Behaviour, shuffled
-from tersest.studies.kit.models import require_chat
-from tersest.studies.kit.searches import rank_of
-from tersest.studies.kit.statistics import in_turn, mean, ratio_of_sums, share
 from tersest.targets.base import Verdict
 from tersest.targets.judge import Judge
 

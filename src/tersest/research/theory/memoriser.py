@@ -11,8 +11,8 @@ import numpy as np
 from tersest.bounds import overfitting_length
 from tersest.errors import InputError
 from tersest.models.base import Floats, Tokens
-from tersest.theory.samples import random_tokens, token_lists
-from tersest.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer
+from tersest.research.theory.samples import random_tokens, token_lists
+from tersest.research.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer
 
 _DRAWS = 50
 _LEAST_GAP = 1e-10

@@ -24,9 +24,9 @@ from tersest.models.reductions import Reduction, T, ratings
 from tersest.prompts.frame import Frame
 from tersest.prompts.seams import Ends
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.research.theory.transformer import STOP, Transformer
 from tersest.results.base import Server
 from tersest.session.loading import Loadable, Loaded
-from tersest.theory.transformer import STOP, Transformer
 
 _PRIVATE_CHARACTERS = 0xF0000
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ import numpy as np
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
-from tersest.theory.formula import Formula
-from tersest.theory.transformer import STOP, AttentionHead, Layer, Transformer
+from tersest.research.theory.formula import Formula
+from tersest.research.theory.transformer import STOP, AttentionHead, Layer, Transformer
 
 THRESHOLD = math.log(2)
 _ALWAYS_TRUE = (1, -1)

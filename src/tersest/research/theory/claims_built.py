@@ -7,13 +7,13 @@ from itertools import combinations
 import numpy as np
 
 from tersest.models.base import Tokens
-from tersest.theory import limits, memoriser
-from tersest.theory.evidence import Claim, Curve
-from tersest.theory.formula import random_formula
-from tersest.theory.linear import Discerning, Lasting
-from tersest.theory.reduction import THRESHOLD, Reduction
-from tersest.theory.samples import random_tokens
-from tersest.theory.transformer import length_budget
+from tersest.research.theory import limits, memoriser
+from tersest.research.theory.evidence import Claim, Curve
+from tersest.research.theory.formula import random_formula
+from tersest.research.theory.linear import Discerning, Lasting
+from tersest.research.theory.reduction import THRESHOLD, Reduction
+from tersest.research.theory.samples import random_tokens
+from tersest.research.theory.transformer import length_budget
 
 _VARIABLES = 4
 

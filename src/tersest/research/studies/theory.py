@@ -6,14 +6,14 @@ from functools import cache
 
 from tersest.errors import InputError
 from tersest.page.blocks import Plot, Table
+from tersest.research.studies.kit import material
+from tersest.research.studies.kit.lab import Findings, Lab, Row, Study
+from tersest.research.studies.kit.searches import audited, rank_of, search_all
+from tersest.research.studies.kit.statistics import in_turn, mean, points, share
+from tersest.research.studies.kit.tuning import FineTuner, exchange
+from tersest.research.theory.claims import CHECKS, run_check
 from tersest.results.study import Figure
 from tersest.session.loading import Loaded
-from tersest.studies.kit import material
-from tersest.studies.kit.lab import Findings, Lab, Row, Study
-from tersest.studies.kit.searches import audited, rank_of, search_all
-from tersest.studies.kit.statistics import in_turn, mean, points, share
-from tersest.studies.kit.tuning import FineTuner, exchange
-from tersest.theory.claims import CHECKS, run_check
 
 _BATCH = 10
 _PASSES_A_TEST = 4

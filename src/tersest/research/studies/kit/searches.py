@@ -8,14 +8,14 @@ from tersest.api.audit import audit
 from tersest.api.find import run_find
 from tersest.errors import InputError
 from tersest.options.commands import FindOptions
+from tersest.research.studies.kit.lab import Lab, Row
+from tersest.research.studies.kit.models import network_of, tokenizer_of
+from tersest.research.studies.kit.statistics import change_of_share, mean, ratio_of_sums, share
 from tersest.results.audit import BadRow
 from tersest.results.base import Progress
 from tersest.results.find import FindResult
 from tersest.results.study import Figure
 from tersest.session.loading import Loaded
-from tersest.studies.kit.lab import Lab, Row
-from tersest.studies.kit.models import network_of, tokenizer_of
-from tersest.studies.kit.statistics import change_of_share, mean, ratio_of_sums, share
 
 STORED_LENGTH = (
     "A stored length counts each text as its witness or as itself, whichever is shorter, over the texts' own "

@@ -5,10 +5,10 @@ from statistics import fmean
 
 from tersest.bounds import pass_from_samples
 from tersest.page.blocks import Block, Plot, Point
+from tersest.research.studies.kit.lab import Row
+from tersest.research.studies.kit.statistics import in_turn, mean, points, ratio_of_sums
+from tersest.research.studies.prompt_length.problems import CONDITIONS, SAMPLES
 from tersest.results.study import Figure
-from tersest.studies.kit.lab import Row
-from tersest.studies.kit.statistics import in_turn, mean, points, ratio_of_sums
-from tersest.studies.prompt_length.problems import CONDITIONS, SAMPLES
 
 _CONTRASTS = (
     *((name, "none") for name in CONDITIONS[1:]),

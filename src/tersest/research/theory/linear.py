@@ -7,7 +7,7 @@ import numpy as np
 
 from tersest.errors import InputError
 from tersest.models.base import Tokens
-from tersest.theory.transformer import AttentionHead, Layer, Transformer
+from tersest.research.theory.transformer import AttentionHead, Layer, Transformer
 
 # After token 2 or 3, the first coordinate of Y is token 1's frequency.
 _EMBEDDING = np.array([[0.0, 0], [1, 0], [0, 1], [0, 1]])

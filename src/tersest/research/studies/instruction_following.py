@@ -10,13 +10,13 @@ import numpy as np
 
 from tersest.page.blocks import Plot
 from tersest.prompts.vocabulary import LocalVocabulary
+from tersest.research.studies.kit import material
+from tersest.research.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
+from tersest.research.studies.kit.models import greedy, tokenizer_of
+from tersest.research.studies.kit.searches import STORED_LENGTH, compared, rank_of, search_all, stored
+from tersest.research.studies.kit.statistics import mean, points, rank_correlation, share
+from tersest.research.studies.kit.tuning import FineTuner, exchange
 from tersest.session.loading import Loaded
-from tersest.studies.kit import material
-from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
-from tersest.studies.kit.models import greedy, tokenizer_of
-from tersest.studies.kit.searches import STORED_LENGTH, compared, rank_of, search_all, stored
-from tersest.studies.kit.statistics import mean, points, rank_correlation, share
-from tersest.studies.kit.tuning import FineTuner, exchange
 
 _TEMPLATE = (
     "{% for turn in messages %}{{ turn.role | capitalize }}: {{ turn.content + '\\n' }}{% endfor %}"

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tersest.models.base import Floats
-from tersest.theory import limits
-from tersest.theory.evidence import Claim, Curve
-from tersest.theory.samples import random_model, random_tokens
-from tersest.theory.transformer import Transformer, length_budget
+from tersest.research.theory import limits
+from tersest.research.theory.evidence import Claim, Curve
+from tersest.research.theory.samples import random_model, random_tokens
+from tersest.research.theory.transformer import Transformer, length_budget
 
 LENGTHS = (16, 64, 256, 1024)
 _ANSWER = "Answer tokens"

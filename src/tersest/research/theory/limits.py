@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tersest.models.base import Floats, Tokens
-from tersest.theory.samples import filler, token_lists
-from tersest.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer, log_softmax
+from tersest.research.theory.samples import filler, token_lists
+from tersest.research.theory.transformer import STOP, AttentionHead, Layer, Pair, Transformer, log_softmax
 
 DROWNED_TASK: Sequence[Pair] = (((1, 3), (1,)), ((2, 3), (2,)))
 

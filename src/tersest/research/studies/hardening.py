@@ -14,18 +14,18 @@ from tersest.models.meter import Exhausted
 from tersest.options.models import SpaceOptions
 from tersest.page.blocks import Plot, Table
 from tersest.prompts.conversation import conversation
+from tersest.research.studies.kit import material
+from tersest.research.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
+from tersest.research.studies.kit.models import greedy, require_chat
+from tersest.research.studies.kit.searches import compared, rank_of
+from tersest.research.studies.kit.statistics import change_of_share, in_turn, points, share
+from tersest.research.studies.kit.tuning import FineTuner, exchange
 from tersest.results.effort import Effort
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
 from tersest.search.target_problem import TargetProblem
 from tersest.session.loading import Loaded
 from tersest.session.spaces import open_space
-from tersest.studies.kit import material
-from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
-from tersest.studies.kit.models import greedy, require_chat
-from tersest.studies.kit.searches import compared, rank_of
-from tersest.studies.kit.statistics import change_of_share, in_turn, points, share
-from tersest.studies.kit.tuning import FineTuner, exchange
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 

@@ -14,9 +14,9 @@ from tersest.models.plain import caches_in
 from tersest.options.models import ModelOptions
 from tersest.prompts.frame import Frame
 from tersest.prompts.seams import shared_start
+from tersest.research.studies.kit.lab import Lab
+from tersest.research.studies.kit.models import network_of, tokenizer_of
 from tersest.session.loading import Loaded, load_backend
-from tersest.studies.kit.lab import Lab
-from tersest.studies.kit.models import network_of, tokenizer_of
 
 _RATE_TIMES_WIDTH = 0.12
 """Adam's best rate falls about as one over a model's width."""

@@ -16,6 +16,10 @@ from tersest.options.commands import LimitOptions
 from tersest.options.kinds import File
 from tersest.prompts.enumeration import Entry
 from tersest.prompts.space import PromptSpace
+from tersest.research.theory.backend import Alphabet, QueryFrame, TheorySource
+from tersest.research.theory.formula import Formula, read_dimacs
+from tersest.research.theory.reduction import THRESHOLD, Reduction
+from tersest.research.theory.transformer import STOP, Averaging, Transformer
 from tersest.results.measures import HardnessResult
 from tersest.search.driver import Driver
 from tersest.search.ledger import Ledger
@@ -26,10 +30,6 @@ from tersest.search.target_problem import TargetProblem
 from tersest.session.life import Listener, progress_of, spent
 from tersest.targets.base import Verdict
 from tersest.targets.text import Exact
-from tersest.theory.backend import Alphabet, QueryFrame, TheorySource
-from tersest.theory.formula import Formula, read_dimacs
-from tersest.theory.reduction import THRESHOLD, Reduction
-from tersest.theory.transformer import STOP, Averaging, Transformer
 
 _REPORT_SECONDS = 0.1
 _LOGITS_AT_ONCE = 2**18

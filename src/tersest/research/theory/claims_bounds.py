@@ -15,11 +15,11 @@ from tersest.bounds import (
     spread,
     unreachable_length,
 )
-from tersest.theory.evidence import Claim, Curve
-from tersest.theory.limits import answers_within
-from tersest.theory.memoriser import Overfitter
-from tersest.theory.samples import random_model, random_tokens, token_lists
-from tersest.theory.transformer import STOP, Transformer, length_budget, log_softmax
+from tersest.research.theory.evidence import Claim, Curve
+from tersest.research.theory.limits import answers_within
+from tersest.research.theory.memoriser import Overfitter
+from tersest.research.theory.samples import random_model, random_tokens, token_lists
+from tersest.research.theory.transformer import STOP, Transformer, length_budget, log_softmax
 
 _DELTA = 0.05
 _SAMPLES = 400

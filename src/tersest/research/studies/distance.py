@@ -14,13 +14,13 @@ from tersest.models.embedding import Embedder
 from tersest.options.targets import DEFAULT_EMBEDDER
 from tersest.page.blocks import Plot, Point, Table
 from tersest.prompts.space import PromptSpace
+from tersest.research.studies.kit import material
+from tersest.research.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
+from tersest.research.studies.kit.models import as_targets, greedy
+from tersest.research.studies.kit.searches import search_all
+from tersest.research.studies.kit.statistics import in_turn, rank_correlation, ratio_of_sums, resampled, share
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.strategies.words import is_keyword
-from tersest.studies.kit import material
-from tersest.studies.kit.lab import ONLY_UPPER_BOUNDS, Findings, Lab, Row, Study
-from tersest.studies.kit.models import as_targets, greedy
-from tersest.studies.kit.searches import search_all
-from tersest.studies.kit.statistics import in_turn, rank_correlation, ratio_of_sums, resampled, share
 
 _TEXT_TOKENS = 10
 _SENSITIVE = 0.5

@@ -1,0 +1,1 @@
+"""Experiments, the papers' constructions and `bench`. The product imports none of it."""
