@@ -21,7 +21,7 @@ transformers.logging.disable_progress_bar()
 # Threads that wait for a busy core slow every process down.
 _threads = max(1, torch.get_num_threads() // int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
 torch.set_num_threads(_threads)
-os.environ["OMP_NUM_THREADS"] = str(_threads)
+os.environ["OMP_NUM_THREADS"] = os.environ["RAYON_NUM_THREADS"] = str(_threads)
 
 
 def pytest_addoption(parser):

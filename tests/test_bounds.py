@@ -30,6 +30,7 @@ def test_bounds_equal_brute_force(world, rho, kind, sweep_only, keep_whitespace,
     assert_exact(result, world, brute.matcher(kind, text, keep_whitespace))
 
 
+@pytest.mark.slow
 @settings(max_examples=90)
 @given(worlds, rhos, kinds, st.sampled_from([{}, {"sweep_only": True}, {"no_sweep": True}]), st.data())
 def test_a_run_cut_off_at_any_budget_claims_only_what_is_true(world, rho, kind, mode, data):

@@ -16,6 +16,7 @@ from tersest.targets.isolated import CheckTimeout
 from tersest.targets.schema import Schema
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs resource limits")
 def test_no_parser_crashes_hangs_or_disagrees_with_its_oracle():
     command = [sys.executable, Path(__file__).with_name("fuzz.py"), "--cases", "200"]

@@ -182,6 +182,7 @@ def test_a_server_that_scores_gives_the_local_models_verdicts(tmp_path):
     assert (served.certificate, served.baselines) == (local.certificate, local.baselines)
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_replies(folder):
     rows, labels = ANSWERED, WRITTEN
     options = {"data": rows, "choices": labels, "model": folder, "max_output": brute.MAX_OUTPUT}

@@ -146,6 +146,7 @@ def undisturbed():
     return [proved(row) for row in audit(**DEEP, no_cache=True).rows]
 
 
+@pytest.mark.slow
 @forks
 def test_twenty_kills_lose_nothing_that_was_committed(tmp_path, cache, undisturbed):
     draw, kept, midway = random.Random(0), (0, 0), 0

@@ -134,6 +134,7 @@ def test_estimation(study):
     assert 0 < figure(result, "Seeing logits, after 1,500 model tokens: exact").value == np.mean(exact)
 
 
+@pytest.mark.slow
 def test_instruction_following(study, monkeypatch):
     monkeypatch.setattr(instruction_following, "_STEPS", (0, 5, 150))
     monkeypatch.setattr(
@@ -161,6 +162,7 @@ def test_distance(study):
     ]
 
 
+@pytest.mark.slow
 def test_synthetic_data(study, monkeypatch):
     monkeypatch.setattr(synthetic_data, "_TAUGHT", 32)
     monkeypatch.setattr(synthetic_data, "_HELD_OUT", 16)
@@ -201,6 +203,7 @@ def test_a_judge_that_gives_no_verdict_proves_nothing(study):
     assert found == {(0, None, Verdict.UNDECIDED.value)}
 
 
+@pytest.mark.slow
 def test_hardening(study, monkeypatch):
     monkeypatch.setattr(hardening, "_STEPS", 5)
     result = study("hardening", size=12, budget=400)

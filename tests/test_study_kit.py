@@ -38,6 +38,7 @@ def lab():
     return lab
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_resumes_where_it_was(tmp_path):
     def until(text):
         def listen(now):

@@ -38,6 +38,7 @@ def once_midway(action):
     return progress
 
 
+@pytest.mark.slow
 def test_workers_match_one_process_though_one_is_killed(folder):
     def kill():
         max(psutil.Process().children(), key=lambda child: child.memory_info().rss).kill()
@@ -47,6 +48,7 @@ def test_workers_match_one_process_though_one_is_killed(folder):
     assert "Workers that died: 1" in result.notices[0]
 
 
+@pytest.mark.slow
 def test_workers_search_rows_as_one_process_would(folder):
     options = {"model": folder, **OPTIONS, "budget": 300, "no_sweep": True}
     alone, shared = (tersest.audit(TEXTS, **options, workers=count).rows for count in (1, 2))
@@ -55,6 +57,7 @@ def test_workers_search_rows_as_one_process_would(folder):
     ]
 
 
+@pytest.mark.slow
 def test_find_with_workers_keeps_to_its_budget_and_checks_in_the_driver():
     world = brute.world()
     options = {**world.options, **OPTIONS, "max_length": 3, "budget": 1500, "workers": 2, "sweep_only": True}
@@ -150,6 +153,7 @@ def test_shrink_on_workers_keeps_to_its_budget_and_reports_true_grades():
     assert result.searched.accuracy == pytest.approx(truth.score("choices", result.prompt, pairs)[0])
 
 
+@pytest.mark.slow
 def test_certify_on_real_workers_gives_the_same_certificate(folder):
     options = {"model": folder, "data": truth.many_pairs(24), "choices": "a,b"}
     assert (
@@ -191,6 +195,7 @@ assert "Workers that died: 1" in result.notices[0], result.notices
 """
 
 
+@pytest.mark.slow
 def test_a_two_node_ray_cluster_matches_one_process_though_a_node_is_killed(folder):
     on_loopback = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     unstarved = {"RAY_worker_niceness": "0"}  # at Ray's own 15, busy cores leave the workers next to nothing
