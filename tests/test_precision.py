@@ -12,6 +12,10 @@ import tersest
 from tersest.models.engine import linear, selection
 from tersest.models.engine.tree_engine import TreeEngine
 from tersest.models.reductions import keep
+from tersest.options.models import SpaceOptions
+from tersest.search.target_problem import TargetProblem
+from tersest.session.spaces import open_space
+from tersest.targets.base import Anything
 
 
 @pytest.fixture
@@ -77,3 +81,18 @@ def test_full_precision_and_verify_use_no_16_bits(world, tiers):
 def test_16_bits_that_err_too_much_refute_nothing(world, monkeypatch):
     monkeypatch.setattr(selection, "_WIDEST_USEFUL_BOUND", 1e-3)
     assert search(world, "bbbab", match="prefix", sweep_only=True).engine.screening_bound is None
+
+
+def test_an_output_that_16_bits_got_wrong_is_put_right_before_its_replay(world):
+    _, space = open_space(SpaceOptions.parse(model=world.model, tokenizer=world.tokenizer, rho=1))
+    problem = TargetProblem(space, Anything(), brute.MAX_OUTPUT)
+    scores = problem.score([run.ids for run in world.runs], [0.0] * len(world.runs))
+
+    def is_true(score, run):
+        return tuple(token for token in score.output if token not in world.stops) == run.steps
+
+    wrong = [(run, score) for run, score in zip(world.runs, scores, strict=True) if not is_true(score, run)]
+    assert wrong, "16 bits must decide some near tie the other way"
+    for run, score in wrong:
+        rechecked = problem.rechecked(run.ids, score)
+        assert rechecked.sure and is_true(rechecked, run)
