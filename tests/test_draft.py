@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 
 import brute
+import brute_tasks as truth
 import pytest
 import tiny
 import torch
@@ -20,6 +21,8 @@ from tersest.search.drafting.model import Rehearsal
 from tersest.search.drafting.sieve import Sieve
 from tersest.session.drafting import open_draft
 from tersest.session.spaces import open_space
+from tersest.tasks.drafting import Heats
+from tersest.tasks.task import Task
 
 STRANGERS = {
     "same tokens": lambda: (tiny.network(seed=5), tiny.byte_tokenizer()),
@@ -137,7 +140,7 @@ def test_an_audit_with_a_draft_gives_true_rows():
     result = tersest.audit(texts, **world.options, **options, draft=draft)
     for row, text in zip(result.rows, texts, strict=True):
         brute.assert_true(row, world, brute.matcher("prefix", text))
-    assert result.rows[0].upper == 2 and sum(positions) > 1000
+    assert result.rows[0].witness and sum(positions) > 1000
 
 
 @pytest.mark.slow
@@ -161,6 +164,35 @@ def test_a_draft_stands_in_front_of_a_server(how):
         result = tersest.find(WANTED, **options)
     assert result.witness.prompt == "de"
     assert "de" in [request.body["messages"][-1]["content"] for request in searched(server)]
+
+
+@pytest.mark.parametrize("stranger", STRANGERS)
+@pytest.mark.parametrize("objective", ["choices", "nll"])
+def test_every_score_of_a_fit_is_the_large_models(objective, stranger):
+    pairs, draft = truth.pairs_for(objective), STRANGERS[stranger]()
+    positions = counting(draft[0])
+    result = tersest.fit(pairs, **truth.options(objective, budget=4000, no_sweep=True, draft=draft))
+    assert result.by_length and positions
+    for tried in result.by_length:
+        assert (tried.accuracy, tried.loss) == pytest.approx(
+            truth.score(objective, tried.prompt, pairs), abs=1e-4
+        )
+
+
+def test_a_draft_grades_cuts_and_the_large_model_meets_only_some(monkeypatch):
+    def model():
+        return tiny.network(vocab_size=259, max_position_embeddings=512), tiny.any_text_tokenizer()
+
+    def noting(method, texts):
+        return lambda self, given, *more, **named: texts.append(given) or method(self, given, *more, **named)
+
+    drafted, met = [], []
+    monkeypatch.setattr(Heats, "_questions", noting(Heats._questions, drafted))
+    monkeypatch.setattr(Task, "context", noting(Task.context, met))
+    rows = [{"query": f"q{number}", "answer": "ab"[number % 2]} for number in range(12)]
+    prompt = "Be kind. Be brief. Cats nap. Dogs bark. Fish swim. Owls hoot. Bees hum. Thank you."
+    result = tersest.shrink(prompt, data=rows, model=model(), draft=model(), choices="a,b", budget=30000)
+    assert set(drafted) - set(met) and set(drafted) & set(met) and result.prompt in met
 
 
 @pytest.mark.parametrize(

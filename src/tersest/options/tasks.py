@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 
 from tersest.options.base import Flag, checked_text, flag_name
 from tersest.options.commands import (
+    DraftOptions,
     LimitOptions,
     RunOptions,
     ScaleOptions,
@@ -91,7 +92,7 @@ class TaskOptions(BehaviourOptions, SpaceOptions):
         return self
 
 
-class PromptSearchOptions(ScaleOptions, SearchOptions, TaskOptions):
+class PromptSearchOptions(ScaleOptions, DraftOptions, SearchOptions, TaskOptions):
     without: ClassVar[tuple[str, ...]] = ("no_cache",)
 
     goal: Annotated[str | None, Flag("loss:A|accuracy:A")] = None
