@@ -45,10 +45,11 @@ def counting(network):
     return positions
 
 
+@pytest.mark.parametrize("limit", [{}, {"budget": None, "time": 3600}])
 @pytest.mark.parametrize("stranger", STRANGERS)
-def test_the_bounds_are_those_of_brute_force_whatever_the_draft(stranger):
+def test_the_bounds_are_those_of_brute_force_whatever_the_draft(stranger, limit):
     world, text = brute.world(), text_with_psi(3)
-    result = search(world, text, match="prefix", rho=0.99, draft=STRANGERS[stranger]())
+    result = search(world, text, match="prefix", rho=0.99, draft=STRANGERS[stranger](), **limit)
     assert assert_exact(result, world, brute.matcher("prefix", text))
 
 

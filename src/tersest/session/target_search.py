@@ -14,7 +14,8 @@ from tersest.results.effort import Effort
 from tersest.results.find import MOSTLY, Ending, FindResult, Given, Near
 from tersest.search import brackets
 from tersest.search.cues.search import CueSearch
-from tersest.search.driver import Driver
+from tersest.search.drafting.discount import Discounted
+from tersest.search.driver import Driver, Rounds
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
 from tersest.search.nearest import nearest
@@ -128,7 +129,10 @@ class TargetSearch:
             with suppress(Exhausted):
                 self._rate_given()
                 ledger.proofread()
-            self._driver = Driver(self.meter, ledger, sweep, self._heuristics)
+            rounds: Rounds | None = self._heuristics
+            if isinstance(rounds, Heuristics) and problem.rehearsal and options.budget is None:
+                rounds = Discounted(rounds)
+            self._driver = Driver(self.meter, ledger, sweep, rounds)
             ended = self._driver.run()
             if ended != "interrupted":
                 if isinstance(self._heuristics, CueSearch):
