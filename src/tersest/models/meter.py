@@ -10,8 +10,6 @@ from tersest.models.account import Account
 
 OVERSHOOT = 0.05
 _MOST_HELD = 0.5
-_LAST_POSITIONS, _LAST_SLOWNESS = 500, 3
-"""A search ends with thin batches and with replays, so its last positions take so many times as long."""
 
 
 class Exhausted(Exception):
@@ -87,7 +85,6 @@ class Meter:
         """Until a limit ends the whole run, with the work for which a part of it is being held back."""
         token_limit, time_limit = self._whole_limits
         positions = max(0, min(token_limit - self.tokens, self._affordable()))
-        positions += (_LAST_SLOWNESS - 1) * min(positions, _LAST_POSITIONS)
         by_positions = positions * self.seconds / self.tokens if self.tokens else math.inf
         return max(0, min(by_positions, time_limit - self.seconds))
 

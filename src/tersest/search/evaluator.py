@@ -24,7 +24,9 @@ _NEAR_MISS = 0.3
 _REJECTED_BITS = 4.0
 """How strange a prompt is taken to be if only the second model objects to it."""
 _LEADERS = 3
-_REPLAYS_APART = 20
+_USUAL_SHARE_OF_COST = 0.25
+"""Of the most that scoring may take. A local model has the frame cached, and drops most prompts early."""
+_REPLAYS_APART = 40
 """Between two replays, the search spends at least so many times what one costs."""
 
 
@@ -66,9 +68,9 @@ class TargetEvaluator:
     def examine(self, proposal: Proposal, strategy: str) -> list[Candidate] | None:
         prompts = [prompt for prompt in dict.fromkeys(self.untried(proposal.prompts)) if prompt is not None]
         # Work that the budget cuts short is lost, so towards the end only the first few are taken up.
-        del prompts[
-            int(min(len(prompts), max(1, self._space.model.meter.outlook() / self._problem.score_cost))) :
-        ]
+        model = self._space.model
+        each = self._problem.score_cost * (1 if model.server else _USUAL_SHARE_OF_COST)
+        del prompts[int(min(len(prompts), max(1, model.meter.outlook() / each))) :]
         if not prompts:
             return None
         self.scores |= dict.fromkeys(prompts, Score())

@@ -53,7 +53,7 @@ _POSITIONS_FOR_A_JOB = 8
 _BUDGET_FOR_A_TURN = 1000
 _REQUESTS_IN_A_TURN = 4
 _JOBS_FOR_A_DRAFTED_TURN = 8
-_LAST_TURN = 120
+_LAST_TURN = 40
 """Positions that should be left for each turn under way, or the budget would cut them all short."""
 
 
