@@ -141,13 +141,13 @@ def test_the_controls_counted_are_those_that_the_texts_met_and_too_few_give_no_c
     assert "Nothing can be flagged" in words and "0 of 4 texts are flagged" not in words
 
 
-def test_the_time_left_counts_what_is_held_back_and_the_slow_end(monkeypatch):
+def test_the_time_left_counts_what_is_held_back(monkeypatch):
     monkeypatch.setattr(Meter, "seconds", 10)
     meter = Meter()
     meter.start(10_000, spent=(1000, 10))
     with meter.holding_back(4000, 0.5):
-        # 9,000 positions at 100 a second, the last 500 of them three times as slow.
-        assert progress_of(meter, None).seconds_left == 100
+        # 9,000 positions at 100 a second.
+        assert progress_of(meter, None).seconds_left == 90
     meter.start(None, 60, spent=(1000, 10))
     with meter.holding_back(0, 0.5):
         assert progress_of(meter, None).seconds_left == 50
