@@ -9,7 +9,7 @@ import torch
 from searching import search
 
 import tersest
-from tersest.search.cues.moves import Edit, applied
+from tersest.search.cues.attempts import Edit, applied
 
 
 def generated(pair, prompt, tokens):

@@ -1,15 +1,15 @@
-"""Edits of a draft: cutting it, quoting what the output lacks, and swapping tokens by the gradient."""
+"""Edits of an attempt: cutting it, quoting what the output lacks, and swapping tokens by the gradient."""
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
 from tersest.models.base import Tokens
 from tersest.models.reductions import top
-from tersest.search.cues.drafts import Draft
+from tersest.search.cues.attempts import Attempt, Edit
 from tersest.search.strategies.lexicon import Lexicon
 
 if TYPE_CHECKING:
@@ -24,21 +24,6 @@ _FLUENCY = 0.1
 _TOPICAL = 1.0
 
 
-class Edit(NamedTuple):
-    """Puts `tokens` in the place of a prompt's from `start` to `end`, to mend the output at `focus`."""
-
-    start: int
-    end: int
-    tokens: Tokens = ()
-    focus: int = -1
-
-
-def applied(prompt: Tokens, edits: list[Edit]) -> Tokens:
-    for edit in sorted(edits, reverse=True):
-        prompt = prompt[: edit.start] + edit.tokens + prompt[edit.end :]
-    return prompt
-
-
 class Moves:
     """Each move yields groups of edits that go together. `room` is the tokens that a prompt may gain."""
 
@@ -50,16 +35,16 @@ class Moves:
         self.working: list[Tokens] = []
         """The prompts that have seemed to work, the latest last."""
 
-    def cut(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
+    def cut(self, parent: Attempt, room: int) -> Iterator[list[Edit]]:
         size = len(parent.prompt)
-        for _ in range(_DRAWN * (size > 1)):
+        for _ in range(_DRAWN if size > 1 else 0):
             length = min(size - 1, int(self._random.geometric(max(0.15, min(0.7, 7 / size)))))
             start = max(0, int(self._random.integers(-1, size - length + 1)))
             yield [Edit(start, start + length)]
 
-    def restore(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
+    def restore(self, parent: Attempt, room: int) -> Iterator[list[Edit]]:
         """Put back a part of a prompt that worked."""
-        for _ in range(_DRAWN):
+        for _ in range(_DRAWN if self.working else 0):
             other = self.working[-min(len(self.working), int(self._random.geometric(0.5)))]
             blocks = [b for b in Levenshtein.opcodes(parent.prompt, other) if b.tag in ("insert", "replace")]
             if blocks:
@@ -70,7 +55,7 @@ class Moves:
                     parent, Edit(block.src_start, block.src_end, tokens, self._miss(parent)), room
                 )
 
-    def _fitted(self, parent: Draft, edit: Edit, room: int) -> list[Edit]:
+    def _fitted(self, parent: Attempt, edit: Edit, room: int) -> list[Edit]:
         """With a cut, there or elsewhere, if the prompt would grow too long."""
         over = max(len(edit.tokens) - (edit.end - edit.start) - room, int(self._random.random() < 0.25))
         start = edit.end if self._random.random() < 0.4 else int(self._random.integers(len(parent.prompt)))
@@ -78,7 +63,7 @@ class Moves:
             return [edit._replace(end=edit.end + over)]
         return [edit, Edit(start, start + over)]
 
-    def quote(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
+    def quote(self, parent: Attempt, room: int) -> Iterator[list[Edit]]:
         """A model tends to repeat what followed a token before, so a missed token is put after its like."""
         prompt, random = parent.prompt, self._random
         read = self._space.frame.context(prompt)[-2:] + parent.wanted
@@ -90,12 +75,12 @@ class Moves:
             if echoes and random.random() < 0.5:
                 place, tokens = int(random.choice(echoes)), read[at : at + after]
             else:
-                place = int(random.integers(len(prompt))) * (random.random() < 0.6)
+                place = int(random.integers(len(prompt))) if random.random() < 0.6 else 0
                 tokens = read[max(0, at - int(random.choice(3, p=[0.3, 0.5, 0.2]))) : at + after]
             tokens = tuple(token for token in tokens if self._space.vocabulary.usable[token])
             yield self._fitted(parent, Edit(place, place, tokens, focus), room)
 
-    def swap(self, parent: Draft, room: int) -> Iterator[list[Edit]]:
+    def swap(self, parent: Attempt, room: int) -> Iterator[list[Edit]]:
         prompt, focus = parent.prompt, parent.misses[0] if parent.misses else -1
         gains = self._gains_for(parent)
         places = sorted(self._random.permutation(len(prompt))[:_DRAWN].tolist())
@@ -118,11 +103,11 @@ class Moves:
                 edit = edit._replace(end=edit.start)
             yield [edit]
 
-    def _miss(self, parent: Draft) -> int:
+    def _miss(self, parent: Attempt) -> int:
         misses = parent.misses or [int(np.argmin(parent.margins))]
         return misses[min(len(misses), int(self._random.geometric(0.65))) - 1]
 
-    def _gains_for(self, parent: Draft) -> "Tensor":
+    def _gains_for(self, parent: Attempt) -> "Tensor":
         """[length, vocabulary], from a loss that ends soon after the first miss, with momentum."""
         prompt, space = parent.prompt, self._space
         old = [
