@@ -136,7 +136,6 @@ class _RowSearch:
             return cues.goal if cues.goal < enough else None
 
         ended = self._rounds(cues, ledger, until, closing)
-        cues.finish()
         for witness in ledger.witnesses.ranked:
             if tuple(witness.token_ids) not in own.witnesses and self._problem.space.admits(
                 witness.rho_needed
