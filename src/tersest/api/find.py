@@ -10,6 +10,7 @@ from tersest.api import promptfoo_tests
 from tersest.errors import InputError, Interrupted, ServerError, StorageError
 from tersest.models.meter import Exhausted
 from tersest.options.commands import FindOptions, ProbabilityOptions, ScaleOptions, TargetSearchOptions
+from tersest.page.wording.find import advice
 from tersest.results.effort import Effort
 from tersest.results.find import Ending, Estimate, FindResult, SuccessRate, WitnessKind
 from tersest.search import pricing, sampling
@@ -17,7 +18,7 @@ from tersest.search.kinds import grouped
 from tersest.search.objective import Objective
 from tersest.search.triggers import rates
 from tersest.session.delivery import Export, deliver
-from tersest.session.gate import advice, judge_gate
+from tersest.session.gate import judge_gate
 from tersest.session.identity import SEARCH_SETTINGS, settings_of
 from tersest.session.life import Listener, open_session
 from tersest.session.loading import Loaded

@@ -75,16 +75,3 @@ def _reason(result: FindResult, asked: Gate) -> str:
 def repeats_differ(result: FindResult) -> bool:
     """On the model's server or the judge's."""
     return not all(server.repeatable for server in (result.space.server, result.target.server) if server)
-
-
-def advice(price: float, max_output: int | None, rho: float | None) -> str:
-    ways = ([f"--max-output {max_output}"] if max_output else []) + ([f"--rho {rho}"] if rho else [])
-    remedy = (
-        f"It should fit with {' or with '.join(ways)}"
-        if ways
-        else "No smaller --max-output or --rho would fit"
-    )
-    if not price < 1e12:
-        return f"The proof is out of reach. {remedy}."
-    about = f"{float(f'{price:.2g}'):,.0f}"
-    return f"The proof needs about {about} model tokens, which is beyond the limit. {remedy}."
