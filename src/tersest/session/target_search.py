@@ -135,8 +135,6 @@ class TargetSearch:
             self._driver = Driver(self.meter, ledger, sweep, rounds)
             ended = self._driver.run()
             if ended != "interrupted":
-                if isinstance(self._heuristics, CueSearch):
-                    self._heuristics.finish()
                 if sweep:
                     sweep.end()
                 if ended == "finished":
