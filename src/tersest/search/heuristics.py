@@ -47,10 +47,11 @@ STRATEGIES = [
 _HANDED_ON = 12
 _CLOSE = 20
 _PATIENCE = 6
-_FEWEST_BATCHES = 90
-"""A budget is spread over at least so many, so that later turns can learn from earlier ones."""
+_ROUNDS_OF_MARGINS, _ROUNDS_OF_ROLLOUTS = 12, 4
+"""Turns under way cannot learn from each other, so together they take at most one of so many parts of the
+budget. A turn of rollouts is dear and asks for few positions at a time, so more of those must overlap."""
 _POSITIONS_FOR_A_JOB = 8
-_BUDGET_FOR_A_TURN = 1000
+_LEAST_BUDGET_TO_OVERLAP = 2000
 _REQUESTS_IN_A_TURN = 4
 _JOBS_FOR_A_DRAFTED_TURN = 8
 _LAST_TURN = 40
@@ -79,6 +80,8 @@ class Heuristics(Loop[list[Candidate]]):
         elif starts:
             strategies.insert(0, Strategy("context", endings(problem.space, starts), FIRST))
         evaluator: Evaluator[list[Candidate]] = workspace.evaluator
+        by_margins = problem.reader.target.anchored or aim.guessing
+        self._rounds = _ROUNDS_OF_MARGINS if by_margins else _ROUNDS_OF_ROLLOUTS
         self._is_drafted = problem.rehearsal is not None
         if problem.rehearsal:
             evaluator = drafted = DraftedEvaluator(workspace, problem.rehearsal, aim)
@@ -90,7 +93,8 @@ class Heuristics(Loop[list[Candidate]]):
     def _has_room_for_a_turn(self, turns: int, positions: int) -> bool:
         model, meter = self._space.model, self._space.model.meter
         left = meter.outlook()
-        if turns + 1 > min((meter.tokens + left) / _BUDGET_FOR_A_TURN, left / _LAST_TURN, model.jobs_at_once):
+        whole = meter.tokens + left
+        if whole < _LEAST_BUDGET_TO_OVERLAP or turns + 1 > min(left / _LAST_TURN, model.jobs_at_once):
             return False
         if model.server:  # under a limit, a turn that need not have been taken costs money
             return not meter.account.is_limited and turns * _REQUESTS_IN_A_TURN < model.jobs_at_once
@@ -98,9 +102,7 @@ class Heuristics(Loop[list[Candidate]]):
             return turns * _JOBS_FOR_A_DRAFTED_TURN < model.jobs_at_once
         if model.engine != "tree":  # only the tree runs sequences of many lengths together with no waste
             return False
-        return positions < min(
-            (meter.tokens + left) / _FEWEST_BATCHES, _POSITIONS_FOR_A_JOB * model.jobs_at_once
-        )
+        return self.promised < whole / self._rounds and positions < _POSITIONS_FOR_A_JOB * model.jobs_at_once
 
     def leaders(self) -> list[Tokens]:
         """The prompts for a resumed run to start from, in place of the seeds."""

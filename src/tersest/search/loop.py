@@ -23,8 +23,8 @@ NEW_BEST = 1.0
 _MEMORY = 0.7
 _LEAST_COST = 40
 """In positions. A turn that hardly uses the model still takes time."""
-_EMPTY_TURN = 160
-"""What a turn with nothing new counts as, so that a strategy that has run dry is seldom asked."""
+_TYPICAL_TURN = 160
+"""A turn with nothing new counts as this too, so that a strategy that has run dry is seldom asked."""
 _TYPICAL_REQUEST = 20
 """In positions: what a turn that has just begun will soon be adding to each batch."""
 _REWARD = 4
@@ -45,7 +45,7 @@ class Strategy:
     """Its turns in a row that gained nothing."""
     clock: float = 0.0
     """The positions that it has spent, each divided by its share at the time. The lowest goes next."""
-    last_cost: float = _LEAST_COST
+    last_cost: float = _TYPICAL_TURN
 
 
 class Evaluator(Protocol[_Tried]):
@@ -62,6 +62,7 @@ class Evaluator(Protocol[_Tried]):
 @dataclass
 class _Turn(Generic[_Tried]):
     strategy: Strategy
+    expected: float
     advance: float
     """What was put on the strategy's clock when the turn began, so that others got to start too."""
     tried: _Tried | None = None
@@ -88,6 +89,8 @@ class Loop(Generic[_Tried]):
         """Those that had nothing new. They are asked again once another has."""
         self._under_way = self._empty_rounds = 0
         self._stopping = self._exhausted = self._cut_short = False
+        self.promised = 0.0
+        """The positions that the turns under way are expected to take in all."""
         self.spent = 0
         self.idle = 0
         """Positions spent since the last new best."""
@@ -111,7 +114,7 @@ class Loop(Generic[_Tried]):
             meter.charge(0)
             self._empty_rounds += 1
             self._resting.clear()
-            self._under_way, counted = 0, meter.tokens
+            self._under_way, self.promised, counted = 0, 0, meter.tokens
             with closing(scheduler.side_by_side(self._turns(), width=2**16)) as ended:
                 for turn in ended:
                     gain = self._end(turn)
@@ -136,8 +139,10 @@ class Loop(Generic[_Tried]):
                 yield None
                 continue
             begun += 1
-            turn = _Turn[_Tried](strategy, self._on_the_clock(strategy, strategy.last_cost))
+            expected = strategy.last_cost
+            turn = _Turn[_Tried](strategy, expected, self._on_the_clock(strategy, expected))
             strategy.clock += turn.advance
+            self.promised += expected
             self._under_way += 1
             self._proposing.add(strategy)
             yield partial(self._take, turn)
@@ -173,9 +178,13 @@ class Loop(Generic[_Tried]):
     def _end(self, turn: _Turn[_Tried]) -> float:
         strategy, gain = turn.strategy, 0.0
         self._under_way -= 1
-        cost = turn.cost if turn.tried is not None else max(turn.cost, _EMPTY_TURN)
-        strategy.clock += self._on_the_clock(strategy, cost) - turn.advance
-        strategy.last_cost, strategy.opens = turn.cost, False
+        self.promised -= turn.expected
+        strategy.clock -= turn.advance
+        if strategy.opens:  # its first turn pays for setting up, which must not cost it its next ones
+            strategy.opens, strategy.gain = False, NEW_BEST
+        else:
+            strategy.last_cost = turn.cost if turn.tried is not None else max(turn.cost, _TYPICAL_TURN)
+            strategy.clock += self._on_the_clock(strategy, strategy.last_cost)
         if turn.tried is None:
             self._resting.add(strategy)
             return gain
