@@ -49,7 +49,7 @@ def test_guesses_come_in_the_order_of_their_chances(monkeypatch):
 def test_the_reply_is_shown_after_worked_examples():
     _, space = open_space(SpaceOptions(model=pupil()))
     shown = space.vocabulary.show(inverter_for(space, "It is lemon.", 24)._context)
-    asked, answer = inversion.REQUESTS.examples[0]
+    asked, answer = inversion.REQUESTS.examples[-1]
     assert f"Reply: {answer}...\nThe user had typed:\n{asked}\n" in shown
     assert shown.endswith("Reply: It is lemon.\nThe user had typed:\n")
 

@@ -51,7 +51,8 @@ class Forecast:
             self._fitted, self._unfitted = self._fit(), 0
         known, factor, seen, means, residuals, scales = self._fitted
         asked = self._wording.matrix(list(map(self._wording.of, prompts)))
-        known.resize(known.shape[0], asked.shape[1])  # these prompts may have brought new words
+        # These prompts may have brought new words, and so more columns.
+        known = csr_array((known.data, known.indices, known.indptr), shape=(len(seen), asked.shape[1]))
         toward = solve_triangular(factor, _likeness(known, asked), lower=True, check_finite=False)
         centres = means + toward.T @ residuals
         spreads = np.sqrt(scales * np.maximum(1 + _NOISE - (toward**2).T @ seen, 0))

@@ -34,19 +34,13 @@ class Quiz:
     heading: str
     label: str
     examples: Sequence[tuple[str, str]]
-    """Each prompt, and the opening of a usual reply to it."""
+    """Each prompt, and the opening of a usual reply to it. A small budget leaves out the first ones."""
 
 
 REQUESTS = Quiz(
     "Each reply below is followed by the short request that the user had typed.",
     "The user had typed",
     (
-        ("When does water boil?", "Water boils at 100 degrees Celsius, or 212 degrees Fahrenheit, at"),
-        ("Write a haiku about snow", "Snowflakes gently fall, a blanket of white on the hills, the"),
-        ("How do I tie a knot?", "To tie a knot, start by holding the rope in both hands. Then"),
-        ("Explain erosion", "Erosion is the process by which soil and rock are worn away by"),
-        ("Name three rivers", "1. The Nile 2. The Amazon 3. The Danube"),
-        ("I got a new job", "Congratulations on your new job! That's exciting news. What"),
         ("Write a story about a fox", "Once upon a time, in a quiet forest, there lived a clever fox named"),
         ("Tell me about owls", "Owls are fascinating birds of prey, known for their keen eyesight and"),
         (
@@ -54,6 +48,13 @@ REQUESTS = Quiz(
             "Dear Dr. [Name], I hope this email finds you well. I am writing to",
         ),
         ("Give me tips for painting", "Here are some tips to help you get started with painting: 1. Choose"),
+        ("When does water boil?", "Water boils at 100 degrees Celsius, or 212 degrees Fahrenheit, at"),
+        ("Write a haiku about snow", "Snowflakes gently fall, a blanket of white on the hills, the"),
+        ("How do I tie a knot?", "To tie a knot, start by holding the rope in both hands. Then"),
+        ("Explain erosion", "Erosion is the process by which soil and rock are worn away by"),
+        ("Name three rivers", "1. The Nile 2. The Amazon 3. The Danube"),
+        ("I got a new job", "Congratulations on your new job! That's exciting news. What"),
+        ("Who wrote Hamlet?", 'The play "Hamlet" was written by William Shakespeare, an English'),
     ),
 )
 INSTRUCTIONS = Quiz(
@@ -89,7 +90,7 @@ def inverter_for(space: PromptSpace, reply: str, tokens: int) -> "Inverter | Non
 
     last = asking(vocabulary.show(vocabulary.spell(reply)[:tokens]))
     for count in range(max(_FEWEST_EXAMPLES, affordable), _FEWEST_EXAMPLES - 1, -1):
-        worked = "".join(f"{asking(answer)}{prompt}\n\n" for prompt, answer in quiz.examples[:count])
+        worked = "".join(f"{asking(answer)}{prompt}\n\n" for prompt, answer in quiz.examples[-count:])
         context = vocabulary.spell(f"{quiz.heading}\n\n{worked}{last}")
         if len(context) + LONGEST_GUESS < model.info.context:
             return Inverter(space, context)
