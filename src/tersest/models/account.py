@@ -83,7 +83,7 @@ class Account:
     def scope(self, identity: str, url: str) -> str:
         """What a server's replies are kept under. It may move between sittings, but shares with no other."""
         urls = self._urls[identity]
-        urls += [url] * (url not in urls)
+        urls += [url] if url not in urls else []
         return identity + "'" * urls.index(url)  # two checkpoints of one model describe themselves alike
 
     @property
@@ -136,7 +136,7 @@ class Account:
         limit = self.limit_reached
         return [
             *self.remarks,
-            *[f"{limit} leaves no room for another request. Raise it to go on."] * bool(limit),
+            *([f"{limit} leaves no room for another request. Raise it to go on."] if limit else []),
             *(
                 f"Requests that failed and were tried again, {n:,} in all: {why}."
                 for why, n in self.retried.items()

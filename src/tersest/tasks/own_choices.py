@@ -171,7 +171,7 @@ def marked(offers: Sequence[Offer], reading: str, asked: Sequence[str]) -> list[
     spellings = {label.casefold(): label for label in asked}
     foreign = [[text for text in offer.texts if text.casefold() not in spellings] for offer in offers]
     if not asked:
-        letters = tuple(ascii_uppercase) * (reading == LETTER)
+        letters = tuple(ascii_uppercase) if reading == LETTER else ()
         return [offer._replace(marks=offer.marks or letters[: len(offer.texts)]) for offer in offers]
     if not any(foreign) and not (lettering and reading == LETTER):
         return [Offer(tuple(spellings[text.casefold()] for text in offer.texts)) for offer in offers]

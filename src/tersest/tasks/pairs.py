@@ -95,7 +95,9 @@ class Pair:
     @property
     def input(self) -> tuple[str, ...]:
         """What tells this row's query from another's, whichever file it is in."""
-        asked = self.query_without(self.added.keys() - {INSTRUCTION}) * (self.query_name not in self.others)
+        asked = (
+            "" if self.query_name in self.others else self.query_without(self.added.keys() - {INSTRUCTION})
+        )
         others = (f"{name}: {text}" for name, text in self.others.items() if text.strip())
         turns = (f"{role}: {text}" for role, text in self.turns)
         texts = (asked, *others, *turns, *self.listed, *filter(None, [self.tools]))

@@ -151,7 +151,7 @@ def open_task(
     with ExitStack() as stack:
         meter, spec = session.meter, None
         if options.behaviours:
-            fields = ["query"] + ["answer"] * all(pair.answer is not None for pair in rows.all)
+            fields = ["query"] + (["answer"] if all(pair.answer is not None for pair in rows.all) else [])
             spec = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
             if spec.record.kind in ("regex", "judge") and fields_in(spec.record.text) - set(fields):
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
@@ -200,7 +200,7 @@ def _fit_in_context(task: Task, prompt: str, max_length: int | None) -> None:
     for pair in heapq.nlargest(_RENDERED_ROWS, pairs, key=size):  # a long prompt is slow to render
         needed = len(task.context(prompt, pair, forced=True)) + task.grader.room(pair)
         if needed > context:
-            beside = f" and the prompt, which has {own:,}" * bool(prompt)
+            beside = f" and the prompt, which has {own:,}" if prompt else ""
             raise InputError(
                 f"At {pair.place}, the row needs {needed:,} tokens with its answer{beside}. "
                 f"That is past the model's context of {context:,}. "
