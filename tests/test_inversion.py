@@ -83,9 +83,9 @@ def test_a_witness_that_holds_few_of_the_texts_words_is_no_copy():
 
 def test_a_copy_is_called_one_and_shown_beside_the_best_prompt_that_is_not(tmp_path, monkeypatch):
     # An edit might hit on a shorter prompt that is no copy.
-    kept = [listed for listed in heuristics.STRATEGIES if listed.start.__name__ in ("seeds", "guesses")]
+    kept = [listed for listed in heuristics.STRATEGIES if listed.start.__name__ == "seeds"]
     monkeypatch.setattr(heuristics, "STRATEGIES", kept)
-    result = find("lemon", match="contains", budget=600)
+    result = find("lemon", match="contains", budget=600, hint="Go on")
     assert result.copied == 1 and "lemon" not in result.uncopied.prompt.lower().split()
     assert result.uncopied.output == reply(result.uncopied.prompt, result.target.tokens)
     lines = "\n".join(result_lines(result))

@@ -24,6 +24,8 @@ _NEAR_MISS = 0.3
 _REJECTED_BITS = 4.0
 """How strange a prompt is taken to be if only the second model objects to it."""
 _LEADERS = 3
+LEAST_BUDGET_FOR_READABLE = 500
+"""A smaller one goes to the shortest witness alone, which is still asked whether it reads."""
 _USUAL_SHARE_OF_COST = 0.25
 """Of the most that scoring may take. A local model has the frame cached, and drops most prompts early."""
 _REPLAYS_APART = 40
@@ -173,7 +175,8 @@ class TargetEvaluator:
     def _candidate(self, prompt: Tokens, strategy: str, rated: Plausibility) -> Candidate:
         flaws = tuple(at for at, rating in enumerate(rated.ratings) if not self._space.admits(rating.need))
         candidate = Candidate(prompt, strategy, rated, flaws)
-        if readability := self._ledger.readability:
+        meter = self._space.model.meter
+        if (readability := self._ledger.readability) and meter.token_limit >= LEAST_BUDGET_FOR_READABLE:
             candidate.strangeness = readability.strangeness(prompt, rated)
         return candidate
 

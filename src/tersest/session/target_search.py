@@ -16,6 +16,7 @@ from tersest.search import brackets
 from tersest.search.cues.search import CueSearch
 from tersest.search.drafting.discount import Discounted
 from tersest.search.driver import Driver, Rounds
+from tersest.search.evaluator import LEAST_BUDGET_FOR_READABLE
 from tersest.search.heuristics import Heuristics
 from tersest.search.ledger import Ledger
 from tersest.search.nearest import nearest
@@ -105,8 +106,11 @@ class TargetSearch:
         self.ledger.resume(self._earlier)
         session.start(self._earlier.spent)
         # The shortest prompt and the one that reads may both await their replay at the end.
-        has_two = self.ledger.readability and self.problem.spellings and not self.options.sweep_only
-        replays = 2 if has_two and self.problem.reader.target.anchored else 1
+        budget, anchored = self.meter.token_limit, self.problem.reader.target.anchored
+        has_two = (
+            self.ledger.readability and not self.options.sweep_only and budget >= LEAST_BUDGET_FOR_READABLE
+        )
+        replays = 2 if has_two and anchored and self.problem.spellings else 1
         self.meter.reserve(replays * self.problem.replay_cost)
         if progress is not None:
             session.report = lambda: progress(progress_of(self.meter, self.ledger, advice=self.advice))
