@@ -32,6 +32,8 @@ _ABOUT_THE_OUTPUT = re.compile(
 )
 _VERB = re.compile(r"\s+(?:is|are|was|were|means|refers|has|have|can)\b|[:,;.!?\n]")
 _LONGEST_SPAN = 10
+_MOST_SEEDED = 2
+"""Of the several replies that `recover` may be given."""
 _COPIES_AFTER = 0.75
 _FORMS_AT_ONCE = 3
 _SENTENCE_END = ".!?"
@@ -41,7 +43,7 @@ def seeds(workspace: Workspace) -> Proposals:
     chat = workspace.is_chat
     first = ["", *(form for request in workspace.problem.requests for form in _orders(request, chat))]
     yield Proposal(first, flaws_allowed=2)
-    for hint in () if workspace.is_guessing and workspace.can_invert else workspace.problem.examples:
+    for hint in workspace.problem.examples[:_MOST_SEEDED]:
         yield Proposal([*openings(hint), *(() if chat else outlines(hint))], flaws_allowed=1)
         if not (workspace.long_reply or workspace.is_guessing):
             yield Proposal(_digests(hint, chat), flaws_allowed=1)
