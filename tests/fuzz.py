@@ -244,7 +244,11 @@ def placeholders(draw, folder):
     meanings = {"{query}": query, "{{ Query }}": query, "${topic}": other, "{{topic}}": other}
     parts = draw.choices([*meanings, "{none}", "{1}", "{}", " } ", " { - ", "a", "\n"], k=draw.randint(1, 6))
     prompt, pair = "".join(parts), Pair(query, None, {"topic": other})
-    placed = {"{query}", "{{ Query }}"} & set(parts)
+    if [part for part in parts if part not in ("a", "\n")] == [
+        "{}"
+    ] and "a{}" not in prompt:  # the only field
+        meanings["{}"] = query
+    placed = {"{query}", "{{ Query }}", "{}"} & meanings.keys() & set(parts)
     filled = "".join(meanings.get(part, part) for part in parts)
     expected = filled if placed else filled + "\n" * bool(filled) + query
     assert prose(prompt, pair, ["query"]) == expected, prompt

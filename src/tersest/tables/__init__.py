@@ -97,7 +97,9 @@ def _path_rows(
         return parquet_rows(path, columns, origin)
     text = read(path, limit=MAX_BYTES, unpack=True)
     check_count(text.count("\n"), MAX_LINES, "lines", origin)
-    lines = _unfenced(text.replace("\n\ufeff", "\n").split("\n"))  # each of two joined files has its mark
+    # Each of two joined files has its byte order mark. In a sheet, only one before the header is surely that.
+    header = text.partition("\n")[0] if format in ("csv", "tsv") else ""
+    lines = _unfenced(text.replace(f"\n\ufeff{header}", f"\n{header}").split("\n"))
     if format is None:
         format = _evident_format("\n".join(lines), lines, columns, origin)
     elif format == "lines" and not asked:
