@@ -45,7 +45,7 @@ _large: "WeakSet[Engines]" = WeakSet()
 
 @naming_a_lack("loading the model")
 def load(options: ModelOptions, meter: Meter) -> tuple[LocalModel, Any]:
-    if _large - {engines for _, _, engines in _prepared.values()}:
+    if isinstance(options.model, str) and _large - {engines for _, _, engines in _prepared.values()}:
         gc.collect()  # an earlier call's model may linger in a cycle, which is too small to be collected soon
     if isinstance(options.model, tuple) and len(options.model) == 2:  # one of an audit's several
         options = options.model_copy(update=dict(zip(("model", "tokenizer"), options.model, strict=True)))
