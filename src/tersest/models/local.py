@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import chain, islice
 from typing import Self
 
 from torch import Tensor
@@ -78,8 +78,7 @@ class LocalModel:
         read = [sequence[:-1] for sequence in sequences]
         if not plainly:
             return self.read(read, counts, reduce)
-        passes = zip(read, counts, accumulate(counts, initial=0), strict=False)
-        return (self.plain.read(self.meter, tokens, count, reduce, first) for tokens, count, first in passes)
+        return self.plain.read_each(self.meter, read, counts, reduce)
 
     def rollouts(
         self, jobs: Iterable[Rollout], watcher: Watcher, detail: Detail = "top"

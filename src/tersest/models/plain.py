@@ -149,6 +149,13 @@ class Plain:
         rows: list[T] = scheduler.ask(self, request, len(sequence))
         return rows
 
+    def read_each(
+        self, meter: Meter, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T]
+    ) -> Iterator[list[T]]:
+        """A pass for each sequence, run only when its result is asked for."""
+        passes = zip(sequences, counts, accumulate(counts, initial=0), strict=False)
+        return (self.read(meter, tokens, count, reduce, first) for tokens, count, first in passes)
+
     def replay(
         self,
         meter: Meter,

@@ -72,8 +72,7 @@ class Stock:
         read = [sequence[:-1] for sequence in sequences]
         if not plainly:
             return self.read(read, counts, reduce)
-        passes = zip(read, counts, accumulate(counts, initial=0), strict=False)
-        return (self._plain.read(self.meter, tokens, count, reduce, first) for tokens, count, first in passes)
+        return self._plain.read_each(self.meter, read, counts, reduce)
 
     def rollouts(
         self, jobs: Iterable[Rollout], watcher: Watcher, detail: Detail = "top"
