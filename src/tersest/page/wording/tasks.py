@@ -58,17 +58,7 @@ def recommendation_blocks(result: FitResult | ShrinkResult) -> Iterator[Block]:
         if result.tokens_saved:
             yield Diff("What changed", result.diff)
         if result.grains:
-            rows = [
-                [
-                    f"{g.tokens:,}",
-                    f"{g.rows:,}",
-                    percent(g.accuracy),
-                    _loss(g.loss),
-                    g.cut,
-                    prompts.in_a_cell(g.prompt),
-                ]
-                for g in result.grains
-            ]
+            rows = [_tried_row(grain, grain.cut) for grain in result.grains]
             yield filled_table(
                 "The best prompt for each size of cut, on searched rows. Choose one with --cut",
                 ["tokens", "rows", "accuracy", "loss", "cut", "prompt"],
@@ -82,14 +72,7 @@ def recommendation_blocks(result: FitResult | ShrinkResult) -> Iterator[Block]:
             [_part(part, (lambda value: f"{value:+.2f}") if by_loss else points) for part in result.parts],
         )
     if result.by_length:
-        rows = [
-            [
-                *(f"{tried.tokens:,}", f"{tried.rows:,}", percent(tried.accuracy), _loss(tried.loss)),
-                "exhaustive" if tried.exhaustive else tried.strategy,
-                prompts.in_a_cell(tried.prompt),
-            ]
-            for tried in result.by_length
-        ]
+        rows = [_tried_row(t, "exhaustive" if t.exhaustive else t.strategy) for t in result.by_length]
         yield filled_table(
             "The best prompt at each length, on searched rows, which flatter it",
             ["tokens", "rows", "accuracy", "loss", "search", "prompt"],
@@ -103,6 +86,13 @@ def recommendation_blocks(result: FitResult | ShrinkResult) -> Iterator[Block]:
         yield Plot("Accuracy on searched rows", "prompt tokens", series, percent=True)
     if result.certificate:
         yield _conditions(result.certificate)
+
+
+def _tried_row(tried: Tried, origin: str) -> list[str]:
+    return [
+        *(f"{tried.tokens:,}", f"{tried.rows:,}", percent(tried.accuracy), _loss(tried.loss)),
+        *(origin, prompts.in_a_cell(tried.prompt)),
+    ]
 
 
 def _baseline_rows(result: Recommendation, listed: Sequence[Tried]) -> list[list[str]]:
