@@ -46,7 +46,7 @@ def fit(monkeypatch):
     """The random network has no words, so it is not asked for any."""
     model = tiny.network(vocab_size=259, max_position_embeddings=512)
     monkeypatch.setattr(strategies.Namer, "names", lambda namer, examples: ["shade", "colour"])
-    monkeypatch.setattr(revising, "sample_lines", lambda *_: [])
+    monkeypatch.setattr(revising, "write_lines", lambda *_: [])
 
     def call(rule, rows=ROWS, **options):
         grading = Grading(objective="check", rule="a stand-in")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tersest.models.base import Rollout, Tokens
 from tersest.search.outputs import Computed
 from tersest.search.strategies.base import Proposer
-from tersest.search.strategies.guesses import sample_lines
+from tersest.search.writing import write_lines
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 from tersest.tasks.fitting.fitter import Fitter
@@ -28,6 +28,7 @@ _REVISE = (
 )
 _MISTAKE = "Input: {}\nIts reply: {}\nRight reply: {}\n"
 _SHOWN_ROWS = 4
+_LINES = 8
 _TRIED_ROWS = 8
 _SHOWN_CHARACTERS = 200
 _REPLY_TOKENS = 20
@@ -109,7 +110,7 @@ def _written(fitter: Fitter, outline: Outline, proposer: Proposer | None, contex
     writer, longest = _writer(fitter, proposer), _LONGEST[bool(proposer)]
     if len(context) + longest > writer.model.info.context:
         return []
-    lines = sample_lines(fitter.lexicon, writer, context, longest)
+    lines = write_lines(writer, [context] * _LINES, longest, fitter.lexicon.random)
     # A line that was cut off would not read as prose.
     whole = [
         line for line in lines if len(writer.frame.vocabulary.spell(line)) < longest - 1 or line[-1] in ".:?"
