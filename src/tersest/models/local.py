@@ -20,9 +20,11 @@ from tersest.models.gradients import PASSES, Gradients, SwapRequest
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
 from tersest.models.reductions import Reduction, T
+from tersest.models.sizes import batch_positions
 from tersest.results.base import Engine, Server
 
 Runner = PaddedRunner | StateRunner | TreeRunner
+_POSITIONS_A_JOB = 16
 _USUAL_TAIL = 4
 """Roughly the positions of a context that a rollout does not share with the others."""
 
@@ -42,7 +44,7 @@ class LocalModel:
         )
         """Results hold this very record, so they show what the spot checks find later."""
         self._faults: list[str] = []
-        self.jobs_at_once = 32 if plain.device.type == "cpu" else 128
+        self.jobs_at_once = batch_positions(plain.device) // _POSITIONS_A_JOB
         self.offers, self._gradients = every_offer(info), engines.gradients or Gradients(plain)
 
     @property
