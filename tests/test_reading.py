@@ -265,6 +265,28 @@ def test_separate_lines_are_a_list_even_with_empty_lines_between(lines):
     assert not is_prose("\n".join(lines)) and not is_prose("\n\n".join(lines))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Q:\n\nWhy does my kettle hum when it is nearly at the boil, and then stop?\n\nIt is a steel one.\n"
+        "I have had it for a year, and it did not do so when it was new to me.\n\nA:\n\n"
+        "Small bubbles form on the element and collapse in the cooler water above it.",
+        f"Item 4\nThe chair\n{PARAGRAPHS[0][:140]}.\nThe clerk\n{PARAGRAPHS[1][:150]}.\nThank you.",
+        "int tide(int hour)\n{\nif (hour > 6)\n{\nreturn 1;\n}\nreturn 0;\n}",
+    ],
+)
+def test_questions_minutes_and_code_are_documents(text):
+    assert is_prose(text)
+
+
+def test_a_list_with_stray_empty_lines_stays_one_and_so_do_secrets_in_markdown():
+    assert not is_prose(
+        "".join(each + "\n" * (1 + (at % 3 == 1) + (at == 2)) for at, each in enumerate(SAYINGS * 3))
+    )
+    keys = "# Keys\n\n" + "".join(f"- `sk-{n * 7919:08}Xq`\n" for n in range(1, 9))
+    assert read("keys.md", keys.encode()).files[0].read_as == "list of lines"
+
+
 def test_the_format_decides_and_a_table_in_a_txt_stays_one():
     listed = "\n".join(SAYINGS).encode()
     assert (read("a.txt", listed).files[0].read_as, len(read("a.txt", listed).rows)) == ("list of lines", 6)

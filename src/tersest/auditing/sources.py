@@ -209,9 +209,8 @@ class _Reader:
         return len(self._seen) > known
 
     def _holds_secrets(self, file: File) -> bool:
-        return not (self._format == "document" or file.kind or file.is_binary()) and lists_secrets(
-            file.source
-        )
+        is_plain = file.kind in (None, "Markdown") and not file.is_binary()
+        return self._format != "document" and is_plain and lists_secrets(file.source)
 
     def _is_table_by_request(self) -> bool:
         return bool(self._column) or self._format not in (None, "document")
@@ -223,6 +222,8 @@ class _Reader:
             return False
         if self._is_table_by_request():  # among several, the flags are for the tables
             return self._several and file.kind is not None
+        if file.kind == "Markdown" and not file.is_binary() and lists_secrets(file.source):
+            return False
         if file.kind or (file.suffix != ".txt" and file.is_binary()):
             return True
         return is_prose(file.source) and not (self._opens_as_table(file) or lists_secrets(file.source))

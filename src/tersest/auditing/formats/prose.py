@@ -1,7 +1,8 @@
 """Whether a plain text is running prose, or a list with one text on each line."""
 
 import re
-from itertools import pairwise
+from itertools import groupby, pairwise
+from statistics import median
 
 _SAMPLE_CHARACTERS = 200_000
 _CLOSERS = "\"'\u201d\u2019)]*_"
@@ -12,6 +13,10 @@ _PARAGRAPH, _SPACED_PARAGRAPH = 300, 150
 """A line of this many characters is a paragraph. With blank lines between the lines, fewer will do."""
 _HEADING, _UNDER_A_HEADING = 30, 100
 """The most characters of a heading, and the fewest of a paragraph where there are headings."""
+_FEWEST_BLOCKS, _LINES_IN_A_BLOCK = 3, 6
+"""A list in groups has fewer blocks between its empty lines, or more lines in each."""
+_SPREAD = 3.5
+"""How many times as long as its short lines a document's long ones are."""
 _WRAPPED_WIDTHS = range(20, 133)
 
 
@@ -22,7 +27,7 @@ def is_prose(text: str) -> bool:
     if not (filled := [line for line in lines if line]):
         return False
     pairs = [(line, following) for line, following in pairwise(lines) if line and following]
-    if pairs and _has_sections(lines):
+    if _is_uneven(lines):
         return True
     if is_spaced := len(filled) > 1 and len(pairs) < len(filled) / 4:
         pairs = list(pairwise(filled))
@@ -37,12 +42,24 @@ def is_prose(text: str) -> bool:
     return running >= max(2, len(pairs) / 3, len(filled) / 6) and bool(_SENTENCE_BREAK.search(text))
 
 
-def _has_sections(lines: list[str]) -> bool:
-    """A list's lines are alike. An article has headings after empty lines, and longer text among them."""
-    openers = (line for before, line in pairwise(["", *lines]) if line and not before)
-    headings = sum(len(line) <= _HEADING and not _ends_a_sentence(line) for line in openers)
-    body = sum(len(line) for line in lines if len(line) >= _UNDER_A_HEADING and _SENTENCE_BREAK.search(line))
-    return headings >= 2 and 4 * body >= sum(map(len, lines))
+def _is_uneven(lines: list[str]) -> bool:
+    """A list's lines are alike, and evenly spaced. A document has headings, short lines and longer blocks."""
+    blocks = [list(block) for is_filled, block in groupby(lines, bool) if is_filled]
+    later = [line for block in blocks for line in block][1:]  # the first may be a list's title
+    labels = sum(len(line) <= _HEADING and not _ends_a_sentence(line) for line in later)
+    body = sum(len(line) for line in later if len(line) >= _UNDER_A_HEADING and _SENTENCE_BREAK.search(line))
+    if labels and 2 * body >= sum(map(len, later)) and 20 * labels >= len(later):
+        return True
+    sizes = [len(block) for block in blocks[1:]]
+    is_ragged = len(sizes) >= _FEWEST_BLOCKS and max(sizes) > 1 and median(sizes) <= _LINES_IN_A_BLOCK
+    lengths = sorted(map(len, later))
+    if is_ragged:
+        short, long = lengths[len(later) // 8], lengths[-1 - len(later) // 8]
+        are_sentences = sum(map(_ends_a_sentence, later)) > 0.9 * len(later)
+        if (long >= _SPREAD * short and not are_sentences) or (labels and median(lengths) >= 2 * _HEADING):
+            return True
+    bare_marks = sum(not any(map(str.isalnum, line)) for line in later if len(line.strip()) < 3)
+    return bare_marks >= max(3, len(later) / 10)  # such as the braces of code
 
 
 def _is_paragraph(line: str, least: int) -> bool:
