@@ -62,6 +62,7 @@ def settings_to_share(options: AuditOptions, controls: Iterable[str] = ()) -> Id
     """By flag, all that makes one audit look harder than another. A text may be private, so it is hashed."""
     values = {name: value for name, value in options if name not in _FREE_TO_DIFFER and "export" not in name}
     values |= {"time": options.limits[1], "controls": sorted(controls) or None}
+    values["match"] = None if options.match == "prefix" else options.match
     return {flag_name(name): _short(value) for name, value in values.items()}
 
 
@@ -91,18 +92,24 @@ def comparisons(audits: Sequence[Audit]) -> list[Comparison]:
 
 
 def _require_alike(first: Audit, later: Audit, run: int) -> None:
-    if first.settings is None or later.settings is None:
-        return
+    earlier, now_set = _settings(first), _settings(later)
     differing = [
         f"{flag} is {_shown(was)} in run 1 and {_shown(now)} in run {run}"
-        for flag, was in first.settings.items()
-        if (now := later.settings.get(flag, was)) != was
+        for flag, was in earlier.items()
+        if (now := now_set.get(flag, was)) != was
     ]
     if differing:
         raise InputError(
             f"These audits cannot be compared, since other settings can make a text seem forgotten: "
             f"{'; '.join(differing)}. Repeat one with the other's settings, or report on each by itself."
         )
+
+
+def _settings(audit: Audit) -> Identity:
+    """A stored result may record few. Those that only one of two audits has are not compared."""
+    if isinstance(audit, SecretsResult) or "--controls" in (audit.settings or {}):
+        return audit.settings or {}
+    return (audit.settings or {}) | {"the number of controls": len({row.row for row in audit.controls})}
 
 
 def _shown(value: object) -> str:
