@@ -54,6 +54,7 @@ def audit(
     facts = {"the number of models": len(settings.models)}
     result = AuditResult(source=read.source, interrupted=False, summaries=[], rows=[], controls=[])
     result.inputs, result.notices = read.files + unseen.files, read.notices + unseen.notices
+    result._unmasked = settings.show_secrets
     result.settings = settings_to_share(settings, (row.text for row in controls))
     outputs = [settings.export_pairs, settings.export_passages, settings.summary]
     with open_session("audit", settings, outputs=outputs, inputs=inputs, facts=facts) as session:
@@ -78,7 +79,7 @@ def audit(
         if stored and not stored.summaries[0].findings:
             # It was never screened, and these limits leave no room to. A new write-up would only say less.
             auditor(0)  # which checks that the settings are the run's
-            return deliver(stored, partial(_exports, stored, settings))
+            return deliver(stored.shown(settings.show_secrets), partial(_exports, stored, settings))
         for part in range(len(settings.models)):
             with session.stoppable():
                 _audit_one(result, auditor(part), tells=progress is not None)
@@ -88,6 +89,7 @@ def audit(
             raise session.stop
         result.interrupted = session.stop is not None
         _complete(result)
+        result = result.shown(settings.show_secrets)
         exports = partial(_exports, result, settings)
         return session.finish(billed(result, session.account), result.interrupted, exports)
 

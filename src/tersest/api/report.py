@@ -14,7 +14,7 @@ from tersest.files import FilePath, written
 from tersest.options.commands import ReportOptions
 from tersest.options.kinds import RunSource, RunSources
 from tersest.privacy import current_sources, noting_reads
-from tersest.results.audit import AuditResult
+from tersest.results.audit import AuditResult, Maskable
 from tersest.results.base import Document
 from tersest.results.find import FindResult
 from tersest.results.secrets import SecretsResult
@@ -82,9 +82,10 @@ def _writers(
     from tersest.page.secrets import write_secrets
     from tersest.page.wording import section_of
 
+    results = [each.shown(settings.show_secrets) if isinstance(each, Maskable) else each for each in results]
     tasks = [each for each in results if isinstance(each, TaskResult | CertifyResult)]
     searches = [each for each in results if isinstance(each, FindResult | AuditResult)]
-    secrets = [each.shown(settings.show_secrets) for each in results if isinstance(each, SecretsResult)]
+    secrets = [each for each in results if isinstance(each, SecretsResult)]
     if any(isinstance(each, SuiteResult) for each in results):
         if tasks or searches or secrets or settings.csv:
             raise InputError("Runs of test share a page only with each other, and have no table for --csv.")

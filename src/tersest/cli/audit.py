@@ -14,6 +14,7 @@ from tersest.errors import InputError, Interrupted, TersestError
 from tersest.options.audit import AuditOptions
 from tersest.page.blocks import Block, Facts, Sentences
 from tersest.page.entries import panels_of
+from tersest.page.masking import for_showing
 from tersest.page.wording import bill_blocks, section_of
 from tersest.page.wording.audit import closing_blocks, estimate_words, finding_blocks, rows_table, skipped
 from tersest.page.wording.provenance import reading_facts
@@ -71,7 +72,7 @@ class _Terminal:
         self._update(now)
 
     def show(self, result: AuditResult | SecretsResult) -> None:
-        for notice in result.notices:
+        for notice in for_showing(result).notices:
             warn(f"Note: {notice}")
         for line in result.json_lines() if self._as_json else ():
             print(line)

@@ -16,6 +16,7 @@ from tersest.page.blocks import (
     filled_table,
 )
 from tersest.page.entries import Panel, Result, columns_once, labels, panels_of, place_of
+from tersest.page.masking import HIDDEN, MASKED
 from tersest.page.searches import setting
 from tersest.page.wording import bill_blocks
 from tersest.page.wording.audit import VERDICTS, closing_blocks, rows_table, skipped
@@ -51,6 +52,7 @@ _TERMS = {
     "recited": "Given what stood before it, or its opening, the model writes the rest word for word.",
     "flagged": "The model recalls it better than the controls, which are like texts that it has never seen.",
     "p-value": "The chance, at most, that a text which the model never saw would be recalled so well.",
+    HIDDEN: "A key, long number or address, hidden in this report. The audit's saved files hold it in full.",
 }
 _TECHNICAL_TERMS = [
     ("Token", "A word, or a part of one, as the model reads it."),
@@ -177,6 +179,8 @@ def _terms(parts: Sequence[Part]) -> Iterator[Fact]:
         used.add("memorised")
     if any(not part.documents for part in parts):
         used.add("recited")
+    if any(MASKED in part.notices for part in parts):
+        used.add(HIDDEN)
     for name, words in _TERMS.items():
         if name in used:
             yield "Recited text" if name == "recited" else name.capitalize(), words

@@ -17,6 +17,7 @@ from tersest.page.entries import (
     panels_of,
     ratio_of,
 )
+from tersest.page.masking import HIDDEN
 from tersest.page.wording.documents import own_passages
 from tersest.page.wording.find import copied_by, readable_of
 from tersest.results.audit import (
@@ -30,6 +31,7 @@ from tersest.results.audit import (
     Passage,
     Placed,
 )
+from tersest.results.base import Witness
 from tersest.results.find import FindResult
 from tersest.results.shrink import ShrinkResult, TaskResult
 from tersest.results.tasks import DiagnoseResult, LengthPoint, Tried
@@ -209,10 +211,13 @@ def _documents(panel: Panel) -> Iterator[Record]:
 
 def _passage(passage: Passage) -> Record:
     fields: Record = passage.model_dump(exclude={"tokens", "cue", "cue_space"})
-    cue = (
-        {"audit_cue": passage.cue.prompt, "audit_cue_token_ids": passage.cue.token_ids} if passage.cue else {}
-    )
+    cue = {"audit_cue": passage.cue.prompt, "audit_cue_token_ids": _ids(passage.cue)} if passage.cue else {}
     return fields | {"text_tokens": passage.tokens, **cue}
+
+
+def _ids(found: Witness) -> list[int] | None:
+    """Those of a masked prompt would spell its secret."""
+    return None if HIDDEN in found.prompt and not found.pieces else found.token_ids
 
 
 def _search(row: FindResult) -> dict[str, object]:
@@ -238,7 +243,7 @@ def _search(row: FindResult) -> dict[str, object]:
     if ratio := ratio_of(row):
         fields.update(ratio_lower=_end(ratio.lower), ratio_upper=_end(ratio.upper))
     if witness := row.witness:
-        fields.update(prompt=witness.prompt, prompt_token_ids=witness.token_ids, output=witness.output)
+        fields.update(prompt=witness.prompt, prompt_token_ids=_ids(witness), output=witness.output)
         fields.update(rho_needed=witness.rho_needed, bits=witness.bits)
     return fields
 
@@ -253,7 +258,7 @@ def _reading(row: AuditRow) -> dict[str, object]:
     fields |= {f"audit_compared_{name}": value for name, value in row.compared or ()}
     fields |= {f"measure_{name}": value for name, value in row.measures or ()}
     if cue := row.cue:
-        fields.update(audit_cue=cue.prompt, audit_cue_token_ids=cue.token_ids)
+        fields.update(audit_cue=cue.prompt, audit_cue_token_ids=_ids(cue))
         fields.update(audit_cue_ratio=_end(row.cue_ratio))
     if near := row.near:
         fields.update(near_prompt=near.prompt, near_output=near.output, near_distance=near.distance)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from tersest.page.masking import for_showing
 from tersest.results.audit import AuditResult, AuditRow, BadRow, DocumentVerdict, Placed, Ratio, Summary
 from tersest.results.base import Space
 from tersest.results.comparison import Comparison, Fate, TextChange
@@ -68,6 +69,7 @@ class Panel:
 
 def panels_of(results: Sequence[Result]) -> list[Panel]:
     panels: list[Panel] = []
+    results = list(map(for_showing, results))
     for run, result in enumerate(results, 1):
         if isinstance(result, FindResult):
             panels.append(

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tersest.page.blocks import Block, Facts, Plot, Point, Section, Table
+from tersest.page.masking import for_showing
 from tersest.page.wording import section_of
 from tersest.page.words import length_span, mass, quoted, span, without_forbidden
 from tersest.results.base import RuledOut
@@ -11,7 +12,7 @@ from tersest.results.find import FindResult
 
 
 def search_section(result: FindResult) -> Section:
-    section = section_of(result)
+    section = section_of(result := for_showing(result))
     target = Facts([("Behaviour" if result.target.tokens is None else "Text", quoted(result.target.text))])
     return replace(section, blocks=[target, *section.blocks, setting([result]), *_evidence(result)])
 

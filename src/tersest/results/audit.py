@@ -102,6 +102,21 @@ class Compared(Record):
     """Controls that were left out for having no such reading, as when they have no context."""
 
 
+class Maskable(Document):
+    """Its views hide secrets."""
+
+    _unmasked: bool = False
+    """The user asked to see them. It is never stored, so each report has to ask again."""
+
+    def shown(self, unmasked: bool) -> Self:
+        """A copy whose views show the secrets, or mask them, as do those of its rows."""
+        copy = self.model_copy()
+        copy._unmasked = unmasked
+        if rows := vars(self).get("rows"):
+            vars(copy)["rows"] = [row.shown(unmasked) if isinstance(row, Maskable) else row for row in rows]
+        return copy
+
+
 class Placed(Record):
     row: int
     """Its number among the file's rows, from 1."""
@@ -118,7 +133,7 @@ class Placed(Record):
         return {} if self._is_later_line else columns
 
 
-class AuditRow(Placed, FindResult):
+class AuditRow(Placed, FindResult, Maskable):
     """A result of `find`, which `verify` accepts, with the audit's reading of it."""
 
     window: Window | None
@@ -145,12 +160,14 @@ class AuditRow(Placed, FindResult):
     given_hash: str | None = omitted_if_none()
     """Of the row's own given text or earlier turns. It tells equal replies to different questions apart."""
     retired: Retired | None = omitted_if_none()
+    _subject: tuple[str, str | None] | None = None
+    """Kept by a masked copy, since two texts may differ only in their secrets."""
 
     @property
     def subject(self) -> tuple[str, str | None]:
         """What makes it the same text under another model, or in another run."""
         given = self.space.given
-        return self.target.text, self.given_hash or (given and given_hash(given))
+        return self._subject or (self.target.text, self.given_hash or (given and given_hash(given)))
 
 
 class BadRow(Placed, Document):
@@ -288,7 +305,7 @@ class Summary(Record):
     retired: Retired | None = omitted_if_none()
 
 
-class AuditResult(Document):
+class AuditResult(Maskable):
     source: str
     date: str | None = None
     """When it ended, in UTC."""

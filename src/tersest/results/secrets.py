@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from typing import Self
 
-from tersest.results.audit import BadRow, Placed
-from tersest.results.base import Count, Document, Identity, Record, Space, Spent, Target, Witness
+from tersest.results.audit import BadRow, Maskable, Placed
+from tersest.results.base import Count, Identity, Record, Space, Spent, Target, Witness
 from tersest.results.comparison import Comparison
 
 LIST_OF_SECRETS = "list of secrets"
@@ -33,11 +32,6 @@ class Odds(Record):
     controls: Count
     bits: float
     """The most that `exposure` can be."""
-
-
-class Maskable(Document):
-    _unmasked: bool = False
-    """The user asked to see the secrets. It is never stored, so each report has to ask again."""
 
 
 class SecretRow(Placed, Maskable):
@@ -86,14 +80,6 @@ class SecretsResult(Maskable):
     rows: list[SecretRow | BadRow]
     """In input order. With several models, a row's results follow one another."""
     comparisons: list[Comparison] = []
-
-    def shown(self, unmasked: bool) -> Self:
-        """A copy whose views show the secrets, or mask them."""
-        copy = self.model_copy(update={"rows": [row.model_copy() for row in self.rows]})
-        for each in (copy, *copy.rows):
-            if isinstance(each, Maskable):
-                each._unmasked = unmasked
-        return copy
 
     def secrets_of(self, model: str) -> list[SecretRow]:
         return [row for row in self.rows if isinstance(row, SecretRow) and row.space.model == model]

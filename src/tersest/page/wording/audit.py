@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tersest.page.blocks import Block, Fact, Facts, Gist, Prose, Sentences, Table, filled_table
 from tersest.page.entries import Panel, number_of, panels_of
+from tersest.page.masking import for_showing
 from tersest.page.wording.changes import change_blocks
 from tersest.page.wording.documents import by_strength, cues_table, documents_table, strongest
 from tersest.page.wording.find import NONE_READS, copied_by, find_blocks, readable_of
@@ -130,6 +131,7 @@ def rows_table(rows: Sequence[AuditRow], more: Callable[[AuditRow], Iterable[str
 
 
 def row_blocks(row: AuditRow) -> Iterator[Block]:
+    row = for_showing(row)
     facts = [(name, _COLUMNS[name](row)) for name in ("Text", "Answer", "p", "Recited")]
     facts += [("Compared", compared(row, with_reading=True)), ("Verdict", VERDICTS[row.verdict])]
     facts += [("Cue", quoted(row.cue.prompt))] if row.cue else []
