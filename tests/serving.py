@@ -12,7 +12,7 @@ RAMBLE = " ".join(["cab"] * 30)
 
 def script(messages):
     prompt = messages[-1]["content"]
-    return WANTED if prompt == "b" else RAMBLE
+    return {"b": WANTED, "Answer with only the word yes.": "yes"}.get(prompt, RAMBLE)
 
 
 @cache

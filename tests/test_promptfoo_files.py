@@ -146,6 +146,7 @@ def test_a_sheet_with_semicolons_is_read_as_promptfoo_does_once_it_is_told(model
     [
         ("question\t__expected\n\t\na, b; c\tbilling\n\n", None),
         ('question,__expected\n,\n"a, b; c",billing\n', None),
+        ('question,__expected\n"a, b; c",billing\n\ufeffQuestion,__expected\n', None),
         ("Tickets,\nquestion,__expected\na,b\n", "lines above its header"),
         ("question,__Expected\na,b\n", "the column '__Expected'"),
     ],

@@ -98,7 +98,7 @@ def test_a_resume_pays_for_nothing_twice(tmp_path):
 def test_an_audit_takes_up_the_rows_that_the_request_limit_cut_off(tmp_path):
     with scripted() as server:
         options = options_for(server, no_sweep=True, hint="b", budget=3000, run=tmp_path)
-        assert tersest.audit([WANTED], **options, max_requests=9).rows[0].upper is None
+        assert tersest.audit([WANTED], **options, max_requests=11).rows[0].upper is None
         audit = tersest.audit([WANTED], **options, max_requests=200)
     assert (audit.rows[0].upper, audit.bill.requests) == (1, len(server.generations))
 

@@ -118,9 +118,9 @@ def test_a_wait_in_the_body_is_obeyed(place, how):
         with pytest.raises(ServerError, match=r": Quota exceeded\. It asks for a wait of 3,600 seconds"):
             sweep(server)
         server.heal()
-        server.fail(place, [9], **how, **{place: gemini("0.6s")}).requests.clear()
+        server.fail(place, [10], **how, **{place: gemini("0.6s")}).requests.clear()
         assert sweep(server).status == "optimal"
-    limited, following = server.generations[9:11]
+    limited, following = server.generations[10:12]
     assert following.time - limited.time >= 0.6
 
 

@@ -328,7 +328,9 @@ def test_a_trace_that_the_servers_template_opens_is_not_taken_for_output(tmp_pat
         assert tersest.verify(result, prior=options_for(server)["prior"]).passed
 
 
-@pytest.mark.parametrize("trace", ["[THINK]ace[/THINK]", "<seed:think>ace</seed:think>", "ace</think>"])
+@pytest.mark.parametrize(
+    "trace", ["[THINK]ace[/THINK]", "<seed:think>ace</seed:think>", "ace</think>", f"{RAMBLE}</think>"]
+)
 def test_a_trace_with_other_markers_is_not_taken_for_output(trace):
     with scripted(lambda turns: trace + script(turns)) as server:
         result = sweep(server)

@@ -145,9 +145,8 @@ def test_what_was_not_checked_is_said(verified):
         "witness.later",
     ]
     said = " ".join(verified().stdout.split())
-    assert re.search(
-        "Not checked, or taken as stated: .*spent, .*; and parts of witness, target, space", said
-    )
+    assert "taken as stated: details of the target; details of the model's settings;" in said
+    assert "the run's cost and history" in said and "sampled replies" not in said and "_" not in said
     assert re.search(r"passed, with \d+ prompts run", said)
 
 

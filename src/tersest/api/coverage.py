@@ -1,7 +1,8 @@
 """Which fields of a result a verification has checked. Every other one is listed, whenever it was added."""
 
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tersest.results.base import Record
@@ -9,6 +10,23 @@ from tersest.results.tools import Finding
 from tersest.search.recheck import Refuted
 
 _WHOLE = [""]
+_SUBJECTS = {
+    "the target": "target goal margin max_length",
+    "the model's settings": "space cue_space messages",
+    "the prompts found": "prompt tokens witness witnesses kinds canonical likelier cheapest cue by_length",
+    "whether a prompt reads well": "readable",
+    "the near misses": "near uncopied",
+    "the proof's counts": "ruled_out undecided",
+    "the bounds at other settings": "frontier curve",
+    "the rows": "data first_row recipe columns",
+    "how the rows were graded": "grading certificate change baselines against generated bounds held_out",
+    "the sampled replies": "rate traffic planted success_rate sample",
+    "the verdict": "gate behaviours flagged p_value discovery compared recommended objections gain",
+    "the measures of memorisation": "measures recall context exposure controls bits",
+    "the place in the file": "row turn place window source start end line end_line page chapter paragraph",
+    "the run's cost and history": "spent bill ended history gap_model_tokens candidates engine notices",
+}
+"""What a result's fields are about, in a reader's words."""
 
 
 class Coverage:
@@ -51,6 +69,20 @@ class Coverage:
     def unchecked(self, result: Record, stored: Any) -> list[str]:
         """Paths in the JSON, each with all that lies under it. `stored` may have keys that `result` lacks."""
         return [path.removeprefix(".") for path in self._fields(result, stored)]
+
+    def taken_as_stated(self, records: Iterable[Record]) -> list[str]:
+        """What the unchecked fields are about, leaving out those that hold nothing."""
+        whole, partly = set[str](), set[str]()
+        for record in records:
+            for path in self.unchecked(record, None):
+                name = re.split(r"[.\[]", path)[0]
+                if getattr(record, name, None) not in (None, [], {}):
+                    (whole if name == path else partly).add(name)
+        return [
+            subject if whole.intersection(names.split()) else f"details of {subject}"
+            for subject, names in _SUBJECTS.items()
+            if (whole | partly).intersection(names.split())
+        ]
 
     def _fields(self, record: Record, stored: Any) -> list[str]:
         stored = stored if isinstance(stored, dict) else {}

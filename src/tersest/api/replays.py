@@ -61,5 +61,6 @@ def verify_each(claims: list[Claim], load: Callable[[Space], Loaded], chosen: bo
         unchecked=list(
             dict.fromkeys(path for each in checked for path in cover.unchecked(each.record, None))
         ),
+        taken_as_stated=cover.taken_as_stated(each.record for each in checked),
         notices=list(dict.fromkeys(cover.notices)),
     )

@@ -98,6 +98,7 @@ def verify(result: ResultSource, **options: Any) -> VerifyResult:
             checks=cover.findings,
             prompts_run=cover.prompts,
             unchecked=cover.unchecked(claim, stored),
+            taken_as_stated=cover.taken_as_stated([claim]),
             notices=(loaded.notices if loaded else []) + cover.notices,
         )
         return billed(verified, meter.account)

@@ -39,6 +39,8 @@ class VerifyResult(Document):
     prompts_run: int = 0
     unchecked: list[str] = []
     """The result's fields that could have been changed unnoticed, each with all that lies under it."""
+    taken_as_stated: list[str] = []
+    """What the main ones are about, in words."""
 
 
 class Rate(Record):

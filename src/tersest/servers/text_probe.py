@@ -21,6 +21,7 @@ from tersest.servers.vllm import cards
 
 # Open requests, whose replies have many near ties.
 _PROMPTS = ("Invent a name for a ship.", "Begin a strange story.")
+_QUICK_PROMPT = "Answer with only the word yes."
 _REPEATS = 4
 _TOKENS = 16
 _LOGPROBS = (20, 5)
@@ -56,7 +57,7 @@ def probe_text(client: Client, chat: Chat, reasoning: Reasoning | None) -> Serve
             resuming.watch(client, server, found.repeated, ask, partial(differ, server=server))
         return server
     first = _negotiate(client, chat)
-    markers = markers_seen(reasoning.markers, first, _rendered(chat)) if reasoning else None
+    markers = _markers(client, chat, reasoning, first) if reasoning else None
     reasoning = _marked(reasoning, markers)
     chat.template_tokens = first.input_tokens or chat.template_tokens
     silent = first.ending == "length" and not first.text
@@ -90,11 +91,24 @@ def _marked(reasoning: Reasoning | None, markers: tuple[str, str] | None) -> Rea
     return reasoning.model_copy(update={"markers": markers}) if reasoning and markers else reasoning
 
 
-def _rendered(chat: Chat) -> str:
-    """Empty where the template is not shown. Ollama takes out a trace that its template opens."""
-    if chat.template is None or chat.kind == "ollama":
-        return ""
-    return chat.template.render([{"role": "user", "content": _PROMPTS[0]}], chat.options)
+def _markers(client: Client, chat: Chat, reasoning: Reasoning, first: Reply) -> tuple[str, str] | None:
+    """Those of its traces, if they are not the expected ones."""
+    expected = reasoning.markers
+    if chat.kind == "ollama":  # it takes out a trace that its template opens
+        return markers_seen(expected, first, "")
+    if chat.template:
+        turns = [{"role": "user", "content": _PROMPTS[0]}]
+        return markers_seen(expected, first, chat.template.render(turns, chat.options))
+    markers = markers_seen(expected, first, "")
+    is_plain = not (markers or first.reasoned) and without_trace(first.text, reasoning, whole=False)
+    if not (is_plain and first.ending == "length"):
+        return markers
+    # The hidden template may have opened a trace, which shows only where it ends. A model that has none
+    # answers this in a word or two, so the room for a trace is asked for only after that has failed.
+    reply = client.one(_reply(chat, _QUICK_PROMPT, _TOKENS))
+    if reply.ending == "length":
+        reply = client.one(_reply(chat, _QUICK_PROMPT, _TOKENS + reasoning.max_tokens))
+    return markers_seen(expected, reply, "")
 
 
 def _negotiate(client: Client, chat: Chat) -> Reply:

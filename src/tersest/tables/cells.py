@@ -35,4 +35,6 @@ def _literal(text: str) -> Any:
 
 def members(value: Any) -> dict[str, Any]:
     """An object's members, by their names in lower case. Anything else has none."""
-    return {folded(key): item for key, item in value.items()} if isinstance(value, Mapping) else {}
+    if isinstance(value, str) or not isinstance(value, dict | Mapping):  # the last test is the slow one
+        return {}
+    return {folded(key): item for key, item in value.items()}

@@ -86,12 +86,12 @@ def grid_rows(
         return make_row(place, texts, others, columns[0].raw, untyped=True)
 
     titles, body = [record.cells for record in records[:start]], records[start + 1 :]
-    again = _headers_again(header.cells, [record.cells for record in body])
+    again = headers_again(header.cells, [record.cells for record in body])
     again |= {at - up for at in again for up in range(1, min(at, start) + 1) if body[at - up].cells in titles}
     return [row(*record) for index, record in enumerate(body) if index not in again]
 
 
-def _headers_again(header: Sequence[Any], table: Sequence[Sequence[Any]]) -> set[int]:
+def headers_again(header: Sequence[Any], table: Sequence[Sequence[Any]]) -> set[int]:
     """A single name may be a text like any other, unless the first row follows it again."""
     counts = enumerate(header_cells(cells, header) for cells in table)
     return {at for at, count in counts if count > 1 or (count and table[at + 1 : at + 2] == table[:1])}
@@ -101,7 +101,7 @@ def column_rows(
     header: Sequence[Any], table: Sequence[Sequence[Any]], columns: Sequence[Column], origin: str
 ) -> list[Row]:
     """The rows of a table whose header is known, and whose rows are all as wide."""
-    wanted, again = positions(header, columns, origin), _headers_again(header, table)
+    wanted, again = positions(header, columns, origin), headers_again(header, table)
     rest = {name: index for index, name in enumerate(distinct_names(header)) if index not in wanted.values()}
     return [
         make_row(

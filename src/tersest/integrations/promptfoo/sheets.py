@@ -11,6 +11,7 @@ from tersest.files import FilePath
 from tersest.integrations.promptfoo.assertions import HOLDS
 from tersest.integrations.promptfoo.config import CODE, FILE
 from tersest.integrations.promptfoo.gaps import Gaps
+from tersest.tables.grid import headers_again
 
 # A cell that begins with any other word is the expected text itself.
 _OTHER_KINDS = (
@@ -52,6 +53,9 @@ def sheet_tests(text: str, origin: FilePath, gaps: Gaps) -> list[dict[str, Any]]
         )
     header = [name.strip() for name in header]
     _require_header(header, rows, origin)
+    if again := headers_again(header, rows):
+        gaps.note(f"{origin} repeats its header. That line is left out here, but is a test to promptfoo.")
+        rows = [row for index, row in enumerate(rows) if index not in again]
     for number, row in enumerate(rows, 1):
         if len(row) != len(header):
             raise InputError(f"Test {number} of {origin} has {len(row)} cells, under {len(header)} columns.")

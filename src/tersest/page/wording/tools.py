@@ -1,6 +1,6 @@
 """The results of `check`, `verify`, `bench`, `atlas` and `report`, in words."""
 
-import re
+import textwrap
 from collections.abc import Iterator
 
 from tersest.page.blocks import Block, Facts, Gist, Sentences, Table
@@ -42,10 +42,8 @@ def _verdict(result: VerifyResult) -> Iterator[str]:
         )
         yield "A lower bound holds for its own model only. Nothing else in the result was checked."
     elif result.passed:
-        whole = [path for path in result.unchecked if not re.search(r"[.\[]", path)]
-        partly = dict.fromkeys(re.split(r"[.\[]", path)[0] for path in result.unchecked if path not in whole)
-        parts = f"; and parts of {', '.join(partly)}, which --json names" if partly else ""
-        yield (f"Not checked, or taken as stated: {', '.join(whole) or 'no whole field'}{parts}.")
+        subjects = "; ".join([*result.taken_as_stated, "the other fields that --json lists as unchecked"])
+        yield from textwrap.wrap(f"Not checked, so taken as stated: {subjects}.", 110)
         yield Gist(f"The rest of the result passed, with {plural(result.prompts_run, 'prompt')} run.")
     else:
         failed = ", ".join(each.name for each in result.checks if not each.passed)
