@@ -148,6 +148,12 @@ def test_the_notebook_view_of_a_large_audit_is_small_and_leads_with_what_was_fla
     assert html.index("best of times") < html.index("xxx") and "And 2,980 more, not shown." in html
 
 
+def test_the_notebook_view_holds_a_prompt_of_several_lines():
+    prompt = "Sort each ticket by its team.\nAnswer in one word, and never promise a refund to anyone."
+    html = sample("FitResult").model_copy(update={"prompt": prompt})._repr_html_()
+    assert "the text below" in html and prompt in html
+
+
 def test_a_long_diff_is_cut_and_says_so():
     for edits in ([Edit(kind="removed", text="x" * 10**6)], [Edit(kind="added", text="x")] * 10**4):
         html = sample("ShrinkResult").model_copy(update={"diff": edits, "tokens_saved": 1})._repr_html_()

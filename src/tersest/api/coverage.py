@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tersest.results.base import Record
-from tersest.results.tools import Finding
+from tersest.results.tools import Finding, VerifyResult
 from tersest.search.recheck import Refuted
 
 _WHOLE = [""]
@@ -70,19 +70,28 @@ class Coverage:
         """Paths in the JSON, each with all that lies under it. `stored` may have keys that `result` lacks."""
         return [path.removeprefix(".") for path in self._fields(result, stored)]
 
-    def taken_as_stated(self, records: Iterable[Record]) -> list[str]:
-        """What the unchecked fields are about, leaving out those that hold nothing."""
+    def result(self, records: Iterable[Record], stored: Any, model: str, transfer: bool) -> VerifyResult:
+        """With `transfer`, the checks were of whether the witness works on another model."""
+        paths = [(record, path) for record in records for path in self.unchecked(record, stored)]
         whole, partly = set[str](), set[str]()
-        for record in records:
-            for path in self.unchecked(record, None):
-                name = re.split(r"[.\[]", path)[0]
-                if getattr(record, name, None) not in (None, [], {}):
-                    (whole if name == path else partly).add(name)
-        return [
-            subject if whole.intersection(names.split()) else f"details of {subject}"
-            for subject, names in _SUBJECTS.items()
-            if (whole | partly).intersection(names.split())
-        ]
+        for record, path in paths:
+            name = re.split(r"[.\[]", path)[0]
+            if getattr(record, name, None) not in (None, [], {}):  # an empty field is not worth a word
+                (whole if name == path else partly).add(name)
+        return VerifyResult(
+            passed=self.passed,
+            model=model,
+            transfers=self.passed if transfer else None,
+            checks=self.findings,
+            prompts_run=self.prompts,
+            unchecked=list(dict.fromkeys(path for _, path in paths)),
+            taken_as_stated=[
+                subject if whole.intersection(names.split()) else f"details of {subject}"
+                for subject, names in _SUBJECTS.items()
+                if (whole | partly).intersection(names.split())
+            ],
+            notices=list(dict.fromkeys(self.notices)),
+        )
 
     def _fields(self, record: Record, stored: Any) -> list[str]:
         stored = stored if isinstance(stored, dict) else {}

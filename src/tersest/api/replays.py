@@ -52,15 +52,4 @@ def verify_each(claims: list[Claim], load: Callable[[Space], Loaded], chosen: bo
         transfer |= other
         cover.notices += loaded.notices
     checked = [claim for claim in claims if claim.check] or claims
-    return VerifyResult(
-        passed=cover.passed,
-        model=", ".join(names),
-        transfers=cover.passed if transfer else None,
-        checks=cover.findings,
-        prompts_run=cover.prompts,
-        unchecked=list(
-            dict.fromkeys(path for each in checked for path in cover.unchecked(each.record, None))
-        ),
-        taken_as_stated=cover.taken_as_stated(each.record for each in checked),
-        notices=list(dict.fromkeys(cover.notices)),
-    )
+    return cover.result((each.record for each in checked), None, ", ".join(names), transfer)

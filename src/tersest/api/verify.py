@@ -85,38 +85,26 @@ def verify(result: ResultSource, **options: Any) -> VerifyResult:
             raise InputError("--data and --must-pass go with --full, on a result of `fit --goal`.")
         loaded: Loaded | None
         if isinstance(claim, FindResult):
-            loaded, transfer = _verify_search(claim, settings, meter, cover)
+            loaded, transfer = _verify_search(claim, settings, meter, cover, chosen)
         elif isinstance(claim, SuiteResult):
             loaded, transfer = _verify_suite(claim, settings, meter, cover), False
         else:
             loaded, transfer = _verify_task(claim, settings, session, cover), False
         cover.vouch(claim, "schema_version", "command")
-        verified = VerifyResult(
-            passed=cover.passed,
-            model=loaded.model.info.name if loaded else "",
-            transfers=cover.passed if transfer else None,
-            checks=cover.findings,
-            prompts_run=cover.prompts,
-            unchecked=cover.unchecked(claim, stored),
-            taken_as_stated=cover.taken_as_stated([claim]),
-            notices=(loaded.notices if loaded else []) + cover.notices,
-        )
-        return billed(verified, meter.account)
+        cover.notices[:0] = loaded.notices if loaded else []
+        name = loaded.model.info.name if loaded else ""
+        return billed(cover.result([claim], stored, name, transfer), meter.account)
 
 
 def _verify_search(
-    claim: FindResult, settings: VerifyOptions, meter: Meter, cover: Coverage
+    claim: FindResult, settings: VerifyOptions, meter: Meter, cover: Coverage, chosen: bool
 ) -> tuple[Loaded, bool]:
-    """Returns the model, and whether it is another than the result's."""
+    """Returns the model, and whether it is another than the result's, which only a `chosen` one may be."""
     require_trust(claim.target, settings)
     with closing(TargetSpec(claim.target.model_copy(), meter, settings.helper, settings.function)) as spec:
         model_options = _model_options(settings, claim.space)
         loaded = _load(model_options, settings, meter)
         info = loaded.model.info
-        chosen = any(
-            value is not None
-            for value in (settings.model, settings.dtype, settings.revision, settings.base_url)
-        )
         transfer = chosen and (info.weights, info.dtype) != (claim.space.weights, claim.space.dtype)
         if transfer and settings.full:
             raise InputError("A proof holds for its own model only, so --full cannot be used with another.")

@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from itertools import islice, product, takewhile
+from itertools import product, takewhile
 
 from tersest.models.base import Tokens
 from tersest.models.reductions import Lead
@@ -16,8 +16,7 @@ from tersest.session.spaces import open_trace, output_cap
 from tersest.targets.base import Verdict
 from tersest.targets.checked import Checked, Outcome
 from tersest.targets.reader import Reader
-from tersest.tasks.graders.base import Grade, Grades, Question
-from tersest.tasks.graders.forced import answer_leads, answer_tokens, softest
+from tersest.tasks.graders.forced import answer_tokens
 from tersest.tasks.graders.greedy import Greedy, Guided
 from tersest.tasks.graders.matching import has_ended, is_whole
 from tersest.tasks.pairs import Pair
@@ -25,7 +24,6 @@ from tersest.tasks.pairs import Pair
 _REMEMBERED_ROWS = 4096
 _TOKENS_AROUND = 16
 """Of quotes, punctuation and whitespace. A reply that goes on for longer is wrong."""
-_LEAST_MARGIN = 0.5
 _WHOLE = (
     "the greedy reply is the label, but for letter case and whitespace, quotes or punctuation around it "
     "that is no part of a number"
@@ -86,25 +84,6 @@ class GuidedLabels(Guided):
     def steps(self, pair: Pair) -> int:
         return sum(map(len, self._spellings(pair)))
 
-    def grade(self, questions: Sequence[Question], plainly: bool = False) -> Grades:
-        if plainly:
-            yield from Greedy.grade(self, questions, plainly)
-            return
-        spellings = [self._spellings(pair, context) for context, pair in questions]
-        outputs = [
-            (asked.context, each) for asked, own in zip(questions, spellings, strict=True) for each in own
-        ]
-        passes, undecided = answer_leads(self._model, outputs), list[tuple[int, float]]()
-        for index, (context, pair) in enumerate(questions):
-            own, reader = list(islice(passes, len(spellings[index]))), self.reader(pair)
-            margin, written = max(map(self._margin, own)), max(map(self._written, own), key=len)
-            if (needed := reader.needs(context, written)) is None:
-                undecided.append((index, margin))
-            else:
-                yield index, _signed(reader.read(written[:needed]).verdict is Verdict.ACCEPT, margin)
-        for place, grade in Greedy.grade(self, [questions[index] for index, _ in undecided]):
-            yield undecided[place][0], _signed(grade.passed, undecided[place][1])
-
     def _spellings(self, pair: Pair, context: Tokens = ()) -> list[Tokens]:
         capitals = dict.fromkeys(label[:1].upper() + label[1:] for label in pair.answers)
         vocabulary = self._space.vocabulary
@@ -121,14 +100,7 @@ class GuidedLabels(Guided):
         *label, last = steps
         rival = readable(self._space.vocabulary.bytes([last.rival]))
         harmless = label and last.token in self._model.info.stop_ids and all(map(_is_trimming, rival))
-        return softest([step.margin for step in (label if harmless and last.margin < 0 else steps)])
-
-
-def _signed(passed: bool | None, margin: float) -> Grade:
-    """The verdict is the reply's, which may have taken a way that no spelling does."""
-    if passed:
-        return Grade(passed, margin if margin > 0 else _LEAST_MARGIN)
-    return Grade(passed, margin if margin < 0 else -_LEAST_MARGIN)
+        return super()._margin(label if harmless and last.margin < 0 else steps)
 
 
 def open_generated(space: PromptSpace, options: TaskOptions) -> tuple[Greedy, Grading]:

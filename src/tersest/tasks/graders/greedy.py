@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from tersest.models.base import Ids, Rollout, Tokens
@@ -99,22 +99,28 @@ class Guided(Greedy):
         if plainly:
             yield from super().grade(questions, plainly)
             return
-        readers = [self.reader(pair) for _, pair in questions]
+        spellings = [self._spellings(pair, context) for context, pair in questions]
         outputs = [
-            (context, answer_tokens(self._space, pair, reader.target.needs_stop, context)[:_GUIDED_TOKENS])
-            for (context, pair), reader in zip(questions, readers, strict=True)
+            (asked.context, each) for asked, own in zip(questions, spellings, strict=True) for each in own
         ]
-        open_: dict[int, float] = {}
-        for index, steps in enumerate(answer_leads(self._model, outputs)):
-            margin, written = softest([step.margin for step in steps]), self._written(steps)
-            needed = readers[index].needs(questions[index].context, written)
-            if needed is None:
-                open_[index] = margin
+        passes, undecided = answer_leads(self._model, outputs), list[tuple[int, float]]()
+        for index, (context, pair) in enumerate(questions):
+            own, reader = list(islice(passes, len(spellings[index]))), self.reader(pair)
+            margin, written = max(map(self._margin, own)), max(map(self._written, own), key=len)
+            if (needed := reader.needs(context, written)) is None:
+                undecided.append((index, margin))
             else:
-                yield index, _agreeing(_PASSED[readers[index].read(written[:needed]).verdict], margin)
-        indices = list(open_)
-        for place, grade in super().grade([questions[index] for index in indices]):
-            yield indices[place], _agreeing(grade.passed, open_[indices[place]])
+                yield index, _agreeing(_PASSED[reader.read(written[:needed]).verdict], margin)
+        for place, grade in super().grade([questions[index] for index, _ in undecided]):
+            yield undecided[place][0], _agreeing(grade.passed, undecided[place][1])
+
+    def _spellings(self, pair: Pair, context: Tokens = ()) -> list[Tokens]:
+        """The outputs to pass along."""
+        stops = self.reader(pair).target.needs_stop
+        return [answer_tokens(self._space, pair, stops, context)[:_GUIDED_TOKENS]]
+
+    def _margin(self, steps: list[Lead]) -> float:
+        return softest([step.margin for step in steps])
 
     def _written(self, steps: list[Lead]) -> Tokens:
         """As much of the greedy output as the pass makes certain."""
@@ -127,6 +133,7 @@ class Guided(Greedy):
 
 
 def _agreeing(passed: bool | None, margin: float) -> Grade:
+    """The verdict is the reply's, which may have taken a way that no spelling does."""
     return Grade(passed, margin if bool(passed) == (margin > 0) else _NARROWLY * (1 if passed else -1))
 
 
