@@ -88,6 +88,11 @@ class LocalModel:
     def screening_bound(self) -> float | None:
         return self.engines.screening_bound if self._coarse else None
 
+    @property
+    def ranks_roughly(self) -> bool:
+        """Whether the detail "ranking" is quicker than the others, and less exact."""
+        return self._coarse is not None
+
     def read(
         self,
         sequences: Sequence[Tokens],
