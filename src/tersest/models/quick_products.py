@@ -1,5 +1,6 @@
 """A CPU's float32 products through oneDNN, straight from the weights. On AMD, MKL takes twice as long."""
 
+import os
 from typing import Any
 
 import torch
@@ -8,6 +9,11 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from tersest.models.narrow import SMALLEST_MATRIX, Narrow, in_blocks
+
+# oneDNN builds a kernel of 0.7 MB for each count of rows, and keeps 1,024. Building one takes half a
+# millisecond, so fewer will do. It and torch each have such a cache, and size it at the first product.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "160")
 
 
 def product(rows: Tensor, weight: Tensor) -> Tensor:

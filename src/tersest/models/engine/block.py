@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import chain
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from tersest.models.base import Ids, Tokens
 from tersest.models.engine.tree import Batch, PrefixTree
@@ -21,13 +22,16 @@ class Block:
 
     def __init__(self, sequences: Sequence[Tokens]) -> None:
         self.sequences, self._length = sequences, len(sequences[0])
-        table = np.fromiter(chain.from_iterable(sequences), np.int64).reshape(-1, self._length)
+        # Under a long frame, most of each sequence is the same in all.
+        shared = min(Prefix.similarity(min(sequences), max(sequences)), self._length - 1)
+        ends = chain.from_iterable(sequence[shared:] for sequence in sequences)
+        table = np.fromiter(ends, np.int64).reshape(len(sequences), -1)
         changes = table[1:] != table[:-1]
         self.cut = self._length - 1 - int(changes.any(0)[::-1].argmax())
         """The last place at which any differ. What stands before it is a sequence's parent."""
-        eldest = np.concatenate([[True], changes[:, : self.cut].any(1)])
+        eldest = np.concatenate([[True], changes[:, : self.cut - shared].any(1)])
         self.parents = [sequences[row][: self.cut] for row in np.flatnonzero(eldest).tolist()]
-        self.parent_of, self.tails = eldest.cumsum() - 1, table[:, self.cut :]
+        self.parent_of, self.tails = eldest.cumsum() - 1, table[:, self.cut - shared :]
 
     @classmethod
     def of(cls, sequences: Sequence[Tokens]) -> "Block | None":
