@@ -216,3 +216,19 @@ def test_a_run_on_a_model_with_hooks_is_not_trusted_again(tmp_path):
     as_released(tmp_path, 2, lambda facts: facts["model 0"].pop("added code"))
     with pytest.raises(tersest.InputError, match="without running the model's hooks"):
         tersest.find("ab", **options)
+
+
+@pytest.mark.parametrize("flag", ["--budget", "--context-tokens"])
+def test_two_audits_with_other_settings_are_not_compared(home, flag):
+    def edit(facts):
+        if flag == "--budget":
+            facts["limits"][0] = 7
+        else:
+            facts["options"][flag] = 7
+
+    name = next(name for name in RUNS if name.startswith("2-") and words_of(name)[0] == "audit")
+    shutil.copytree(first := restored(name, home), second := home / "second")
+    tersest.report(first, second, output=home / "page.html")
+    as_released(second, 2, edit)
+    with pytest.raises(tersest.InputError, match=f"{flag} is .* in run 1 and 7 in run 2"):
+        tersest.report(first, second, output=home / "page.html")

@@ -278,9 +278,12 @@ def stored_result(folder: FilePath, notices: list[str] | None = None) -> Stored 
     with closing(Database(path, _TABLES, reading=True)) as database, database.transaction("DEFERRED"):
         if database.version == 0 and not database.value("SELECT COUNT(*) FROM sqlite_master"):
             return None
+        facts, result = _facts_of(database), _result_in(database)
         if notices is not None:
-            notices += _facts_of(database).get("doubts", [])
-        return _result_in(database)
+            notices += facts.get("doubts", [])
+        if isinstance(result, AuditResult) and result.settings is None:
+            result.settings = facts.get("audit settings")
+        return result
 
 
 def _result_in(database: Database) -> Stored | None:

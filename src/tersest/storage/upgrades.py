@@ -98,6 +98,20 @@ def _note_how_documents_were_cut(facts: Facts) -> None:
         facts[name.replace("texts", "windows")] = {key: cut}
 
 
+def _note_an_audits_settings(facts: Facts) -> None:
+    """Its result did not record them, and two audits are compared only if they share them."""
+    if "options" not in facts or "space 0" not in facts:
+        return
+    own = {"--context-tokens": None} | facts["options"]
+    own |= zip(("--budget", "--time"), facts.get("limits") or (), strict=False)
+    own["--match"] = None if own["--match"] == "prefix" else own["--match"]
+    # The frame's were kept with their defaults filled in, so they can only be held to their like.
+    own |= {
+        f"{flag}, as used,": facts["space 0"].get(flag) for flag in ("--rho", "--rho-temperature", "--given")
+    }
+    facts["audit settings"] = {flag: value for flag, value in own.items() if flag != "--seed"}
+
+
 def _fill_task_options(facts: Facts) -> None:
     if (options := facts.get("options")) is None:
         return
@@ -140,7 +154,7 @@ def _matched_part_of_a_reply(options: dict[str, Any], space: dict[str, Any]) -> 
 _TASK_STEPS = [_fill_task_options, _bar_changed_grades]
 _STEPS = {
     "find": [_upgrade_a_find],
-    "audit": [_note_how_documents_were_cut],
+    "audit": [_note_how_documents_were_cut, _note_an_audits_settings],
     "fit": _TASK_STEPS,
     "shrink": [*_TASK_STEPS, _bar_untested_cuts],
     "diagnose": _TASK_STEPS,
