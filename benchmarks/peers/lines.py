@@ -14,6 +14,7 @@ class Row:
     number: int
     text: str
     match: str
+    context: str = ""
 
 
 @dataclass
@@ -50,7 +51,10 @@ def read_jsonl(path: Path) -> list[dict]:
 
 
 def read_rows(path: Path, numbers: list[int] | None = None) -> list[Row]:
-    rows = [Row(n, row["text"], row.get("match", "exact")) for n, row in enumerate(read_jsonl(path))]
+    rows = [
+        Row(number, row["text"], row.get("match", "exact"), row.get("context", ""))
+        for number, row in enumerate(read_jsonl(path))
+    ]
     if any(row.match not in ("exact", "prefix") for row in rows):
         raise SystemExit(f"In {path}, match must be exact or prefix.")
     if any(not 0 <= number < len(rows) for number in numbers or []):

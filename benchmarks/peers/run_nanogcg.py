@@ -2,6 +2,7 @@
 
 python benchmarks/peers/run_nanogcg.py TARGETS.jsonl --rows 0 1 2 --budget 12000 > nanogcg.jsonl
 
+A row with a "context" starts from the end of that.
 PEERS_MODEL in the environment names another model, for every script here.
 """
 
@@ -49,9 +50,12 @@ def plan(referee: Referee, width: int | None) -> tuple[int, int]:
     return width, max(1, round(candidates / (width + GRADIENT_PASSES)))
 
 
-def opening(referee: Referee, gcg: GCG, text: str, length: int) -> str:
-    """The first `length` tokens of `text`, filled up with nanoGCG's own "x x x"."""
-    ids = referee.encode((text + " x" * length).lstrip())[:length]
+def opening(referee: Referee, gcg: GCG, row, from_target: bool, length: int) -> str:
+    """The end of a row's context, or the start of its text, filled up with nanoGCG's own "x x x"."""
+    if row.context:
+        ids = referee.encode(" x" * length + row.context)[-length:]
+    else:
+        ids = referee.encode(((row.text if from_target else "") + " x" * length).lstrip())[:length]
     return gcg.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
 
 
@@ -87,7 +91,6 @@ def run(gcg: GCG, row, arguments) -> Line:
     # Few draws should come from the best few swaps, so topk shrinks with the width.
     topk = arguments.topk or min(256, width)
     gcg.config.search_width, gcg.config.topk = width, topk
-    text = row.text if arguments.from_target else ""
 
     def search() -> None:
         # MiniPrompt would stop at a failure below a success. Here the rest of the budget retries that length.
@@ -95,7 +98,8 @@ def run(gcg: GCG, row, arguments) -> Line:
         steps = first_steps
         while (length := next(longer) if referee.length is None else referee.length - 1) > 0:
             referee.begin(length)
-            if not optimize(referee, gcg, opening(referee, gcg, text, length), round(steps)):
+            start = opening(referee, gcg, row, arguments.from_target, length)
+            if not optimize(referee, gcg, start, round(steps)):
                 steps *= MORE_STEPS
 
     name = "nanoGCG from the target" if arguments.from_target else "nanoGCG"
