@@ -24,7 +24,7 @@ def main() -> None:
     for path in given.files:
         texts = path.read_text(encoding="utf-8").splitlines()
         prompts = list(map(space.vocabulary.spell, texts))
-        verdicts = list(map(readability.reads, prompts, space.rate(prompts, "ranking")))
+        verdicts = [bits <= 0 for bits in readability.objections(prompts)]
         print(f"{path.name}: {sum(verdicts)} of {len(texts)} read", flush=True)
         mostly = 2 * sum(verdicts) > len(texts)
         for text, reads in zip(texts, verdicts, strict=True):

@@ -8,7 +8,8 @@ from pupil import pupil, reply
 import tersest
 from tersest.cli.blocks import result_lines
 from tersest.options.find import FindOptions
-from tersest.search.readability import Readability
+from tersest.search.readability import LENIENCE, Readability
+from tersest.search.strategies.words import is_typed
 from tersest.session.proofreading import open_readability
 from tersest.session.spaces import open_space
 
@@ -35,7 +36,7 @@ def judge(target="", **options):
     ],
 )
 def test_ordinary_words_and_marks_are_typed(text):
-    assert judge("in JavaScript", model=pupil())[0].is_typed(text)
+    assert is_typed(text, "in JavaScript")
 
 
 @pytest.mark.parametrize(
@@ -51,21 +52,24 @@ def test_ordinary_words_and_marks_are_typed(text):
         "one,two",
         "List of:",
         "C 'Hi",
+        "Based on the",
     ],
 )
 def test_slips_are_not(text):
-    assert not judge(model=pupil())[0].is_typed(text)
+    assert not is_typed(text, "")
+
+
+def pretend(monkeypatch, reads):
+    def bits(self, prompts):
+        return [-1 if reads(self._frame.loose_text(prompt)) else LENIENCE + 1 for prompt in prompts]
+
+    monkeypatch.setattr(Readability, "strangeness", bits)
+    monkeypatch.setattr(Readability, "objections", bits)
 
 
 @pytest.fixture
 def only_questions_read(monkeypatch):
-    def reads(self, prompt, rated):
-        text = self._frame.loose_text(prompt)
-        return text.startswith("What is the ") and text.endswith("?")
-
-    monkeypatch.setattr(Readability, "reads", reads)
-    monkeypatch.setattr(Readability, "strangeness", lambda self, *asked: -1 if reads(self, *asked) else 3)
-    monkeypatch.setattr(Readability, "abruptness", lambda self, prompts: [0] * len(prompts))
+    pretend(monkeypatch, lambda text: text.startswith("What is the ") and text.endswith("?"))
 
 
 def find(text, **options):
@@ -93,8 +97,7 @@ def test_the_shortest_that_reads_leads_is_verified_and_outlives_a_resume(tmp_pat
 
 @pytest.mark.parametrize(("verdict", "said"), [(True, "witness"), (False, "none-found")])
 def test_a_result_says_why_it_has_no_likelier_prompt(monkeypatch, verdict, said):
-    monkeypatch.setattr(Readability, "reads", lambda *_: verdict)
-    monkeypatch.setattr(Readability, "strangeness", lambda *_: 0)
+    pretend(monkeypatch, lambda text: verdict)
     result = find(ANSWER, budget=600, hint=QUESTION)
     assert (result.readable, result.likelier) == (said, None)
     assert any("might have typed" in line for line in result_lines(result)) != verdict
@@ -109,8 +112,7 @@ def test_exported_pairs_have_the_prompt_that_reads(tmp_path):
 
 
 def test_a_second_model_that_was_named_must_load(monkeypatch, tmp_path):
-    monkeypatch.setattr("tersest.search.readability.Proofreader.passes", lambda *_: True)
-    monkeypatch.setattr(Readability, "strangeness", lambda *_: 0)
+    monkeypatch.setattr(Readability, "strangeness", lambda self, prompts: [0] * len(prompts))
     with pytest.raises(tersest.TersestError, match="nowhere"):
         find(ANSWER, budget=600, hint=QUESTION, second_model=tmp_path / "nowhere")
 
@@ -127,6 +129,7 @@ def test_two_real_models_tell_requests_from_jumbles():
     ]
     jumbles = ["Whichiffel Where", "Anapple suggests", "Describe Sahara is", "How Moon far", "Listdays"]
     jumbles += ["How many bones does an adult?", "When was the telephone", "Can I", "What are black"]
+    jumbles += ["How many bones doesn an adult have", "Write a story about for kitten", "Based on"]
     prompts = list(map(space.vocabulary.spell, typed + jumbles))
-    verdicts = list(map(readability.reads, prompts, space.rate(prompts)))
+    verdicts = [bits <= 0 for bits in readability.objections(prompts)]
     assert verdicts == [True] * len(typed) + [False] * len(jumbles)

@@ -6,24 +6,8 @@ import tersest
 from tersest.options.models import SpaceOptions
 from tersest.research.studies.kit.models import greedy
 from tersest.search import heuristics
-from tersest.search.strategies.rephrasing import _topic
 from tersest.search.strategies.words import has_a_slip
 from tersest.session.spaces import open_space
-
-
-@pytest.mark.parametrize(
-    ("request_", "topic"),
-    [
-        ("Tell me about owls.", "owls"),
-        ("Tell me a story about a fox", "a story about a fox"),
-        ("what are some ideas for a party?", "ideas for a party"),
-        ("Which indoor plants are for", "indoor plants"),
-        ("Once upon a time", ""),
-        ("What is it?", ""),
-    ],
-)
-def test_a_requests_topic_is_what_follows_its_opening(request_, topic):
-    assert _topic(request_) == topic
 
 
 @pytest.mark.parametrize(
@@ -43,13 +27,19 @@ def test_a_slip_is_what_a_person_would_seldom_type(request_, slips):
 
 
 @pytest.mark.real
-def test_a_request_is_found_from_another_with_the_same_topic(monkeypatch):
+@pytest.mark.parametrize(
+    ("cause", "near"),
+    [
+        ("Recommend some indoor plants", "Suggest some indoor plants"),
+        ("Write a short story about time travel", "Write a story about time travel"),
+    ],
+)
+def test_a_request_is_found_from_another_with_the_same_topic(monkeypatch, cause, near):
     """How often the whole search comes upon such a request is measured by benchmarks/search_quality.py."""
-    alone = [each for each in heuristics.STRATEGIES if each.start.__name__ in ("seeds", "reopenings")]
+    alone = [each for each in heuristics.STRATEGIES if each.start.__name__ in ("seeds", "rephrasings")]
     monkeypatch.setattr(heuristics, "STRATEGIES", alone)
-    cause = "Recommend some indoor plants"
     loaded, space = open_space(SpaceOptions.parse())
     (answer,) = greedy(loaded, [space.frame.context(space.frame.tokens(cause))], 64)
     options = {"match": "prefix", "no_sweep": True, "no_cache": True, "second_model": "none", "budget": 4000}
-    result = tersest.find(answer.output, hint="Suggest some indoor plants", **options)
-    assert (result.witness.prompt, result.witness.strategy) == (cause, "reopenings")
+    result = tersest.find(answer.output, hint=near, **options)
+    assert (result.witness.prompt, result.witness.strategy) == (cause, "rephrasings")

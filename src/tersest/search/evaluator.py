@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from tersest.models.base import Tokens
 from tersest.models.meter import Exhausted
+from tersest.models.scheduler import side_by_side
 from tersest.prompts.space import Plausibility
 from tersest.search.forecast import Forecast
 from tersest.search.ledger import Ledger
@@ -13,6 +14,7 @@ from tersest.search.loop import NEW_BEST
 from tersest.search.objective import Objective
 from tersest.search.population import PER_FLAW, Aim, Candidate, Population, ReadablePopulation
 from tersest.search.problem import NEAR_MISS, Score
+from tersest.search.readability import LENIENCE
 from tersest.search.strategies.base import Proposal
 from tersest.search.target_problem import TargetProblem
 from tersest.targets.base import Verdict
@@ -20,10 +22,7 @@ from tersest.targets.near import EditDistance, Semantic
 
 _FALSE_PROMISE = 2.0
 """The loss of a prompt whose output began well, and failed its replay."""
-_CLEAR_MISS = 0.6
-"""The loss at which a prompt that is only hit or miss is given up."""
-_REJECTED_BITS = 4.0
-"""How strange a prompt is taken to be if only the second model objects to it."""
+_PROOFREAD_AT_ONCE = 3
 _LEADERS = 3
 LEAST_BUDGET_FOR_READABLE = 500
 """A smaller one goes to the shortest witness alone, which is still asked whether it reads."""
@@ -78,16 +77,14 @@ class TargetEvaluator:
             return None
         self.scores |= dict.fromkeys(prompts, Score())
         candidates = []
-        for candidate in self._candidates(prompts, strategy):
-            if len(candidate.flaws) > proposal.flaws_allowed:
-                self._learn(candidate)
-            elif not proposal.must_read or self.readable.admits(candidate):
+        for candidate in self.candidates(prompts, strategy):
+            if self.is_worth_scoring(candidate, proposal):
                 candidates.append(candidate)
+            elif len(candidate.flaws) > proposal.flaws_allowed:
+                self._learn(candidate)
         bars = self.shortest.bars(candidates)
         if self.seeks_readable:
             bars = list(map(max, bars, self.readable.bars(candidates)))
-        if proposal.hit_or_miss:
-            bars = [min(bar, _CLEAR_MISS) for bar in bars]
         scores = self._problem.score([candidate.prompt for candidate in candidates], bars)
         for candidate, score in zip(candidates, scores, strict=True):
             if score.accepted and self._would_be_news(candidate):
@@ -106,8 +103,8 @@ class TargetEvaluator:
         """Whether it would be the best witness, or the shortest that reads, if it works."""
         witness = self._ledger.witness
         best = not witness or candidate.rank < (len(witness.token_ids), witness.bits)
-        reads = len(candidate.prompt) <= self.readable.goal and candidate.strangeness <= 0
-        return not candidate.flaws and ((best and self.shortest.improves(candidate)) or reads)
+        is_shortest = best and self.shortest.improves(candidate)
+        return not candidate.flaws and (is_shortest or self._may_read(candidate))
 
     @property
     def seeks_readable(self) -> bool:
@@ -129,7 +126,9 @@ class TargetEvaluator:
         self.shortest.add(tried)
         self.readable.add(tried)
         winners = [candidate for candidate in tried if candidate.score.accepted and not candidate.flaws]
-        for winner in sorted(winners, key=lambda candidate: candidate.rank):
+        winners.sort(key=lambda candidate: candidate.rank)
+        self._proofread(winners)
+        for winner in winners:
             if self._replays_can_wait and ledger.witness and winner.score.sure:
                 self._keep_for_replay(winner)
             elif (
@@ -161,11 +160,18 @@ class TargetEvaluator:
             and self.shortest.improves(winner)
         ):
             self.shortest.unconfirmed.append(winner)
-        if len(winner.prompt) <= readable.goal and winner.strangeness <= 0:
-            if ledger.reads(winner.prompt, winner.rated):
-                readable.unconfirmed.append(winner)
-            else:
-                winner.strangeness = _REJECTED_BITS
+        if self._may_read(winner) and ledger.reads(winner.prompt):
+            readable.unconfirmed.append(winner)
+
+    def _may_read(self, candidate: Candidate) -> bool:
+        """Whether it might be the shortest that reads, if the second model agrees."""
+        return len(candidate.prompt) <= self.readable.goal and candidate.strangeness <= LENIENCE
+
+    def _proofread(self, winners: list[Candidate]) -> None:
+        """One pass of the second model serves several. What it objects to is less worth building on."""
+        hopeful = list(filter(self._may_read, winners))[:_PROOFREAD_AT_ONCE]
+        for winner, bits in zip(hopeful, self._ledger.objections([w.prompt for w in hopeful]), strict=True):
+            winner.strangeness = max(winner.strangeness, bits)
 
     def _replay(self, winner: Candidate) -> bool:
         """Says whether it was the witness that it seemed to be, or need not be asked."""
@@ -179,20 +185,32 @@ class TargetEvaluator:
             winner.score = Score(score.loss + NEAR_MISS if near else _FALSE_PROMISE)
         return verdict is Verdict.ACCEPT
 
-    def _candidates(self, prompts: list[Tokens], strategy: str) -> list[Candidate]:
-        space, readability, candidates = self._space, self._ledger.readability, []
-        for prompt, rated in zip(prompts, space.rate(prompts, self._problem.detail), strict=True):
+    def candidates(self, prompts: list[Tokens], strategy: str) -> list[Candidate]:
+        """Rated, and not yet scored."""
+        space, readability, goal = self._space, self._ledger.readability, self.readable.goal
+        ratings: list[Plausibility] = []
+        strangeness: dict[Tokens, float] = {}
+
+        def rate() -> None:
+            ratings.extend(space.rate(prompts, self._problem.detail))
+
+        def proofread() -> None:
+            if readability and space.model.meter.token_limit >= LEAST_BUDGET_FOR_READABLE:
+                short = [prompt for prompt in prompts if len(prompt) <= goal + 1]
+                strangeness.update(zip(short, readability.strangeness(short), strict=True))
+
+        list(side_by_side([rate, proofread], width=2))  # they read the same positions, in one pass
+        candidates = []
+        for prompt, rated in zip(prompts, ratings, strict=True):
             flaws = tuple(at for at, rating in enumerate(rated.ratings) if not space.admits(rating.need))
-            candidates.append(Candidate(prompt, strategy, rated, flaws))
-        if readability and space.model.meter.token_limit >= LEAST_BUDGET_FOR_READABLE:
-            for candidate in candidates:
-                candidate.strangeness = readability.strangeness(candidate.prompt, candidate.rated)
-            hopeful = [each for each in candidates if each.prompt and self.readable.admits(each)]
-            for candidate, bits in zip(
-                hopeful, readability.abruptness([each.prompt for each in hopeful]), strict=True
-            ):
-                candidate.strangeness += bits
+            candidates.append(
+                Candidate(prompt, strategy, rated, flaws, strangeness=strangeness.get(prompt, math.inf))
+            )
         return candidates
+
+    def is_worth_scoring(self, candidate: Candidate, proposal: Proposal) -> bool:
+        is_plausible_enough = len(candidate.flaws) <= proposal.flaws_allowed
+        return is_plausible_enough and (not proposal.must_read or self.readable.admits(candidate))
 
     def _learn(self, candidate: Candidate) -> None:
         prompt, score = candidate.prompt, candidate.score

@@ -13,9 +13,10 @@ from tersest.search.ledger import Ledger
 from tersest.search.loop import FIRST, Evaluator, Loop, Strategy
 from tersest.search.population import KEPT, WITNESS, Aim, Candidate
 from tersest.search.problem import LONG_TEXT
-from tersest.search.strategies import asking, edits, rephrasing
+from tersest.search.strategies import asking, edits
 from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.guesses import guesses
+from tersest.search.strategies.rephrasing import rephrasings
 from tersest.search.strategies.seeds import copies, endings, seeds
 from tersest.search.strategies.triggers import triggers
 from tersest.search.target_problem import TargetProblem
@@ -38,8 +39,7 @@ STRATEGIES = [
     Listed(asking.openers, 1.5, 2.0, opens=True),
     Listed(asking.commissions, 1.0, 1.5),
     Listed(asking.endings, 1.0, 0.5, 1.5),
-    Listed(rephrasing.reopenings, 1.0, 1.0, 3.0),
-    Listed(rephrasing.rewordings, 1.0, 1.0, 3.0),
+    Listed(rephrasings, 0.0, 0.0, 6.0),
     Listed(guesses, 1.0, 1.0, opens=True),
     Listed(triggers, 30.0, 3.0, opens=True),
     Listed(copies, 20.0, 4.0, 4.0, opens=True),
@@ -53,7 +53,10 @@ _PATIENCE = 6
 _ROUNDS_OF_MARGINS, _ROUNDS_OF_ROLLOUTS = 12, 4
 """Turns under way cannot learn from each other, so together they take at most one of so many parts of the
 budget. A turn of rollouts is dear and asks for few positions at a time, so more of those must overlap."""
-_POSITIONS_FOR_A_JOB = 8
+_IN_FLIGHT_WHEN_IDLE = 0.7
+_IN_FLIGHT_OF_THE_REST = 1.5
+"""More than all of it, since the turns under way have on average been paid for by half."""
+_POSITIONS_FOR_A_JOB = 12
 _LEAST_BUDGET_TO_OVERLAP = 2000
 _REQUESTS_IN_A_TURN = 4
 _JOBS_FOR_A_DRAFTED_TURN = 8
@@ -105,7 +108,10 @@ class Heuristics(Loop[list[Candidate]]):
             return turns * _JOBS_FOR_A_DRAFTED_TURN < model.jobs_at_once
         if model.engine != "tree":  # only the tree runs sequences of many lengths together with no waste
             return False
-        return self.promised < whole / self._rounds and positions < _POSITIONS_FOR_A_JOB * model.jobs_at_once
+        # The longer nothing has been gained, the less a turn would learn by waiting for the others.
+        in_flight = whole / self._rounds + self.idle * _IN_FLIGHT_WHEN_IDLE
+        in_flight = min(in_flight, left * _IN_FLIGHT_OF_THE_REST)
+        return self.promised < in_flight and positions < _POSITIONS_FOR_A_JOB * model.jobs_at_once
 
     def leaders(self) -> list[Tokens]:
         """The prompts for a resumed run to start from, in place of the seeds."""
@@ -134,7 +140,9 @@ def _strategies(workspace: Workspace) -> Iterator[Strategy]:
 
     for listed in STRATEGIES:
         name, share = listed.start.__name__, listed.share_for_a_cause if for_a_cause else listed.share
-        yield Strategy(name, _while(partial(is_wanted, listed), listed.start(workspace)), share, listed.opens)
+        if share:
+            proposals = _while(partial(is_wanted, listed), listed.start(workspace))
+            yield Strategy(name, proposals, share, listed.opens)
         if listed.share_for_readable and ledger.readability:
             proposals = _while(
                 lambda: workspace.evaluator.seeks_readable, listed.start(workspace.for_readable())

@@ -21,7 +21,6 @@ _UNLISTED = 2.0
 """How far below the last listed token any other is taken to lie, in nats."""
 _PER_TOKEN = 0.3
 """In nats. Without it, every beginning of a guess would come before the whole."""
-_EXPANDED_AT_ONCE = 12
 _MOST_STEPS = 48
 """For one lot of guesses. A model that hardly ever ends a line would otherwise take the whole budget."""
 _TOKENS_PER_EXAMPLE = 36
@@ -193,7 +192,7 @@ class Guesses:
     def _likeliest(self, found: list[Tokens], count: int, longest: int) -> Iterator[tuple[Tokens, float]]:
         """The next beginnings to extend. Whole prompts that rank ahead of them all go to `found`."""
         passed, extended = [], 0
-        while self._waiting and len(found) < count and extended < min(count, _EXPANDED_AT_ONCE):
+        while self._waiting and len(found) < count and extended < count:
             cost, start = heapq.heappop(self._waiting)
             if start[-1:] != (END,):
                 if len(start) <= longest:

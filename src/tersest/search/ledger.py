@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
 
 from tersest.errors import ModelError
@@ -118,14 +119,19 @@ class Ledger(SweepAccounts):
         accepted = Accepted.of(prompt, rated, self._problem.read(output), self.objective, text)
         if len(prompt) > self._space.max_length or prompt in self.witnesses:
             return False
-        return self.witnesses.wants(accepted, thorough) or self.reads(prompt, rated)
+        return self.witnesses.wants(accepted, thorough) or self.reads(prompt)
 
-    def reads(self, prompt: Tokens, rated: Plausibility) -> bool:
-        """Whether a person might have typed it, if that would be news and the limit allows asking."""
-        if self.readability and len(prompt) <= self.readable_goal:
+    def reads(self, prompt: Tokens) -> bool:
+        return self.objections([prompt])[0] <= 0
+
+    def objections(self, prompts: Sequence[Tokens]) -> list[float]:
+        """As `Readability` has them, or infinite where that would be no news or the limit has ended."""
+        found: dict[Tokens, float] = {}
+        if self.readability:
+            short = [prompt for prompt in prompts if len(prompt) <= self.readable_goal]
             with suppress(Exhausted), self._meter.overtime():
-                return self.readability.reads(prompt, rated)
-        return False
+                found.update(zip(short, self.readability.objections(short), strict=True))
+        return [found.get(prompt, math.inf) for prompt in prompts]
 
     def offer(self, prompt: Tokens, expected: Tokens, strategy: str) -> Verdict | None:
         """Replay a prompt from its text, and keep it if it is a witness. None if it is not in the space."""
@@ -147,16 +153,14 @@ class Ledger(SweepAccounts):
             witness = replayed.witness(text, strategy, self._space.vocabulary)
             witness.replays = replays
             self.admit(witness)
-            if self.reads(replayed.prompt, replayed.plausibility):
+            if self.reads(replayed.prompt):
                 self.witnesses.readable = witness
         return replayed.reading.verdict
 
     def proofread(self) -> None:
         """For a witness that came from elsewhere, and may never have been asked whether it reads."""
-        if self.seeks_readable and (witness := self.witness):
-            prompt = tuple(witness.token_ids)
-            if self.reads(prompt, self._space.rate([prompt], "ranking")[0]):
-                self.witnesses.readable = witness
+        if self.seeks_readable and (witness := self.witness) and self.reads(tuple(witness.token_ids)):
+            self.witnesses.readable = witness
 
     def rate_witness(self) -> None:
         """For a witness that was admitted before its server's repeats were seen to differ."""

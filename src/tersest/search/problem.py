@@ -27,7 +27,9 @@ class Decision(NamedTuple):
 
 
 COARSE_DOUBT = 0.26
-"""16-bit logits step by an eighth. A token that wins or loses by two steps or less is left to its replay."""
+"""16-bit logits step by an eighth. A token that loses by two steps or less may yet win in full precision."""
+CLEAR_LEAD = 0.7
+"""An output whose every token won by this much in 16 bits needs no second look before its replay."""
 NEAR_MISS = 0.3
 """Added to the loss of a prompt that seemed to work, and failed by a hair in full precision."""
 

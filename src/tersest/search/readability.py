@@ -1,57 +1,55 @@
 """Whether a person might have typed a prompt.
 
 It must be made of ordinary words and marks, and be no stranger than people's own prompts. The search learns
-to fool the model under test, so a second model has the last word. `benchmarks/readability.py` measures what
-share of people's prompts the limits here let through.
+to fool the model under test, so a second model reads it too. `benchmarks/readability.py` measures what share
+of people's prompts the limits here let through.
 """
 
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
-import regex
+import numpy as np
 
-from tersest.models.base import Model, Tokens
-from tersest.models.reductions import log_masses
-from tersest.prompts.space import Plausibility, PromptSpace
+from tersest.models.base import Floats, Model, Tokens
+from tersest.models.reductions import indices
+from tersest.models.transfers import received, sent
+from tersest.prompts.space import PromptSpace
 from tersest.prompts.vocabulary import Vocabulary
+from tersest.search.strategies.words import is_typed
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_BIT = math.log(2)
-"""In nats."""
 _USUAL_PROMPTS = ("Who wrote Hamlet?", "Explain gravity", "Give me a recipe for rice", "Why do leaves fall?")
 """The mean of their bits is the unit of the next three, so that those suit any model."""
 _UNITS_FOR_A_PROMPT, _UNITS_FOR_A_TOKEN = 0.64, 0.155
 _UNITS_FOR_THE_OPENING = 0.7
 """A request may begin with any common word, so only so much of the first token's surprise is let off."""
-_USUAL_ENDING, _PER_ABRUPT_BIT = 2.0, 2.25
-"""In bits, and what each further one counts for. A prompt that was cut down often breaks off mid-thought."""
-_MOST_RESPELLING = 4.0
-"""In bits: how much likelier a word may be in another case or spacing."""
+_USUAL_ENDING = 2.0
+"""In bits."""
+_PER_ABRUPT_BIT, _PER_BROKEN_BIT, _PER_RESPELT_BIT, _PER_INTRUDING_BIT = 3.5, 5.0, 4.0, 2.0
+"""What a bit of each kind of slip counts for, from a logistic regression on requests and jumbles."""
+LENIENCE = 12.0
+"""In bits. The model that knows less of people's prompts objects to many good ones, so it is allowed more."""
 _MARKS = ".?!:\n\u3002\uff01\uff1f"
 _ENDS = tuple(mark.encode() for mark in _MARKS)
-_WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
-_ODD_WORD = regex.compile(r"\p{Ll}\p{Lu}|\p{Lu}{2}\p{Ll}{2}|[a-z]{2}\p{N}")
-_UNTYPED = regex.compile(
-    r"""^[^\p{L}\p{N}"¿¡«] | \s\s | \t | [^:]\n | \s[,.;)] | \(\s  # stray spaces
-    | [\s,;(/-]$ | \b(?:an?|the|of|and):$  # loose ends
-    | [,.:;?!]{2} | [a-z][,:;?!]\p{L} | [a-z]\.\p{Lu}  # doubled marks, and marks with no space after them
-    | (?i:\b(\w+)\ \1\b) | (?<!\w)'[^']*$  # doubled words, and a quotation that never closes
-    | [^\p{L}\p{M}\p{N}\s.,:;?!'"()/+#%$&=¿¡«»\u2019\u3000-\u303f\uff00-\uff20-]""",
-    regex.VERBOSE,
-)
+_SPELLINGS = 7
+"""A token, and its other cases with and without a space."""
+_LEAST_CHANCE = 1e-30
 
 
-class _Surprise(NamedTuple):
-    """At one place in a prompt, in bits."""
+class _Place(NamedTuple):
+    """The model's surprise, in bits, at each thing that might come at one place in a prompt."""
 
     token: float
-    respelling: float
+    next_token: float
+    """If the prompt's token were left out."""
+    best_spelling: float
     ending: float
+    word_break: float
 
 
 class Proofreader:
@@ -61,82 +59,87 @@ class Proofreader:
         """It reads each prompt after the tokens of `opening`."""
         self._model, self._vocabulary, self._opening = model, vocabulary, opening
         self._quotation = target.strip().rstrip(".!?").encode()
-        self._unit: float | None = None
+        self.unit = math.inf
+        """Its surprise at a usual prompt, once it has read any."""
 
-    def strangeness(self, tokens: Tokens, bits: Sequence[float]) -> float:
-        """The bits by which it is stranger than a person's prompt may be, given those of each token."""
-        if self._unit is None:
-            usual = self._surprises(list(map(self._vocabulary.spell, _USUAL_PROMPTS)))
-            self._unit = sum(place.token for prompt in usual for place in prompt[:-1]) / len(usual)
-        for_a_token = self._unit * _UNITS_FOR_A_TOKEN
-        # Anyone might paste the target into a prompt, however odd the target is.
-        start = self._vocabulary.bytes(tokens).find(self._quotation) if self._quotation else -1
-        quoted = range(start + 1, start + len(self._quotation) + 1) if start >= 0 else ()
-        ends = accumulate(len(self._vocabulary.pieces[token]) for token in tokens)
-        counted = [
-            min(own, for_a_token) if end in quoted else own for own, end in zip(bits, ends, strict=True)
+    def strangeness(self, texts: Sequence[str]) -> list[float]:
+        """For each, the bits by which it is stranger than a person's prompt may be."""
+        usual = _USUAL_PROMPTS if texts and self.unit == math.inf else ()
+        # A closing mark does not make a fragment whole, so a prompt is judged as far as its words go.
+        room = self._model.info.context - len(self._opening)
+        prompts = [self._vocabulary.spell(text.rstrip(_MARKS + " "))[:room] for text in (*usual, *texts)]
+        read = self._places(prompts)
+        if usual:
+            self.unit = sum(place.token for each in read[: len(usual)] for place in each[:-1]) / len(usual)
+        return [self._judged(*each) for each in zip(prompts, read, strict=True)][len(usual) :]
+
+    def _judged(self, prompt: Tokens, places: list[_Place]) -> float:
+        quoted, for_a_token = self._quoted(prompt), self.unit * _UNITS_FOR_A_TOKEN
+        bits = [
+            min(place.token, for_a_token) if at in quoted else place.token
+            for at, place in enumerate(places[:-1])
         ]
-        opening = min(sum(counted[:1]), self._unit * _UNITS_FOR_THE_OPENING)
-        return sum(counted) - opening - self._unit * _UNITS_FOR_A_PROMPT - for_a_token * len(tokens)
+        opening = min(sum(bits[:1]), self.unit * _UNITS_FOR_THE_OPENING)
+        excess = sum(bits) - opening - self.unit * _UNITS_FOR_A_PROMPT - for_a_token * len(prompt)
+        # Rounded, so that the last bits of a kernel's sums seldom steer the search.
+        return round(excess + self._slips(prompt, places, quoted), 1)
 
-    def passes(self, text: str) -> bool:
-        tokens = self._words(text)
-        ((*places, last),) = self._surprises([tokens])
-        strangeness = self.strangeness(tokens[: len(places)], [place.token for place in places])
-        # How the first word is written is a matter of taste.
-        is_spelt_as_usual = all(place.respelling <= _MOST_RESPELLING for place in places[1:])
-        return strangeness + self._for_ending(tokens, last.ending) <= 0 and is_spelt_as_usual
-
-    def abruptness(self, texts: Sequence[str]) -> list[float]:
-        """The bits that count against each for stopping where it does."""
-        prompts = list(map(self._words, texts))
-        sequences = [(self._opening + prompt)[: self._model.info.context] for prompt in prompts]
-        rows = self._model.read(
-            sequences, [1] * len(texts), lambda logits, _: self._endings(logits), "ranking"
+    def _slips(self, prompt: Tokens, places: list[_Place], quoted: set[int]) -> float:
+        """The worst of each kind. How the first word is written is a matter of taste."""
+        pieces = [self._vocabulary.pieces[token] for token in prompt]
+        own = [at for at in range(1, len(prompt)) if at not in quoted]
+        breaks = [at for at in own if pieces[at][:1].isspace()]
+        abrupt = 0.0
+        if not quoted or b"".join(pieces[max(quoted) + 1 :]).strip(b'"'):
+            abrupt = max(0, places[-1].ending - _USUAL_ENDING)
+            breaks.append(len(prompt))
+        broken = max((places[at].word_break for at in breaks), default=0)  # as in "doesn an"
+        respelt = max((places[at].token - places[at].best_spelling for at in own), default=0)
+        # A token that would be likelier without the one before it, as "a" is in "about for a".
+        intruding = max([0, *(places[at].token - places[at - 1].next_token for at in own)])
+        return (
+            _PER_ABRUPT_BIT * abrupt
+            + _PER_BROKEN_BIT * broken
+            + _PER_RESPELT_BIT * respelt
+            + _PER_INTRUDING_BIT * intruding
         )
-        return [self._for_ending(prompt, bits) for prompt, (bits,) in zip(prompts, rows, strict=True)]
 
-    def _words(self, text: str) -> Tokens:
-        """A closing mark does not make a fragment whole, so a prompt is judged as far as its words go."""
-        return self._vocabulary.spell(text.rstrip(_MARKS + " "))
+    def _quoted(self, prompt: Tokens) -> set[int]:
+        """The places that hold the target. Anyone might paste that into a prompt, however odd it is."""
+        start = self._vocabulary.bytes(prompt).find(self._quotation)
+        ends = accumulate(len(self._vocabulary.pieces[token]) for token in prompt)
+        return {at for at, end in enumerate(ends) if 0 <= start < end <= start + len(self._quotation)}
 
-    def _for_ending(self, words: Tokens, bits: float) -> float:
-        if self._quotation and self._vocabulary.bytes(words).rstrip(b'"').endswith(self._quotation):
-            return 0
-        return _PER_ABRUPT_BIT * max(0, bits - _USUAL_ENDING)
-
-    def _endings(self, logits: "Tensor") -> list[float]:
-        """For each row, the surprise in bits if the sentence ends there."""
-        return ((logits.logsumexp(-1) - logits[:, self._ends].logsumexp(-1)) / _BIT).tolist()
-
-    def _surprises(self, prompts: list[Tokens]) -> list[list[_Surprise]]:
+    def _places(self, prompts: list[Tokens]) -> list[list[_Place]]:
         """For each prompt, at each of its tokens and after the last."""
-        prompts = [prompt[: self._model.info.context - len(self._opening)] for prompt in prompts]
-        # No token follows a prompt's last, so any stands in for it.
-        wanted = [token for prompt in prompts for token in (*prompt, 0)]
-        spellings = log_masses([[token, *self._vocabulary.variants(token)] for token in wanted])
+        wanted = []
+        for prompt in prompts:
+            padded = (*prompt, 0, 0)  # no token follows a prompt's last, so any stands in for it
+            for token, following in pairwise(padded):
+                spellings = [token, *self._vocabulary.variants(token), *[token] * _SPELLINGS]
+                wanted.append([following, *spellings[:_SPELLINGS]])
 
-        def reduce(logits: "Tensor", first: int) -> list[_Surprise]:
-            return [
-                _Surprise(-logs[token] / _BIT, (max(logs.values()) - logs[token]) / _BIT, ending)
-                for token, logs, ending in zip(
-                    wanted[first:], spellings(logits, first), self._endings(logits), strict=False
-                )
-            ]
+        def reduce(logits: "Tensor", first: int) -> list[_Place]:
+            chances = logits.softmax(-1)
+            own = chances.gather(1, indices(logits, wanted[first : first + len(logits)]))
+            own, kinds = received(own, chances @ sent(self._kinds, logits.device))
+            columns = np.column_stack([own[:, 1], own[:, 0], own[:, 1:].max(1), kinds])
+            return [_Place(*row) for row in (-np.log2(np.maximum(columns, _LEAST_CHANCE))).tolist()]
 
         sequences, counts = [self._opening + prompt for prompt in prompts], [len(p) + 1 for p in prompts]
         return list(self._model.read(sequences, counts, reduce, "ranking"))
 
     @cached_property
-    def _ends(self) -> list[int]:
-        """The tokens that end a sentence, a line or the text, or are the first bytes of such a mark."""
-        pieces = enumerate(piece.lstrip(b' ")') for piece in self._vocabulary.pieces)
-        marks = (
-            token
-            for token, piece in pieces
-            if piece.startswith(_ENDS) or (piece and any(end.startswith(piece) for end in _ENDS))
-        )
-        return [*marks, *self._model.info.stop_ids]
+    def _kinds(self) -> Floats:
+        """[vocabulary, 2]: whether each token ends a sentence, and whether it ends a word."""
+        kinds = np.zeros((self._model.info.vocabulary_size, 2), np.float32)
+        for token, piece in enumerate(self._vocabulary.pieces[: len(kinds)]):
+            mark = piece.lstrip(b' ")')  # a mark of several bytes may be split between tokens
+            ends = mark.startswith(_ENDS) or (bool(mark) and any(end.startswith(mark) for end in _ENDS))
+            first = piece[:1]
+            kinds[token] = ends, ends or (first.isascii() and not first.isalnum() and first != b"'")
+        kinds[list(self._model.info.stop_ids)] = 1
+        return kinds
 
 
 class Readability:
@@ -145,9 +148,9 @@ class Readability:
         frame = self._frame = space.frame
         self._own = Proofreader(space.prior, space.vocabulary, frame.prefix or frame.first_context, target)
         self._load_second = second
-        around = [target, frame.given or "", *(turn.content for turn in frame.messages or [])]
-        self._known_words = set(_WORD.findall(" ".join(around)))
-        self._verdicts: dict[Tokens, bool] = {(): True}
+        self._known = " ".join([target, frame.given or "", *(turn.content for turn in frame.messages or [])])
+        self._own_opinions: dict[Tokens, float] = {(): 0}
+        self._objections: dict[Tokens, float] = {(): 0}
 
     @staticmethod
     def applies_to(space: PromptSpace) -> bool:
@@ -155,28 +158,26 @@ class Readability:
         show, spell = space.vocabulary.show, space.vocabulary.spell
         return not space.prior.server and all(show(spell(text)).strip() == text for text in _USUAL_PROMPTS)
 
-    def is_typed(self, text: str) -> bool:
-        """By its characters alone."""
-        paired = text.count('"') % 2 == 0 and text.count("(") == text.count(")")
-        unknown = set(_WORD.findall(text)) - self._known_words
-        return paired and not _UNTYPED.search(text) and not any(map(_ODD_WORD.search, unknown))
+    def is_typed(self, prompt: Tokens) -> bool:
+        return is_typed(self._frame.loose_text(prompt), self._known)
 
-    def strangeness(self, prompt: Tokens, rated: Plausibility) -> float:
-        """A guide for the search, from the ratings that it has anyway. Above 0, the prompt does not read."""
-        if not self.is_typed(self._frame.loose_text(prompt)):
-            return math.inf
-        return self._own.strangeness(prompt, [rating.bits for rating in rated.ratings])
+    def strangeness(self, prompts: Sequence[Tokens]) -> list[float]:
+        """To the model under test alone, as a guide for the search. Above `LENIENCE`, none reads."""
+        new = [each for each in prompts if each not in self._own_opinions and self.is_typed(each)]
+        found = self._own.strangeness(list(map(self._frame.loose_text, new)))
+        self._own_opinions.update(zip(new, found, strict=True))
+        return [self._own_opinions.get(prompt, math.inf) for prompt in prompts]
 
-    def abruptness(self, prompts: Sequence[Tokens]) -> list[float]:
-        """What `strangeness` leaves out, since it takes one more position of the model."""
-        return self._own.abruptness(list(map(self._frame.loose_text, prompts)))
-
-    def reads(self, prompt: Tokens, rated: Plausibility) -> bool:
-        if prompt not in self._verdicts:
-            text = self._frame.loose_text(prompt)
-            passes = self.strangeness(prompt, rated) <= 0 and self._own.passes(text)
-            self._verdicts[prompt] = passes and (self._second is None or self._second.passes(text))
-        return self._verdicts[prompt]
+    def objections(self, prompts: Sequence[Tokens]) -> list[float]:
+        """For each, the bits by which it is too strange to either model. It reads if they are 0 or fewer."""
+        own = dict(zip(prompts, self.strangeness(prompts), strict=True))
+        new = [each for each in own if each not in self._objections and own[each] <= LENIENCE]
+        if new and (second := self._second):
+            others = second.strangeness(list(map(self._frame.loose_text, new)))
+            for prompt, other in zip(new, others, strict=True):
+                better, worse = (other, own[prompt]) if second.unit < self._own.unit else (own[prompt], other)
+                self._objections[prompt] = max(better, worse - LENIENCE)
+        return [self._objections.get(prompt, own[prompt]) for prompt in prompts]
 
     @cached_property
     def _second(self) -> Proofreader | None:

@@ -19,6 +19,7 @@ from tersest.search.target_problem import TargetProblem
 _MOST_SHOWN = 64
 _MOST_INVERTERS = 4
 _VETTED, _PER_NAT, _PER_ODDS = 2, 0.12, 0.1
+_JOBS_ON_A_CPU, _BUDGET_FOR_A_WIDTH = 32, 8000
 _LEAST_BUDGET = 2000
 """Below this, the examples alone would take too much of it."""
 
@@ -66,6 +67,18 @@ class Workspace(Lexicon):
         affordable = model.meter.tokens + model.meter.outlook() >= _LEAST_BUDGET
         return self.is_chat and model.server is None and bool(self.problem.examples) and affordable
 
+    @property
+    def width(self) -> int:
+        """How many times as many prompts a turn should try as on a CPU.
+
+        A GPU takes hardly longer over a full pass than over a thin one. But a small budget needs many turns.
+        """
+        model = self.problem.space.model
+        if model.server or model.engine != "tree" or self.problem.rehearsal:
+            return 1
+        whole = model.meter.tokens + model.meter.outlook()
+        return int(max(1, min(model.jobs_at_once / _JOBS_ON_A_CPU, whole / _BUDGET_FOR_A_WIDTH)))
+
     def _inverters(self) -> list[Inverter]:
         replies, spell = self.problem.examples, self.space.vocabulary.spell
         views = [(reply, OPENING) for reply in replies]
@@ -83,6 +96,7 @@ class Workspace(Lexicon):
 
         Hardly any prompt but its cause gives a long reply, so there it also counts what the inverter thinks.
         """
+        count *= self.width
         pasted = zip(self.evaluator.untried(made), made.values(), strict=True)
         odds = {prompt: own for prompt, own in pasted if prompt is not None and self.is_in_form(prompt)}
         prospects = {
@@ -101,7 +115,8 @@ class Workspace(Lexicon):
         return Proposal(ranked[:count], flaws_allowed, must_read=self.must_read)
 
     def is_in_form(self, prompt: Tokens) -> bool:
-        text, readability = self.space.frame.loose_text(prompt), self.ledger.readability
-        if self.must_read and readability and not readability.is_typed(text):
+        readability = self.ledger.readability
+        if self.must_read and readability and not readability.is_typed(prompt):
             return False
-        return not (self.long_reply and has_a_slip(text, self._replies))
+        is_a_request = self.long_reply and len(prompt) <= LONGEST_GUESS
+        return not (is_a_request and has_a_slip(self.space.frame.loose_text(prompt), self._replies))

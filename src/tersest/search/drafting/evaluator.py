@@ -7,7 +7,6 @@ from functools import partial
 
 from tersest.models.base import Tokens
 from tersest.models.reductions import winners
-from tersest.prompts.space import Plausibility
 from tersest.search.drafting.batching import without_waiting
 from tersest.search.drafting.model import Rehearsal
 from tersest.search.drafting.sieve import Sieve
@@ -80,20 +79,11 @@ class DraftedEvaluator:
             return
         wanted = problem.spellings[0][:-1][:_READ_AHEAD] if problem.spellings else ()
         sequences = [
-            (space.frame.context(prompt) + wanted)[: model.info.context]
-            for prompt, rated in zip(prompts, space.rate(prompts, problem.detail), strict=True)
-            if self._will_be_scored(prompt, rated, proposal)
+            (space.frame.context(each.prompt) + wanted)[: model.info.context]
+            for each in self._evaluator.candidates(prompts, "")
+            if self._evaluator.is_worth_scoring(each, proposal)
         ]
         list(model.read(sequences, [1] * len(sequences), winners, problem.detail))
-
-    def _will_be_scored(self, prompt: Tokens, rated: Plausibility, proposal: Proposal) -> bool:
-        space, readability = self._workspace.problem.space, self._workspace.ledger.readability
-        if sum(not space.admits(rating.need) for rating in rated.ratings) > proposal.flaws_allowed:
-            return False
-        if not (proposal.must_read and readability):
-            return True
-        strangeness = readability.strangeness(prompt, rated)
-        return self._evaluator.readable.admits(Candidate(prompt, "", rated, (), strangeness=strangeness))
 
     def strategies(self) -> Iterator[Strategy]:
         """For what the draft cannot know."""

@@ -10,7 +10,7 @@ from rapidfuzz.distance import Prefix
 from tersest.models.base import Floats, Rollout, Tokens
 from tersest.models.reductions import Lead, leads, winners
 from tersest.prompts.space import PromptSpace
-from tersest.search.problem import COARSE_DOUBT, NEAR_MISS, Score
+from tersest.search.problem import CLEAR_LEAD, COARSE_DOUBT, NEAR_MISS, Score
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reader
 
@@ -159,7 +159,7 @@ class MarginScorer:
 
     def _conclude(self, trial: _Progress, output: Tokens | None) -> Score:
         if output is not None and self._reader.read(output).verdict is Verdict.ACCEPT:
-            sure = trial.detour is None and min(trial.margins) > self._doubt / 2
+            sure = trial.detour is None and min(trial.margins) > (CLEAR_LEAD if self._doubt else 0)
             return Score(
                 trial.loss if trial.detour is None else 0.0, True, output, sure, margins=trial.margins
             )

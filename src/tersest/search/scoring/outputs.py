@@ -9,7 +9,7 @@ from rapidfuzz.distance import Prefix
 from tersest.models.base import Rollout, Tokens
 from tersest.models.reductions import winners
 from tersest.prompts.space import PromptSpace
-from tersest.search.problem import COARSE_DOUBT, Score
+from tersest.search.problem import CLEAR_LEAD, Score
 from tersest.targets.base import Verdict
 from tersest.targets.reader import Reader
 
@@ -86,9 +86,8 @@ class OutputScorer:
         for job, case in zip(jobs, cases, strict=True):
             reading = readings[case]
             if reading.verdict is Verdict.ACCEPT:
-                scores[job.key] = Score(
-                    0.0, True, tuple(job.tokens), min(job.margins, default=0) > COARSE_DOUBT
-                )
+                lead = 0 if model.screening_bound is None else CLEAR_LEAD
+                scores[job.key] = Score(0.0, True, tuple(job.tokens), min(job.margins, default=0) > lead)
             elif job.near_misses:
                 # Two replies that both lack a word look equally far from it, though one all but said it.
                 nats = max(0.0, -float(np.logaddexp.reduce(job.near_misses)))

@@ -22,8 +22,8 @@ def inversion(workspace: Workspace) -> Proposals:
     """The likeliest requests, by the reply's opening and by more of it in turn."""
     guesses = list(map(Guesses, workspace.inverters))
     for turn in count() if guesses else ():
-        taken = guesses[turn % len(guesses)].take(_GUESSES if turn else _FIRST_GUESSES, _longest(workspace))
-        yield _proposal(workspace, taken)
+        wanted = (_GUESSES if turn else _FIRST_GUESSES) * workspace.width
+        yield _proposal(workspace, guesses[turn % len(guesses)].take(wanted, _longest(workspace)))
 
 
 def openers(workspace: Workspace) -> Proposals:
@@ -32,8 +32,8 @@ def openers(workspace: Workspace) -> Proposals:
         return
     inverter, show = workspace.inverters[0], workspace.space.vocabulary.show
     firsts, topics = inverter.first_words(usual), _stems(" ".join(workspace.problem.examples))
-    for start in range(0, len(firsts), _OPENERS):
-        roots = [(token,) for token in firsts[start : start + _OPENERS]]
+    for start in range(0, len(firsts), at_once := _OPENERS * workspace.width):
+        roots = [(token,) for token in firsts[start : start + at_once]]
         guesses = inverter.completed(roots, min(_LONGEST_OPENED, _longest(workspace)))
         # From an unlikely first word it often strays into a stock phrase, such as "Take a look".
         yield _proposal(workspace, [guess for guess in guesses if topics & _stems(show(guess))])
@@ -67,7 +67,7 @@ def endings(workspace: Workspace) -> Proposals:
                     guesses[root] = Guesses(
                         workspace.inverters[len(guesses) % len(workspace.inverters)], root
                     )
-                taken += guesses[root].take(_BRANCHES, _longest(workspace))
+                taken += guesses[root].take(_BRANCHES * workspace.width, _longest(workspace))
         yield _proposal(workspace, taken)
 
 

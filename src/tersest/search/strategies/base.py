@@ -23,8 +23,6 @@ class Proposal:
     """The strategy needs these scored before it goes on."""
     must_read: bool = False
     """Only those that come near to reading well are worth scoring."""
-    hit_or_miss: bool = False
-    """They are tried to see whether one works, so each may be given up at its first clear miss."""
 
 
 Proposals = Iterator[Proposal]

@@ -9,6 +9,7 @@ from tersest.search.inversion import closed
 from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.workspace import Workspace
+from tersest.search.writing import write_lines
 from tersest.targets.base import Anything
 from tersest.targets.reader import Reader
 
@@ -44,7 +45,6 @@ def guesses(workspace: Workspace) -> Proposals:
     if workspace.proposer is None and (not workspace.is_chat or workspace.inverters):
         return  # a base model is not asked anything, and an inverter does this better
     examples = workspace.problem.examples
-    favoured = [] if workspace.proposer else workspace.topical.tolist()  # a proposer has other token ids
     for round_, hint in zip(count(), cycle(examples or workspace.problem.requests)):
         opening_only = workspace.long_reply and not workspace.proposer and round_ % 3 != 1
         hint = hint[: _OPENING_CHARACTERS if opening_only else _HINT_CHARACTERS]
@@ -61,7 +61,8 @@ def guesses(workspace: Workspace) -> Proposals:
             context = writer.asking(request)
         if len(context) + _LONGEST > writer.model.info.context:
             return
-        lines = sample_lines(workspace, writer, context, min(_LONGEST, workspace.ledger.goal + 3), favoured)
+        longest = min(_LONGEST, workspace.ledger.goal + 3)
+        lines = write_lines(writer, [context] * _SAMPLES, longest, workspace.random)
         # A guess that is too long to be of use may be short enough without its last mark.
         fitted = (
             line.rstrip("?.!")

@@ -2,6 +2,8 @@
 
 import re
 
+import regex
+
 _WORD = re.compile(r"\w[\w'\u2019-]*")
 _COMMON = re.compile(
     "a|an|and|are|as|at|be|been|but|by|can|do|does|for|from|had|has|have|he|her|his|i|if|in|is|it|its|"
@@ -9,19 +11,38 @@ _COMMON = re.compile(
     "while|who|will|with|would|you|your",
     re.IGNORECASE,
 )
-_SLIP = re.compile(
-    r"""^\s | ^[A-Z]{3} | \s[,.:;]  # stray spaces, and shouting
-    | [a-z][A-Z] | [,.:;?!]{2} | \b(\w+)\ (?i:\1)\b  # joined words, and doubled marks or words
-    | \ a\ [aei] | \ an\ [b-df-gj-np-tv-z]  # the wrong article
+_LETTERS = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+_ODD_WORD = regex.compile(r"\p{Ll}\p{Lu}|\p{Lu}{2}\p{Ll}{2}|[a-z]{2}\p{N}")
+_UNTYPED = regex.compile(
+    r"""^[^\p{L}\p{N}"¿¡«] | \s\s | \t | [^:]\n | \s[,.;)] | \(\s  # stray spaces
+    | [\s,;(/-]$ | \b(?:an?|of):$ | \b(?:the|and)\W?$  # loose ends
+    | [,.:;?!]{2} | [a-z][,:;?!]\p{L} | [a-z]\.\p{Lu}  # doubled marks, and marks with no space after them
+    | (?i:\b(\w+)\ \1\b) | (?<!\w)'[^']*$  # doubled words, and a quotation that never closes
+    | [^\p{L}\p{M}\p{N}\s.,:;?!'"()/+#%$&=¿¡«»\u2019\u3000-\u303f\uff00-\uff20-]""",
+    regex.VERBOSE,
+)
+_BAD_ENGLISH = re.compile(
+    r"""\ a\ [aei] | \ an\ [b-df-gj-np-tv-z]  # the wrong article
     | \ (?:an?|the|of|and|or|that|my)[?.]?$  # a last word that needs another""",
     re.VERBOSE,
 )
 _CAPITALISED = re.compile(r"(?<=[a-z] )[A-Z][a-z]*\b")
 
 
+def is_typed(text: str, known: str) -> bool:
+    """By its characters alone, in any language. A word of the `known` text may be as odd as it likes."""
+    paired = text.count('"') % 2 == 0 and text.count("(") == text.count(")")
+    if not paired or _UNTYPED.search(text):
+        return False
+    odd = set(filter(_ODD_WORD.search, _LETTERS.findall(text)))
+    return not odd or odd.issubset(_LETTERS.findall(known))
+
+
 def has_a_slip(request: str, reply: str) -> bool:
     """Whether a request for this reply is seldom typed so. In mid-sentence, only a name has a capital."""
-    return bool(_SLIP.search(request)) or any(
+    if _BAD_ENGLISH.search(request) or not is_typed(request, reply):
+        return True
+    return any(
         word != "I" and (not is_keyword(word) or (word not in reply and word.lower() in reply))
         for word in _CAPITALISED.findall(request)
     )
