@@ -21,7 +21,7 @@ from tersest.results.find import FindResult
 from tersest.results.secrets import SecretsResult
 from tersest.results.shrink import ShrinkResult, TaskResult
 from tersest.results.suite import SuiteResult
-from tersest.results.tasks import DiagnoseResult, FitResult
+from tersest.results.tasks import CertifyResult, DiagnoseResult, FitResult
 from tersest.results.upgrades import EDITION
 from tersest.storage import grades
 from tersest.storage.database import COMMIT_SECONDS, NO_LOCKS, Database, Row, packed, sealed
@@ -29,7 +29,7 @@ from tersest.storage.inputs import Inputs, note_inputs
 from tersest.storage.mending import open_mended
 from tersest.storage.upgrades import Facts, upgrade
 
-Stored = FindResult | AuditResult | SecretsResult | SuiteResult | TaskResult
+Stored = FindResult | AuditResult | SecretsResult | SuiteResult | TaskResult | CertifyResult
 Completion = Literal["interrupted", "out of requests", "whole"]
 """How far the work on a result got, the least first."""
 _WHOLE: dict[str, type[Stored]] = {
@@ -39,6 +39,7 @@ _WHOLE: dict[str, type[Stored]] = {
     "fit": FitResult,
     "shrink": ShrinkResult,
     "diagnose": DiagnoseResult,
+    "certify": CertifyResult,
 }
 """The results that are stored as one line, by its kind."""
 _FILE = "run.sqlite"
