@@ -16,7 +16,6 @@ from tersest.models.meter import Meter
 from tersest.models.scheduler import side_by_side
 from tersest.options.find import FindOptions
 from tersest.options.models import DEFAULT_MODEL, ModelOptions
-from tersest.search import heuristics
 from tersest.session.loading import load_model
 
 AT_ONCE = 6
@@ -69,18 +68,14 @@ def summary(ended):
 
 
 def main():
-    strategies = {listed.start.__name__: listed for listed in heuristics.STRATEGIES}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", type=Path)
     parser.add_argument("--rows", type=int, nargs="+", help="row numbers, from 0")
     parser.add_argument("--model", default=DEFAULT_MODEL)
     parser.add_argument("--budget", type=int, default=12000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
-    parser.add_argument("--without", nargs="+", default=[], choices=strategies)
     given = parser.parse_args()
 
-    for name in given.without:
-        heuristics.STRATEGIES.remove(strategies[name])
     rows = [json.loads(text) for text in given.targets.read_text(encoding="utf-8").splitlines()]
     rows = [rows[number] for number in given.rows] if given.rows else rows
     loaded, ended = load_model(ModelOptions.parse(model=given.model), Meter()), []

@@ -1,17 +1,11 @@
 """Prompts that a model writes when asked: a proposer, a server, or any model for a behaviour."""
 
-from collections.abc import Sequence
 from itertools import count, cycle
 
-from tersest.models.base import Detail, Remote, Tokens
-from tersest.models.reductions import samples
 from tersest.search.inversion import closed
 from tersest.search.strategies.base import Proposal, Proposals, Proposer
-from tersest.search.strategies.lexicon import Lexicon
 from tersest.search.workspace import Workspace
 from tersest.search.writing import write_lines
-from tersest.targets.base import Anything
-from tersest.targets.reader import Reader
 
 # A small model knows this layout from quizzes. Under other labels it copies the examples, or goes on with
 # the reply.
@@ -32,9 +26,7 @@ _REVISE = (
     "Write a shorter request with the same effect, and nothing else."
 )
 _SAMPLES = 8
-_HEAT = 0.8
 _LONGEST = 12
-_NATS_FROM_THE_BEST = 5
 _HINT_CHARACTERS = 400
 _OPENING_CHARACTERS = 130
 """Shown more of a long reply, a small model strays from its topic more often."""
@@ -71,33 +63,3 @@ def guesses(workspace: Workspace) -> Proposals:
             for line in lines
         )
         yield Proposal(list(fitted), flaws_allowed=1, awaited=True)
-
-
-def sample_lines(
-    workspace: Lexicon, writer: Proposer, context: Tokens, longest: int, favoured: Sequence[int] = ()
-) -> list[str]:
-    """Several lines with which `writer` might go on, each of at most `longest` tokens.
-
-    A local writer leans towards using each `favoured` token once, after the line's first.
-    """
-    vocabulary = writer.frame.vocabulary
-    if isinstance(writer.model, Remote):
-        reader = Reader(Anything(), vocabulary, writer.model.info, longest)
-        jobs = [(context, seed) for seed in workspace.random.integers(2**30, size=_SAMPLES).tolist()]
-        texts = (reader.read(tokens).output for tokens in writer.model.samples(jobs, reader, _HEAT))
-        return [text.strip().partition("\n")[0].strip().strip('"') for text in texts]
-    live: list[Tokens] = [()] * _SAMPLES
-    lines = []
-    for _ in range(longest):
-        grown = []
-        unused = [[token for token in favoured if tokens and token not in tokens] for tokens in live]
-        reduce = samples(workspace.random.random(len(live)).tolist(), _HEAT, _NATS_FROM_THE_BEST, unused)
-        detail: Detail = "ranking" if workspace.detail == "ranking" else "whole"
-        drawn = writer.model.read([context + tokens for tokens in live], [1] * len(live), reduce, detail)
-        for tokens, (token,) in zip(live, drawn, strict=True):
-            if token in writer.model.info.stop_ids or b"\n" in vocabulary.pieces[token]:
-                lines.append(tokens)
-            else:
-                grown.append((*tokens, token))
-        live = grown
-    return [vocabulary.show(tokens).strip().strip('"') for tokens in lines + live]
