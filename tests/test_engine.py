@@ -276,3 +276,32 @@ def test_the_winner_and_its_margin_are_found_block_by_block(size, seed):
     values, tokens = largest(logits, 2)
     assert torch.equal(values, best.values[:, :2]) and torch.equal(logits.gather(1, tokens), values)
     assert (tokens[:, 0] != tokens[:, 1]).all()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes"),
+    [
+        ("llama", {"attention_bias": True, "sliding_window": 40}),
+        ("mistral", {}),
+        ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
+        ("qwen3", {}),
+    ],
+)
+def test_the_lean_layers_of_llamas_kin_agree_with_their_own(architecture, changes):
+    network = tiny.network(architecture, **changes)
+    for name, weight in network.named_parameters():
+        if "norm" in name or "bias" in name:
+            weight.data.uniform_(0.5, 1.5)
+    model = local(network)
+    assert model.engines.exact.lean
+    assert_agrees(model, network, branching(40))
+
+
+def test_a_llama_with_a_hook_or_another_norm_runs_its_own_layers():
+    hooked, changed = tiny.network(), tiny.network()
+    hooked.model.layers[0].register_forward_hook(lambda *_: None)
+    changed.model.layers[1].input_layernorm = torch.nn.LayerNorm(32)
+    for network in (hooked, changed):
+        model = local(network)
+        assert not model.engines.exact.lean
+        assert_agrees(model, network, branching(9))

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -26,7 +26,8 @@ class Pool:
 
     def layer(self, index: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
         if index == len(self.layers):
-            keys, values = (like.new_empty(len(like), self.capacity, like.shape[2]) for like in (key, value))
+            with torch.inference_mode(False):  # it is written to outside that mode too
+                keys, values = (new.new_empty(len(new), self.capacity, new.shape[2]) for new in (key, value))
             self.layers.append((keys, values))
         return self.layers[index]
 
@@ -46,6 +47,12 @@ class Scoring(NamedTuple):
     """[heads]: a score that takes its share of the softmax and has no value."""
 
 
+class AnyPass(Protocol):
+    def positions(self, device: torch.device) -> Tensor: ...
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, how: Scoring) -> Tensor: ...
+
+
 class TreePass:
     """One forward pass. Layers of one kind on one device share their indices and masks."""
 
@@ -53,6 +60,9 @@ class TreePass:
         self._pool, self.plan, self._sparse = pool, plan, sparse
         self._prepared: dict[Any, tuple[Tensor, Sparse | Tiles, Trunks]] = {}
         self._layers_run = 0
+
+    def positions(self, device: torch.device) -> Tensor:
+        return sent(self.plan.positions, device)
 
     def attend(
         self,
@@ -87,7 +97,7 @@ class TreePass:
         return self._prepared[kind]
 
 
-CURRENT_PASS: ContextVar[TreePass] = ContextVar("tree_pass")
+CURRENT_PASS: ContextVar[AnyPass] = ContextVar("tree_pass")
 """Not every network hands a keyword argument down to its attention."""
 
 
@@ -110,7 +120,7 @@ def tree_attention(
         raise NotImplementedError("the model builds a mask of its own")
     tree_pass = CURRENT_PASS.get()
     if query_scale:
-        query = (query * query_scale(sent(tree_pass.plan.positions, query.device))[:, None]).to(query.dtype)
+        query = (query * query_scale(tree_pass.positions(query.device))[:, None]).to(query.dtype)
     how = Scoring(scaling or query.shape[-1] ** -0.5, Reach(sliding_window, chunk), softcap, s_aux)
     return tree_pass.attend(query[0], key[0], value[0], how)[None], None
 

@@ -16,6 +16,7 @@ from tersest.models.base import Ids
 
 Path = list[int]
 """The slots of a sequence's nodes."""
+TABLE_ROWS = 6
 
 
 class Reach(NamedTuple):
@@ -55,6 +56,19 @@ class Plan:
         """The first place in `own` that each node sees."""
         first: Ids = np.maximum(self.forks, reach.earliest(self.positions))
         return self.places - self.positions + first
+
+    def packed(self, tokens: Ids, size: int) -> Ids:
+        """All of it as one array: a table of [TABLE_ROWS, size], then the own parts, and then the trunks.
+
+        A node's column has its token, position, slot, place and fork, and where its trunk starts, counted
+        like its place. The last node is repeated to fill the table.
+        """
+        starts, start = np.zeros_like(self.places), len(self.own)
+        for trunk in self.trunks:
+            starts[trunk.nodes], start = start, start + len(trunk.slots)
+        table = np.stack([tokens, self.positions, self.nodes, self.places, self.forks, starts])
+        table = table[:, np.minimum(np.arange(size), len(tokens) - 1)]
+        return np.concatenate([table.ravel(), self.own, *(trunk.slots for trunk in self.trunks)])
 
 
 def plan_pass(paths: list[Path], known: list[int], worth: Callable[[int, float], bool]) -> Plan:

@@ -18,7 +18,7 @@ from tersest.models.plain import Plain
 from tersest.models.reductions import Choice, Reduction, T, winners
 from tersest.models.sizes import room_for
 
-_SMALLEST_BATCH = 320
+_FIRST_BATCH, _FIRST_GPU_BATCH = 320, 2048
 _BATCHES_IN_THE_PAST = 16
 """Batches grow with the work done so far, so that a short search is never kept waiting for a large one."""
 
@@ -72,9 +72,9 @@ class TreeRunner:
     @property
     def batch_positions(self) -> int:
         """New positions worth asking for at once."""
-        return min(
-            self._engine.batch_positions, max(_SMALLEST_BATCH, self.meter.tokens // _BATCHES_IN_THE_PAST)
-        )
+        most = self._engine.batch_positions
+        first = _FIRST_GPU_BATCH if self._engine.device.type == "cuda" else _FIRST_BATCH
+        return min(most, max(first, self.meter.tokens // _BATCHES_IN_THE_PAST))
 
     def read(self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T]) -> Iterator[T]:
         if max(map(len, sequences), default=0) > self._engine.exact_length:

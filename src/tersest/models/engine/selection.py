@@ -4,6 +4,7 @@ import math
 import random
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from tersest.models import outside_kernels, sources
 from tersest.models.added_code import AddedCode
 from tersest.models.base import ModelInfo, Pass
-from tersest.models.engine import families, linear
+from tersest.models.engine import families, linear, llama
 from tersest.models.engine.attention import Pool
 from tersest.models.engine.probe import Probe, random_tokens
 from tersest.models.engine.spot_checks import MEASURED_FACTOR, SpotChecks
@@ -22,7 +23,7 @@ from tersest.models.engine.tree_engine import TreeEngine, TreeRequest
 from tersest.models.gradients import Gradients, Neighbours, SwapRequest, has_gradients
 from tersest.models.memory import give_back, ran_out
 from tersest.models.narrow import is_narrow
-from tersest.models.placement import embedding_table, input_device
+from tersest.models.placement import embedding_table, input_device, is_spread
 from tersest.models.plain import Plain, Unbatched, rotation_length
 from tersest.models.reductions import keep
 from tersest.models.sizes import free_bytes, pool_size
@@ -30,6 +31,8 @@ from tersest.models.sizes import free_bytes, pool_size
 _CPU_STATE_BYTES = 512 * 2**20
 _COARSE_PROBES = 4, 32
 _PROBED_LENGTH = 32
+_FUSED_TRUNK_COST = 100
+"""In one kernel, a trunk costs no calls of its own."""
 _WIDEST_USEFUL_BOUND = 4.0
 _WORST_USUAL_ERROR = 0.3
 """Between the likeliest tokens. Any more, and 16 bits would not even rank."""
@@ -106,7 +109,7 @@ class Engines:
         """Each of these three gives the drift that it saw."""
         self._network = linear.copy_sharing_weights(network)
         gradients = Gradients(Plain(linear.for_gradients(self._network), batched=True))
-        self.exact, drift = _checked_tree(self._network, probe)
+        self.exact, drift = _checked_tree(self._network, probe, self._added.hooked)
         self.gradients = gradients
         return drift
 
@@ -181,6 +184,7 @@ class Engines:
         engine = TreeEngine(network, self.exact.room)
         engine.head.in_part, engine.most_shared = self.exact.head.in_part, self.exact.most_shared
         engine.takes_blocks, engine.trunk_cost = self.exact.takes_blocks, self.exact.trunk_cost
+        engine.lean, engine.fused, engine.records = self.exact.lean, self.exact.fused, self.exact.records
         engine.exact_length, engine.rounds_coarsely = self.exact.exact_length, True
         usual, worst = self._errors(self.exact, engine)
         # Rounding may send a token to another expert, and no probe bounds the error of that.
@@ -215,7 +219,7 @@ def _require_rounding(drift: float, probe: Probe) -> None:
         raise _Unsupported(f"its logits differ from the plain path's by {drift:.2g}")
 
 
-def _checked_tree(network: Any, probe: Probe) -> tuple[TreeEngine, float]:
+def _checked_tree(network: Any, probe: Probe, hooked: bool) -> tuple[TreeEngine, float]:
     """With only those shortcuts that agree with the probe, and its drift."""
     config = network.config.get_text_config()
     for other_kernels in (True, False):
@@ -238,6 +242,22 @@ def _checked_tree(network: Any, probe: Probe) -> tuple[TreeEngine, float]:
         drift = max(drift, found / 2)
         return True
 
+    def tries(shortcut: str, times: int = 1) -> bool:
+        """It is left on only if it works. Triton, for one, may be missing, or lack a C compiler."""
+        setattr(tree, shortcut, True)
+        with suppress(Exception):
+            if all(agrees(probe.drift_in_tree) for _ in range(times)):
+                return True
+        setattr(tree, shortcut, False)
+        return False
+
+    # The lean layers and the recordings would both skip a hook.
+    if not hooked and llama.is_llama(families.body_of(own)):
+        tries("lean")
+    if tree.device.type == "cuda" and network.dtype != torch.float64 and tries("fused"):
+        tree.trunk_cost = _FUSED_TRUNK_COST
+        if not (hooked or is_spread(network)) and tree.can_be_recorded():
+            tries("records", times=2)  # a pass is recorded when it comes again
     tree.head.in_part = tree.head.in_part and agrees(probe.drift_in_partial_head)
     tree.takes_blocks = agrees(probe.drift_in_block)
     usual, tree.trunk_cost = tree.trunk_cost, -math.inf  # or the probe's short sequences would meet none

@@ -15,7 +15,8 @@ from rapidfuzz.distance import Prefix
 from torch import Tensor
 
 from tersest.models.base import Pass, Tokens
-from tersest.models.engine.attention import CURRENT_PASS, IMPLEMENTATION, Pool, TreePass
+from tersest.models.engine import llama, recordings
+from tersest.models.engine.attention import CURRENT_PASS, IMPLEMENTATION, AnyPass, Pool, TreePass
 from tersest.models.engine.block import Block
 from tersest.models.engine.families import adapt, body_of
 from tersest.models.engine.head import Head
@@ -33,7 +34,8 @@ _NARROW = 128
 _TRUNK_COST = {"cpu": 1200}
 _GPU_TRUNK_COST = 20_000
 """The calls for one trunk take as long as so many pairs of a node and a key of its own part."""
-_SHORTEST_STEADY_TRUNK = 512
+_SHORTEST_STEADY_TRUNK = 128
+"""A trunk's sums depend on the batch. Past this length, doing without one is too slow even so."""
 
 
 class TreeRequest(NamedTuple):
@@ -60,6 +62,12 @@ class TreeEngine:
         self.batch_positions = WIDE_BATCH if narrow else batch_positions(self.device)
         self.sparse = True
         """Whether a CPU reads float32 keys where they lie, in place of gathering tiles as a GPU does."""
+        self.lean = False
+        """Whether the layers are run by `llama.states`, and not by their own code."""
+        self.fused = False
+        """Whether all attention is one kernel on a CUDA GPU."""
+        self.records = False
+        """Whether small passes of that kind are recorded and replayed."""
         self.trunk_cost: float = _TRUNK_COST.get(self.device.type, _GPU_TRUNK_COST)
         self.takes_blocks = True
         """It is switched off if blocks fail the probe, as `trunk_cost` is made infinite if trunks do."""
@@ -89,6 +97,7 @@ class TreeEngine:
         if "pool" not in vars(self) or self.pool.capacity != slots:
             self.pool: Pool = Pool(slots)
             self._hidden = torch.empty(0)  # [slots, width]: each node's state before the head
+            self._recordings: recordings.Recordings | None = None
         self._tree = PrefixTree(capacity)
         self._block: Block | None = None
         self._token = np.zeros(slots, dtype=np.int64)
@@ -235,12 +244,42 @@ class TreeEngine:
 
     def _forward(self, plan: Plan) -> None:
         nodes = plan.nodes
-        tokens, positions = sent(np.stack([self._token[nodes], plan.positions]), self.device)
-        self._last_pass, earlier = len(nodes), CURRENT_PASS.set(TreePass(self.pool, plan, self.sparse))
+        tokens, self._last_pass = self._token[nodes], len(nodes)
+        sizes = (size for size in recordings.SIZES if len(nodes) <= size <= self._most_nodes)
+        if self.records and (size := next(sizes, None)):
+            self._recordings = self._recordings or recordings.Recordings(self.device)
+            self._recordings.run(self._run_fused, plan.packed(tokens, size), size)
+        elif self.fused:
+            self._run_fused(sent(plan.packed(tokens, len(nodes)), self.device), len(nodes))
+        else:
+            table = sent(np.stack([tokens, plan.positions, nodes]), self.device)
+            self._run(table, TreePass(self.pool, plan, self.sparse))
+
+    def _run_fused(self, packed: Tensor, nodes: int) -> None:
+        from tersest.models.engine.cuda_attention import CudaPass  # it needs Triton
+
+        self._run(packed[: 3 * nodes].view(3, nodes), CudaPass(self.pool, packed, nodes))
+
+    def _run(self, table: Tensor, tree_pass: AnyPass) -> None:
+        """`table` has each node's token, position and slot: [3, nodes]."""
+        tokens, positions, slots = table
+        earlier = CURRENT_PASS.set(tree_pass)
         try:
-            hidden = self._body(input_ids=tokens[None], position_ids=positions[None], use_cache=False)[0][0]
+            if self.lean:
+                hidden = llama.states(self._body, tokens, positions, tree_pass)
+            else:
+                inputs = {"input_ids": tokens[None], "position_ids": positions[None], "use_cache": False}
+                hidden = self._body(**inputs)[0][0]
         finally:
             CURRENT_PASS.reset(earlier)
         if not len(self._hidden):
             self._hidden = hidden.new_empty(self.pool.capacity, hidden.shape[-1])
-        self._hidden[sent(nodes, hidden.device)] = hidden
+        self._hidden[slots.to(hidden.device)] = hidden
+
+    @torch.no_grad()
+    def can_be_recorded(self) -> bool:
+        """It forgets every prefix."""
+        self.reset()
+        with full_precision(self.device):
+            plan = self._planned(self._tree.admit([(0, 0)], 0, math.inf), steady=False)
+            return recordings.never_waits(partial(self._forward, plan))
