@@ -100,7 +100,7 @@ REDUCTIONS = {
     "log masses": reductions.log_masses([[3, 4]] * 30),
     "likeliest": reductions.likeliest(3),
     "ratings": reductions.ratings([3] * 30, 1),
-    "samples": reductions.samples([0.5] * 30, 1, favoured=[[3]] * 30),
+    "samples": reductions.samples([0.5] * 30, 1),
     "nuclei": nucleus.nuclei(0.9, 1, USABLE),
     "members": nucleus.members([4] * 30, 0.9, 1, 1e-3, USABLE),
 }

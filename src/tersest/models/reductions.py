@@ -183,22 +183,10 @@ def ratings(tokens: Sequence[int], temperature: float) -> Reduction[Rating]:
     return reduce
 
 
-def samples(
-    points: Sequence[float],
-    temperature: float,
-    within: float = math.inf,
-    favoured: Sequence[Sequence[int]] = (),
-) -> Reduction[int]:
-    """Each row's token at its random point from 0 to 1, among those `within` so many nats of the best.
-
-    A row's `favoured` tokens first gain a nat.
-    """
+def samples(points: Sequence[float], temperature: float) -> Reduction[int]:
+    """Each row's token at its random point from 0 to 1."""
 
     def reduce(logits: Tensor, first: int) -> list[int]:
-        own = favoured[first : first + len(logits)]
-        if places := [(row, token) for row, tokens in enumerate(own) for token in tokens]:
-            logits[*indices(logits, places).T] += 1
-        logits.masked_fill_(logits < logits.amax(-1, keepdim=True) - within, -math.inf)
         rows = drawn(logits / temperature, [[point] for point in points[first : first + len(logits)]])
         return [token for (token,) in rows]
 

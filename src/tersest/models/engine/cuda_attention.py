@@ -58,7 +58,7 @@ class CudaPass:
         return mixed
 
 
-@triton.jit(do_not_specialize=["nodes", "capacity"])
+@triton.jit(do_not_specialize=["nodes", "capacity"])  # type: ignore[untyped-decorator]
 def _attend(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types
     queries,  # [nodes, heads, key size]
     keys,  # [key heads, capacity, key size]

@@ -45,7 +45,7 @@ def states(body: Any, tokens: Tensor, positions: Tensor, tree_pass: AnyPass) -> 
         """[nodes, heads * head size] -> [heads, nodes, head size], with each pair turned by its position."""
         heads = heads.view(len(heads), -1, 2 * half)
         heads = heads if norm is None else _normed(heads, norm)
-        return (heads * cos).addcmul_(heads.roll(half, -1), sin).transpose(0, 1)
+        return torch.addcmul(heads * cos, heads.roll(half, -1), sin).transpose(0, 1)
 
     for layer in body.layers[: body.config.num_hidden_layers]:
         attention, rows = layer.self_attn, _normed(hidden, layer.input_layernorm)

@@ -61,7 +61,7 @@ class Recordings:
 
 @cache
 def _recording_stream(device: torch.device) -> torch.cuda.Stream:
-    stream = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream(device)
     with torch.cuda.stream(stream):  # cuBLAS makes its workspace for a stream at the first product
         square = torch.ones(16, 16, device=device)
         torch.addmm(square[0], square, square @ square)
