@@ -103,6 +103,14 @@ def test_a_long_frame_is_one_trunk_and_so_is_each_long_tail():
     assert own_keys(tree, [(*frame, -row, *frame[:500]) for row in (1, 2)]) == ([1501, 1501], 1)
 
 
+def test_a_shared_first_token_keeps_no_old_sequence_cached():
+    tree, old, live = PrefixTree(50), (1, *[2] * 29), (1, *[3] * 14)
+    for sequence in (old, live, (1, 4), (5,) * 15):
+        tree.admit([sequence], 0, math.inf)
+    assert tree.admit([live], 0, math.inf).new == []
+    assert len(tree.admit([old], 0, math.inf).new) == 29
+
+
 def test_a_frame_longer_than_the_room_is_run_once():
     model, frame = local(tiny.network(max_position_embeddings=512)), (1, *[4, 5, 3] * 100)
     model.engines.exact.room = 256

@@ -70,7 +70,10 @@ class PrefixTree:
                 chain := chains.get((path[-1] if path else _ROOT, sequence[known]))
             ):
                 trail.append(chain)
-                chain.rank, known = now - known, self._follow(chain, 0, sequence, path)
+                known = self._follow(chain, 0, sequence, path)
+                if known < min(len(sequence), chain.depth + len(chain.slots)):
+                    self._split(chain, known - chain.depth)
+                chain.rank = now - chain.depth
             if rest := sequence[known : piece and known + piece]:
                 if batch.paths and len(batch.new) + len(sequence) - known > limit:
                     break
@@ -115,6 +118,14 @@ class PrefixTree:
                 offset : offset + Prefix.similarity(chain.tokens[offset:], sequence[len(path) :])
             ]
         return len(path)
+
+    def _split(self, chain: _Chain, kept: int) -> None:
+        """Its unused end grows old by itself. Or a common first word would keep a whole old reply cached."""
+        edge = chain.slots[kept - 1], chain.tokens[kept]
+        self._chains[edge] = _Chain(
+            edge, chain.depth + kept, chain.tokens[kept:], chain.slots[kept:], chain.rank - kept
+        )
+        chain.tokens, chain.slots = chain.tokens[:kept], chain.slots[:kept]
 
     def _evict(self, count: int) -> bool:
         """Free the least recently used chains. Says whether `count` slots are then free."""
