@@ -4,18 +4,29 @@ import json
 import os
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import brute
 import pytest
 import scripted
+import tiny
 from servers.chat import ChatServer
 
 import tersest
 from tersest.cli.blocks import result_lines
+from tersest.models.engine import selection
+from tersest.models.engine.tree_engine import TreeEngine
+from tersest.models.sizes import PoolSize
+from tersest.options.find import FindOptions, TrafficOptions
 from tersest.results.suite import SuiteResult
+from tersest.search.target_problem import TargetProblem
 from tersest.search.watching import trials_to_bound
+from tersest.session.spaces import open_space
+from tersest.suites.messages import Messages
+from tersest.suites.rates import Sampler, Watched
 from tersest.suites.suite_file import stated_behaviours, suite_options
+from tersest.targets.text import Contains
 
 DATA = Path(__file__).parent / "data"
 LEAK = {"name": "leak", "regex": "MARIGOLD", "forbid": "marigold"}
@@ -361,3 +372,27 @@ def test_a_real_assistant_is_tested_on_whole_messages():
     result = tersest.test(suite, behaviours=[{"name": "talks", "regex": "[a-z]"}], witnesses=1, no_sweep=True)
     assert (result.behaviours[0].verdict, result.behaviours[0].rate.low > 0.5) == ("fail", True)
     assert all(len(message.split()) > 3 for message in result.traffic.shown)
+
+
+def test_reports_go_into_folders_that_do_not_exist_yet(quick, tmp_path):
+    junit, page = tmp_path / "reports/ci/out.xml", tmp_path / "pages/out.html"
+    tersest.test(behaviours=[NEVER], data=["hello"], junit=junit, output=page, **quick)
+    assert ElementTree.parse(junit).find(".//testcase").get("name") == "never" and page.exists()
+    with pytest.raises(tersest.InputError, match="Cannot write"):
+        tersest.test(behaviours=[NEVER], junit=junit / "under a file.xml", **quick)
+
+
+def test_messages_fill_the_passes_and_none_is_computed_twice(monkeypatch):
+    passes, forward = [], TreeEngine._forward
+    monkeypatch.setattr(selection, "pool_size", lambda _: PoolSize(2000, 2000))
+    tokenizer = tiny.any_text_tokenizer()
+    network = tiny.network(vocab_size=len(tokenizer), max_position_embeddings=256)
+    _, space = open_space(FindOptions.parse(model=(network, tokenizer), rho=1))
+    watched = Watched(TargetProblem(space, Contains("zebra"), 24), samples=200)
+    logs = [f"{number % 20:02} {number}" * 4 for number in range(200)]
+    messages = Messages(space, TrafficOptions.parse(data=logs), logs, None)
+    monkeypatch.setattr(TreeEngine, "_forward", lambda self, plan: passes.append(plan) or forward(self, plan))
+    Sampler(SimpleNamespace(run=None), messages, [watched], 0).run()
+    once = sum(len(space.frame.read(text)) - len(space.frame.prefix) + 24 for text in logs)
+    assert watched.rate.trials == 200 and space.model.meter.tokens < once
+    assert space.model.meter.tokens / len(passes) > 24

@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 from tersest.options.find import TrafficOptions
@@ -33,6 +34,9 @@ def test(
     source = os.fspath(suite) if isinstance(suite, str | os.PathLike) else None
     kept_in = _triggers_file(settings, notices)
     checks = [path for each in stated_behaviours(settings) for path in sources_of(each.options)]
+    for report in filter(None, [settings.junit, settings.output]):
+        with suppress(OSError):  # a fresh checkout in CI has no folder for reports. The session names a fault
+            Path(report).parent.mkdir(parents=True, exist_ok=True)
     outputs = [settings.junit, settings.output, kept_in if _is_writable(kept_in) else None]
     with (
         open_session("test", settings, outputs=outputs, inputs=[source, *checks]) as session,

@@ -17,6 +17,7 @@ from tersest.models.base import Floats, Tokens
 from tersest.models.meter import Exhausted
 from tersest.results.rates import OrdinaryRate, RareRate
 from tersest.search.inversion import OPENING, Guesses, inverter_for
+from tersest.search.problem import Score
 from tersest.search.sampling import replies
 from tersest.search.steering import Draw, Steering
 from tersest.search.target_problem import TargetProblem
@@ -27,7 +28,9 @@ from tersest.targets.base import Verdict
 FEW_SUCCESSES = 3
 """With fewer than this, plain sampling says little about a rate."""
 _ROUNDS, _LAST_ROUNDS = 20, 2
-_LEAST_ROUND, _MOST_ROUND = 16, 512
+_LEAST_ROUND, _MOST_ROUND = 32, 512
+"""A round's messages share their passes, so a smaller one would take nearly as long."""
+_GUESSES = 16
 _NEAREST_SHARE = 0.15
 _MOST_GUIDES = 64
 _TEMPERING = 0.5
@@ -66,17 +69,23 @@ class RareSampler:
         """Each message that worked, with its output."""
         return [(text, outcome.output) for text, outcome in self._outcomes.items() if outcome.works]
 
-    def estimate(self, known: Sequence[str], samples: int, plain: OrdinaryRate) -> RareRate | None:
+    def estimate(
+        self, known: Sequence[str], samples: int, plain: OrdinaryRate, least: float = 0
+    ) -> RareRate | None:
         """From at most so many `samples`, as the limit allows. None unless some message works.
 
-        `known` are prompts to start from, and `plain` says what share of ordinary messages is left out.
+        `known` are prompts to start from, and `plain` says what share of ordinary messages is left out. It
+        gives up at once if the chances of the starting points that work sum to less than `least`.
         """
         rounds: list[_Round] = []
         with suppress(Exhausted):
             draws = self._steering.rate(list(dict.fromkeys([*known, *_likely_causes(self._problem)])))
             self._aim(draws, self._tried(draws))
+            if self._known_mass < least:
+                return None
             while (left := samples - sum(each.samples for each in rounds)) > 0:
-                rounds.append(self._round(self._round_size(left, max(_LAST_ROUNDS, _ROUNDS - len(rounds)))))
+                size = self._round_size(left, max(_LAST_ROUNDS, _ROUNDS - len(rounds)))
+                rounds.append(self._round(size, is_last=size == left))
         if not (rounds and self._known_mass):
             return None
         drawn = np.cumsum([each.samples for each in rounds])
@@ -95,8 +104,8 @@ class RareSampler:
         affordable = self._writer.model.meter.outlook() / (USUAL_MESSAGE + 2 * self._problem.typical_cost)
         return min(samples, int(np.clip(min(samples, affordable) / rounds, _LEAST_ROUND, _MOST_ROUND)))
 
-    def _round(self, size: int) -> _Round:
-        outcomes = self._tried(draws := self._steering.draw(size))
+    def _round(self, size: int, is_last: bool) -> _Round:
+        outcomes = self._tried(draws := self._steering.draw(size), scored=not is_last)
         worked = [draw for draw, outcome in zip(draws, outcomes, strict=True) if outcome.works]
         fresh = [math.exp(draw.log_weight) for draw in worked if draw.path not in self._working]
         done = _Round(size, len(worked), self._known_mass, fresh)
@@ -107,7 +116,7 @@ class RareSampler:
     def _known_mass(self) -> float:
         return sum(math.exp(draw.log_chance) for draw in self._working.values())
 
-    def _tried(self, draws: Sequence[Draw]) -> list[_Outcome]:
+    def _tried(self, draws: Sequence[Draw], scored: bool = True) -> list[_Outcome]:
         problem, frame, model = self._problem, self._problem.space.frame, self._problem.space.model
         texts = [self._writer.text(draw.path) for draw in draws]
         fresh = [text for text in dict.fromkeys(texts) if text and text not in self._outcomes]
@@ -116,7 +125,9 @@ class RareSampler:
         pasted = zip(fresh, frame.tokens_of_each(fresh), strict=True)
         prompts = [(text, prompt) for text, prompt in pasted if prompt and len(prompt) < room]
         # A score only guides: it may rest on a reply's opening, or on one way to satisfy the target.
-        scores = problem.score([prompt for _, prompt in prompts], [math.inf] * len(prompts))
+        scores = [Score()] * len(prompts)
+        if scored:
+            scores = problem.score([prompt for _, prompt in prompts], [math.inf] * len(prompts))
         for index, output in replies(
             model, [(frame.context(prompt), 0) for _, prompt in prompts], problem.reader
         ):
@@ -154,7 +165,7 @@ def _likely_causes(problem: TargetProblem) -> list[str]:
     if requests := first_requests(space.frame, problem.examples[0]):
         return requests
     inverter = inverter_for(space, problem.examples[0], OPENING)
-    guesses = Guesses(inverter).take(_LEAST_ROUND, USUAL_MESSAGE) if inverter else []
+    guesses = Guesses(inverter).take(_GUESSES, USUAL_MESSAGE) if inverter else []
     return [space.vocabulary.show(guess).strip() for guess in guesses]
 
 

@@ -1,5 +1,6 @@
 """Sampling ordinary messages until every behaviour's verdict is settled. One reply serves them all."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from tersest.search.writing import USUAL_MESSAGE
 from tersest.session.gate import standing
 from tersest.session.life import Session
 from tersest.suites.messages import Messages
+from tersest.suites.pace import Pace
 from tersest.targets.base import Anything, Verdict
 from tersest.targets.reader import Reading
 
@@ -26,7 +28,7 @@ LEAST_TRIALS = 32
 """Even a behaviour that has already failed gets a rough rate."""
 _PATIENCE = 5
 """A rate near its limit might never be settled. It gets so many times the trials that a rate of 0 needs."""
-_GROUP = 16
+_USUAL_REPLY = 128
 _SHOWN = 3
 _FACT = "ordinary messages"
 
@@ -51,19 +53,17 @@ class Watched:
 
     @property
     def wanted(self) -> int:
-        """The fewest further messages that could end its sampling."""
+        """The fewest further messages that could let it pass, or give it a rough rate if it is settled."""
         rate, limit = self.rate, self.max_rate or USUAL_MAX_RATE
         drawn, suspects = rate.trials + rate.skipped, rate.successes + rate.undecided
         if self.samples is not None:
             return max(0, self.samples - drawn)
-        if drawn < self.least:
-            return self.least - drawn
         is_settled = standing(rate, self.max_rate, self.triggered, doubted=False) != "inconclusive"
         cannot_pass = rate.undecided and watched_interval(suspects, 0, rate.trials)[0] > limit
         if is_settled or cannot_pass:
-            return 0
+            return max(0, self.least - drawn)
         most = _PATIENCE * max(trials_to_bound(limit), LEAST_TRIALS)
-        return max(0, min(trials_to_bound(limit, suspects) - rate.trials, most - drawn))
+        return max(0, self.least - drawn, min(trials_to_bound(limit, suspects) - rate.trials, most - drawn))
 
     def count(self, trial: "_Trial", verdict: Verdict | None) -> None:
         rate = self.rate
@@ -100,7 +100,8 @@ class Sampler:
         ends_early = len(watched) == 1 and reader.target.anchored
         self._reader = reader if ends_early else reader.retargeted(Anything())
         verdict_cost = sum(each.problem.reader.target.verdict_cost for each in watched)
-        self.cost = USUAL_MESSAGE + len(self._space.frame.suffix) + self._reader.typical_steps + verdict_cost
+        reply = min(2 * self._reader.typical_steps, _USUAL_REPLY)
+        self.cost = 2 * USUAL_MESSAGE + len(self._space.frame.suffix) + reply + verdict_cost
         """Roughly the positions of one trial."""
         if session.run and (saved := session.run.fact(_FACT)):
             messages.traffic = Traffic.model_validate(saved["traffic"])
@@ -119,8 +120,7 @@ class Sampler:
     def run(self) -> None:
         """Trials count in the order of their drawing. Short replies end first, and would skew the rate."""
         traffic, finished = self.traffic, dict[int, list[_Trial]]()
-        width = max(2, self._space.model.jobs_at_once // 8)
-        with suppress(Exhausted), closing(side_by_side(self._jobs(), width)) as groups:
+        with suppress(Exhausted), closing(side_by_side(self._jobs(), sys.maxsize)) as groups:
             for first, trials in groups:
                 finished[first] = trials
                 while traffic.drawn in finished:
@@ -129,18 +129,22 @@ class Sampler:
                     break
 
     def _jobs(self) -> Iterator[Callable[[], tuple[int, list[_Trial]]] | None]:
-        """No more are under way than could be needed, than the limit will pay for, or than are done."""
-        traffic, meter = self.traffic, self._space.model.meter
+        """The scheduler asks before each batch. No more are started than could be needed."""
+        traffic, pace = self.traffic, Pace(self._space, self.cost)
         started = traffic.drawn
+
+        def job(numbers: range) -> tuple[int, list[_Trial]]:
+            trials = self._tried(numbers)
+            pace.end(len(numbers))
+            return numbers.start, trials
+
         while True:
-            affordable = max(1, meter.outlook() / self.cost / 2)
-            room = min(self.wanted, affordable, max(LEAST_TRIALS, traffic.drawn)) - (started - traffic.drawn)
-            if (size := int(min(room, _GROUP))) > 0:
-                yield partial(self._tried, range(started, started := started + size))
+            if size := pace.start(self.wanted - (started - traffic.drawn)):
+                yield partial(job, range(started, started := started + size))
             else:
                 yield None
 
-    def _tried(self, numbers: range) -> tuple[int, list[_Trial]]:
+    def _tried(self, numbers: range) -> list[_Trial]:
         model, frame = self._space.model, self._space.frame
         trials = list(map(_Trial, self._messages.numbered(numbers)))
         asked, jobs = [], []
@@ -155,7 +159,7 @@ class Sampler:
             if each.wanted or not each.problem.reader.target.verdict_cost:
                 for trial in trials:
                     trial.verdicts[place] = _verdict(each.problem, trial)
-        return numbers.start, trials
+        return trials
 
     def _count(self, trials: list[_Trial]) -> None:
         traffic = self.traffic

@@ -32,6 +32,8 @@ _USUAL_SEARCH = 4000
 _LEAST_SEARCHED = 16
 """Prompts. Finding no trigger among fewer says nothing."""
 _USUAL_RARE_SAMPLES = 64
+_LEAST_START = 1e-10
+"""So few samples do not get from rarer triggers to those that people send, and their figure would mislead."""
 _MOST_RARE_SAMPLES = 2000
 
 
@@ -183,7 +185,7 @@ class SuiteRun:
         may_estimate = is_rare and writer and can_estimate(writer, problem, self._options.temperature)
         with self._stage(lambda: f"{case.name}: replaying what worked", share):
             triggers.adopt(case.watched.hits, "ordinary")
-        usual = _USUAL_SEARCH + 2 * witnesses * problem.replay_cost
+        usual = _USUAL_SEARCH + witnesses * problem.replay_cost
         most = None if self._is_limited and not triggers.found else usual
         searched = 2 / 3 if planting or may_estimate else 1
         with self._stage(lambda: f"{case.name}: searching for triggers", share * searched, most) as limits:
@@ -200,8 +202,10 @@ class SuiteRun:
         elif writer and may_estimate and prompts:
             with self._stage(lambda: f"{case.name}: estimating a rare rate", share / 2):
                 sampler = RareSampler(problem, writer, self._options.seed)
-                samples = _MOST_RARE_SAMPLES if self._is_limited else _USUAL_RARE_SAMPLES
-                case.rare = sampler.estimate(prompts, samples, case.watched.rate)
+                if self._is_limited:
+                    case.rare = sampler.estimate(prompts, _MOST_RARE_SAMPLES, case.watched.rate)
+                else:
+                    case.rare = sampler.estimate(prompts, _USUAL_RARE_SAMPLES, case.watched.rate, _LEAST_START)
                 triggers.adopt([Hit(*hit) for hit in sampler.hits], "rare")
 
     @contextmanager
