@@ -23,6 +23,8 @@ _NEARLY_AS_DEEP = 0.75
 def hold_finals(race: Race) -> None:
     standings, task = race.standings, race.standings.task
     with suppress(Exhausted):
+        # Only a prompt that is known to be plausible can be chosen, and the limit may end at any row.
+        any(map(race.confirm, standings.best(_CONTENDERS, lambda e: _challenges(race, e))))
         # The best of each length get a few more rows, so that what is shown of them means something.
         shown = list(filter(race.contends, worth_showing(race)))
         race.run(shown, _affordable_rows(race, shown, _FOR_THE_LENGTHS * task.meter.outlook()))
