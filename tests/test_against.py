@@ -4,10 +4,12 @@ import csv
 import json
 import zlib
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scripted
+import tiny
 from scipy.stats import multinomial
 from servers.chat import ChatServer
 
@@ -151,6 +153,25 @@ def test_rows_that_a_limit_leaves_count_as_lost_and_do_not_make_it_worse(served)
     found = result.against
     assert 0 < found.undecided < len(FILLER) and found.low < -found.undecided / len(FILLER)
     assert (found.verdict, found.recommended) == ("no change shown", False)
+
+
+@pytest.mark.parametrize("two_models", [False, True])
+def test_a_run_goes_on_from_its_replies_and_can_be_reported(tmp_path, two_models):
+    rows = [{"query": f"q{number}"} for number in range(30)]
+    options = {"data": rows, "max_output": 3, "against": "Be kind.", **scripted.model()}
+    if two_models:
+        other = tiny.network(seed=5, vocab_size=259), options["tokenizer"]
+        options |= {"against": None, "against_model": other}
+    whole = tersest.certify("Be calm.", **options)
+    cut_short = tersest.certify(
+        "Be calm.", budget=int(0.9 * whole.spent.model_tokens), run=tmp_path, **options
+    )
+    resumed, again = (tersest.certify("Be calm.", run=tmp_path, **options) for _ in range(2))
+    assert cut_short.against.undecided and resumed.against == again.against == whole.against
+    assert again.spent.model_tokens == resumed.spent.model_tokens < 1.4 * whole.spent.model_tokens
+    assert "q29" in Path(tersest.report(tmp_path).page).read_text()
+    with pytest.raises(InputError, match="the new prompt"):
+        tersest.certify("Be brief.", run=tmp_path, **options)
 
 
 def test_a_lost_query_weighs_as_much_as_it_repeats(served):

@@ -12,10 +12,10 @@ from tersest.options.address import is_served
 from tersest.options.kinds import PromptSource
 from tersest.options.tasks import CertifyOptions
 from tersest.results.against import Against
-from tersest.results.base import Spent
+from tersest.results.effort import Effort
 from tersest.results.tasks import CertifyResult
 from tersest.segments import terms
-from tersest.session.life import Listener, open_session, progress_of
+from tersest.session.life import Listener, open_session, progress_of, spent
 from tersest.tasks.against.comparing import Comparer
 from tersest.tasks.against.evidence import evidence_exports, evidence_paths
 from tersest.tasks.against.tracing import untested
@@ -30,7 +30,7 @@ from tersest.tasks.dataset import (
     whole,
 )
 from tersest.tasks.placement import placeholders
-from tersest.tasks.setup import TaskSetup, fixed_text, open_task
+from tersest.tasks.setup import TaskSetup, fixed_text, hold_task, open_task
 
 _FILE_NAME = re.compile(r"\S+\.(?:md|txt|json|ya?ml|prompty?|j2|jinja2?)", re.IGNORECASE)
 _WORDS_OF_FREE_TEXT = 12
@@ -55,14 +55,19 @@ def certify_against(
     with open_session("certify", options, outputs=outputs, inputs=files) as session, ExitStack() as stack:
         before = after = stack.enter_context(open_task(session, rows, _of_the_old(options), old, names))
         if options.against_model is not None:
-            after = stack.enter_context(open_task(session, rows, options, new, names))
+            after = stack.enter_context(open_task(session, rows, options, new, names, part=1))
         elif new != old:
             opened = before.loaded, before.task.space
             after = stack.enter_context(open_task(session, rows, options, new, names, opened=opened))
         if progress:
             session.report = lambda: progress(progress_of(session.meter, None))
-        session.start(Spent(model_tokens=0, seconds=0))
-        found = _compared(before, after, options)
+        session.hold("new prompt", {"the new prompt": after.prompt})
+        hold_task(before, options, before.prompt)
+        session.hold_space(after.record, part=1)
+        earlier = session.efforts().get(0, Effort())
+        session.start(earlier.spent)
+        with session.tracking(0, 0, lambda: Effort(spent=spent(session.meter))):
+            found = _compared(before, after, options)
         result = CertifyResult(
             **after.fields(after.prompt),
             prompt=after.prompt,
@@ -73,16 +78,19 @@ def certify_against(
             against=found,
             recommended=found.recommended,
         )
-    result.notices = list(dict.fromkeys(before.notices + result.notices))
+        result.notices = list(dict.fromkeys(before.notices + result.notices))
+        result.notices += _undecided(found, result.notices)
+        result.notices += _untested(found, spoken(before.prompt), spoken(after.prompt))
+        return session.finish(result, False, lambda: evidence_exports(result, options.evidence))
+
+
+def _undecided(found: Against, notices: list[str]) -> list[str]:
     if found.undecided == len(found.rows):
-        advice = " ".join([*result.notices, "If a limit ended the work, raise it."])
+        advice = " ".join([*notices, "If a limit ended the work, raise it."])
         raise InputError(f"No row could be compared. {advice}")
-    if found.undecided:
-        result.notices.append(
-            f"A limit or a server left {found.undecided:,} rows undecided. The bound counts them as lost."
-        )
-    result.notices += _untested(found, spoken(before.prompt), spoken(after.prompt))
-    return session.finish(result, False, lambda: evidence_exports(result, options.evidence))
+    if not found.undecided:
+        return []
+    return [f"A limit or a server left {found.undecided:,} rows undecided. The bound counts them as lost."]
 
 
 def _untested(found: Against, old: str, new: str) -> list[str]:
@@ -142,7 +150,8 @@ def _rows(options: CertifyOptions, new: str, old: str) -> Rows:
 
 
 def _compared(before: TaskSetup, after: TaskSetup, options: CertifyOptions) -> Against:
-    comparer = Comparer(before.task, options, before.prompt, new_task=None if after is before else after.task)
+    new_task = None if after is before else after.task
+    comparer = Comparer(before.task, options, before.prompt, before.session.grades, new_task)
     pairs = after.rows.searched
     if not comparer.by_answers or options.names_a_grading:
         return comparer.against(after.prompt, pairs)

@@ -190,7 +190,7 @@ class FitOptions(ReadingOptions, PromptSearchOptions):
         return self
 
 
-class CertifyOptions(MarginOptions, WorkerOptions, LimitOptions, TaskOptions):
+class CertifyOptions(MarginOptions, RunOptions, WorkerOptions, LimitOptions, TaskOptions):
     without = ("rho", "replays")
 
     time: Annotated[float | None, Field(gt=0), Flag("SECONDS")] = None
@@ -233,7 +233,7 @@ class CertifyOptions(MarginOptions, WorkerOptions, LimitOptions, TaskOptions):
     @model_validator(mode="after")
     def _coherent_comparison(self) -> Self:
         if not self.has_an_original:
-            self._require("against", by=("margin", "evidence"))
+            self._require("against", by=("margin", "evidence", "run"))
             return self
         if self.data is None:
             raise ValueError("Name the queries to compare the two on, with --data.")

@@ -12,7 +12,13 @@ from tersest.models import sources
 from tersest.options.commands import LimitOptions, ScaleOptions, WorkerOptions
 from tersest.options.models import SpaceOptions
 from tersest.options.shrink import ShrinkOptions
-from tersest.options.tasks import DiagnoseOptions, FitOptions, PromptSearchOptions, TaskOptions
+from tersest.options.tasks import (
+    CertifyOptions,
+    DiagnoseOptions,
+    FitOptions,
+    PromptSearchOptions,
+    TaskOptions,
+)
 from tersest.page import render_tasks
 from tersest.page.objections import withheld
 from tersest.prompts.conversation import PLACEHOLDER, conversation
@@ -63,6 +69,7 @@ _FREE = {
     *("no_cache", "output", "check_timeout", "data", "test", "must_pass", "prompt_file", "prompt"),
     *("query_column", "answer_column", "context_columns", "choice_columns", "answers_are"),
     *("margin", "evidence", "draft", "format", "json_schema", "function"),
+    *("against", "against_model", "seen"),
 }
 
 
@@ -152,8 +159,12 @@ def open_task(
     query_names: Sequence[str] = (),
     max_length: int | None = None,
     opened: tuple[Loaded, PromptSpace] | None = None,
+    part: int = 0,
 ) -> Iterator[TaskSetup]:
-    """Every row must fit in the context after `prompt`, and after any prompt of `max_length` tokens."""
+    """Every row must fit in the context after `prompt`, and after any prompt of `max_length` tokens.
+
+    `part` tells apart the models of one run.
+    """
     if options.generated and not (options.choices or all(pair.choices for pair in rows.all)):
         raise InputError(
             "--generated goes with --choices. Exact answers are graded by the real reply already."
@@ -165,7 +176,7 @@ def open_task(
             spec = stack.enter_context(closing(TargetSpec.of(None, options, meter, fields)))
             if spec.record.kind in ("regex", "judge") and fields_in(spec.record.text) - set(fields):
                 raise InputError("The check names {answer}, but the data has no column for the answer.")
-        loaded, space = opened or open_space(options, None, meter, session.framing())
+        loaded, space = opened or open_space(options, None, meter, session.framing(part))
         space.frame.takes_empty = True  # a query follows it
         if base := space.frame.messages is None:
             rows.join_as_written(options.keep_whitespace and not options.choices)
@@ -283,7 +294,7 @@ def run_task(
             now.witnesses, now.history = setup.ledger.witnesses.ranked, setup.ledger.history
         return now
 
-    _hold(setup, options, prompt)
+    hold_task(setup, options, prompt)
     result: _Result = session.stored()
     if result:
         return deliver(_judged(result, options), lambda: _exports(result, setup, options))
@@ -340,7 +351,7 @@ def _output(result: TaskResult, setup: TaskSetup, options: RunOptions) -> Iterat
         yield Export(path, text)
 
 
-def _hold(setup: TaskSetup, options: RunOptions, prompt: str | None) -> None:
+def hold_task(setup: TaskSetup, options: RunOptions | CertifyOptions, prompt: str | None) -> None:
     """Refuse to resume a run whose grades would now mean something else, naming the plainest cause."""
     session, check, task = setup.session, setup.grading.check, setup.task
     if session.run is None:

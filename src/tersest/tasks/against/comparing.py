@@ -53,7 +53,7 @@ class Comparer:
         """The new side runs on `new_task`, if it has another model or its prompt has another place."""
         self.original, self._options = original, options
         self.old = Transcript(task, options, store)
-        self.new = Transcript(new_task, options) if new_task else self.old
+        self.new = Transcript(new_task, options, store, "new ") if new_task else self.old
         self.by_answers = task.check is not None or task.pairs[0].answer is not None
         """If not, the original's replies are the reference."""
 
@@ -162,12 +162,13 @@ class Comparer:
                 row.rule = cause.sentence
             elif cause or not by_answers:  # a wrong answer is lost anyway, and only its cause is in doubt
                 doubts.append(doubt)
-        sides = enumerate([(self.old, self.original), (self.new, prompt)])
-        for version, (side, (transcript, text)) in product(range(1, VERSIONS + 1), sides):
-            replies = transcript.replies(reworded(text, version), [doubt.pair for doubt in doubts])
-            for doubt, reply in zip(doubts.copy(), replies, strict=True):
-                if reply.text is not None:
-                    doubt.replies[side].append(reply.text)
+        for version in range(1, VERSIONS + 1):
+            sides = (self.old, reworded(self.original, version)), (self.new, reworded(prompt, version))
+            _write_together([doubt.pair for doubt in doubts], *sides)
+            for doubt in doubts.copy():
+                for replies, (transcript, text) in zip(doubt.replies, sides, strict=True):
+                    if (reply := transcript.known(text, doubt.pair)) and reply.text is not None:
+                        replies.append(reply.text)
                 if not self._lasting(doubt):
                     doubts.remove(doubt)
                     doubt.row.verdict = "lost" if by_answers else "unsteady"

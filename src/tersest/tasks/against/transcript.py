@@ -37,8 +37,9 @@ _NO_REPLY = Reply(None, (), False)
 class Transcript:
     """Its methods raise `Exhausted` if the limit ends first, and keep what was finished."""
 
-    def __init__(self, task: Task, options: SpaceOptions, store: GradeStore | None = None) -> None:
-        """`store` is a run's, which keeps the replies for a resume."""
+    def __init__(self, task: Task, options: SpaceOptions, store: GradeStore | None, side: str = "") -> None:
+        """`store` is a run's, which keeps the replies for a resume. `side` parts two models' there."""
+        self._side = side
         self.task, self._store, self._cap, space = task, store, output_cap(options), task.space
         trace = open_trace(space.frame, options)
         self._reader = lru_cache(None)(
@@ -56,7 +57,9 @@ class Transcript:
         for pair in {exactly(pair): pair for pair in pairs if self.known(prompt, pair) is None}.values():
             if (context := self._context(prompt, pair)) is None:
                 self._replies[prompt, exactly(pair)] = _NO_REPLY
-            elif (key := sources.digest(context, self._reader_of(pair).max_output)) in self._stored:
+            elif (
+                key := self._side + sources.digest(context, self._reader_of(pair).max_output)
+            ) in self._stored:
                 self._keep(prompt, pair, self._stored[key])
             else:
                 questions.append(Question(context, pair))
