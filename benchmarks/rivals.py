@@ -25,7 +25,7 @@ def written(model, vocabulary, contexts, longest):
         [Rollout(None, each) for each in contexts],
         Reader(Anything(), vocabulary, model.info, longest),
     )
-    list(model.rollouts(jobs, reader))
+    list(model.rollouts(jobs, reader, "ranking"))  # no claim rests on these, so no tie is replayed
     return [reader.read(job.tokens).output for job in jobs]
 
 

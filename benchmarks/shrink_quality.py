@@ -1,6 +1,6 @@
 """Shrink an overgrown system prompt, and grade the written file with stock transformers beside LLMLingua-2.
 
-python benchmarks/shrink_quality.py TASKS PROMPT OUT [--budget N] [--model NAME]
+python benchmarks/shrink_quality.py TASKS PROMPT OUT [--budget N] [--model NAME] [--no-rivals]
 
 TASKS holds NAME.train.jsonl and NAME.test.jsonl, where NAME is the stem of PROMPT, a file in
 benchmarks/overgrown/. The rows of order_number are made here. OUT is a folder for the new prompt and its run.
@@ -170,6 +170,7 @@ def main():
         parser.add_argument(name, type=Path)
     parser.add_argument("--budget", type=int, default=20000)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-360M-Instruct")
+    parser.add_argument("--no-rivals", action="store_true")
     given = parser.parse_args()
     train, test = read_rows(given.tasks, given.prompt.stem)
     given.out.mkdir(exist_ok=True)
@@ -194,8 +195,10 @@ def main():
     stock, original, ours = Stock(given.model), read_turns(given.prompt), read_turns(written)
     if given.prompt.suffix == ".txt":  # without the editor's last line break, as Tersest reads it
         original[0]["content"] = original[0]["content"].strip()
-    stock.show("original", original, test)
     stock.show("shrink", ours, test)
+    if given.no_rivals:
+        return
+    stock.show("original", original, test)
     for forced in ([], ["\n", "?"]):  # its default, and its README's
         for name, turns in rivals(original, ours, stock, forced):
             stock.show(f"{name}, keeping {forced}", turns, test)
