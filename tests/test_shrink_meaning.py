@@ -4,9 +4,10 @@ import pytest
 
 from tersest.tasks.shrinking import rewording
 from tersest.tasks.shrinking.cuts import Cuts
-from tersest.tasks.shrinking.meaning import is_padding, keeps_everything, repeats, specifics
-from tersest.tasks.shrinking.phrasing import merged, plain, terse
-from tersest.tasks.shrinking.statements import read_statements
+from tersest.tasks.shrinking.meaning import keeps_everything, repeats, specifics
+from tersest.tasks.shrinking.padding import model_odds
+from tersest.tasks.shrinking.phrasing import merged, terse
+from tersest.tasks.shrinking.statements import read_prompt
 
 RULES = [
     "Sharing is free.",
@@ -34,16 +35,49 @@ PADDING = [
     "Thank you for your help!",
     "Please always be as helpful as you possibly can.",
     "Always do your very best to help every customer.",
+    "Few things in life compare with a long walk on a crisp morning.",
+    "Alright, on to the bit you have been waiting for.",
 ]
 
 
-@pytest.mark.parametrize("sentence", RULES + PADDING)
-def test_only_praise_and_urging_are_padding(sentence):
-    assert is_padding(plain(sentence)) == (sentence in PADDING)
+@pytest.mark.real
+def test_only_praise_urging_and_musing_are_padding():
+    statements, _ = read_prompt(Cuts("\n\n".join(["You are Pip.", *RULES, *PADDING])), model_odds)
+    assert [each.kind for each in statements[1:]] == ["rule"] * len(RULES) + ["padding"] * len(PADDING)
+
+
+def odds(texts):
+    """To this reader, all is padding but what speaks of tea."""
+    return [-9 if "tea" in text.casefold() else 9 for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "left"),
+    [
+        ("Life is lovely.", None),
+        ("Life is lovely, and the tea is free.", "The tea is free."),
+        ("Offer the tea, because life is lovely.", "Offer the tea."),
+        ("As you will recall, the tea is free.", "The tea is free."),
+        *((each, each) for each in ("Life costs $6.", "Life is with Acme.", "Never swear.", "Great views")),
+        *(
+            (each, each)
+            for each in ("If it rains, tea is free.", "Only cats may sit.", "Tea is free, but only here.")
+        ),
+        ("Life is lovely, which is why tea is free.",) * 2,
+    ],
+)
+def test_no_odds_make_padding_of_a_number_name_prohibition_or_condition(sentence, left):
+    (_, read), _ = read_prompt(Cuts(f"You are the tea maker.\n\n{sentence}"), odds)
+    assert (None if read.kind == "padding" else read.text) == left
+
+
+@pytest.mark.parametrize(("item", "goes"), [("The tea is free.", True), ("tea, 9 to 5", False)])
+def test_a_line_that_leads_in_a_list_goes_only_if_the_items_stand_alone(item, goes):
+    assert bool(read_prompt(Cuts(f"Here is what you should know:\n- {item}"), odds).lead_ins) == goes
 
 
 def groups(prompt):
-    return [(each.kind, len(each.pieces)) for each in read_statements(Cuts(prompt))]
+    return [(each.kind, len(each.pieces)) for each in read_prompt(Cuts(prompt), None).statements]
 
 
 @pytest.mark.parametrize(

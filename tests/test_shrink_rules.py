@@ -12,7 +12,8 @@ from servers.chat import ChatServer
 
 import tersest
 from tersest.cli.blocks import result_lines
-from tersest.errors import InputError, ServerError
+from tersest.errors import InputError, ModelError, ServerError
+from tersest.tasks.shrinking import padding
 
 PROMPT = """# Role
 You are Pip, the assistant of the Fern Cafe. Our wonderful guests deserve the very best.
@@ -50,6 +51,14 @@ def assistant(turns):
     return "I am Pip." if "Who" in asked and "Pip" in system else "Good day."
 
 
+@pytest.fixture(autouse=True)
+def _padding_with_no_download(monkeypatch):
+    def odds(texts):
+        return [9 if "very best" in text else -9 for text in texts]
+
+    monkeypatch.setattr(padding, "odds_for", lambda space, own=padding.odds_for: own(space) or odds)
+
+
 @pytest.fixture
 def server():
     with ChatServer(assistant) as running:
@@ -85,7 +94,17 @@ def test_padding_goes_and_every_rule_stays_in_fewer_words(server, data, tmp_path
     assert searched.isdisjoint(row.query for row in result.against.rows)
     with (tmp_path / "short.evidence/rows.csv").open(encoding="utf-8-sig") as file:
         assert len(list(csv.DictReader(file))) == len(result.against.rows) == result.data.held_out
-    assert len(list(result_lines(result))) <= 40
+    assert len(list(result_lines(result))) <= 24
+
+
+def test_without_the_default_model_the_padding_stays_and_a_notice_says_why(server, monkeypatch):
+    def lacking(texts):
+        raise ModelError("Cannot find it.")
+
+    monkeypatch.setattr(padding, "odds_for", lambda space: lacking)
+    result = tersest.shrink(PROMPT, data=QUERIES, **on(server))
+    assert "very best" in result.prompt and result.tokens_saved
+    assert any("No padding was looked for" in notice for notice in result.notices)
 
 
 def test_cut_untested_spares_what_works_and_what_is_disobeyed(server):
@@ -160,6 +179,9 @@ def test_a_prompt_that_loses_held_out_rows_is_neither_recommended_nor_written(tm
         result = tersest.shrink(PROMPT, data=QUERIES, test=test, output=tmp_path / "short.md", **on(server))
     assert (result.objections, result.against.lost) == (["worse_on_held_out"], 12)
     assert not (tmp_path / "short.md").exists()
+    lines = list(result_lines(result.model_copy(update={"output": "short.md"})))
+    assert len(lines) <= 24 and "|   old:  It is 42." in lines
+    assert "deserve the very best" in (tmp_path / "short.evidence/summary.md").read_text()
     assert "Not recommended" in (tmp_path / "short.evidence/summary.md").read_text()
 
 

@@ -9,9 +9,9 @@ from tersest.results.against import Against, ComparedRow
 from tersest.results.tasks import CertifyResult
 
 _LOST_ON_A_SCREEN = 3
-_SCREEN, _LINES_OF_A_ROW = 24, 4
-_OTHER_LINES = 4
-"""The title above the rows and a server's bill below them, each after an empty line."""
+SCREEN = 22
+"""Lines, with two to spare for a server's bill."""
+_LINES_OF_A_ROW, _ABOVE_THE_ROWS = 4, 2
 _QUOTED = 96
 UNSTEADY = "An unsteady row differs, but no more than it does under a harmless rewording."
 
@@ -75,14 +75,21 @@ def lost_rows(found: Against) -> list[ComparedRow]:
     return [row for row in found.rows if row.verdict == "lost"]
 
 
-def blocks(found: Against, lines_above: int = 0) -> Iterator[Block]:
-    """The terminal shows a few lost rows, one for each cause if it can. The page has every row."""
+def _rows_that_fit(found: Against, room: int) -> int:
+    return max(0, min(found.lost, _LOST_ON_A_SCREEN, (room - _ABOVE_THE_ROWS) // _LINES_OF_A_ROW))
+
+
+def lines_for_lost_rows(found: Against, room: int) -> int:
+    """Those that the first one takes, if it fits."""
+    return _ABOVE_THE_ROWS + _LINES_OF_A_ROW if _rows_that_fit(found, room) else 0
+
+
+def blocks(found: Against, room: int) -> Iterator[Block]:
+    """The terminal has `room` lines for lost rows, one for each cause if it can. The page has every row."""
     lost = lost_rows(found)
     firsts = {row.rule or row.place: row for row in reversed(lost)}
-    room = max(1, (_SCREEN - lines_above - _OTHER_LINES) // _LINES_OF_A_ROW)
-    shown = sorted(lost, key=lambda row: row is not firsts[row.rule or row.place])[
-        : min(room, _LOST_ON_A_SCREEN)
-    ]
+    ranked = sorted(lost, key=lambda row: row is not firsts[row.rule or row.place])
+    shown = ranked[: _rows_that_fit(found, room)]
     if shown:
         more = f", {len(shown)} of {len(lost):,}" if len(shown) < len(lost) else ""
         yield Text(f"Lost rows{more}", "\n".join(line for row in shown for line in _lost(row)))
@@ -135,7 +142,7 @@ def certify_blocks(result: CertifyResult, found: Against) -> Iterator[Block]:
     setting += [("Spent", spending(result.spent))] if result.spent else []
     listed = [("Verdict", headline(found)), *sizes(result), *facts(found), *setting]
     yield Facts(listed)
-    yield from blocks(found, len(listed))
+    yield from blocks(found, SCREEN - len(listed))
     if result.prompt != result.original:
         yield Text("The old prompt", result.original or "", page_only=True)
     yield Text("The new prompt", result.prompt or "", page_only=True)

@@ -11,24 +11,33 @@ from tersest.page.wording import against, baselines, prompts
 from tersest.page.wording.tasks import goal_facts, promise
 from tersest.page.words import ENDINGS, percent, plural, points, server_facts, spending
 from tersest.results.shrink import Part, ShrinkResult, Status
+from tersest.results.tasks import Tried
 
-_LISTED = 2
+_LISTED_ON_A_SCREEN, _LISTED = 2, 30
+_ABOVE_A_TABLE, _FEWEST_LENGTHS = 3, 2
 _STATUSES: dict[Status, str] = {
     "needed": "seen to work",
     "not obeyed": "not obeyed, even before",
     "untested": "untested",
     "not needed": "shown to be needless",
+    "padding": "as padding",
+    "repeat": "said twice",
 }
 
 
 def shrink_blocks(result: ShrinkResult) -> Iterator[Block]:
-    found = result.against
-    facts = [*_verdict(result), *_size(result), *goal_facts(result), *rule_facts(result), *_evidence(result)]
+    found, rules = result.against, rule_facts(result, _LISTED_ON_A_SCREEN)
+    facts = [*_verdict(result), *_size(result), *goal_facts(result), *rules, *_evidence(result)]
     facts += _setting(result)
     yield Facts(facts, clipped=True)
+    room = against.SCREEN - len(facts)
+    if found and found.verdict == "worse":  # the rows that show it matter more than other lengths
+        room -= against.lines_for_lost_rows(found, room)
+    lengths = _telling_lengths(result, room - _ABOVE_A_TABLE)
     if found:
-        yield from against.blocks(found, len(facts))
-    yield from _trade(result)
+        above = len(facts) + (_ABOVE_A_TABLE + len(lengths) if lengths else 0)
+        yield from against.blocks(found, against.SCREEN - above)
+    yield from _trade(result, lengths)
     yield from (
         replace(each, page_only=bool(result.output)) for each in prompts.in_full("The prompt", result.prompt)
     )
@@ -65,24 +74,30 @@ def _size(result: ShrinkResult) -> Iterator[Fact]:
     yield from prompts.place(result, result.prompt)
 
 
-def rule_facts(result: ShrinkResult) -> Iterator[Fact]:
+def rule_facts(result: ShrinkResult, listed: int = _LISTED) -> Iterator[Fact]:
     rules = [part for part in result.parts if part.is_a_rule]
     if not rules or result.hopeless:
         return
     kept, cut = ([part for part in rules if bool(part.now) == stays] for stays in (True, False))
     if kept:
         yield "Rules", f"{len(kept):,} of {len(rules):,} kept: {_counts(kept)}"
-    if cut:
-        yield "Cut", _counts(cut)
+    padding = [part for part in result.parts if part.status in ("padding", "repeat") and not part.now]
+    if cut or padding:
+        yield "Cut", _counts([*padding, *cut])
     lists = {
         "Cut though untested": [part for part in cut if part.status in ("untested", "not obeyed")],
+        "Kept, but no longer in the replies": [part for part in kept if part.lost],
         "Not obeyed": [part for part in kept if part.status == "not obeyed"],
         "Untested": [part for part in kept if part.status == "untested"],
-        "Kept, but no longer in the replies": [part for part in kept if part.lost],
+        "Cut as padding": [part for part in padding if part.status == "padding"],
     }
-    for label, parts in lists.items():
-        for number, part in enumerate(sorted(parts, key=lambda each: -each.tokens)[:_LISTED], 1):
-            yield "", f'{label}, {number} of {len(parts):,}: "{" ".join(part.text.split())}"'
+    lines = [
+        (number, f'{label}, {number} of {len(parts):,}: "{" ".join(part.text.split())}"')
+        for label, parts in lists.items()
+        for number, part in enumerate(sorted(parts, key=lambda each: -each.tokens), 1)
+    ]
+    shown = set(sorted(lines, key=lambda line: line[0])[:listed])  # the first of each list come first
+    yield from (("", line[1]) for line in lines if line in shown)
 
 
 def _counts(parts: list[Part]) -> str:
@@ -110,25 +125,33 @@ def _setting(result: ShrinkResult) -> Iterator[Fact]:
     yield "Spent", f"{spending(result.spent)} on {plural(result.candidates, 'prompt')}{ENDINGS[result.ended]}"
 
 
-def _trade(result: ShrinkResult) -> Iterator[Block]:
-    if len(result.by_length) < 2:
+def _telling_lengths(result: ShrinkResult, room: int) -> list[Tried]:
+    """As many as there is room for, the longest first. Those nearest to the chosen one tell most."""
+    nearest = sorted(result.by_length, key=lambda each: abs(each.tokens - result.tokens))[: max(0, room)]
+    return sorted(nearest, key=lambda each: -each.tokens) if len(nearest) >= _FEWEST_LENGTHS else []
+
+
+def _trade(result: ShrinkResult, on_the_screen: list[Tried]) -> Iterator[Block]:
+    if len(result.by_length) < _FEWEST_LENGTHS:
         return
     measure = "same reply" if result.grading.objective == "agreement" else "right"
-    tried = result.by_length[::-1]
-    rows = [
-        [
+
+    def cells(each: Tried) -> list[str]:
+        return [
             *(f"{each.tokens:,}", percent(each.tokens / result.original_tokens)),
             *(f"{each.correct:,} of {each.rows:,}", "" if each.loss is None else f"{each.loss:.3f}"),
             "this one" if each.prompt == result.prompt else each.strategy,
         ]
-        for each in tried
-    ]
-    title = "The trade, on searched rows. Pick another length with --max-length"
-    yield filled_table(title, ["tokens", "share", measure, "loss", "prompt"], rows)
+
+    if on_the_screen:
+        title = "The trade, on searched rows. Pick another length with --max-length"
+        header = ["tokens", "share", measure, "loss", "prompt"]
+        yield filled_table(title, header, list(map(cells, on_the_screen)))
     marks = [Point(t.tokens, t.accuracy, *share_interval(t.correct, t.rows)) for t in result.by_length]
     yield Plot("Tokens against rows kept", "prompt tokens", {measure: marks}, percent=True, x_scale="linear")
-    texts = [[f"{each.tokens:,}", each.prompt] for each in tried]
-    yield Table("The prompt at each length", ["tokens", "prompt"], texts, page_only=True)
+    texts = [[*cells(each)[:3], each.strategy, each.prompt] for each in result.by_length[::-1]]
+    header = ["tokens", "share", measure, "made by", "prompt"]
+    yield Table("The prompt at each length", header, texts, texts=2, page_only=True)
 
 
 def _parts(result: ShrinkResult) -> Iterator[Block]:

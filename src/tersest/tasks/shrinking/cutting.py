@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tersest.errors import InputError
 from tersest.models.meter import Exhausted
+from tersest.models.scheduler import side_by_side
 from tersest.options.shrink import ShrinkOptions
 from tersest.results.find import Ending
 from tersest.results.shrink import Status
@@ -16,12 +18,12 @@ from tersest.tasks.dataset import spoken
 from tersest.tasks.shrinking import rewording
 from tersest.tasks.shrinking.cuts import Cuts
 from tersest.tasks.shrinking.differences import is_within
-from tersest.tasks.shrinking.statements import Statement
+from tersest.tasks.shrinking.statements import Reading, Statement
 from tersest.tasks.shrinking.trials import Outcome, Trials
 from tersest.tasks.shrinking.versions import Change, Version
 from tersest.tasks.shrinking.writer import Writer
 
-_PASSAGES_AT_ONCE = 12
+_PASSAGES_AT_ONCE, _WEIGHED_AT_ONCE = 12, 6
 _WRITING_SHARE = 0.2
 _LEAST_SAVING = 0.01
 """Of the prompt. A failed group of rewordings that saves less is not worth the trials of its halves."""
@@ -47,8 +49,9 @@ class Cutter:
     """The evaluator of the loop, with the strategies that feed it."""
 
     def __init__(
-        self, cuts: Cuts, statements: list[Statement], trials: Trials, writer: Writer, options: ShrinkOptions
+        self, cuts: Cuts, reading: Reading, trials: Trials, writer: Writer, options: ShrinkOptions
     ) -> None:
+        statements, self._lead_ins = reading
         self.cuts, self.statements, self.trials, self.task = cuts, statements, trials, trials.task
         self._writer, self._options = writer, options
         self._owners = {piece: each for each in statements for piece in each.pieces}
@@ -91,32 +94,35 @@ class Cutter:
             for strategies in rounds:
                 Loop(self.task.meter, [Strategy(*each, 1) for each in strategies.items()], self).run()
             self.has_tried_every_edit = True
-            Loop(self.task.meter, [Strategy("weighing", self._weighing(), 1)], self).run()
+            self._weigh()
         except Exhausted:
             return self.task.meter.spent_limit
         return "finished"
 
     def examine(self, proposal: Proposal, strategy: str) -> _Attempt | None:
         (text,) = map(str, proposal.prompts)
-        attempt, old, space = self._attempts[text], self.steps[-1].text, self.task.space
+        self._outcomes[text] = self._judge(self._attempts[text])
+        return self._attempts[text]
+
+    def _judge(self, attempt: _Attempt) -> Outcome:
+        text, old, space = attempt.step.text, self.steps[-1].text, self.task.space
         changed = list(dict.fromkeys(self._owners[i] for change in attempt.changes for i in change.wordings))
         is_a_cut = any(each.is_a_cut for each in attempt.changes)
         cuts_a_rule = is_a_cut and any(each.kind in ("rule", "example") for each in changed)
         self.tried.add(text)
         if space.rho < 1 and not space.admits(space.rate_plainly(self.task.tokens(text)).rho_needed):
-            self._outcomes[text] = Outcome(False)
-            return attempt
-        outcome = self._outcomes[text] = self.trials.judge(text, old, changed, cuts_a_rule)
+            return Outcome(False)
+        outcome = self.trials.judge(text, old, changed, cuts_a_rule)
         if cuts_a_rule and len(changed) == 1:
             self.left_out[changed[0]] = old, text
         if cuts_a_rule and outcome.holds:
             self.needed.difference_update(changed)
         elif cuts_a_rule:
             self.needed |= outcome.blamed or set(changed if len(changed) == 1 and self.trials.graded else ())
-        return attempt
+        return outcome
 
     def settle(self, tried: _Attempt) -> float:
-        if not (self._outcomes[tried.step.text].holds and tried.step.name):
+        if not self._outcomes[tried.step.text].holds:
             return 0
         self.steps.append(tried.step)
         self.on_leader(tried.step.text)
@@ -157,7 +163,6 @@ class Cutter:
         return bool(right) and not rule.is_firm and rule.is_all_in(answers)
 
     def _trying(self, name: str, changes: Iterable[Change]) -> Proposals:
-        """A step with no name is only measured, and never taken."""
         waiting = deque([list(changes)])
         while waiting:
             group, start = waiting.popleft(), self.steps[-1]
@@ -193,8 +198,9 @@ class Cutter:
         cuts = self.cuts
         if self._options.cut == "sentences":
             return
-        yield "plainer words", lambda step: self._allowed(rewording.plainer(cuts, step.version.wordings))
-        yield "no headings", lambda step: rewording.without_headings(cuts)
+        plainer = partial(rewording.plainer, cuts, statements=self.statements)
+        yield "plainer words", lambda step: self._allowed(plainer(step.version.wordings))
+        yield "no headings", lambda step: rewording.without_headings(cuts, self._lead_ins)
         yield "terser words", lambda step: self._allowed(rewording.terser(cuts, step.version.wordings))
         yield "no bullets", lambda step: rewording.without_bullets(cuts)
 
@@ -244,13 +250,15 @@ class Cutter:
     def _passages(self) -> Sequence[dict[int, str]]:
         return rewording.passages(self.cuts, self.steps[-1].version.wordings, self.statements)
 
-    def _weighing(self) -> Proposals:
+    def _weigh(self) -> None:
         """Leave out each untested rule, to see whether its rows change. Answers can weigh the rest too."""
+        start, waiting = self.steps[-1], []
+        merged = {*start.version.merged_into, *start.version.merged_into.values()}
         for rule in sorted(
             self._of_kind("rule", "example"), key=lambda each: self.status(each) != "untested"
         ):
-            version = self.steps[-1].version
-            stands_alone = set(rule.pieces).isdisjoint([*version.merged_into, *version.merged_into.values()])
             tells = self.trials.graded or (self.trials.own(rule) and self.status(rule) == "untested")
-            if stands_alone and tells and rule not in self.left_out:
-                yield from self._trying("", self.removals([rule]))
+            is_open = tells and merged.isdisjoint(rule.pieces) and rule not in self.left_out
+            if is_open and (step := self.step(start, changes := self.removals([rule]), "weighed")):
+                waiting.append(partial(self._judge, _Attempt(step, changes)))
+        list(side_by_side(waiting, _WEIGHED_AT_ONCE))

@@ -1,4 +1,4 @@
-"""The English words by which `shrink` tells a rule from padding.
+"""The English words by which `shrink` reads a rule.
 
 A word that is in no list counts as substance, and stays. So a gap here, or a prompt in another language,
 only means that less is saved.
@@ -64,29 +64,9 @@ PRAISE = """amazing awesome brilliant capable dedicated delightful diligent enth
     exceptional experienced extraordinary fabulous fantastic incredible intelligent invaluable
     knowledgeable lovely magical marvellous marvelous memorable outstanding passionate remarkable
     seasoned skilled stellar superb talented terrific thoughtful top-notch unforgettable unparalleled
-    valued wonderful world-class best-in-class cutting-edge state-of-the-art beloved cherished"""
-EMPTY = _stems(PRAISE) | _stems(
-    """importance crucial paramount utmost excellence pride proud passion delight joy pleasure inspire
-    mission vision strive endeavor endeavour dedication commitment devoted deserve appreciate grateful
-    gratitude luck heart soul integrity innovation cornerstone foundation backbone lifeblood
-    ambassador empower meaningful exceed shine thrilled excited honored honoured privilege rewarding
-    reputation philosophy motto ethos magic"""
-)
-"""Praise, and urging to do well. One of these is a sign of padding."""
-VAGUE = _stems(
-    """important essential vital critical key core central priority top matter remember forget mind
-    attention careful thorough breath consider reflect understand listen best great greatest
-    perfect highest high-quality quality helpful useful accurate valuable value love care happy
-    happiness glad smile enjoy pleasant positive special satisfied satisfaction comfortable ease
-    experience goal aim purpose committed believe belief trust confident confidence rely depend count
-    hope fun success successful succeed effort hard difference impact opportunity chance journey family
-    community mile extra beyond expectation seriously ability apart face voice career real smooth
-    seamless heard feel represent representative impression relationship loyal loyalty principle founded
-    culture communication shoes expert expertise skill smart effective responsibility welcoming nice big
-    huge lasting grow improve learn instruction guideline guidance rule fact section below
-    following above follow ensure carefully closely ready"""
-)
-"""The same, and talk of the prompt itself. A fact may have one, as "extra legroom" does, so it takes two."""
+    valued wonderful world-class best-in-class cutting-edge state-of-the-art beloved cherished
+    sophisticated advanced"""
+PRAISING = _stems(PRAISE)
 FORM = _stems(
     """answer reply response respond output write word sentence paragraph letter case lowercase uppercase
     capital punctuation explain explanation format markdown json list bullet greet greeting apologise
@@ -97,19 +77,20 @@ HEADINGS = GRAMMAR | _stems(
     """role persona identity introduction overview background context fact information knowledge detail tone
     style voice rule guideline instruction constraint policy behaviour behavior behave format formatting
     output response note reminder final finally closing general key important additional other summary task
-    goal objective purpose system prompt company conclusion thought remark mission end thing know"""
+    goal objective purpose system prompt company conclusion thought remark mission end thing know act
+    operating"""
 )
 """A heading of only these tells the model nothing that the text beneath it does not."""
 ACTS = """accept acknowledge act add address admit advise agree aim answer apologise apologize approve ask
     assist assume avoid bear begin book call cancel change charge check cite claim clarify classify collect
     comment compare confirm consider contact continue create decline describe direct disclose discuss do
     double-check encourage end ensure escalate explain express extract finish focus follow format forward
-    generate give greet guess guide handle help identify ignore include inform introduce invent invite keep
-    let limit list log look maintain make mention note offer output pay point present pretend process promise
-    provide put quote read recommend redirect refer refrain refund refuse remain remember remind repeat reply
-    report request respect respond return reveal review say send share show sign speak speculate start state
-    stay stick stop strive suggest summarise summarize swear take talk tell thank think transfer translate
-    treat try use verify waive warn write"""
+    generate give greet guess guide handle help identify ignore include inform instruct introduce invent
+    invite keep let limit list log look maintain make mention note offer output pay point prescribe present
+    pretend process promise provide put quote read recommend redirect refer refrain refund refuse remain
+    remember remind repeat reply report request respect respond return reveal review say send share show sign
+    speak speculate start state stay stick stop strive suggest summarise summarize swear take talk tell thank
+    think transfer translate treat try use verify waive warn write"""
 """What an assistant is told to do."""
 MANNERS = """accurate aware brief calm careful clear concise courteous direct empathetic friendly helpful
     honest kind patient polite positive professional respectful rude specific sure thorough truthful warm"""
@@ -142,19 +123,19 @@ LIMITS = {
 NUMBER = _any_of(
     r"(?<!every )one(?! of)|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twenty|hundred|half"
 )
-ORDER = re.compile(
-    r"^(?:please )?(?:be|always|do|make|use|keep|take|treat|handle|check|give|tell|ask|offer|show|try"
-    r"|remember|ensure|pay|think|read|answer|reply|respond|write|provide|mention|recommend|thank(?! you))\b"
-    r"|\b(?:must|should)\b",
+BINDS = re.compile(
+    r"(?:^|[,;:] (?:and |but |so )?|\b(?:please|you) )(?:never|do not|don't|avoid|refuse|decline|if|unless)\b"
+    r"|\b(?:must|should|shall|may)(?: not| never|n't)\b|\bonly\b",
     re.IGNORECASE,
 )
+"""A prohibition or a condition, however little the rest of its sentence seems to say."""
+DEPENDENT = re.compile(r"(?:because|since|as|which|who|that|\w+ing)\b")
+"""Such a clause cannot stand as a sentence."""
 KEEPS_SECRET = _any_of(
     r"(?:never|not|n't)(?:,[^,]*,)? (?:\w+ or )?"
     r"(?:reveal|disclose|share|mention|say|repeat|give out|recommend)"
 )
 TELLS = re.compile(r"\b(?:tell|advise|ask|instruct) (?:them|the \w+) (?:to|that) (.*)", re.IGNORECASE)
-URGES = _any_of(r"^thank(?:s| you)|do your (?:very )?best|as helpful as")
-ENTITLES = _any_of(r"(?:members|customers|users|guests|clients) (?:get|receive|have)")
 REFUSES = _any_of("refuse|decline")
 MAY_BE_ASKED_ABOUT = _any_of("mention|recommend")
 """A name that must not be mentioned is no secret, so a test query may have it."""

@@ -1,7 +1,7 @@
 """What a sentence of a prompt says, as far as its words show, and whether another says the same."""
 
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from functools import lru_cache
 
 from tersest.segments import terms, unbroken_spans
@@ -15,10 +15,7 @@ _NAME = re.compile(r"(?<=[\w,] )(?!I\b)[A-Z]\w*|\b[A-Z]\w*[A-Z]\w*")
 _SHOUTED = re.compile(r"IMPORTANT|NOTE|NEVER|ALWAYS|MUST|NOT|ONLY|ALL|DO|AI")
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*")
 _END_OF_NEGATION = re.compile(r"[.;:!?](?:\s|$)|,\s+(?:and|but|so)\b|\b(?:but|instead)\b")
-_SIGNS_TO_OUTWEIGH = 1.5
-"""So many more signs of padding are needed for each word of substance in an order."""
-_LITTLE, _LONG = 0.25, 5
-_SAYS_NOTHING = english.GENERIC | english.EMPTY | english.VAGUE
+_SAYS_NOTHING = english.GENERIC | english.PRAISING
 _remembered = lru_cache(4096)
 """Each sentence is compared with every other. What comes back must not be changed."""
 
@@ -57,54 +54,32 @@ def stems(text: str) -> list[str]:
 
 def substance(text: str) -> list[str]:
     """The stems that tell this sentence from one of any other prompt."""
-    return [own for own in stems(_literal(text)) if own not in _SAYS_NOTHING]
+    return [own for own in stems(literal(text)) if own not in _SAYS_NOTHING]
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return english.FIGURE_OF_SPEECH.sub("", text)
 
 
 @_remembered
 def forbids(text: str) -> bool:
-    return bool(english.NEGATION.search(_literal(masked(text))))
+    return bool(english.NEGATION.search(literal(masked(text))))
 
 
 def has_a_condition(text: str) -> bool:
-    return bool(english.CONDITION.search(_literal(masked(text))))
+    return bool(english.CONDITION.search(literal(masked(text))))
 
 
 @_remembered
 def _limits(text: str) -> set[str]:
-    plain = _literal(masked(text))
+    plain = literal(masked(text))
     return {name for name, pattern in english.LIMITS.items() if pattern.search(plain)}
 
 
 def _negated(text: str) -> Iterator[str]:
-    for clause in _END_OF_NEGATION.split(_literal(masked(text))):
+    for clause in _END_OF_NEGATION.split(literal(masked(text))):
         if found := english.NEGATION.search(clause):
             yield from _telling(clause[found.end() :])
-
-
-def is_padding(text: str, said: Set[str] = frozenset(), theme: Set[str] = frozenset()) -> bool:
-    """Whether it only praises, urges or leads in.
-
-    `said` are the stems of the sentences before it, and `theme` those that the prompt uses all over.
-    """
-    is_new = (not (each[0].isupper() and said >= set(stems(each))) for each in specifics(text))
-    if forbids(text) or "only" in _limits(text) or any(is_new):
-        return False
-    words = stems(text)
-    if english.ENTITLES.search(text) and english.EMPTY.isdisjoint(words):
-        return False
-    signs = sum(1 if own in english.EMPTY else 0.5 if own in english.VAGUE else 0 for own in words)
-    if english.URGES.search(text):
-        signs += 1
-    if english.ORDER.search(text) or has_a_condition(text):
-        return signs >= 1 + len(set(substance(text)) - theme) * _SIGNS_TO_OUTWEIGH
-    new = set(substance(text)) - said
-    if len(words) >= _LONG and not substance(text):
-        return signs > 0
-    return signs >= 1 and len(new) <= max(signs, _LITTLE * len(words))
 
 
 def repeats(later: str, earlier: str) -> bool:
@@ -135,8 +110,8 @@ def keeps_everything(new: str, old: str) -> bool:
 @_remembered
 def _telling(text: str) -> list[str]:
     """All the stems that two sentences must share, if they are to say the same."""
-    text = _literal(text)
+    text = literal(text)
     for name, pattern in english.LIMITS.items():
         text = pattern.sub(name.replace(" ", "_"), text)
-    words = (own for own in stems(text) if own not in english.EMPTY)
+    words = (own for own in stems(text) if own not in english.PRAISING)
     return list(dict.fromkeys(own for own in words if own not in english.LIGHT))

@@ -33,7 +33,10 @@ _DO_NOT = r"(?:do not|don't|never)"
 _ALIKE = "|".join(word for words in english.SYNONYMS for word in words.split())
 _PAIR = re.compile(rf"\b({_ALIKE})(?:,| and) ({_ALIKE})\b")
 _Edits = Iterable[tuple[str, str]]
+_ASSISTANT = r"the (?:assistant|bot|chatbot|ai)"
 _WORDY: _Edits = (
+    (r"^\*\*([\w -]+?)(?::\*\*|\*\*:) ", r"\1: "),
+    (r"^(\w{4,}?)s?: (?=[^.]*\b\1)", ""),  # a label that its sentence repeats
     (
         r"(\b(?:never|not|don't|always|avoid)\b[^,.;]*?),? (?:(?:under|in) any circumstances?|no matter what"
         r"|at all costs)(?:,|(?=[.!]|$))",
@@ -45,7 +48,22 @@ _WORDY: _Edits = (
     (r"(?<!not )(?<!n't )\b(?:absolutely|actually|basically|definitely|genuinely|truly) ", ""),
     (r"^(?:first and foremost|additionally|in addition|furthermore|moreover|also|above all|again)[,:] ", ""),
     (r"^(?:important|note|reminder|remember|as a reminder|to repeat|once again|as mentioned \w+)[,:] ", ""),
-    (r"^(?:for your information|just so you know|of course|now), ", ""),
+    (r"^(?:for your information|just so you know|of course|now), |^please (?=remember|note)", ""),
+    (r"^it (?:should|must) be (?:noted|remembered|mentioned|stressed) that ", ""),
+    (
+        rf"{_OPENING}(?:(?:i|we)(?: would|'d) (?:really )?(?:appreciate|like|love) it"
+        rf"|it would be (?:great|nice)) if you (?:could|would) {_AN_ORDER}",
+        "",
+    ),
+    (rf"{_OPENING}(?:the best thing to do is|(?:you|{_ASSISTANT}) will (?:need|want)) to {_AN_ORDER}", ""),
+    (rf"{_OPENING}{_ASSISTANT} (?:shall|must|should|is (?:required|expected) to) {_AN_ORDER}", "you must "),
+    (rf"^you are (?:not (?:allowed|permitted)|(?:strictly )?forbidden) to {_AN_ORDER}", "do not "),
+    (r"(?<=never), (?:at any (?:point|time)[\w ]*|for any reason),", ""),
+    (r"\bhappens to (ask|mention|report|want|need)\b", r"\1s"),
+    (r"\b(is|are) (?:currently )?(?:set|priced|charged) at (?:a rate of )?(?=\S?\d)", r"\1 "),
+    (r"\b(?:has|have) the option to\b", "can"),
+    (r"\bbe limited to (?:a maximum of )?", "be at most "),
+    (r"\bon behalf of(?<=working on behalf of)\b", "for"),
     (r", on the other hand,|(?<=never), ever\b", ""),
     (
         r"^(?:under no circumstances|at no (?:time|point)) (?:should|must|may|are) you (?:ever |to )?",
@@ -80,7 +98,11 @@ _WORDY: _Edits = (
     ),
     (r"^always (?=always |never )", ""),
     (rf"^your (?:job|task|role) is to {_AN_ORDER}", ""),
-    (r"\b(?:in the event that|if it (?:so )?happens that|in (?:the )?cases? where)\b", "if"),
+    (
+        r"\b(?:in the event that|if it (?:so )?happens that"
+        r"|in (?:the )?(?:case|situation)s? where|in circumstances where)\b",
+        "if",
+    ),
     (r"\b(?:due to|owing to|because of) the fact that\b", "because"),
     (r"(\b(?:put|keep|list|sort|them|are) (?:\w+ ){0,2}in order )?\b(?(1)|(?:in order|so as) )to\b", r"\1to"),
     (r"\b(?:is|are) able to\b|\bha(?:s|ve) the ability to\b", "can"),

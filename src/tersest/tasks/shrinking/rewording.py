@@ -1,13 +1,14 @@
 """Other words for a prompt's sentences: by a copy editor's rules, by a model, or from the user's hint."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 
 from tersest.segments import has_an_end, sentences
+from tersest.tasks.shrinking.blocks import Span
 from tersest.tasks.shrinking.cuts import Cuts
 from tersest.tasks.shrinking.english import is_english
 from tersest.tasks.shrinking.meaning import keeps_everything, masked, substance
-from tersest.tasks.shrinking.phrasing import merged, plain, terse
+from tersest.tasks.shrinking.phrasing import merged, terse
 from tersest.tasks.shrinking.statements import Statement, governed_spans, is_generic
 from tersest.tasks.shrinking.versions import Change, Version
 from tersest.tasks.shrinking.writer import Request, Writer
@@ -32,28 +33,33 @@ def _prose(cuts: Cuts, wordings: Wordings) -> dict[int, str]:
     return {i: " ".join(text.split()) for i, text in wordings.items() if not cuts.pieces[i].solid}
 
 
-def plainer(cuts: Cuts, wordings: Wordings) -> Iterator[Change]:
-    return _copy_edited(cuts, wordings, plain)
+def plainer(cuts: Cuts, wordings: Wordings, statements: Sequence[Statement]) -> Iterator[Change]:
+    """Only for sentences that are as they were, since a changed one may now say what another did too."""
+    read = {i: text for each in statements for i, text in zip(each.pieces, each.sentences, strict=True)}
+    untouched = {index: text for index, text in wordings.items() if text == cuts.text(index)}
+    return _copy_edited(cuts, untouched, read.__getitem__)
 
 
 def terser(cuts: Cuts, wordings: Wordings) -> Iterator[Change]:
-    return _copy_edited(cuts, wordings, terse)
+    return _copy_edited(cuts, wordings, lambda index: terse(" ".join(wordings[index].split())))
 
 
-def _copy_edited(cuts: Cuts, wordings: Wordings, edit: Callable[[str], str]) -> Iterator[Change]:
+def _copy_edited(cuts: Cuts, wordings: Wordings, edit: Callable[[int], str]) -> Iterator[Change]:
     if is_english(cuts.body):
         for index, text in _prose(cuts, wordings).items():
-            if (new := edit(text)) != text:
+            if len(new := edit(index)) < len(text):
                 yield Change({index: new})
 
 
-def without_headings(cuts: Cuts) -> Iterator[Change]:
+def without_headings(cuts: Cuts, lead_ins: Collection[Span] = ()) -> Iterator[Change]:
     """One that follows a telling heading stays, since it ends that one's reach. So does one that is cited."""
     spans, reach = [], -1
     for span, over in cuts.headings().items():
         title = cuts.body[slice(*span)]
         ends_a_telling_one = 0 < reach <= span.start and not cuts.body[reach : span.start].strip()
-        if ends_a_telling_one or not is_generic(title):
+        if span in lead_ins:
+            spans.append(span)
+        elif ends_a_telling_one or not is_generic(title):
             reach = -1 if is_generic(title) else over.end
         elif cuts.body.count(title.strip("#*:[]=- \n")) == 1:
             spans.append(span)

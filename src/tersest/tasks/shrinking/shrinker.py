@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from tersest.errors import InputError
+from tersest.errors import InputError, ModelError
 from tersest.models.meter import Exhausted
 from tersest.options.shrink import ShrinkOptions
 from tersest.results.against import Against
@@ -19,11 +19,11 @@ from tersest.tasks.pairs import Pair, unseen
 from tersest.tasks.race import Racer
 from tersest.tasks.repeats import without_repeats
 from tersest.tasks.setup import TaskSetup
-from tersest.tasks.shrinking import preparing, trade
+from tersest.tasks.shrinking import padding, preparing, trade
 from tersest.tasks.shrinking.cuts import Cuts
 from tersest.tasks.shrinking.cutting import Cutter, Step
 from tersest.tasks.shrinking.notes import Notes
-from tersest.tasks.shrinking.statements import read_statements
+from tersest.tasks.shrinking.statements import Reading, read_prompt
 from tersest.tasks.shrinking.trials import Trials
 from tersest.tasks.shrinking.write_up import changes, has_only_drifted, hopeless_notice, notices
 from tersest.tasks.shrinking.writer import Writer
@@ -38,6 +38,15 @@ _HOPELESS = 0.1
 _SHOWN_REPLY = 24
 """Tokens of a reply that is only shown, since the grade does not read it."""
 _FEWEST_COMPARED = 8
+
+
+def _read(cuts: Cuts, setup: TaskSetup) -> Reading:
+    with setup.task.meter.off_the_clock():
+        try:
+            return read_prompt(cuts, padding.odds_for(setup.task.space))
+        except ModelError as error:
+            setup.notices.append(f"No padding was looked for, since that takes the default model. {error}")
+            return read_prompt(cuts, None)
 
 
 class Shrinker:
@@ -58,8 +67,8 @@ class Shrinker:
         )
         self._trials = Trials(self._comparer, notes, self._search.standings.purpose, not reads_a_part)
         cuts = Cuts(self._original, options.keep)
-        self._statements = read_statements(cuts)
-        self._cutter = Cutter(cuts, self._statements, self._trials, self._writer, options)
+        self._cutter = Cutter(cuts, _read(cuts, setup), self._trials, self._writer, options)
+        self._statements = self._cutter.statements
         self._cutter.on_leader = lambda text: setattr(setup, "leader", text)
         self._logged = setup.rows.searched
         self._unseen = [*setup.rows.held_out]

@@ -1,10 +1,10 @@
 """A prompt as statements: each fact or rule with the sentences that depend on it, and the padding between."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
+from tersest.segments import has_an_end
 from tersest.tasks.against.facts import facts_in
 from tersest.tasks.pairs import Pair
 from tersest.tasks.shrinking import english
@@ -13,18 +13,17 @@ from tersest.tasks.shrinking.cuts import Cuts
 from tersest.tasks.shrinking.meaning import (
     forbids,
     has_a_condition,
-    is_padding,
     masked,
     repeats,
     specifics,
     stems,
     substance,
 )
+from tersest.tasks.shrinking.padding import Odds, Padding
 from tersest.tasks.shrinking.phrasing import plain
 
 Kind = Literal["rule", "example", "padding", "repeat"]
-_ALL_OVER = 4
-"""A word that so many sentences use is the prompt's own theme, and tells none of them apart."""
+_WORDS_OF_A_LEAD_IN = 5
 
 
 @dataclass(eq=False)
@@ -32,6 +31,7 @@ class Statement:
     kind: Kind
     pieces: list[int] = field(default_factory=list)
     sentences: list[str] = field(default_factory=list)
+    """In plain words, and without any clause that is padding."""
     protected: bool = False
 
     @property
@@ -114,17 +114,47 @@ def governed_spans(cuts: Cuts) -> list[Span]:
     return [over for title, over in titles if forbids(title) or has_a_condition(title)]
 
 
-def read_statements(cuts: Cuts) -> list[Statement]:
+class Reading(NamedTuple):
+    statements: list[Statement]
+    lead_ins: list[Span]
+    """Lines such as "Here is what you should know:", whose lists can do without them."""
+
+
+def read_prompt(cuts: Cuts, odds: Odds | None) -> Reading:
+    odds = odds if english.is_english(cuts.body) else None
+    lines = {
+        span: cuts.body[slice(*span)].removesuffix(":") + "."
+        for span, over in cuts.headings().items()
+        if _is_a_lead_in(cuts, span, over)
+    }
+    judge = Padding(list(lines.values()), odds)
+    lead_ins = [span for span, line in lines.items() if judge.is_surely(line)]
+    return Reading(_statements(cuts, odds), lead_ins)
+
+
+def _is_a_lead_in(cuts: Cuts, span: Span, over: Span) -> bool:
+    """Items that are no whole sentences, such as prices or hours, need the line that says what they are."""
+    line, beneath = (
+        cuts.body[slice(*span)],
+        (p.span for p in cuts.pieces if over.start <= p.span.start < over.end),
+    )
+    is_prose = line.endswith(":") and len(line.split()) >= _WORDS_OF_A_LEAD_IN and not cuts.pinned(span)
+    return is_prose and all(has_an_end(cuts.body[slice(*each)]) for each in beneath)
+
+
+def _statements(cuts: Cuts, odds: Odds | None) -> list[Statement]:
     texts = [plain(" ".join(cuts.text(index).split())) for index in range(len(cuts.pieces))]
-    uses = Counter(own for text in texts for own in set(stems(text)))
-    theme = {own for own, count in uses.items() if count >= _ALL_OVER}
-    said, padding = set[str](), list[bool]()
+    prose = [index for index, piece in enumerate(cuts.pieces) if not piece.solid]
     governed = governed_spans(cuts)  # there, even praise is a rule
-    for piece, text in zip(cuts.pieces, texts, strict=True):
-        is_the_role = not padding and text.startswith("You are")
-        is_governed = any(over.start <= piece.span.start < over.end for over in governed)
-        padding.append(not (piece.solid or is_the_role or is_governed) and is_padding(text, said, theme))
+    free = {i for i in prose if not any(a <= cuts.pieces[i].span.start < b for a, b in governed)}
+    judge = Padding([texts[index] for index in sorted(free)], odds)
+    said, padding = set[str](), list[bool]()
+    for index, text in enumerate(texts):
+        is_the_role = not said and text.startswith(("You are", "You're"))
+        # A list's bare item, such as "Great views", is completed by its heading.
+        padding.append(index in free and has_an_end(text) and not is_the_role and judge.is_all(text, said))
         if not padding[-1]:
+            texts[index] = plain(judge.trimmed(text, said)) if index in free else text
             said.update(stems(text))
     statements: list[Statement] = []
     for index, piece in enumerate(cuts.pieces):
@@ -184,4 +214,4 @@ def is_generic(heading: str) -> bool:
     words = "".join(letter if letter.isalnum() else " " for letter in heading).split()
     own = set(map(english.stem, words))
     is_bare = not (forbids(heading) or has_a_condition(heading) or own & {"do", "must", "alway"})
-    return is_bare and (own <= english.HEADINGS or is_padding(heading))
+    return is_bare and own <= english.HEADINGS

@@ -1,5 +1,6 @@
 """What became of each part of the prompt, for the result of `shrink`."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -21,7 +22,9 @@ from tersest.tasks.shrinking.trials import Trials
 from tersest.tasks.task import tally
 
 _QUERIES_SHOWN, _REPLIES_READ = 4, 12
-_UNSTEADY, _LOST_BY_CHANCE = 0.75, 1
+_UNSTEADY = 0.75
+_NOISE = 1.5
+"""Standard deviations by which more facts may be lost than gained."""
 
 
 def changes(cutter: Cutter) -> dict[str, Any]:
@@ -88,9 +91,8 @@ def has_only_drifted(found: Against, statements: Sequence[Statement]) -> bool:
         shows = any(rule.is_shown_by(reply or "", query) for rule in own)
         return int(shows) - sum(rule.is_broken_by(reply or "") for rule in rules)
 
-    return (
-        sum(score(row.new, row.query) - score(row.old, row.query) for row in found.rows) >= -_LOST_BY_CHANCE
-    )
+    changes = [score(row.new, row.query) - score(row.old, row.query) for row in found.rows]
+    return sum(changes) >= -_NOISE * math.sqrt(sum(map(abs, changes)))
 
 
 def notices(cutter: Cutter, options: ShrinkOptions, ended: Ending) -> Iterator[str]:
