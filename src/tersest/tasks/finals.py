@@ -23,8 +23,6 @@ _NEARLY_AS_DEEP = 0.75
 def hold_finals(race: Race) -> None:
     standings, task = race.standings, race.standings.task
     with suppress(Exhausted):
-        # Only a prompt that is known to be plausible can be chosen, and the limit may end at any row.
-        any(map(race.confirm, standings.best(_CONTENDERS, lambda e: _challenges(race, e))))
         # The best of each length get a few more rows, so that what is shown of them means something.
         shown = list(filter(race.contends, worth_showing(race)))
         race.run(shown, _affordable_rows(race, shown, _FOR_THE_LENGTHS * task.meter.outlook()))
@@ -131,6 +129,7 @@ def _finalists(race: Race) -> list[Entrant]:
     standings = race.standings
     ranked = standings.best(4 * _FINALISTS, lambda entrant: _challenges(race, entrant))
     safest = heapq.nlargest(1, ranked, key=lambda e: standings.merit(e) + standings.price(e))
+    ranked = [entrant for entrant in ranked if race.may_catch_up(entrant, ranked[0])]
     outsiders = standings.best(1, lambda entrant: not standings.failed_what_it_must(entrant), outside=True)
     leading = [
         e for e in outsiders if all(standings.merit(e) > standings.merit(other) for other in ranked[:1])

@@ -129,13 +129,12 @@ class Race:
         cost = self._task.cost_to_reach(entrant.text, rows, self.standings.depth(entrant))
         return cost < min(share * (meter.tokens + meter.outlook()), meter.outlook())
 
+    def may_catch_up(self, entrant: Entrant, leader: Entrant) -> bool:
+        return self.standings.merit(entrant, 0 if entrant.outside else _HOPE) >= self.standings.merit(leader)
+
     def _deserves(self, entrant: Entrant, rows: int, leader: Entrant) -> bool:
-        standings = self.standings
-        return (
-            len(entrant.tokens) <= self.longest
-            and standings.merit(entrant, 0 if entrant.outside else _HOPE) >= standings.merit(leader)
-            and self.affordable(entrant, rows)
-        )
+        fits = len(entrant.tokens) <= self.longest
+        return fits and self.may_catch_up(entrant, leader) and self.affordable(entrant, rows)
 
 
 class Racer:
