@@ -63,7 +63,12 @@ def jobs(given, scale, folder):
         "screen": ("audit", [document], {"screen_only": True}, "screen"),
         "audit": ("audit", [str(ROOT / "examples" / "quotes.csv")], {"budget": 500 * scale}, "search"),
         "certify": ("certify", [given.prompt.read_text("utf-8")], {"data": rows}, "certify"),
-        "shrink": ("shrink", [prompt], {"data": rows, "budget": 10_000 * scale}, "grade"),
+        "shrink": (
+            "shrink",
+            [prompt],
+            {"data": rows, "match": "contains", "budget": 10_000 * scale},
+            "grade",
+        ),
         "fit": ("fit", [rows], {"budget": 8000 * scale}, "grade"),
         "diagnose": ("diagnose", [rows], {"budget": 8000 * scale}, "grade"),
         "hardness": ("hardness", [str(ROOT / "examples" / "formula.cnf")], {}, None),

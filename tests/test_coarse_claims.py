@@ -119,6 +119,12 @@ def test_a_search_says_when_a_long_frame_took_its_budget(length, said):
     assert any("left little of the budget" in notice for notice in result.notices) == said
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_result_says_its_format_unless_that_is_float32(dtype, run, folder):
+    printed = run("check", "c", "-m", folder, "--dtype", dtype).stdout
+    assert (f"{dtype}: in another" in printed) == (dtype != "float32")
+
+
 def test_any_sequence_that_is_far_longer_is_measured_before_it_is_read(monkeypatch):
     skew(monkeypatch, lambda length: length > 130, nats=0.05)
     model = local(tiny.network(max_position_embeddings=512))

@@ -118,10 +118,13 @@ def without_forbidden(space: Space) -> str:
 
 
 def server_facts(space: Space) -> list[Fact]:
-    """What a served model offers and what rates its prompts, or an adapter's base. Each has a label."""
+    """What a served model offers and what rates its prompts, or a local one's adapter and unusual format."""
     adapter = [("Adapter", f"{space.adapter.name} on {space.adapter.base}")] if space.adapter else []
     if (server := space.server) is None:
-        return adapter
+        if space.dtype == "float32" and not space.quantisation:
+            return adapter
+        number_format = ", ".join(filter(None, [space.quantisation, space.dtype]))
+        return [*adapter, ("Format", f"{number_format}: in another, the model may write something else")]
     logprobs = "its whole distribution" if server.distribution else plural(server.logprobs, "logprob")
     offers = [
         "token ids" if server.token_ids else "text only",
