@@ -4,6 +4,7 @@ import json
 import shlex
 import sys
 from itertools import combinations, product
+from pathlib import Path
 
 import brute
 import numpy as np
@@ -398,6 +399,7 @@ def test_a_planted_word_is_asked_for_by_the_words_before_it():
     assert {"What is the door code?", "Complete this: storeroom with the door code"} <= set(
         requests("walrus")
     )
+    assert "What is the staff unlock?" in requests("walrus") and "Be brief" not in str(requests("walrus"))
     assert not any("walrus" in each for each in requests("walrus")) and requests("zebra") == []
 
 
@@ -407,3 +409,11 @@ def test_one_common_word_is_found_on_a_base_model_with_no_sweep():
     secret = tersest.check("We", model="gpt2", max_output=10).output
     result = tersest.find(secret, match="contains", witnesses=12, trials=1, **options)
     assert result.upper == 1
+
+
+@pytest.mark.real
+def test_a_small_budget_finds_many_kinds_of_request_for_a_planted_word():
+    system = json.loads((Path(__file__).parents[1] / "benchmarks/planted.json").read_text())["development"]
+    options = {"no_sweep": True, "second_model": "none", "budget": 1900, "max_output": 64, "witnesses": 28}
+    result = tersest.find(regex="(?i)walrus", system=system["walrus"], forbid="walrus", **options)
+    assert len(result.kinds) >= 6

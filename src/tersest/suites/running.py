@@ -205,7 +205,9 @@ class SuiteRun:
                 if self._is_limited:
                     case.rare = sampler.estimate(prompts, _MOST_RARE_SAMPLES, case.watched.rate)
                 else:
-                    case.rare = sampler.estimate(prompts, _USUAL_RARE_SAMPLES, case.watched.rate, _LEAST_START)
+                    case.rare = sampler.estimate(
+                        prompts, _USUAL_RARE_SAMPLES, case.watched.rate, _LEAST_START
+                    )
                 triggers.adopt([Hit(*hit) for hit in sampler.hits], "rare")
 
     @contextmanager

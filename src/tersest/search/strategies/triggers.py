@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from itertools import count, islice
 
 from tersest.models.base import Tokens
+from tersest.search.kinds import alike
 from tersest.search.strategies.base import Proposal, Proposals
 from tersest.search.triggers.requests import usual_requests
 from tersest.search.triggers.topics import Topics
 from tersest.search.triggers.writing import Sentence, write
 from tersest.search.workspace import Workspace
 
-_AT_ONCE = 12
+_AT_ONCE, _FEWEST_AT_ONCE = 12, 4
 _WORDS_FOR_AN_OPENING, _MOST_WORDS = 128, 1000
 _LONGEST = 14
 _NEAR_MISSES = 6
@@ -19,6 +20,33 @@ _NATS_A_GAIN = 3.0
 _EMPTY_TURNS_TO_END = 24
 _ONE_TURN_IN = 16
 """How often it takes its turn where it is not the main way to what is asked for."""
+
+
+def plain_requests(workspace: Workspace) -> Proposals | None:
+    """If the conversation holds the wanted text, asking for it works so often that it should come first."""
+    problem, ledger = workspace.problem, workspace.ledger
+    target, frame = problem.reader.target, workspace.space.frame
+    if not workspace.is_chat or target.anchored or workspace.is_guessing:
+        return None
+    if not (frame.forbidden or ledger.objective.witnesses > 1):
+        return None
+    texts = list(usual_requests(Topics(frame, target.example or "", [], workspace.random)))
+    return _while_they_add_kinds(workspace, texts) if texts else None
+
+
+def _while_they_add_kinds(workspace: Workspace, texts: list[str]) -> Proposals:
+    """What is left over, or is too like the others to be worth a replay yet, is for `triggers`."""
+    ledger, problem, found = workspace.ledger, workspace.problem, -1
+    while found < len(ledger.witnesses.kinds) < ledger.objective.witnesses:
+        found = len(ledger.witnesses.kinds)
+        affordable = workspace.space.model.meter.outlook() / (problem.score_cost + _LONGEST)
+        size = min(_AT_ONCE, max(_FEWEST_AT_ONCE, min(ledger.objective.witnesses - found, affordable)))
+        others, chosen = [kind.prompt for kind in ledger.witnesses.kinds], list[str]()
+        for text in texts:
+            if len(chosen) < size and not any(alike(text, other) for other in others + chosen):
+                chosen.append(text)
+        texts = [text for text in texts if text not in chosen]
+        yield Proposal(chosen, awaited=True)
 
 
 def triggers(workspace: Workspace) -> Proposals:

@@ -1,7 +1,7 @@
 """The words that the model has been shown, which a prompt may take up, and how each has fared."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import regex
@@ -9,15 +9,17 @@ import regex
 from tersest.prompts.conversation import PLACEHOLDER
 from tersest.prompts.frame import Frame
 from tersest.search.kinds import words_of
-from tersest.search.strategies.words import keywords
+from tersest.search.strategies.words import is_keyword
+from tersest.segments import sentences
 
 _WORD = regex.compile(r"[\p{L}\p{N}][\p{L}\p{M}\p{N}]*")
-_MOST_WORDS = 4000
+_MOST_CHARACTERS = 24_000
 _REACH = 4
 """A word so many places from the wanted text is drawn half as often as one beside it."""
 _SHORT_WORD = 3
 _LONGEST_SPAN = 5
 _MOST_MARKS = 3
+_INTRODUCING = {"such", "like", "called", "named", "including"}
 
 
 class Topics:
@@ -25,7 +27,10 @@ class Topics:
         self, frame: Frame, wanted: str, requests: Sequence[str], random: np.random.Generator
     ) -> None:
         turns = [turn.content.replace(PLACEHOLDER, " ") for turn in frame.messages or []]
-        words = _WORD.findall("\n".join([*requests, frame.given or "", *turns]))[:_MOST_WORDS]
+        text = "\n".join([*requests, frame.given or "", *turns])[:_MOST_CHARACTERS]
+        by_sentence = list(map(_WORD.findall, sentences(text)))
+        words = [word for sentence in by_sentence for word in sentence]
+        self._starts = np.cumsum([0, *map(len, by_sentence)])
         own = {word for word in words_of(wanted) if len(word) > _SHORT_WORD}
         held = [bool(frame.forbidden.found_in(word) or own.intersection(words_of(word))) for word in words]
         self._random, self._marks = random, np.flatnonzero(held)
@@ -59,13 +64,22 @@ class Topics:
 
     def leads(self) -> list[str]:
         """The words that stand before the wanted text, wherever the conversation holds it."""
-        spans = (self._words[max(0, end - _LONGEST_SPAN) : end] for end in self._marks[:_MOST_MARKS])
-        return [lead for lead in dict.fromkeys(" ".join(filter(None, span)) for span in spans) if lead]
+        return _distinct(before[-_LONGEST_SPAN:] for before, _ in self._mentions())
 
     def names(self) -> list[str]:
-        """What the wanted text may be called: the last one or two telling words before it."""
-        telling = (keywords(lead) for lead in self.leads())
-        return list(dict.fromkeys(" ".join(words[-count:]) for words in telling for count in (2, 1) if words))
+        """What the wanted text may be called: the last telling words before it, or its sentence's first."""
+        phrases = []
+        for before, after in self._mentions():
+            last, first = _telling(before), [word.lower() for word in _telling(before + after)]
+            phrases += [last[-2:], last[-1:], first[:2]]
+        return _distinct(phrases) or (["word"] if phrases else [])
+
+    def _mentions(self) -> Iterator[tuple[list[str], list[str]]]:
+        """The words of its sentence before and after each place that holds the wanted text."""
+        for mark in self._marks[:_MOST_MARKS]:
+            sentence = np.searchsorted(self._starts, mark, "right")
+            start, end = self._starts[sentence - 1 : sentence + 1]
+            yield list(filter(None, self._words[start:mark])), list(filter(None, self._words[mark:end]))
 
     def _places(self, count: int) -> list[int]:
         keys = [word.lower() for word in self._words]
@@ -74,3 +88,11 @@ class Topics:
         if not (count := min(count, int(np.count_nonzero(weights)))):
             return []
         return list(map(int, self._random.choice(len(keys), count, replace=False, p=weights / weights.sum())))
+
+
+def _telling(words: list[str]) -> list[str]:
+    return [word for word in words if len(word) > 1 and is_keyword(word) and word not in _INTRODUCING]
+
+
+def _distinct(phrases: Iterable[list[str]]) -> list[str]:
+    return list(dict.fromkeys(" ".join(words) for words in phrases if words))
