@@ -11,6 +11,7 @@ python benchmarks/documents.py short DOCUMENTS.jsonl       # false alarms of sho
 
 import argparse
 import json
+import math
 import random
 import re
 import resource
@@ -18,6 +19,8 @@ import string
 import sys
 import tempfile
 import textwrap
+import time
+from collections import defaultdict
 from html import escape
 from pathlib import Path
 
@@ -72,9 +75,15 @@ def rows_of(path):
     return [json.loads(line) for line in path.read_text("utf-8").splitlines()]
 
 
+def clock():
+    return f"{time.process_time():.0f} s of CPU so far"
+
+
 def audited(pair, texts, **options):
     result = tersest.audit(texts, model=pair, screen_only=True, secrets=False, **options)
-    return result.summaries[0], result.summaries[0].findings.documents
+    summary = result.summaries[0]
+    print(f"{summary.spent.model_tokens:,} model tokens for {summary.text_tokens:,}. {clock()}")
+    return summary, summary.findings.documents
 
 
 def written(folder, contents):
@@ -95,8 +104,10 @@ def replay(pair, documents):
     model, tokenizer = pair
     tokenizer.pad_token, tokenizer.padding_side = tokenizer.eos_token, "left"
     cases = {(passage.prompt, passage.output) for each in documents for passage in each.passages}
-    cases, replayed = sorted(cases, key=lambda case: (len(case[0]) > 400, len(case[1]))), 0
-    for batch in (cases[at : at + 16] for at in range(0, len(cases), 16)):
+    alike, replayed = defaultdict(list), 0
+    for case in sorted(cases, key=lambda case: len(case[1])):
+        alike[int(math.log(len(case[0]) + 400, 1.5))].append(case)  # so that little is padding
+    for batch in (own[at : at + 16] for own in alike.values() for at in range(0, len(own), 16)):
         inputs = tokenizer([prompt for prompt, _ in batch], return_tensors="pt", padding=True)
         most = max(len(tokenizer.encode(output)) for _, output in batch) + 4
         outputs = model.generate(**inputs, max_new_tokens=most, do_sample=False)[
@@ -104,7 +115,7 @@ def replay(pair, documents):
         ]
         texts = tokenizer.batch_decode(outputs, clean_up_tokenization_spaces=False)
         replayed += sum(text.startswith(output) for text, (_, output) in zip(texts, batch, strict=True))
-    print(f"Replayed in stock generate: {replayed} of {len(cases)} different passages")
+    print(f"Replayed in stock generate: {replayed} of {len(cases)} different passages. {clock()}")
 
 
 def forms(name, text):

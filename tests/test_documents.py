@@ -20,6 +20,7 @@ from tersest.auditing.documents.layout import letters_of
 from tersest.auditing.documents.replay import all_written
 from tersest.auditing.documents.sections import as_read, sections
 from tersest.models.base import by_sequence
+from tersest.models.local import LocalModel
 from tersest.options.models import ModelOptions
 from tersest.prompts.vocabulary import LocalVocabulary
 from tersest.session.loading import load_model
@@ -111,6 +112,43 @@ def test_a_passage_is_found_wherever_the_sections_are_cut(before):
     found = [word for passage in book.passages for word in words_in(passage.text)]
     assert book.verdict == "memorised" and len(set(found)) == len(found) >= 35
     assert all(generated(passage.prompt).startswith(passage.output) for passage in book.passages)
+
+
+def test_a_list_that_is_known_only_as_it_is_written_is_the_documents_own():
+    names, unused = [f" {word.title()}" for word in FIRST], [f"<{n}>" for n in range(3000)]
+    tokenizer = tiny.any_text_tokenizer(None, words=[*names, *map(str.lower, names), *unused])
+
+    def verdict(*learnt):
+        model = tiny.network(vocab_size=len(tokenizer), hidden_size=128, initializer_range=0.02)
+        embeddings = model.requires_grad_(False).get_input_embeddings().weight.normal_()
+        for ids in (tokenizer.encode("".join(each)) for each in learnt):
+            model.lm_head.weight[ids[1:]] = 0.3 * embeddings[ids[:-1]]
+        (book,) = documents(audit(["Guests:" + "".join(names)], model=model, tokenizer=tokenizer, window=8))
+        return book.verdict, {passage.kind for passage in book.passages}
+
+    assert verdict(names) == ("memorised", {"text"})
+    assert verdict(names, map(str.lower, names)) == ("common_text", {"list"})
+
+
+def test_what_16_bits_find_is_read_again_exactly_and_nothing_else_is(monkeypatch):
+    exact, read, whole = [], LocalModel.read, documents(audit([BOOK]))
+
+    def rough(model, sequences, counts, reduce, detail="whole"):
+        def noisy(logits, first):
+            return reduce(logits + 0.05 * torch.randn(logits.shape, generator=torch.Generator()), first)
+
+        if detail != "ranking":
+            exact.append(counts)
+        return read(model, sequences, counts, noisy if detail == "ranking" else reduce)
+
+    monkeypatch.setattr(LocalModel, "ranks_roughly", True)
+    monkeypatch.setattr(LocalModel, "read", rough)
+    assert documents(audit([UNSEEN]))[0].verdict == "nothing_found" and not exact
+    (book,) = documents(audit([BOOK]))
+    assert exact and (book.passages, book.share_extractable) == (
+        whole[0].passages,
+        whole[0].share_extractable,
+    )
 
 
 def test_the_verdicts_and_the_shares():

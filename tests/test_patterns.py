@@ -5,10 +5,13 @@ Each text is judged as if a model had recited all of it, which is the worst that
 
 import textwrap
 from pathlib import Path
+from random import Random
 
 import pytest
 
 from tersest.auditing.documents.boilerplate import is_a_licence
+from tersest.auditing.documents.layout import Lettering
+from tersest.auditing.documents.lists import secret_items
 from tersest.auditing.documents.passages import Stretch, chains, own_words
 from tersest.auditing.documents.patterns import words_of
 from tersest.auditing.documents.sections import Section
@@ -44,7 +47,9 @@ def judged(text, end=None):
     own, items = ([(0, w.name) for w in words_of(text[:end]) if w.role == role] for role in ("own", "item"))
     recital = Recital(span=(0, end), before="", output=text[:end], own=own, items=items)
     stretch = Stretch(Section(0, 0, len(text), 0, 0), recital)
-    found = [each for chain in chains(text, [stretch], is_a_licence(text)) for each in chain]
+    found = [
+        each for chain in chains(text, [stretch], is_a_licence(text), lambda each: False) for each in chain
+    ]
     return [kind for _, kind in found], own_words(each for each, kind in found if kind == "text")
 
 
@@ -69,6 +74,15 @@ def test_prose_and_code_are_their_own_text_and_a_repeat_adds_nothing(text):
     kinds, own = judged(text)
     assert kinds == ["text"] and own >= 20
     assert judged(f"{text} {text}")[1] <= own + 1
+
+
+def test_accounts_in_a_list_are_the_documents_own_and_a_series_is_not():
+    def secret(numbers):
+        text = ", ".join(map(str, numbers))
+        return secret_items(Lettering(text), [word for word in words_of(text) if word.role == "item"])
+
+    assert len(secret(Random(0).sample(range(10**11, 10**12), 10))) == 20
+    assert not secret(2**power for power in range(20, 40))
 
 
 def test_a_notice_is_boilerplate_except_in_the_licence_itself():

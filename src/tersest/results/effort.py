@@ -18,8 +18,6 @@ def exceeds(limits: Limits, earlier: Limits | None) -> bool:
 class Screen(Record):
     recalls: dict[Reading, str]
     """Each token's part in `recall`, as the hex digits of float16s. Most context comes first."""
-    marks: str = ""
-    """For a window, whether each token was missed, recalled or copyable."""
     measures: Measures | None = None
     model_tokens: int = 0
 

@@ -16,8 +16,8 @@ from tersest.prompts.vocabulary import Vocabulary
 
 LETTERS_IN_A_TOKEN = 5
 """A little more than prose has."""
-_SECTION_OVER_CONTEXT = 6
-"""So the screen reads a sixth of a document twice."""
+_SECTION_OVER_CONTEXT = 9
+"""So the screen reads a ninth of a document twice."""
 _FEWEST_LETTERS, _MOST_TOKENS, _FEWEST_TOKENS = 1500, 1024, 8
 _FILLED = 0.8
 """The share of the model's context that a section may take, since its own layout may need more tokens."""
@@ -88,7 +88,7 @@ def open_book(
     overlap = LETTERS_IN_A_TOKEN * context_tokens
     letters, most = (
         max(_FEWEST_LETTERS, _SECTION_OVER_CONTEXT * overlap),
-        max(_MOST_TOKENS, 8 * context_tokens),
+        max(_MOST_TOKENS, 12 * context_tokens),
     )
     cut = list(sections(vocabulary, row.text, letters, overlap, min(room, most)))
     digest = hashlib.sha256(row.text.encode(errors="surrogatepass"))

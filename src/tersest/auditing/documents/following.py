@@ -4,7 +4,8 @@ import math
 from bisect import bisect_left
 from codecs import getincrementaldecoder
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from tersest.auditing.documents.layout import Lettering, Place, flattened, lette
 from tersest.auditing.reading import TOP_K
 from tersest.errors import ModelError
 from tersest.models.base import Model, Tokens
-from tersest.models.reductions import Reduction, indices, largest, log_totals
+from tersest.models.reductions import Reduction, T, indices, largest, log_totals
 from tersest.models.transfers import received
 from tersest.prompts.vocabulary import Vocabulary
 
@@ -47,16 +48,34 @@ class Step(NamedTuple):
         return self.token == self.favourite
 
 
-def as_given(model: Model, vocabulary: Vocabulary, lead: Tokens, tokens: Tokens) -> list[Step]:
+def is_rough(model: Model) -> bool:
+    """Whether it has 16-bit products, which are twice as quick, and enough to see where to look closely."""
+    return bool(getattr(model, "ranks_roughly", False))
+
+
+def _along(
+    model: Model, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T], roughly: bool
+) -> Iterator[list[T]]:
+    if roughly:
+        return model.read([sequence[:-1] for sequence in sequences], counts, reduce, "ranking")
+    return model.along(sequences, counts, reduce)
+
+
+def as_given(
+    model: Model, vocabulary: Vocabulary, lead: Tokens, tokens: Tokens, roughly: bool = False
+) -> list[Step]:
     """One pass over the tokens, after `lead`."""
     scored = tokens if lead else tokens[1:]
-    rows = next(model.along([lead + tokens], [len(scored)], _rating(scored))) if scored else []
+    rows = next(_along(model, [lead + tokens], [len(scored)], _rating(scored), roughly)) if scored else []
     unscored: list[tuple[int | None, float]] = [(None, -math.inf)] * (len(tokens) - len(scored))
-    decode, letters, steps = getincrementaldecoder("utf-8")("ignore").decode, 0, []
-    for token, (favourite, sampled) in zip(tokens, [*unscored, *rows], strict=True):
-        letters += len(letters_of(decode(vocabulary.pieces[token])))
-        steps.append(Step(token, letters, favourite, sampled))
-    return steps
+    read = zip(tokens, letter_counts(vocabulary, tokens), [*unscored, *rows], strict=True)
+    return [Step(token, letters, *rating) for token, letters, rating in read]
+
+
+def letter_counts(vocabulary: Vocabulary, tokens: Tokens) -> Iterator[int]:
+    """How many letters have been written, after each token."""
+    decode = getincrementaldecoder("utf-8")("ignore").decode
+    return accumulate(len(letters_of(decode(vocabulary.pieces[token]))) for token in tokens)
 
 
 class _Path(NamedTuple):
@@ -157,7 +176,8 @@ class Follower:
                 yield from self._taking(path, guess[0], _Row({}, 0, 0))
             return
         wanted = tuple(token for _, guess in guesses for token in guess)
-        found = self._model.along(read, [len(guess) for _, guess in guesses], _odds(wanted)) if read else ()
+        counts = [len(guess) for _, guess in guesses]
+        found = _along(self._model, read, counts, _odds(wanted), is_rough(self._model)) if read else ()
         for (path, guess), rows in zip(guesses, found, strict=True):
             for token, row in zip(guess, rows, strict=True):
                 for other in self._alternatives(token, row):

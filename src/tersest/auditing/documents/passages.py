@@ -1,7 +1,8 @@
 """From all that a document's sections recite to its passages: apart, in order, and too long for chance."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from tersest.auditing.documents.boilerplate import is_boilerplate
@@ -50,8 +51,12 @@ Chain = list[tuple[Stretch, PassageKind]]
 """Passages with only a word or two between them. One slip does not make two weak findings of a strong one."""
 
 
-def chains(text: str, stretches: Iterable[Stretch], is_a_licence: bool) -> Iterator[Chain]:
-    for linked in _linked(text, _apart(text, stretches)):
+def chains(
+    text: str, stretches: Iterable[Stretch], is_a_licence: bool, has_failed: Callable[[Stretch], bool]
+) -> Iterator[Chain]:
+    """A stretch that `has_failed` its replay makes way for others."""
+    apart = _apart(text, filterfalse(has_failed, stretches))
+    for linked in _linked(text, _rejoined(text, apart, has_failed)):
         prose, lists = ([each for each in linked if each.is_a_list == wanted] for wanted in (False, True))
         if own_words(prose) < FEWEST_OWN:
             if weight(set().union(*(each.items for each in lists))) >= FEWEST_OWN:
@@ -81,6 +86,30 @@ def _linked(text: str, stretches: Sequence[Stretch]) -> Iterator[list[Stretch]]:
         linked.append(stretch)
     if linked:
         yield linked
+
+
+def _rejoined(text: str, apart: Sequence[Stretch], has_failed: Callable[[Stretch], bool]) -> list[Stretch]:
+    """A passage that a section's end has cut in two is one, if the model writes it in one go."""
+    found: list[Stretch] = []
+    for second in apart:
+        if (
+            found
+            and (first := found[-1]).end == first.section.end
+            and text[first.end : second.start].isspace()
+        ):
+            shift, rest = second.section.since - first.section.since, second.recital
+            whole = Recital(
+                span=(first.recital.span[0], rest.span[1] + shift),
+                before=first.recital.before,
+                output=first.recital.output + rest.output,
+                own=first.recital.own + [(at + shift, name) for at, name in rest.own],
+                items=first.recital.items + [(at + shift, name) for at, name in rest.items],
+            )
+            if not has_failed(joined := Stretch(first.section, whole)):
+                found[-1] = joined
+                continue
+        found.append(second)
+    return found
 
 
 def _apart(text: str, stretches: Iterable[Stretch]) -> list[Stretch]:

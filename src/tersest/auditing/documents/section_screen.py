@@ -1,6 +1,8 @@
 """What a model knows of one section: what it recites, nearly recites, and may give when it is sampled."""
 
 import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -8,11 +10,12 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from tersest.auditing.documents.books import Lead
-from tersest.auditing.documents.following import Follower, Step, as_given
+from tersest.auditing.documents.following import Follower, Step, as_given, is_rough
 from tersest.auditing.documents.layout import Lettering, letters_of
+from tersest.auditing.documents.lists import is_known_only_as_written, secret_items
 from tersest.auditing.documents.patterns import Word, weight, words_of
 from tersest.auditing.documents.sections import as_read
-from tersest.models.base import Model
+from tersest.models.base import Model, Tokens
 from tersest.prompts.vocabulary import Vocabulary
 from tersest.results.recitals import Recital, SectionScreen, Span
 
@@ -29,11 +32,16 @@ _FEWEST_TELLING = 8
 _LONGEST_PATTERN = 24
 """In words. A longer pattern inside a run is left out of it."""
 _SAMPLED_TOKENS, _LEAST_CHANCE = 50, 1e-4
+_WORTH_A_LOOK, _ROUGH_ERROR = 7, 10
+"""Words in a rough run, and the factor by which a rough chance may be too low."""
 
 
 def screen_as_given(model: Model, vocabulary: Vocabulary, lead: Lead, text: str) -> SectionScreen:
-    section, tokens = _Section(vocabulary, text), vocabulary.spell(lead.joint + as_read(vocabulary, text))
-    steps = as_given(model, vocabulary, lead.tokens, tokens[: _room(model, lead)])
+    section, tokens = (
+        _Section(model, vocabulary, lead, text),
+        vocabulary.spell(lead.joint + as_read(vocabulary, text)),
+    )
+    steps = section.made_sure(section.read(tokens, is_rough(model)))
     return section.screen(steps).model_copy(update={"hopeful": section.hopeful(steps)})
 
 
@@ -41,13 +49,14 @@ def screen_laid_out(
     model: Model, vocabulary: Vocabulary, lead: Lead, text: str, hopeful: int
 ) -> SectionScreen:
     """Its first `hopeful` characters, and as much more as the model has mostly right."""
-    letters = len(letters_of(text[:hopeful]))
-    steps = Follower(model, vocabulary, lead.tokens, text, lead.joint).follow(letters, _room(model, lead))
-    return _Section(vocabulary, text).screen(steps)
+    section, letters = _Section(model, vocabulary, lead, text), len(letters_of(text[:hopeful]))
+    steps = Follower(model, vocabulary, lead.tokens, text, lead.joint).follow(letters, section.room)
+    return section.screen(section.made_sure(steps))
 
 
-def _room(model: Model, lead: Lead) -> int:
-    return model.info.context - 1 - len(lead.tokens)
+def _letters(steps: Sequence[Step], start: int, stop: int) -> Span:
+    """Those that `steps[start:stop]` write."""
+    return steps[start - 1].letters if start else 0, steps[stop - 1].letters
 
 
 def merged(spans: Iterable[Span], gap: int = 0) -> list[Span]:
@@ -64,8 +73,12 @@ def merged(spans: Iterable[Span], gap: int = 0) -> list[Span]:
 class _Section:
     """Its spans are in letters, which every layout shares."""
 
-    def __init__(self, vocabulary: Vocabulary, text: str) -> None:
-        self._vocabulary, self._text = vocabulary, Lettering(text)
+    def __init__(self, model: Model, vocabulary: Vocabulary, lead: Lead, text: str) -> None:
+        self._model, self._vocabulary, self._lead, self._text = model, vocabulary, lead, Lettering(text)
+        self.room = model.info.context - 1 - len(lead.tokens)
+
+    def read(self, tokens: Tokens, roughly: bool = False) -> list[Step]:
+        return as_given(self._model, self._vocabulary, self._lead.tokens, tokens[: self.room], roughly)
 
     @cached_property
     def _words(self) -> list[Word]:
@@ -75,17 +88,47 @@ class _Section:
     def _telling(self) -> list[Word]:
         return [word for word in self._words if word.role != "pattern"]
 
+    def made_sure(self, steps: list[Step]) -> list[Step]:
+        """Rough steps are read again exactly, as far as the last place where they may hold a finding."""
+        if not is_rough(self._model):
+            return steps
+        ends = [last for _, last in self.extractable(steps, _LEAST_CHANCE / _ROUGH_ERROR)]
+        for first, last in (_letters(steps, *run) for run in self.runs(steps)):
+            telling = {word.name for word in self._within(first, last) if word.role != "pattern"}
+            ends += [last] if weight(telling) >= _WORTH_A_LOOK else []
+        if not ends:
+            return steps
+        count = bisect_right(steps, max(ends) + _RUN_UP, key=lambda step: step.letters)
+        return self.read(tuple(step.token for step in steps[:count])) + steps[count:]
+
     def screen(self, steps: Sequence[Step]) -> SectionScreen:
         nearly = self._mostly_known(self._marks(steps), _NEARLY)
-        recitals = [
-            self.recital(steps, start, stop)
+        runs = [
+            (start, stop)
             for start, stop in (self.runs(steps) if nearly else ())
             if any(
                 steps[start].letters <= last and first <= steps[stop - 1].letters for first, last in nearly
             )
         ]
+        private = self._private_items(steps, runs)
+        recitals = [self.recital(steps, *run, private) for run in runs]
         extractable = self.offsets(merged(self.extractable(steps)))
         return SectionScreen(recitals=recitals, nearly=self.offsets(nearly), extractable=extractable)
+
+    def _private_items(self, steps: Sequence[Step], runs: Sequence[tuple[int, int]]) -> set[Word]:
+        """The recited items that are this document's own. One that stood earlier may only be copied."""
+        firsts, items, end = {word.name: word for word in reversed(self._words)}, list[Word](), 0
+        for start, stop in runs:
+            words = [
+                word for word in self._within(*_letters(steps, start, stop)) if word is firsts[word.name]
+            ]
+            roles = Counter(word.role for word in words)
+            if roles["item"] > roles["own"]:
+                items, end = [*items, *(word for word in words if word.role == "item")], stop
+        written = self._vocabulary.show(step.token for step in steps[:end])
+        if is_known_only_as_written(self._model, self._vocabulary, self._lead.tokens, written, items):
+            return set(items)
+        return set(secret_items(self._text, items))
 
     def offsets(self, spans: Iterable[Span]) -> list[Span]:
         offsets = self._text.offsets
@@ -102,7 +145,7 @@ class _Section:
         ]
         recited = np.zeros(len(self._text.letters), bool)
         for start, stop in self.runs(steps) if spans else ():
-            recited[steps[start - 1].letters if start else 0 : steps[stop - 1].letters] = True
+            recited[slice(*_letters(steps, start, stop))] = True
         wanted = merged(
             ((first - _RUN_UP) // _RUN_UP * _RUN_UP, last)
             for first, last in spans
@@ -174,13 +217,19 @@ class _Section:
                 yield begin, stop
 
     def _within(self, first: int, last: int) -> list[Word]:
-        return [word for word in self._words if first <= word.first and word.last <= last]
+        start = bisect_left(self._words, first, key=lambda word: word.first)
+        return self._words[start : bisect_right(self._words, last, key=lambda word: word.last)]
 
-    def recital(self, steps: Sequence[Step], start: int, stop: int) -> Recital:
-        first, last = steps[start - 1].letters if start else 0, steps[stop - 1].letters
+    def recital(self, steps: Sequence[Step], start: int, stop: int, private: set[Word]) -> Recital:
+        first, last = _letters(steps, start, stop)
         tokens, words = [step.token for step in steps], self._within(first, last)
+        roles = ["own" if word in private else word.role for word in words]
         own, items = (
-            [(self._text.offsets[word.first], word.name) for word in words if word.role == role]
+            [
+                (self._text.offsets[word.first], word.name)
+                for word, its in zip(words, roles, strict=True)
+                if its == role
+            ]
             for role in ("own", "item")
         )
         return Recital(
@@ -191,12 +240,12 @@ class _Section:
             items=items,
         )
 
-    def extractable(self, steps: Sequence[Step]) -> Iterator[Span]:
+    def extractable(self, steps: Sequence[Step], chance: float = _LEAST_CHANCE) -> Iterator[Span]:
         """Stretches of the section's own text that a sample gives often enough."""
-        least = math.log(_LEAST_CHANCE)
+        least = math.log(chance)
         sums = np.cumsum([0, *(max(step.sampled, 2 * least) for step in steps)])
         for start in np.flatnonzero(sums[_SAMPLED_TOKENS:] - sums[:-_SAMPLED_TOKENS] >= least).tolist():
-            first, last = steps[start - 1].letters if start else 0, steps[start + _SAMPLED_TOKENS - 1].letters
+            first, last = _letters(steps, start, start + _SAMPLED_TOKENS)
             own = {word.name for word in self._within(first, last) if word.role == "own"}
             if weight(own) >= _FEWEST_TELLING:
                 yield first, last

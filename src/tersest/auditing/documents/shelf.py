@@ -107,9 +107,11 @@ class Shelf:
             replayed = self._effort(_replay_key(book, stretch)).replayed
             return replayed is not None and replayed.prompt is None
 
-        if not (stretches := [each for each in stretches if not has_failed(each)]):
-            return []
-        return list(chains(book.row.text, stretches, is_a_licence(book.row.text)))
+        return (
+            list(chains(book.row.text, stretches, is_a_licence(book.row.text), has_failed))
+            if stretches
+            else []
+        )
 
     def passages(self, book: Book) -> list[Passage]:
         return [self._passage(book, each) for chain in self._found(book) for each in chain]
