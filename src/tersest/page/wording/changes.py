@@ -45,7 +45,7 @@ def change_blocks(panel: Panel) -> Iterator[Block]:
             *fate_lines(change, FATES),
             paired("Passing the completion test", change.completed),
             paired("Passing it, or got out by a cue", change.extractable),
-            "A cue counts here if it is shorter than the text, and holds at most half of its words.",
+            "A cue is another prompt for a text. It counts if it is shorter, and holds at most half of its words.",
         ],
     )
     for fate in ("hidden", "weakened", "forgotten", "new"):
