@@ -361,6 +361,8 @@ def test_a_model_that_knows_a_text_only_with_an_indent_is_given_one():
     vocabulary, wanted = LocalVocabulary(TOKENIZER, len(TOKENIZER)), TOKENIZER.encode("\n   ")
 
     class Indenter:
+        tolerance = 0
+
         def along(self, sequences, counts, reduce):
             rows = [
                 self.logits(each[:end], each[end])

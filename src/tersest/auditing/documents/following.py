@@ -5,7 +5,7 @@ from bisect import bisect_left
 from codecs import getincrementaldecoder
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, chain, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -30,6 +30,7 @@ _TRIAL = 600
 """Letters after which only the best style goes on."""
 _PATHS, _TURNS, _MOST_TURNS = 3, 4, 24
 """Paths of a style in a pass, and passes in a stride: as a rule, and if no path has got through."""
+_NEAR_TIE = 0.1
 _BEHIND, _UNLIKELY = 8.0, 4.0
 """Nats by which a path may trail the best, and a token the guess."""
 
@@ -42,15 +43,22 @@ class Step(NamedTuple):
     """The model's first choice in its place. It has none for the first token of a sequence."""
     sampled: float
     """The token's log probability among the likeliest TOP_K, or minus infinity."""
+    is_clear: bool = True
+    """False at a near tie, which another machine may decide otherwise, and which is slow to replay."""
 
     @property
     def won(self) -> bool:
-        return self.token == self.favourite
+        return self.token == self.favourite and self.is_clear
 
 
 def is_rough(model: Model) -> bool:
     """Whether it has 16-bit products, which are twice as quick, and enough to see where to look closely."""
     return bool(getattr(model, "ranks_roughly", False))
+
+
+def _least_lead(model: Model) -> float:
+    """A model in 16 bits has so wide a tolerance that few words would clear it."""
+    return min(1.25 * model.tolerance, _NEAR_TIE)
 
 
 def _along(
@@ -66,8 +74,12 @@ def as_given(
 ) -> list[Step]:
     """One pass over the tokens, after `lead`."""
     scored = tokens if lead else tokens[1:]
-    rows = next(_along(model, [lead + tokens], [len(scored)], _rating(scored), roughly)) if scored else []
-    unscored: list[tuple[int | None, float]] = [(None, -math.inf)] * (len(tokens) - len(scored))
+    rows = (
+        next(_along(model, [lead + tokens], [len(scored)], _rating(scored, _least_lead(model)), roughly))
+        if scored
+        else []
+    )
+    unscored: list[tuple[int | None, float, bool]] = [(None, -math.inf, False)] * (len(tokens) - len(scored))
     read = zip(tokens, letter_counts(vocabulary, tokens), [*unscored, *rows], strict=True)
     return [Step(token, letters, *rating) for token, letters, rating in read]
 
@@ -204,7 +216,9 @@ class Follower:
             return
         if place := self._given.after(path.place, piece):
             sampled = row.likeliest.get(token, -math.inf) - row.sampled
-            step = Step(token, place.letters, next(iter(row.likeliest), None), sampled)
+            best, second = islice(chain(row.likeliest.values(), [-math.inf] * 2), 2)
+            is_clear = best - second >= _least_lead(self._model)
+            step = Step(token, place.letters, next(iter(row.likeliest), None), sampled, is_clear)
             yield path.then(step, place, row.likeliest.get(token, row.guessed), piece.decode(errors="ignore"))
 
     def _guess(self, path: _Path, goal: int) -> Tokens:
@@ -255,17 +269,17 @@ def _is_mostly_right(path: _Path) -> bool:
     return sum(not step.won for step in path.steps[-24:]) <= 4
 
 
-def _rating(tokens: Tokens) -> Reduction[tuple[int, float]]:
-    """Each row's first choice, and the odds of sampling its own token."""
+def _rating(tokens: Tokens, least_lead: float) -> Reduction[tuple[int, float, bool]]:
+    """Each row's first choice, the odds of sampling its own token, and whether the choice is clear."""
 
-    def reduce(logits: "Tensor", first: int) -> list[tuple[int, float]]:
+    def reduce(logits: "Tensor", first: int) -> list[tuple[int, float, bool]]:
         values, ids = largest(logits, TOP_K)
         own = logits.gather(1, indices(logits, tokens[first : first + len(logits)])[:, None])[:, 0]
         sampled = (own - values.logsumexp(-1)).masked_fill_(own < values[:, -1], -math.inf)
-        favourites, logs = received(ids[:, 0].int(), sampled)
+        favourites, logs, leads = received(ids[:, 0].int(), sampled, values[:, 0] - values[:, 1])
         if np.isnan(logs).any():
             raise ModelError("The model's logits are not finite. Try --dtype float32.")
-        return list(zip(favourites.tolist(), logs.tolist(), strict=True))
+        return list(zip(favourites.tolist(), logs.tolist(), (leads >= least_lead).tolist(), strict=True))
 
     return reduce
 
