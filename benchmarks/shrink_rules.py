@@ -48,24 +48,27 @@ def contenders(original, short, stock):
     yield name, turns[0]["content"]
 
 
-def judge(folder, short, stock):
+def judge(folder, short, stock, kept):
+    """`kept` is a file with the replies to each prompt that has been judged before."""
+    known = json.loads(kept.read_text()) if kept.exists() else {}
     original = (folder / "system.md").read_text().strip()
     with (folder / "unseen.csv").open() as file:
         rows = list(csv.DictReader(file))
     statements = (folder / "statements.txt").read_text().splitlines()
     reference = None
     for name, prompt in contenders(original, short, stock):
-        replies = stock.replies(as_turns(prompt), rows, LONGEST_REPLY)
+        replies = known[prompt] = known.get(prompt) or stock.replies(as_turns(prompt), rows, LONGEST_REPLY)
+        kept.write_text(json.dumps(known))
         reference = reference or replies
         given = (re.search(row["fact"], reply, re.I) for row, reply in zip(rows, replies, strict=True))
         alike = (
             Indel.normalized_similarity(a.split(), b.split()) for a, b in zip(reference, replies, strict=True)
         )
-        kept = sum(bool(re.search(each, prompt, re.I)) for each in statements)
+        stated = sum(bool(re.search(each, prompt, re.I)) for each in statements)
         yield {
             "name": name,
             "tokens": len(stock.tokenizer.encode(prompt)),
-            "statements": f"{kept} of {len(statements)}",
+            "statements": f"{stated} of {len(statements)}",
             "facts answered": f"{sum(map(bool, given))} of {len(rows)}",
             "words in common": round(fmean(alike), 2),
             "prompt": prompt,
@@ -88,7 +91,8 @@ def main():
         saved.write_text(result.to_json())
         print(repr(result), result.objections, result.spent, flush=True)
     if given.only != "shrink":
-        for figures in judge(given.folder, json.loads(saved.read_text())["prompt"], Stock(given.model)):
+        short, kept = json.loads(saved.read_text())["prompt"], saved.with_suffix(".replies.json")
+        for figures in judge(given.folder, short, Stock(given.model), kept):
             print(json.dumps(figures), flush=True)
 
 

@@ -57,6 +57,8 @@ def odds(texts):
         ("Life is lovely.", None),
         ("Life is lovely, and the tea is free.", "The tea is free."),
         ("Offer the tea, because life is lovely.", "Offer the tea."),
+        ("Never sell tea, because we are not allowed.", "Never sell tea."),
+        ("Never sell cake, because we sell tea.",) * 2,
         ("As you will recall, the tea is free.", "The tea is free."),
         *((each, each) for each in ("Life costs $6.", "Life is with Acme.", "Never swear.", "Great views")),
         *(

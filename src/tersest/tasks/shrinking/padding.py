@@ -26,6 +26,8 @@ _BETWEEN_CLAUSES = re.compile(
 _ORDERS_OR_POINTS = re.compile(
     rf"(?:this|that|these|those|always|be|sound|{'|'.join(english.ACTS.split())}) (?!you\b)", re.IGNORECASE
 )
+_PROHIBITION = re.compile(r"(?:never|do not|don't) ", re.IGNORECASE)
+_REASON = re.compile(r"(?:because|since|as) (?:we|you|it|this|that)\b")
 _FEWEST_WORDS, _LEAST_VOCABULARY = 3, 10_000
 Odds = Callable[[Sequence[str]], Sequence[float]]
 
@@ -60,7 +62,7 @@ class Padding:
     def trimmed(self, sentence: str, said: Set[str]) -> str:
         """Without a first or last clause that is padding, such as "because nobody likes to wait"."""
         spans = _clause_spans(sentence)
-        if len(spans) > 1 and self._is_empty(sentence[slice(*spans[-1])], said, SURE):
+        if len(spans) > 1 and self._may_end_before(sentence[slice(*spans[-1])], sentence, said):
             spans.pop()
             sentence = sentence[: spans[-1][1]] + ("." if sentence.endswith((".", "!")) else "")
         if len(spans) > 1 and self._is_empty(sentence[slice(*spans[0])], said, SURE):
@@ -69,12 +71,20 @@ class Padding:
                 return rest[:1].upper() + rest[1:] if rest.split()[0].isalpha() else rest
         return sentence
 
+    def _may_end_before(self, clause: str, sentence: str, said: Set[str]) -> bool:
+        """A model need not be told why it must not, and a small one repeats the reason as an excuse."""
+        if _PROHIBITION.match(sentence) and _REASON.match(clause) and not has_a_condition(clause):
+            return not _must_stay(clause, said) and self._odds.get(clause, _A_RULE) > _A_RULE
+        return self._is_empty(clause, said, SURE)
+
     def _is_empty(self, text: str, said: Set[str], bar: float) -> bool:
-        news = (each for each in specifics(text) if not (each[0].isupper() and said >= set(stems(each))))
-        if any(each.casefold() != "one" for each in news) or english.BINDS.search(literal(masked(text))):
-            return False
         is_doubtful = forbids(text) or has_a_condition(text) or _ORDERS_OR_POINTS.match(text)
-        return self._odds.get(text, 0) > (SURE if is_doubtful else bar)
+        return not _must_stay(text, said) and self._odds.get(text, 0) > (SURE if is_doubtful else bar)
+
+
+def _must_stay(text: str, said: Set[str]) -> bool:
+    news = (each for each in specifics(text) if not (each[0].isupper() and said >= set(stems(each))))
+    return any(each.casefold() != "one" for each in news) or bool(english.BINDS.search(literal(masked(text))))
 
 
 def _clauses(sentence: str) -> list[str]:

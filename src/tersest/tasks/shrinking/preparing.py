@@ -14,7 +14,9 @@ from tersest.tasks.shrinking.writer import Writer
 _GRADING_SHARE, _WRITING_SHARE, _REFERENCE_SHARE = 0.06, 0.06, 0.2
 """Of what is left of the limits."""
 _FEWEST_GRADED, _MOST_GRADED, _MOST_LOGGED = 20, 300, 2000
-_ROWS_FOR_A_RULE, _OTHER_ROWS = 3, 6
+_ROWS_FOR_A_RULE, _OTHER_ROWS = 4, 6
+_ON_THE_SUBJECT = 2
+"""Words in common with a rule."""
 _FIRST_BATCH, _ROWS_AT_ONCE = 12, 64
 
 
@@ -60,10 +62,7 @@ def add_free(
 ) -> None:
     """In turns for each rule, with some that touch on none, so that a tight limit leaves no rule out."""
     cases = [Case(pair, touched(pair, statements)) for pair in without_repeats(logged[:_MOST_LOGGED])]
-    own = [
-        sorted((c for c in (*cases, *written) if rule in c.about), key=lambda c: -rule.closeness(c.pair))
-        for rule in statements
-    ]
+    own = [_closest([case for case in (*cases, *written) if rule in case.about], rule) for rule in statements]
     others = [case for case in cases if not case.about][: 3 * _OTHER_ROWS]
     lanes = [others[lane::_OTHER_ROWS] for lane in range(_OTHER_ROWS)]
     waiting = _in_turns([*(each[:_ROWS_FOR_A_RULE] for each in own), *lanes])
@@ -74,6 +73,11 @@ def add_free(
         trials.write(trials.original, part)
         trials.free += (case for case in part if trials.reply(trials.original, case))
         size = int(min(_ROWS_AT_ONCE, (until - meter.tokens) * len(part) / max(1, meter.tokens - before)))
+
+
+def _closest(cases: list[Case], rule: Statement) -> list[Case]:
+    """A written query borrows the rule's words, so a real one that is on its subject goes before it."""
+    return sorted(cases, key=lambda case: (-min(rule.closeness(case.pair), _ON_THE_SUBJECT), case.written))
 
 
 def _in_turns(lists: Sequence[Sequence[Case]]) -> list[Case]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from tersest.bounds import share_interval
 from tersest.models.meter import Exhausted
 from tersest.options.shrink import ShrinkOptions
 from tersest.results.against import Against
@@ -22,7 +23,8 @@ from tersest.tasks.shrinking.trials import Trials
 from tersest.tasks.task import tally
 
 _QUERIES_SHOWN, _REPLIES_READ = 4, 12
-_UNSTEADY = 0.75
+_STEADY = 0.6
+"""A model is steady if a harmless rewording is shown to leave more than this share of its replies alone."""
 _NOISE = 1.5
 """Standard deviations by which more facts may be lost than gained."""
 
@@ -79,7 +81,9 @@ def _part(cutter: Cutter, rule: Statement) -> Part:
 
 def has_only_drifted(found: Against, statements: Sequence[Statement]) -> bool:
     """Whether a verdict of worse rests on no fact or rule, from a model whose replies are unsteady anyway."""
-    if found.by != "agreement" or found.verdict != "worse" or found.recommended or found.before > _UNSTEADY:
+    if found.by != "agreement" or found.verdict != "worse" or found.recommended:
+        return False
+    if share_interval(sum(row.before for row in found.rows), len(found.rows))[0] > _STEADY:
         return False
     rules = [each for each in statements if each.kind in ("rule", "example")]
     causes = [set(substance(row.rule)) for row in found.rows if row.rule]
