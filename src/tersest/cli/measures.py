@@ -30,7 +30,7 @@ def distance_command(first: str, second: str, as_json: bool, **options: Any) -> 
 @file_flag
 @flags(ProbabilityOptions)
 def probability_command(text: str | None, file: str | None, as_json: bool, **options: Any) -> None:
-    """Sum the weight of the prompts that lead to TEXT, or to a behaviour: m, Z, P and preimage mass."""
+    """Estimate how often an ordinary message leads to TEXT or a behaviour, and sum m, Z and P."""
     target = text_of(text, file)
     search_and_show(partial(probability, target, **options), as_json)
 

@@ -23,24 +23,25 @@ class Pace:
         """`cost` is a guess at the positions of one trial."""
         from tersest.models.local import LocalModel
 
-        self._model, self._guess, self._positions = space.model, cost, 0.0
+        model = self._model = space.model
+        self._guess, self._positions = cost, 0.0
         self._under_way = self._ended = 0
         self._due = 0.0
-        self._room = None
-        if isinstance(space.model, LocalModel) and space.model.engine == "tree":
-            self._room = space.model.runner.room - len(space.frame.prefix)
+        self._frame = len(space.frame.prefix)
+        self._local = model if isinstance(model, LocalModel) and model.engine == "tree" else None
 
     def start(self, wanted: int) -> int:
         """The size of the group to start before the next batch, which may be 0."""
         model, cost = self._model, float(self._guess)
-        if self._room is None:  # requests may cost money, and the first two groups may settle everything
+        if self._local is None:  # requests may cost money, and the first two groups may settle everything
             group = self._due = _SERVED_GROUP
             most = min(self._ended, 2 * max(group, model.jobs_at_once))
             if self._ended < 2 * group:
                 most = 2 * group - self._ended
         else:
             cost = (self._positions + _TRUST * cost) / (self._ended + _TRUST)
-            most = max(_FEWEST, int(min(_OVERBOOKING * self._room / cost, _FOR_A_JOB * model.jobs_at_once)))
+            room = self._local.runner.room - self._frame
+            most = max(_FEWEST, int(min(_OVERBOOKING * room / cost, _FOR_A_JOB * model.jobs_at_once)))
             group = max(1, most // _GROUPS)
             self._due += most / cost  # a trial takes about one pass for each of its positions
         # What a limit cuts off half done is lost.
