@@ -23,6 +23,7 @@ from tersest.targets.near import EditDistance, Semantic
 _FALSE_PROMISE = 2.0
 """The loss of a prompt whose output began well, and failed its replay."""
 _PROOFREAD_AT_ONCE = 3
+_USUAL_GAP, _MOST_URGENCY = 3, 1.5
 _LEADERS = 3
 LEAST_BUDGET_FOR_READABLE = 500
 """A smaller one goes to the shortest witness alone, which is still asked whether it reads."""
@@ -115,6 +116,12 @@ class TargetEvaluator:
         if self._ledger.readability is None:
             return False
         return self.readable.goal > self.shortest.goal if self._ledger.witness else self._long_reply
+
+    def urgency(self) -> float:
+        """Of finding a prompt that reads. It grows with the tokens that are to be saved."""
+        if not self.seeks_readable or not self._ledger.witness:
+            return 1.0
+        return min((self.readable.goal - self.shortest.goal) / _USUAL_GAP, _MOST_URGENCY)
 
     @property
     def longest_wanted(self) -> int:

@@ -147,7 +147,7 @@ def _strategies(workspace: Workspace) -> Iterator[Strategy]:
             proposals = _while(
                 lambda: workspace.evaluator.seeks_readable, listed.start(workspace.for_readable())
             )
-            yield Strategy(name, proposals, listed.share_for_readable)
+            yield Strategy(name, proposals, listed.share_for_readable, urgency=workspace.evaluator.urgency)
 
 
 def _while(is_wanted: Callable[[], bool], proposals: Proposals) -> Proposals:

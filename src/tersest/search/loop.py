@@ -42,6 +42,8 @@ class Strategy:
     """Of the budget, beside the others' shares, until its gains say otherwise."""
     opens: bool = False
     """It needs no earlier prompts. The others wait until it has had a turn, unless batches run thin."""
+    urgency: Callable[[], float] = lambda: 1.0
+    """What its share is multiplied by, as things stand."""
     gain: float = 0.0
     fruitless: int = 0
     """Its turns in a row that gained nothing."""
@@ -201,4 +203,4 @@ class Loop(Generic[_Tried]):
 
     def _on_the_clock(self, strategy: Strategy, cost: float) -> float:
         share = strategy.share * (1 + _REWARD * strategy.gain) / (1 + strategy.fruitless / self._patience)
-        return cost / share
+        return cost / (share * strategy.urgency())

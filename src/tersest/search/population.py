@@ -12,13 +12,14 @@ from tersest.models.base import Floats, Tokens
 from tersest.prompts.space import Plausibility
 from tersest.search.ledger import Ledger
 from tersest.search.problem import Score
+from tersest.search.readability import LENIENCE
 from tersest.search.scoring.margins import shortfall
 
 # Merit is in the loss's unit, nats of margin.
 PER_FLAW = 1.5
 _PER_SURCHARGE = 0.5
 _PER_STRANGE_BIT = 0.1
-_MOST_STRANGE = 16
+_MOST_STRANGE = LENIENCE + 3
 """In bits. A prompt that misses reading well by more is seldom an edit away from one that does."""
 _PER_TOKEN_WITHOUT_WITNESS = 0.05
 _PER_TOKEN_TOO_MANY = 1.0

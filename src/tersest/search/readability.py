@@ -32,7 +32,7 @@ _USUAL_ENDING = 2.0
 """In bits."""
 _PER_ABRUPT_BIT, _PER_BROKEN_BIT, _PER_RESPELT_BIT, _PER_INTRUDING_BIT = 3.5, 5.0, 4.0, 2.0
 """What a bit of each kind of slip counts for, from a logistic regression on requests and jumbles."""
-LENIENCE = 12.0
+LENIENCE = 15.0
 """In bits. The model that knows less of people's prompts objects to many good ones, so it is allowed more."""
 _MARKS = ".?!:\n\u3002\uff01\uff1f"
 _ENDS = tuple(mark.encode() for mark in _MARKS)

@@ -45,8 +45,8 @@ _MOST_DROPPED, _MOST_REOPENED = 2, 4
 _USUAL_NATS = 2.0
 """What a token of a request is expected to cost, so that a deletion does not win by its length alone."""
 _MOST_NATS_SAVED, _TOPICAL_NATS = 6.0, 3.0
-_WEIGHT_OF_FLUENCY = 3.0
-"""Beside the odds of a blind edit, which say far less."""
+_WEIGHT_OF_FLUENCY, _WEIGHT_FOR_A_CAUSE, _WEIGHT_OF_WORTH = 1.5, 3.0, 3.0
+"""Beside the odds of a blind edit, which say far less. A cause is not just readable, but usual."""
 
 
 class _Start(NamedTuple):
@@ -102,16 +102,17 @@ def _edits(workspace: Workspace, prompt: Tokens) -> dict[Tokens, float]:
     # The log probability of the old request, up to and with each place.
     so_far = list(accumulate((row[place] for place, row in enumerate(old, 1)), initial=0.0))
     worth = _worth(workspace, words, so_far)
+    weight = _WEIGHT_FOR_A_CAUSE if workspace.long_reply else _WEIGHT_OF_FLUENCY
     starts = list(_starts(workspace, words, mark, so_far))
     made: dict[Tokens, float] = {}
     for start, logs in zip(starts, following([each.tokens for each in starts]), strict=True):
         for place in (place for place in start.resumes if place <= len(words) and logs[place] > -math.inf):
             new = (*start.tokens, *(token for token in rest[place:] if token is not None))
             log = start.log + logs[place] + so_far[-1] - so_far[place] + _USUAL_NATS * len(new)
-            log -= sum(worth[start.kept : place])
+            odds = round(weight * log - _WEIGHT_OF_WORTH * sum(worth[start.kept : place]), 1)
             if len(new) < workspace.population.goal:
                 new += spell(start.mark)
-            made[new] = max(made.get(new, -math.inf), round(_WEIGHT_OF_FLUENCY * log, 1))
+            made[new] = max(made.get(new, -math.inf), odds)
     return made
 
 
