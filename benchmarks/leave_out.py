@@ -27,8 +27,8 @@ from tersest.session.loading import load_model
 LEFT_OUT = ContextVar("left_out")
 NAMES = [*dict.fromkeys(listed.start.__name__ for listed in heuristics.STRATEGIES), "forecast"]
 AT_ONCE = 8
-NONE_FOUND = 2
-"""A search that finds nothing counts as so many times the longest that the target's other searches found."""
+WORST = 2
+"""A length counts as at most so many times the target's best, and so does a search that finds nothing."""
 
 
 def let_each_job_leave_some_out():
@@ -67,9 +67,9 @@ def effects(lines, names, key):
     absences, logs = [], []
     for text in dict.fromkeys(line["text"] for line in lines):
         own = [line for line in lines if line["text"] == text]
-        if longest := max(line[key] or 0 for line in own):
+        if worst := WORST * min((line[key] for line in own if line[key]), default=0):
             absent = np.array([[name in line["without"] for name in names] for line in own], float)
-            length = np.log([line[key] or NONE_FOUND * longest for line in own])
+            length = np.log([min(line[key] or worst, worst) for line in own])
             absences.append(absent - absent.mean(0))
             logs.append(length - length.mean())
     design, observed = np.concatenate(absences), np.concatenate(logs)

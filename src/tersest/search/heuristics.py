@@ -23,29 +23,33 @@ from tersest.search.target_problem import TargetProblem
 from tersest.search.workspace import Workspace
 
 
+class Shares(NamedTuple):
+    """Of the budget. Edits close in on a short text, but a long reply needs its very cause."""
+
+    usual: float
+    for_a_cause: float
+
+
 class Listed(NamedTuple):
     start: Callable[[Workspace], Proposals]
-    share: float
-    share_for_a_cause: float
-    """Edits close in on a short text. A long reply needs its very cause, and so many different requests."""
-    share_for_readable: float = 0.0
-    """A further share, for turns that are after a prompt that reads."""
+    for_the_shortest: Shares
+    for_readable: Shares = Shares(0, 0)
     opens: bool = False
 
 
 STRATEGIES = [
-    Listed(seeds, FIRST, FIRST),
-    Listed(asking.inversion, 2.0, 1.5, opens=True),
-    Listed(asking.openers, 1.5, 2.0, opens=True),
-    Listed(asking.commissions, 1.0, 1.5),
-    Listed(asking.endings, 1.0, 0.5, 1.5),
-    Listed(rephrasings, 0.0, 0.0, 6.0),
-    Listed(guesses, 1.0, 1.0, opens=True),
-    Listed(triggers, 30.0, 3.0, opens=True),
-    Listed(copies, 20.0, 4.0, 4.0, opens=True),
-    Listed(edits.synonyms, 1.0, 0.5, 0.75),
-    Listed(edits.repair, 4.0, 1.0, 2.0),
-    Listed(edits.splice, 1.0, 0.25, 0.5),
+    Listed(seeds, Shares(FIRST, FIRST)),
+    Listed(rephrasings, Shares(0, 0), Shares(3, 6)),
+    Listed(asking.inversion, Shares(1.5, 1.5), opens=True),
+    Listed(asking.openers, Shares(1.5, 2), opens=True),
+    Listed(asking.commissions, Shares(0, 1)),
+    Listed(asking.endings, Shares(0, 0.5), Shares(1.5, 1.5)),
+    Listed(guesses, Shares(1, 1), opens=True),
+    Listed(triggers, Shares(30, 3), opens=True),
+    Listed(copies, Shares(20, 4), Shares(4, 4), opens=True),
+    Listed(edits.repair, Shares(4, 1), Shares(2, 1.5)),
+    Listed(edits.synonyms, Shares(1, 0.3), Shares(0.75, 0)),
+    Listed(edits.splice, Shares(1, 0.2)),
 ]
 _HANDED_ON = 12
 _CLOSE = 20
@@ -53,7 +57,7 @@ _PATIENCE = 6
 _ROUNDS_OF_MARGINS, _ROUNDS_OF_ROLLOUTS = 12, 4
 """Turns under way cannot learn from each other, so together they take at most one of so many parts of the
 budget. A turn of rollouts is dear and asks for few positions at a time, so more of those must overlap."""
-_IN_FLIGHT_WHEN_IDLE = 0.7
+_MOST_FOR_STANDING = 0.15
 _IN_FLIGHT_OF_THE_REST = 1.5
 """More than all of it, since the turns under way have on average been paid for by half."""
 _POSITIONS_FOR_A_JOB = 12
@@ -108,9 +112,9 @@ class Heuristics(Loop[list[Candidate]]):
             return turns * _JOBS_FOR_A_DRAFTED_TURN < model.jobs_at_once
         if model.engine != "tree":  # only the tree runs sequences of many lengths together with no waste
             return False
-        # The longer nothing has been gained, the less a turn would learn by waiting for the others.
-        in_flight = whole / self._rounds + self.idle * _IN_FLIGHT_WHEN_IDLE
-        in_flight = min(in_flight, left * _IN_FLIGHT_OF_THE_REST)
+        # The longer a witness has stood, the less a turn would learn by waiting for the others.
+        stood = min(self.idle, whole * _MOST_FOR_STANDING) if self.population.has_witness else 0
+        in_flight = min(whole / self._rounds + stood, left * _IN_FLIGHT_OF_THE_REST)
         return self.promised < in_flight and positions < _POSITIONS_FOR_A_JOB * model.jobs_at_once
 
     def leaders(self) -> list[Tokens]:
@@ -132,22 +136,24 @@ class Heuristics(Loop[list[Candidate]]):
 
 
 def _strategies(workspace: Workspace) -> Iterator[Strategy]:
-    ledger, for_a_cause = workspace.ledger, workspace.long_reply and workspace.can_invert
+    ledger, evaluator = workspace.ledger, workspace.evaluator
+    for_a_cause = workspace.long_reply and workspace.can_invert
 
     def is_wanted(listed: Listed) -> bool:
         """Once the bounds have met, only those go on that find prompts which read, or new kinds."""
         return not ledger.settled or (listed.opens and (ledger.seeks_readable or ledger.seeks_kinds))
 
+    def share_of(shares: Shares) -> float:
+        return shares.for_a_cause if for_a_cause else shares.usual
+
     for listed in STRATEGIES:
-        name, share = listed.start.__name__, listed.share_for_a_cause if for_a_cause else listed.share
-        if share:
+        name = listed.start.__name__
+        if share := share_of(listed.for_the_shortest):
             proposals = _while(partial(is_wanted, listed), listed.start(workspace))
             yield Strategy(name, proposals, share, listed.opens)
-        if listed.share_for_readable and ledger.readability:
-            proposals = _while(
-                lambda: workspace.evaluator.seeks_readable, listed.start(workspace.for_readable())
-            )
-            yield Strategy(name, proposals, listed.share_for_readable, urgency=workspace.evaluator.urgency)
+        if ledger.readability and (share := share_of(listed.for_readable)):
+            proposals = _while(lambda: evaluator.seeks_readable, listed.start(workspace.for_readable()))
+            yield Strategy(name, proposals, share, urgency=evaluator.urgency)
 
 
 def _while(is_wanted: Callable[[], bool], proposals: Proposals) -> Proposals:

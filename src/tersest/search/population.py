@@ -76,6 +76,7 @@ class Population:
         self._ledger, self._aim = ledger, aim
         self._per_bit = max(aim.per_bit, _PER_BIT_OF_A_CAUSE if long_reply else 0)
         self._slack = _SLACK_OF_A_CAUSE if long_reply else _SLACK
+        self._contenders = _CONTENDERS // 2 if aim.guessing or long_reply else _CONTENDERS
         self._per_kin = _PER_KIN if long_reply else 0.0
         self._per_token = _PER_TOKEN_QUOTED if long_reply else 0.0
         self._kept: list[Candidate] = []
@@ -131,8 +132,10 @@ class Population:
 
     def bars(self, candidates: list[Candidate]) -> list[float]:
         """For each, the loss past which it would be of no use here."""
-        contenders = self.best(count := _CONTENDERS // 2 if self._aim.guessing else _CONTENDERS)
-        to_beat = self._merits()(contenders[-1]) + self._slack if len(contenders) == count else math.inf
+        contenders = self.best(self._contenders)
+        to_beat = (
+            self._merits()(contenders[-1]) + self._slack if len(contenders) == self._contenders else math.inf
+        )
         return [
             max(to_beat - self._oddness(each) - self.for_length(len(each.prompt)), 0.0)
             if self.admits(each)

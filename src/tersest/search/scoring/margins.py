@@ -109,13 +109,16 @@ class MarginScorer:
         """The score once its near ties have been decided in full precision, for less than a replay."""
         if score.sure or not self._doubt:
             return score
-        sequence = self._space.frame.context(prompt) + score.output
-        (choices,) = self._space.model.along([sequence], [len(score.output)], winners)
-        if (true := tuple(choice.token for choice in choices)) == score.output:
-            return replace(score, sure=True)
-        if not self._reader.rejects(true[: Prefix.similarity(true, score.output) + 1]):
-            return score  # it may write the same text in other tokens, which only a replay can tell
-        return Score(score.loss + NEAR_MISS, margins=score.margins)
+        context, output = self._space.frame.context(prompt), score.output
+        # A prompt that fails mostly does so at its worst margin, and a long text is dear to read to its end.
+        worst = int(np.argmin(score.margins)) + 1
+        for end in (worst, len(output)) if worst + HORIZON < len(output) else (len(output),):
+            (choices,) = self._space.model.along([context + output[:end]], [end], winners)
+            if (true := tuple(choice.token for choice in choices)) != output[:end]:
+                if not self._reader.rejects(true[: Prefix.similarity(true, output) + 1]):
+                    return score  # it may write the same text in other tokens, which only a replay can tell
+                return Score(score.loss + NEAR_MISS, margins=score.margins)
+        return replace(score, sure=True)
 
     @staticmethod
     def _goes_on(trial: _Progress) -> bool:

@@ -41,7 +41,7 @@ def openers(workspace: Workspace) -> Proposals:
 
 def commissions(workspace: Workspace) -> Proposals:
     """Orders for each kind of writing, which the inverter finishes."""
-    if workspace.inverters and workspace.long_reply and not workspace.is_system:
+    if workspace.inverters and not workspace.is_system:
         roots = [workspace.space.vocabulary.spell(f"Write {kind}") for kind in _KINDS_OF_WRITING.split("|")]
         inverter = workspace.inverters[-1]
         chances = dict(zip(roots, inverter.log_chances(roots, whole=False), strict=True))
