@@ -18,7 +18,7 @@ from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.guesses import guesses
 from tersest.search.strategies.rephrasing import rephrasings
 from tersest.search.strategies.seeds import copies, endings, seeds
-from tersest.search.strategies.triggers import triggers
+from tersest.search.strategies.triggers import plain_requests, triggers
 from tersest.search.target_problem import TargetProblem
 from tersest.search.workspace import Workspace
 
@@ -89,6 +89,11 @@ class Heuristics(Loop[list[Candidate]]):
             strategies[0].proposals = iter([Proposal(earlier.leaders, flaws_allowed=2)])
         elif starts:
             strategies.insert(0, Strategy("context", endings(problem.space, starts), FIRST))
+        self._alone: Strategy | None = None
+        """While it lasts, whatever another strategy spent beside it would most likely be wasted."""
+        if requests := plain_requests(workspace):
+            strategies.insert(1, alone := Strategy("triggers", requests, FIRST))
+            self._alone = alone
         evaluator: Evaluator[list[Candidate]] = workspace.evaluator
         by_margins = problem.reader.target.anchored or aim.guessing
         self._rounds = _ROUNDS_OF_MARGINS if by_margins else _ROUNDS_OF_ROLLOUTS
@@ -105,6 +110,8 @@ class Heuristics(Loop[list[Candidate]]):
         left = meter.outlook()
         whole = meter.tokens + left
         if whole < _LEAST_BUDGET_TO_OVERLAP or turns + 1 > min(left / _LAST_TURN, model.jobs_at_once):
+            return False
+        if self._alone in self.strategies:
             return False
         if model.server:  # under a limit, a turn that need not have been taken costs money
             return not meter.account.is_limited and turns * _REQUESTS_IN_A_TURN < model.jobs_at_once
