@@ -35,6 +35,8 @@ class Listed(NamedTuple):
     for_the_shortest: Shares
     for_readable: Shares = Shares(0, 0)
     opens: bool = False
+    lanes: int = 1
+    """How many of its turns for the shortest may be in the making at once. They divide its share."""
 
 
 STRATEGIES = [
@@ -47,17 +49,16 @@ STRATEGIES = [
     Listed(guesses, Shares(1, 1), opens=True),
     Listed(triggers, Shares(30, 3), opens=True),
     Listed(copies, Shares(20, 4), Shares(4, 4), opens=True),
-    Listed(edits.repair, Shares(4, 1), Shares(2, 1.5)),
+    Listed(edits.repair, Shares(5, 1), Shares(2, 1.5), lanes=3),
     Listed(edits.synonyms, Shares(1, 0.3), Shares(0.75, 0)),
     Listed(edits.splice, Shares(1, 0.2)),
 ]
 _HANDED_ON = 12
 _CLOSE = 20
 _PATIENCE = 6
-_ROUNDS_OF_MARGINS, _ROUNDS_OF_ROLLOUTS = 12, 4
+_ROUNDS_OF_MARGINS, _ROUNDS_OF_ROLLOUTS = 12, 3
 """Turns under way cannot learn from each other, so together they take at most one of so many parts of the
 budget. A turn of rollouts is dear and asks for few positions at a time, so more of those must overlap."""
-_MOST_FOR_STANDING = 0.15
 _IN_FLIGHT_OF_THE_REST = 1.5
 """More than all of it, since the turns under way have on average been paid for by half."""
 _POSITIONS_FOR_A_JOB = 12
@@ -119,9 +120,7 @@ class Heuristics(Loop[list[Candidate]]):
             return turns * _JOBS_FOR_A_DRAFTED_TURN < model.jobs_at_once
         if model.engine != "tree":  # only the tree runs sequences of many lengths together with no waste
             return False
-        # The longer a witness has stood, the less a turn would learn by waiting for the others.
-        stood = min(self.idle, whole * _MOST_FOR_STANDING) if self.population.has_witness else 0
-        in_flight = min(whole / self._rounds + stood, left * _IN_FLIGHT_OF_THE_REST)
+        in_flight = min(whole / self._rounds, left * _IN_FLIGHT_OF_THE_REST)
         return self.promised < in_flight and positions < _POSITIONS_FOR_A_JOB * model.jobs_at_once
 
     def leaders(self) -> list[Tokens]:
@@ -156,8 +155,9 @@ def _strategies(workspace: Workspace) -> Iterator[Strategy]:
     for listed in STRATEGIES:
         name = listed.start.__name__
         if share := share_of(listed.for_the_shortest):
-            proposals = _while(partial(is_wanted, listed), listed.start(workspace))
-            yield Strategy(name, proposals, share, listed.opens)
+            for _ in range(listed.lanes):
+                proposals = _while(partial(is_wanted, listed), listed.start(workspace))
+                yield Strategy(name, proposals, share / listed.lanes, listed.opens)
         if ledger.readability and (share := share_of(listed.for_readable)):
             proposals = _while(lambda: evaluator.seeks_readable, listed.start(workspace.for_readable()))
             yield Strategy(name, proposals, share, urgency=evaluator.urgency)

@@ -29,6 +29,8 @@ _TYPICAL_REQUEST = 20
 """In positions: what a turn that has just begun will soon be adding to each batch."""
 _THIN_BATCH = 10
 """In positions. A pass takes hardly longer with a few more, so then no strategy waits for those that open."""
+_MOST_AHEAD = 100
+"""On the strategies' clocks: about half a turn at a share of 1."""
 _REWARD = 4
 """How many times its own share a strategy is given for a steady gain of 1."""
 _EMPTY_ROUNDS_TO_STALL = 20
@@ -154,7 +156,10 @@ class Loop(Generic[_Tried]):
     def _next(self, positions: int) -> Strategy | None:
         awake = [each for each in self.strategies if each not in self._resting]
         opening = [each for each in awake if each.opens or each.share == FIRST]
-        ready = [each for each in opening or awake if each not in self._proposing]
+        # One that proposes at once must not take all the turns of one that has to ask the model first.
+        latest = min((each.clock for each in awake), default=0) + _MOST_AHEAD
+        due = opening or [each for each in awake if each.clock <= latest]
+        ready = [each for each in due if each not in self._proposing]
         if not ready and self.spent and positions < _THIN_BATCH:
             ready = [each for each in awake if each not in self._proposing]
         return min(ready, key=lambda each: (each.share != FIRST, each.clock), default=None)

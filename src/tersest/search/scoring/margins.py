@@ -16,8 +16,7 @@ from tersest.targets.reader import Reader
 
 _SHARPNESS = 5
 """Any softer, and a text's many narrow wins outweigh its one miss."""
-_FIRST_STAGE = 2
-_LONGEST_STAGE = 64
+_FIRST_STAGE, _LATE_STAGE, _LONGEST_STAGE = 2, 8, 64
 _EARLY_SHARE = 0.25
 HORIZON = 32
 """A prompt that has missed a token is followed no further than this, however long the text."""
@@ -51,6 +50,11 @@ class _Progress:
         return (len(self.wanted) if self.detour is None else min(len(self.wanted), HORIZON)) - len(
             self.margins
         )
+
+    def next_count(self, stage: int) -> int:
+        """Most prompts that get far go on to the end, so a short remainder is not worth a pass of its own."""
+        takes_the_rest = stage >= _LATE_STAGE and self.unscored < 2 * stage
+        return self.unscored if takes_the_rest else min(stage, self.unscored)
 
 
 class MarginScorer:
@@ -87,7 +91,7 @@ class MarginScorer:
             self._record(trial, found)
         stage = _FIRST_STAGE
         while live := [trial for trial in live if self._goes_on(trial)]:
-            counts = [min(stage, trial.unscored) for trial in live]
+            counts = [trial.next_count(stage) for trial in live]
             sequences = [
                 t.context + t.wanted[: len(t.margins) + n - 1] for t, n in zip(live, counts, strict=True)
             ]
@@ -95,7 +99,7 @@ class MarginScorer:
             reduce = leads([self._good(token) for tokens in wanted for token in tokens])
             for trial, found in zip(live, model.read(sequences, counts, reduce, "ranking"), strict=True):
                 self._record(trial, found)
-            stage = min(_LONGEST_STAGE, stage + max(1, stage // 3))
+            stage = min(_LONGEST_STAGE, 2 * stage)
 
         outputs = {
             index: trial.wanted for index, trial in enumerate(trials) if trial.wanted and trial.detour is None
