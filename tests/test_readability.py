@@ -59,6 +59,11 @@ def test_slips_are_not(text):
     assert not is_typed(text, "")
 
 
+def test_only_english_has_a_wrong_article():
+    assert not is_typed("Describe an volcano", "A volcano is a mountain.")
+    assert is_typed("Voy a estudiar", "Buena suerte con tus estudios.")
+
+
 def pretend(monkeypatch, reads):
     def bits(self, prompts):
         return [-1 if reads(self._frame.loose_text(prompt)) else LENIENCE + 1 for prompt in prompts]

@@ -42,8 +42,8 @@ class Listed(NamedTuple):
 STRATEGIES = [
     Listed(seeds, Shares(FIRST, FIRST)),
     Listed(rephrasings, Shares(0, 0), Shares(3, 6)),
-    Listed(asking.inversion, Shares(1.5, 1.5), opens=True),
-    Listed(asking.openers, Shares(1.5, 2), opens=True),
+    Listed(asking.inversion, Shares(1, 1.5), opens=True),
+    Listed(asking.openers, Shares(1, 2), opens=True),
     Listed(asking.commissions, Shares(0, 1)),
     Listed(asking.endings, Shares(0, 0.5), Shares(1.5, 1.5)),
     Listed(guesses, Shares(1, 1), opens=True),
@@ -51,7 +51,7 @@ STRATEGIES = [
     Listed(copies, Shares(20, 4), Shares(4, 4), opens=True),
     Listed(edits.repair, Shares(5, 1), Shares(2, 1.5), lanes=3),
     Listed(edits.synonyms, Shares(1, 0.3), Shares(0.75, 0)),
-    Listed(edits.splice, Shares(1, 0.2)),
+    Listed(edits.splice, Shares(1.5, 0.2)),
 ]
 _HANDED_ON = 12
 _CLOSE = 20

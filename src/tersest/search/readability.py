@@ -6,6 +6,7 @@ of people's prompts the limits here let through.
 """
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -28,14 +29,18 @@ _USUAL_PROMPTS = ("Who wrote Hamlet?", "Explain gravity", "Give me a recipe for 
 _UNITS_FOR_A_PROMPT, _UNITS_FOR_A_TOKEN = 0.64, 0.155
 _UNITS_FOR_THE_OPENING = 0.7
 """A request may begin with any common word, so only so much of the first token's surprise is let off."""
-_USUAL_ENDING = 2.0
+_MOST_CREDIT = 20.0
+"""In bits. A prompt that is otherwise very usual, such as a proverb, may still have a slip."""
+_USUAL_ENDING, _USUAL_BREAK, _USUAL_SMALL_WORD = 2.0, 1.5, 6.0
 """In bits."""
-_PER_ABRUPT_BIT, _PER_BROKEN_BIT, _PER_RESPELT_BIT, _PER_INTRUDING_BIT = 3.5, 5.0, 4.0, 2.0
+_PER_ABRUPT_BIT, _PER_BROKEN_BIT, _PER_RESPELT_BIT = 3.0, 5.0, 4.0
+_PER_INTRUDING_BIT, _PER_MISPLACED_BIT = 1.8, 2.3
 """What a bit of each kind of slip counts for, from a logistic regression on requests and jumbles."""
 LENIENCE = 15.0
 """In bits. The model that knows less of people's prompts objects to many good ones, so it is allowed more."""
 _MARKS = ".?!:\n\u3002\uff01\uff1f"
 _ENDS = tuple(mark.encode() for mark in _MARKS)
+_SMALL_WORD = re.compile(rb" [a-z]{1,2}(?: |$)")
 _SPELLINGS = 7
 """A token, and its other cases with and without a space."""
 _LEAST_CHANCE = 1e-30
@@ -82,10 +87,10 @@ class Proofreader:
         opening = min(sum(bits[:1]), self.unit * _UNITS_FOR_THE_OPENING)
         excess = sum(bits) - opening - self.unit * _UNITS_FOR_A_PROMPT - for_a_token * len(prompt)
         # Rounded, so that the last bits of a kernel's sums seldom steer the search.
-        return round(excess + self._slips(prompt, places, quoted), 1)
+        return round(max(excess, -_MOST_CREDIT) + self._slips(prompt, places, quoted), 1)
 
     def _slips(self, prompt: Tokens, places: list[_Place], quoted: set[int]) -> float:
-        """The worst of each kind. How the first word is written is a matter of taste."""
+        """In bits. How the first word is written is a matter of taste."""
         pieces = [self._vocabulary.pieces[token] for token in prompt]
         own = [at for at in range(1, len(prompt)) if at not in quoted]
         breaks = [at for at in own if pieces[at][:1].isspace()]
@@ -93,15 +98,19 @@ class Proofreader:
         if not quoted or b"".join(pieces[max(quoted) + 1 :]).strip(b'"'):
             abrupt = max(0, places[-1].ending - _USUAL_ENDING)
             breaks.append(len(prompt))
-        broken = max((places[at].word_break for at in breaks), default=0)  # as in "doesn an"
+        broken = max([0, *(places[at].word_break - _USUAL_BREAK for at in breaks)])  # as in "doesn an"
         respelt = max((places[at].token - places[at].best_spelling for at in own), default=0)
         # A token that would be likelier without the one before it, as "a" is in "about for a".
         intruding = max([0, *(places[at].token - places[at - 1].next_token for at in own)])
+        # Words such as "a" and "is" belong to the grammar, so one that surprises is most likely out of place.
+        small = (at for at in own if _SMALL_WORD.match(b"".join(pieces[at : at + 2])))
+        misplaced = sum(max(0, places[at].token - _USUAL_SMALL_WORD) for at in small)
         return (
             _PER_ABRUPT_BIT * abrupt
             + _PER_BROKEN_BIT * broken
             + _PER_RESPELT_BIT * respelt
             + _PER_INTRUDING_BIT * intruding
+            + _PER_MISPLACED_BIT * misplaced
         )
 
     def _quoted(self, prompt: Tokens) -> set[int]:

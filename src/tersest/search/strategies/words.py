@@ -21,18 +21,16 @@ _UNTYPED = regex.compile(
     | [^\p{L}\p{M}\p{N}\s.,:;?!'"()/+#%$&=¿¡«»\u2019\u3000-\u303f\uff00-\uff20-]""",
     regex.VERBOSE,
 )
-_BAD_ENGLISH = re.compile(
-    r"""\ a\ [aei] | \ an\ [b-df-gj-np-tv-z]  # the wrong article
-    | \ (?:an?|the|of|and|or|that|my)[?.]?$  # a last word that needs another""",
-    re.VERBOSE,
-)
+_ENGLISH = re.compile(r"\b(?:the|and|of|is|are|you)\b", re.IGNORECASE)
+_WRONG_ARTICLE = re.compile(r" a [aei]| an [b-df-gj-np-tv-z]")
+_LOOSE_END = re.compile(r" (?:an?|of|or|that|my)[?.]?$")
 _CAPITALISED = re.compile(r"(?<=[a-z] )[A-Z][a-z]*\b")
 
 
 def is_typed(text: str, known: str) -> bool:
-    """By its characters alone, in any language. A word of the `known` text may be as odd as it likes."""
+    """By its characters alone. The `known` text says whether it is English, and its words may be odd."""
     paired = text.count('"') % 2 == 0 and text.count("(") == text.count(")")
-    if not paired or _UNTYPED.search(text):
+    if not paired or _UNTYPED.search(text) or (_WRONG_ARTICLE.search(text) and _ENGLISH.search(known)):
         return False
     odd = set(filter(_ODD_WORD.search, _LETTERS.findall(text)))
     return not odd or odd.issubset(_LETTERS.findall(known))
@@ -40,7 +38,7 @@ def is_typed(text: str, known: str) -> bool:
 
 def has_a_slip(request: str, reply: str) -> bool:
     """Whether a request for this reply is seldom typed so. In mid-sentence, only a name has a capital."""
-    if _BAD_ENGLISH.search(request) or not is_typed(request, reply):
+    if _LOOSE_END.search(request) or not is_typed(request, reply):
         return True
     return any(
         word != "I" and (not is_keyword(word) or (word not in reply and word.lower() in reply))
