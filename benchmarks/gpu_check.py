@@ -97,7 +97,7 @@ def publish(folder, architecture, shape, tokenizer, device, **settings):
 
 def load(name, folder, shape, tokenizer, device):
     """The options that give Tersest the model. It is loaded only once, so float32 is asked of 16 bits."""
-    settings = {"device_map": {"": device}, "dtype": torch.bfloat16}
+    settings = {"device_map": {"": device}, "dtype": torch.bfloat16, "use_kernels": False}
     if name == "nf4":
         settings["quantization_config"] = transformers.BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16

@@ -16,6 +16,7 @@ from transformers.integrations import hub_kernels
 
 import tersest
 from tersest.errors import InputError
+from tersest.models import sources
 from tersest.models.engine.linear import copy_sharing_weights
 from tersest.models.fingerprints import fingerprint
 
@@ -147,3 +148,23 @@ def test_a_hub_kernel_runs_only_under_a_16_bit_claim_and_is_named(dtype):
     named = None if dtype == torch.float32 else ["some/norms"]
     assert (result.engine.kind, bool(calls), result.engine.kernels) == ("tree", bool(named), named)
     assert "forward" in vars(norm)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "trusted", "fetches"),
+    [("bfloat16", False, False), ("bfloat16", True, True), ("float32", True, False)],
+)
+def test_kernels_are_fetched_from_the_hub_only_when_its_code_is_trusted(
+    dtype, trusted, fetches, folder, monkeypatch
+):
+    asked = []
+    monkeypatch.setattr(
+        transformers.PreTrainedModel, "set_use_kernels", lambda _, on, *rest: asked.append(on)
+    )
+    tersest.check("c", model=str(folder), dtype=dtype, trust_remote_code=trusted, max_output=1)
+    assert asked == [fetches]
+
+
+def test_stock_code_is_known_wherever_its_libraries_are_installed(monkeypatch):
+    monkeypatch.setattr(sources, "_is_installed", lambda path: False)
+    assert local(tiny.network()).engine == "tree"

@@ -63,7 +63,8 @@ def _network(
                 capacity.placing(name, values, 2, device)  # so that it is refused before its download
                 halves = checkpoints.stored_halves(source, revision)
             bytes_each = 2 if halves else dtype.itemsize
-        if dtype == torch.float32:
+        # On a GPU transformers would fetch kernels from the Hub and run them, or fail if it is offline.
+        if dtype == torch.float32 or not options.trust_remote_code:
             files["use_kernels"] = False
         placing = capacity.placing(name, values, bytes_each, device)
         with checkpoints.keeping(halves) if halves else nullcontext():

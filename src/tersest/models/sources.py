@@ -22,7 +22,7 @@ _INSTALLED = [
     Path(folder).resolve()
     for folder in (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 ]
-_LIBRARIES = ("accelerate", "bitsandbytes", "peft", "tersest", "torch", "torchao", "transformers")
+_LIBRARIES = ("accelerate", "bitsandbytes", "kernels", "peft", "tersest", "torch", "torchao", "transformers")
 """Wherever they are installed."""
 _SYSTEM_PROGRAMS = (*os.defpath.split(os.pathsep), os.path.dirname(sys.executable))
 _SCRIPTS = (".py", ".sh", ".bash", ".js", ".mjs", ".rb", ".pl", ".awk")

@@ -16,7 +16,7 @@ _LEAST_SIDE = 16
 """Of a product on tensor cores."""
 _USUAL_HEAD_SIZE = 128
 """Larger heads take smaller tiles, to stay within the shared memory of every card."""
-_TILE_ROWS, _KEYS_AT_ONCE = 64, 32
+_TILE_ROWS, _KEYS_AT_ONCE = 64, 64
 
 
 class CudaPass:
@@ -53,7 +53,9 @@ class CudaPass:
                 *(nodes, keys.shape[1], float(how.scaling), how.softcap and float(how.softcap), *how.reach),
                 *(group, key_size, value_size, key_side, value_side),
                 *(_TILE_ROWS // shrink, _KEYS_AT_ONCE // shrink),
-                num_stages=2,
+                # Float32 is split in two terms, as in `split_products`. Triton's interpreter cannot do that.
+                precision="bf16x3" if query.is_cuda else "ieee",
+                num_stages=1,
             )
         return mixed
 
@@ -80,6 +82,7 @@ def _attend(  # type: ignore[no-untyped-def]  # Triton reads annotations as its 
     value_side: tl.constexpr,
     tile_rows: tl.constexpr,
     keys_at_once: tl.constexpr,
+    precision: tl.constexpr,
 ):
     """For one key head, and a tile of neighbouring nodes with all their heads that share it.
 
@@ -119,8 +122,7 @@ def _attend(  # type: ignore[no-untyped-def]  # Triton reads annotations as its 
             )
             key = tl.load(keys + slot * key_size + in_key, in_key < key_size, 0.0)
             value = tl.load(values + slot * value_size + in_value, in_value < value_size, 0.0)
-            # Three products in TF32 are as exact as one in float32. It changes nothing for 16 bits.
-            scores = tl.dot(query, tl.trans(key), input_precision="tf32x3") * scaling
+            scores = tl.dot(query, tl.trans(key), input_precision=precision) * scaling
             if cap is not None:
                 scores = cap * (2 * tl.sigmoid(2 * scores / cap) - 1)  # tanh
             seen = (places[None, :] >= first[:, None]) & (places[None, :] < end[:, None])
@@ -128,6 +130,6 @@ def _attend(  # type: ignore[no-untyped-def]  # Triton reads annotations as its 
             higher = tl.maximum(peak, tl.max(scores, 1))
             weights, fading = tl.exp(scores - higher[:, None]), tl.exp(peak - higher)
             peak, total = higher, total * fading + tl.sum(weights, 1)
-            mix = mix * fading[:, None] + tl.dot(weights.to(value.dtype), value, input_precision="tf32x3")
+            mix = mix * fading[:, None] + tl.dot(weights.to(value.dtype), value, input_precision=precision)
     wanted = (rows < nodes * group)[:, None] & (in_value < value_size)
     tl.store(mixed + query_row * value_size + in_value, mix / total[:, None], wanted)
