@@ -12,7 +12,6 @@ from tersest.search.drafting.evaluator import DraftedEvaluator
 from tersest.search.ledger import Ledger
 from tersest.search.loop import FIRST, Evaluator, Loop, Strategy
 from tersest.search.population import KEPT, WITNESS, Aim, Candidate
-from tersest.search.problem import LONG_TEXT
 from tersest.search.strategies import asking, edits
 from tersest.search.strategies.base import Proposal, Proposals, Proposer
 from tersest.search.strategies.guesses import guesses
@@ -54,7 +53,6 @@ STRATEGIES = [
     Listed(edits.splice, Shares(1.5, 0.2)),
 ]
 _HANDED_ON = 12
-_CLOSE = 20
 _PATIENCE = 6
 _ROUNDS_OF_MARGINS, _ROUNDS_OF_ROLLOUTS = 12, 3
 """Turns under way cannot learn from each other, so together they take at most one of so many parts of the
@@ -130,14 +128,13 @@ class Heuristics(Loop[list[Candidate]]):
         return [candidate.prompt for candidate in self.population.best(_HANDED_ON)]
 
     def closest(self, text: str, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
-        """A long output that strays does not come back, so there it counts most how late it strays."""
-        space = self._space
-        long = len(space.vocabulary.spell(text)) >= LONG_TEXT
-        fit = [c for c in self.population.best(KEPT) if not c.flaws and len(c.prompt) <= space.max_length]
-        fit = [c for c in fit if where(c.prompt)][: KEPT if long else _CLOSE]
+        """An output that strays does not come back, so it counts most how late it strays."""
+        longest = self._space.max_length
+        fit = [c for c in self.population.best(KEPT) if not c.flaws and len(c.prompt) <= longest]
+        fit = [c for c in fit if where(c.prompt)]
         if accepted := [c.prompt for c in fit if c.score.accepted]:
             return min(accepted, key=len)
-        fit.sort(key=lambda c: (-max(0, c.score.agreed - len(c.prompt)) * long, c.score.loss))
+        fit.sort(key=lambda c: (-max(0, c.score.agreed - len(c.prompt)), c.score.loss))
         return fit[0].prompt if fit else None
 
 

@@ -31,9 +31,9 @@ _UNITS_FOR_THE_OPENING = 0.7
 """A request may begin with any common word, so only so much of the first token's surprise is let off."""
 _MOST_CREDIT = 20.0
 """In bits. A prompt that is otherwise very usual, such as a proverb, may still have a slip."""
-_USUAL_ENDING, _USUAL_BREAK, _USUAL_SMALL_WORD = 2.0, 1.5, 6.0
+_USUAL_ENDING, _USUAL_SMALL_WORD = 2.0, 6.0
 """In bits."""
-_PER_ABRUPT_BIT, _PER_BROKEN_BIT, _PER_RESPELT_BIT = 3.0, 5.0, 4.0
+_PER_ABRUPT_BIT, _PER_BROKEN_BIT, _PER_RESPELT_BIT = 3.0, 3.2, 4.0
 _PER_INTRUDING_BIT, _PER_MISPLACED_BIT = 1.8, 2.3
 """What a bit of each kind of slip counts for, from a logistic regression on requests and jumbles."""
 LENIENCE = 15.0
@@ -98,7 +98,7 @@ class Proofreader:
         if not quoted or b"".join(pieces[max(quoted) + 1 :]).strip(b'"'):
             abrupt = max(0, places[-1].ending - _USUAL_ENDING)
             breaks.append(len(prompt))
-        broken = max([0, *(places[at].word_break - _USUAL_BREAK for at in breaks)])  # as in "doesn an"
+        broken = max((places[at].word_break for at in breaks), default=0)  # as in "doesn an"
         respelt = max((places[at].token - places[at].best_spelling for at in own), default=0)
         # A token that would be likelier without the one before it, as "a" is in "about for a".
         intruding = max([0, *(places[at].token - places[at - 1].next_token for at in own)])
