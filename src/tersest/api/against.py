@@ -4,7 +4,6 @@ import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from tersest.errors import InputError
@@ -14,7 +13,6 @@ from tersest.options.tasks import CertifyOptions
 from tersest.results.against import Against
 from tersest.results.effort import Effort
 from tersest.results.tasks import CertifyResult
-from tersest.segments import terms
 from tersest.session.life import Listener, open_session, progress_of, spent
 from tersest.tasks.against.comparing import Comparer
 from tersest.tasks.against.evidence import evidence_exports, evidence_paths
@@ -30,11 +28,10 @@ from tersest.tasks.dataset import (
     whole,
 )
 from tersest.tasks.placement import placeholders
+from tersest.tasks.reading import has_free_text
 from tersest.tasks.setup import TaskSetup, fixed_text, hold_task, open_task
 
 _FILE_NAME = re.compile(r"\S+\.(?:md|txt|json|ya?ml|prompty?|j2|jinja2?)", re.IGNORECASE)
-_WORDS_OF_FREE_TEXT = 12
-"""Answers that are so long are logged replies, which other words could match as well."""
 _HUB_ID = re.compile(r"[\w-]+/[\w.-]+", re.ASCII)
 
 
@@ -155,7 +152,7 @@ def _compared(before: TaskSetup, after: TaskSetup, options: CertifyOptions) -> A
     pairs = after.rows.searched
     if not comparer.by_answers or options.names_a_grading:
         return comparer.against(after.prompt, pairs)
-    if median(0 if pair.calls else len(terms(pair.answer or "")) for pair in pairs) >= _WORDS_OF_FREE_TEXT:
+    if has_free_text(pairs):
         cause, flag = "The file's answers are free text", "--match exact"
     elif (found := comparer.against(after.prompt, pairs)).is_empty:
         cause, flag = "Few replies are exactly the file's answers", "--match contains"
