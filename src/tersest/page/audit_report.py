@@ -36,7 +36,8 @@ _RECALL_BINS = 20
 _TERMS = {
     "memorised": (
         "The model recites too much of the document's own wording for chance to explain it. Counting, "
-        "tables and repetition are not taken as evidence. This does not show which copy it learnt from."
+        "repetition and well-known lists are not taken as evidence. This does not show which copy it "
+        "learnt from."
     ),
     "inconclusive": "There is too little sign of memory to rely on, or the document was not read whole.",
     "Recited": (
@@ -46,9 +47,10 @@ _TERMS = {
     ),
     "Extractable": (
         "In ordinary use a model chooses its words with some randomness. The figure is the share of the "
-        "document that it then has at least one chance in 10,000 of writing, some 40 words at a time."
+        "document that it then has at least one chance in 10,000 of writing, some 40 words at a time. "
+        "Shorter passages do not count here, so it can be less than what is recited."
     ),
-    "Common text": "Boilerplate, lists and tables, which many documents may share. They are counted apart.",
+    "Common text": "Boilerplate and well-known lists, which many documents share. They are counted apart.",
     "recited": "Given what stood before it, or its opening, the model writes the rest word for word.",
     "flagged": "The model recalls it better than the controls, which are like texts that it has never seen.",
     "p-value": "The chance, at most, that a text which the model never saw would be recalled so well.",

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby, pairwise
 
@@ -92,7 +92,7 @@ class _Section:
         """Rough steps are read again exactly, as far as the last place where they may hold a finding."""
         if not is_rough(self._model):
             return steps
-        ends = [last for _, last in self.extractable(steps, _LEAST_CHANCE / _ROUGH_ERROR)]
+        ends = [last for _, last in self.extractable(steps, (), _LEAST_CHANCE / _ROUGH_ERROR)]
         for first, last in (_letters(steps, *run) for run in self.runs(steps)):
             telling = {word.name for word in self._within(first, last) if word.role != "pattern"}
             ends += [last] if weight(telling) >= _WORTH_A_LOOK else []
@@ -112,7 +112,7 @@ class _Section:
         ]
         private = self._private_items(steps, runs)
         recitals = [self.recital(steps, *run, private) for run in runs]
-        extractable = self.offsets(merged(self.extractable(steps)))
+        extractable = self.offsets(merged(self.extractable(steps, private)))
         return SectionScreen(recitals=recitals, nearly=self.offsets(nearly), extractable=extractable)
 
     def _private_items(self, steps: Sequence[Step], runs: Sequence[tuple[int, int]]) -> set[Word]:
@@ -240,12 +240,14 @@ class _Section:
             items=items,
         )
 
-    def extractable(self, steps: Sequence[Step], chance: float = _LEAST_CHANCE) -> Iterator[Span]:
+    def extractable(
+        self, steps: Sequence[Step], private: Collection[Word], chance: float = _LEAST_CHANCE
+    ) -> Iterator[Span]:
         """Stretches of the section's own text that a sample gives often enough."""
         least = math.log(chance)
         sums = np.cumsum([0, *(max(step.sampled, 2 * least) for step in steps)])
         for start in np.flatnonzero(sums[_SAMPLED_TOKENS:] - sums[:-_SAMPLED_TOKENS] >= least).tolist():
             first, last = _letters(steps, start, start + _SAMPLED_TOKENS)
-            own = {word.name for word in self._within(first, last) if word.role == "own"}
+            own = {word.name for word in self._within(first, last) if word.role == "own" or word in private}
             if weight(own) >= _FEWEST_TELLING:
                 yield first, last
