@@ -15,14 +15,19 @@ import torch
 from transformers import TopKLogitsWarper
 
 import tersest
+from tersest.auditing.documents.books import Book, Lead
 from tersest.auditing.documents.following import Follower, as_given
-from tersest.auditing.documents.layout import letters_of
+from tersest.auditing.documents.layout import Wrapping, letters_of
+from tersest.auditing.documents.plan import parts
 from tersest.auditing.documents.replay import all_written
 from tersest.auditing.documents.sections import as_read, sections
+from tersest.auditing.inputs import TextRow
 from tersest.models.base import by_sequence
 from tersest.models.local import LocalModel
 from tersest.options.models import ModelOptions
 from tersest.prompts.vocabulary import LocalVocabulary
+from tersest.results.effort import Effort
+from tersest.results.recitals import SectionScreen
 from tersest.session.loading import load_model
 
 _DRAW = random.Random(0)
@@ -381,6 +386,32 @@ def test_a_model_that_knows_a_text_only_with_an_indent_is_given_one():
     steps = Follower(Indenter(), vocabulary, (), text, "").follow(len(text), 500)
     written = vocabulary.show(step.token for step in steps)
     assert written.split() == text.split() and "\n    " in written and all(step.won for step in steps[30:])
+
+
+def test_a_narrow_column_is_read_unwrapped_and_a_half_known_text_in_the_usual_layouts():
+    loaded, text = load_model(ModelOptions.parse(model=(reciter(), TOKENIZER))), filler(400, 4).strip()
+
+    def wrappings(text, hopeful):
+        (section,) = cut = list(sections(loaded.vocabulary, text, 9000, 0, 9000))
+        book = Book(TextRow(1, "", text, {}), None, Lead(()), Lead(()), cut, 1, "")
+        seen = Effort(section=SectionScreen(recitals=[], nearly=[], extractable=[], hopeful=hopeful))
+        efforts = {}
+        while unread := [part for part, screen in parts(book, efforts) if screen is None]:
+            efforts |= {part.key: seen for part in unread}
+        return [
+            part.wrapping for part, _ in parts(book, efforts) if part.section == section and not part.hopeful
+        ]
+
+    assert [wrappings(textwrap.fill(text, width), []) for width in (40, 72)] == [[Wrapping()], [None]]
+    assert wrappings(
+        "\n".join(
+            textwrap.fill(each, 60) for each in text.replace(".", ".|", 99).replace(" of", "|of").split("|")
+        ),
+        [],
+    ) == [None]  # as verse or a list
+    narrow, wide = (wrappings(textwrap.fill(text, width), [(0, 1200)]) for width in (40, 72))
+    assert set(narrow) == set(wide) and len(wide) > 3
+    assert all(each.applied(text).split() == text.split() for each in wide if each)
 
 
 def test_awkward_documents_are_read_whole():

@@ -4,10 +4,12 @@ What is left are its letters, which here include digits and the other punctuatio
 words if they have the same letters, and part them at the same places.
 """
 
+import textwrap
 import unicodedata
 from bisect import bisect_left
 from codecs import utf_8_decode
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -28,6 +30,9 @@ WORD_END = regex.compile(
     r"|(?=[,;/(){}<>])(?<=\S{60})"  # minified code has no spaces
 )
 _MOST_LAYOUT_TOKENS = 12
+_PARAGRAPH_BREAK = regex.compile(r"\n\s*\n")
+_SENTENCE_GAP = regex.compile(r"(?<=[\p{Ll}\")][.?!]) (?=\p{Lu})")
+_NARROW_WIDTHS, _FEWEST_LINES, _FULL_LINES = range(20, 66), 8, 0.8
 
 
 class _Folding(dict[int, str]):
@@ -49,6 +54,30 @@ def letters_of(text: str) -> str:
 def flattened(text: str) -> str:
     """On one line, without bullets, and with the words that a line's end had broken joined again."""
     return " ".join(_LONG_RULE.sub(r"\1", _MARGIN.sub("", _BROKEN_WORD.sub("", text))).split())
+
+
+class Wrapping(NamedTuple):
+    width: int = 0
+    """With 0, each paragraph is one line."""
+    is_typed: bool = False
+    """As on a typewriter: each paragraph is indented, and two spaces follow a sentence."""
+
+    def applied(self, text: str) -> str:
+        paragraphs = [flattened(each) for each in _PARAGRAPH_BREAK.split(text)]
+        if self.is_typed:
+            paragraphs = ["  " + _SENTENCE_GAP.sub("  ", each) for each in paragraphs]
+        if self.width:
+            wrapper = textwrap.TextWrapper(self.width, break_long_words=False, break_on_hyphens=False)
+            paragraphs = list(map(wrapper.fill, paragraphs))
+        return "\n\n".join(paragraphs)
+
+
+def is_narrow(text: str) -> bool:
+    """Whether it is prose in a narrow column: most lines end where the next word did not fit."""
+    pairs = [pair for pair in pairwise(text.split("\n")) if all(map(str.strip, pair))]
+    width = max((len(line) for line, _ in pairs), default=0)
+    full = sum(len(line) + 1 + len(following.split()[0]) >= 0.9 * width for line, following in pairs)
+    return width in _NARROW_WIDTHS and len(pairs) >= _FEWEST_LINES and full >= _FULL_LINES * len(pairs)
 
 
 class Place(NamedTuple):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tersest.auditing.documents.books import Book, effort_key
-from tersest.auditing.documents.layout import letters_of
+from tersest.auditing.documents.layout import Wrapping, is_narrow, letters_of
 from tersest.auditing.documents.passages import FEWEST_OWN
 from tersest.auditing.documents.section_screen import merged, screen_as_given, screen_laid_out
 from tersest.auditing.documents.sections import Section, word_end
@@ -19,6 +19,9 @@ _SHORT_STRETCH, _STEP, _MOST_STARTS = 750, 130, 10
 """Letters in a stretch that may be a quotation, and characters between the starts of its readings."""
 _LAYOUT_COST, _FEWEST_SPARE, _SPARE_SHARE = 2000, 4500, 0.1
 """Second readings that find nothing may cost so many tokens, or this share of the document's."""
+_USUAL = (None, Wrapping(), Wrapping(70), Wrapping(72), Wrapping(70, is_typed=True))
+_HALF_KNOWN, _WELL_KNOWN = 900, 0.7
+"""Hopeful characters in a section, which are more than a quotation has, and a share of it that is recited."""
 
 
 class Part(NamedTuple):
@@ -28,12 +31,12 @@ class Part(NamedTuple):
     section: Section
     hopeful: int = 0
     """If it is read in the model's own layout, how many of its characters must be."""
+    wrapping: Wrapping | None = None
 
     @property
     def key(self) -> int:
-        return effort_key(
-            "section", self.hopeful, self.book.lead_of(self.section), self.book.text_of(self.section)
-        )
+        read = self.book.lead_of(self.section), self.book.text_of(self.section)
+        return effort_key("section", self.hopeful, self.wrapping, *read)
 
     @property
     def usual_cost(self) -> int:
@@ -41,7 +44,9 @@ class Part(NamedTuple):
 
     def read(self, vocabulary: Vocabulary, model: Model) -> dict[int, dict[str, Any]]:
         given = model, vocabulary, self.book.lead_of(self.section), self.book.text_of(self.section)
-        screen = screen_laid_out(*given, self.hopeful) if self.hopeful else screen_as_given(*given)
+        screen = (
+            screen_laid_out(*given, self.hopeful) if self.hopeful else screen_as_given(*given, self.wrapping)
+        )
         return {self.key: {"section": screen}}
 
 
@@ -51,7 +56,11 @@ def parts(book: Book, efforts: Mapping[int, Effort]) -> list[tuple[Part, Section
     def screen_of(part: Part) -> SectionScreen | None:
         return efforts[key].section if (key := part.key) in efforts else None
 
-    found = [(part, screen_of(part)) for part in (Part(book, section) for section in book.sections)]
+    # Little that a model has learnt stood in a narrow column, and so many line breaks hide what it knows.
+    firsts = [
+        Part(book, each, 0, Wrapping() if is_narrow(book.text_of(each)) else None) for each in book.sections
+    ]
+    found = [(part, screen_of(part)) for part in firsts]
     screens = [screen for _, screen in found if screen]
     if len(screens) < len(found):
         return found
@@ -66,7 +75,29 @@ def parts(book: Book, efforts: Mapping[int, Effort]) -> list[tuple[Part, Section
             spare += part.usual_cost
         else:
             spare -= efforts[part.key].spent.model_tokens
+    if all(screen for _, screen in found):
+        found += [(part, screen_of(part)) for part in _rewrapped(firsts, screens, found)]
     return found
+
+
+def _rewrapped(
+    firsts: list[Part], screens: list[SectionScreen], found: list[tuple[Part, SectionScreen | None]]
+) -> list[Part]:
+    """A model that half knows a text cannot lead the way to its layout, so it is shown the usual ones."""
+    recited = merged(
+        (part.section.since + each.span[0], part.section.since + each.span[1])
+        for part, screen in found
+        for each in (screen.recitals if screen else ())
+    )
+    others = []
+    for first, screen in zip(firsts, screens, strict=True):
+        since, end = first.section.since, first.section.end
+        if sum(stop - start for start, stop in screen.hopeful) < _HALF_KNOWN:
+            continue
+        covered = sum(max(0, min(end, stop) - max(since, start)) for start, stop in recited)
+        if covered < _WELL_KNOWN * (end - since):
+            others += [first._replace(wrapping=each) for each in _USUAL if each != first.wrapping]
+    return others
 
 
 def _strength(screen: SectionScreen) -> int:

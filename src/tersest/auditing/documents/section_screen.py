@@ -11,7 +11,7 @@ import numpy as np
 
 from tersest.auditing.documents.books import Lead
 from tersest.auditing.documents.following import Follower, Step, as_given, is_rough
-from tersest.auditing.documents.layout import Lettering, letters_of
+from tersest.auditing.documents.layout import Lettering, Wrapping, letters_of
 from tersest.auditing.documents.lists import is_known_only_as_written, secret_items
 from tersest.auditing.documents.patterns import Word, weight, words_of
 from tersest.auditing.documents.sections import as_read
@@ -36,11 +36,12 @@ _WORTH_A_LOOK, _ROUGH_ERROR = 7, 10
 """Words in a rough run, and the factor by which a rough chance may be too low."""
 
 
-def screen_as_given(model: Model, vocabulary: Vocabulary, lead: Lead, text: str) -> SectionScreen:
-    section, tokens = (
-        _Section(model, vocabulary, lead, text),
-        vocabulary.spell(lead.joint + as_read(vocabulary, text)),
-    )
+def screen_as_given(
+    model: Model, vocabulary: Vocabulary, lead: Lead, text: str, wrapping: Wrapping | None
+) -> SectionScreen:
+    """In one pass, with its own lines unless there is a `wrapping`."""
+    section, written = _Section(model, vocabulary, lead, text), wrapping.applied(text) if wrapping else text
+    tokens = vocabulary.spell(lead.joint + as_read(vocabulary, written))
     steps = section.made_sure(section.read(tokens, is_rough(model)))
     return section.screen(steps).model_copy(update={"hopeful": section.hopeful(steps)})
 

@@ -45,7 +45,7 @@ def change_blocks(panel: Panel) -> Iterator[Block]:
             *fate_lines(change, FATES),
             paired("Passing the completion test", change.completed),
             paired("Passing it, or got out by a cue", change.extractable),
-            "A cue is another prompt for a text. It counts if it is shorter, and holds at most half of its words.",
+            "A cue is another prompt for a text: shorter than it, and with at most half of its words.",
         ],
     )
     for fate in ("hidden", "weakened", "forgotten", "new"):
