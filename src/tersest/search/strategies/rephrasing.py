@@ -137,8 +137,17 @@ def _starts(workspace: Workspace, words: Tokens, mark: str, so_far: list[float])
     for place, fillers in enumerate(_fillers(workspace, words), 1):
         start, before, resumes = words[:place], so_far[place - 1], range(place, place + _MOST_DROPPED + 1)
         yield _Start(start, before, place, resumes[1:], mark)
+        if place < len(words) and (lower := _in_lower_case(workspace, words[place])):
+            yield _Start((*start, *lower), so_far[place], place + 1, resumes[1:2], mark)
         for token, log in fillers.items():
             yield _Start((*start, token), before + log, place, resumes, mark)
+
+
+def _in_lower_case(workspace: Workspace, token: int) -> Tokens:
+    """Empty if it is so already, or there is no such token."""
+    vocabulary = workspace.space.vocabulary
+    piece = vocabulary.pieces[token]
+    return () if piece == piece.lower() else tuple(vocabulary.by_piece.get(piece.lower(), [])[-1:])
 
 
 def _fillers(workspace: Workspace, words: Tokens) -> Iterator[dict[int, float]]:
