@@ -78,7 +78,7 @@ class TargetEvaluator:
             return None
         self.scores |= dict.fromkeys(prompts, Score())
         candidates = []
-        for candidate in self.candidates(prompts, strategy):
+        for candidate in self.candidates(prompts, strategy, proposal.must_read):
             if self.is_worth_scoring(candidate, proposal):
                 candidates.append(candidate)
             elif len(candidate.flaws) > proposal.flaws_allowed:
@@ -87,7 +87,12 @@ class TargetEvaluator:
         if self.seeks_readable:
             bars = list(map(max, bars, self.readable.bars(candidates)))
         scores = self._problem.score([candidate.prompt for candidate in candidates], bars)
+        strangeness: dict[Tokens, float] = {}
+        with suppress(Exhausted):
+            whole = zip(candidates, scores, strict=True)
+            strangeness = self._strangeness([each.prompt for each, score in whole if score.loss < math.inf])
         for candidate, score in zip(candidates, scores, strict=True):
+            candidate.strangeness = strangeness.get(candidate.prompt, candidate.strangeness)
             if score.accepted and self._would_be_news(candidate):
                 with suppress(Exhausted):  # or the turn would be lost, with any witness in it
                     score = self._problem.rechecked(candidate.prompt, score)
@@ -192,21 +197,17 @@ class TargetEvaluator:
             winner.score = Score(score.loss + NEAR_MISS if near else _FALSE_PROMISE)
         return verdict is Verdict.ACCEPT
 
-    def candidates(self, prompts: list[Tokens], strategy: str) -> list[Candidate]:
-        """Rated, and not yet scored."""
-        space, readability, goal = self._space, self._ledger.readability, self.readable.goal
+    def candidates(self, prompts: list[Tokens], strategy: str, must_read: bool) -> list[Candidate]:
+        """Rated, and not yet scored. How well one reads is asked now only if its scoring depends on that."""
+        space, longest = self._space, self.shortest.goal if self._ledger.witness else 0
+        early = [each for each in prompts if must_read or (self.seeks_readable and len(each) > longest)]
         ratings: list[Plausibility] = []
         strangeness: dict[Tokens, float] = {}
-
-        def rate() -> None:
-            ratings.extend(space.rate(prompts, self._problem.detail))
-
-        def proofread() -> None:
-            if readability and space.model.meter.token_limit >= LEAST_BUDGET_FOR_READABLE:
-                short = [prompt for prompt in prompts if len(prompt) <= goal + 1]
-                strangeness.update(zip(short, readability.strangeness(short), strict=True))
-
-        list(side_by_side([rate, proofread], width=2))  # they read the same positions, in one pass
+        jobs = (
+            lambda: ratings.extend(space.rate(prompts, self._problem.detail)),
+            lambda: strangeness.update(self._strangeness(early)),
+        )
+        list(side_by_side(jobs, len(jobs)))  # they read the same positions, in one pass
         candidates = []
         for prompt, rated in zip(prompts, ratings, strict=True):
             flaws = tuple(at for at, rating in enumerate(rated.ratings) if not space.admits(rating.need))
@@ -214,6 +215,14 @@ class TargetEvaluator:
                 Candidate(prompt, strategy, rated, flaws, strangeness=strangeness.get(prompt, math.inf))
             )
         return candidates
+
+    def _strangeness(self, prompts: list[Tokens]) -> dict[Tokens, float]:
+        """Of those that are short enough to lead to a shorter prompt that reads."""
+        readability = self._ledger.readability
+        if not readability or self._space.model.meter.token_limit < LEAST_BUDGET_FOR_READABLE:
+            return {}
+        short = [prompt for prompt in prompts if len(prompt) <= self.readable.goal + 1]
+        return dict(zip(short, readability.strangeness(short), strict=True))
 
     def is_worth_scoring(self, candidate: Candidate, proposal: Proposal) -> bool:
         is_plausible_enough = len(candidate.flaws) <= proposal.flaws_allowed

@@ -27,7 +27,7 @@ _TYPICAL_TURN = 160
 """A turn with nothing new counts as this too, so that a strategy that has run dry is seldom asked."""
 _TYPICAL_REQUEST = 20
 """In positions: what a turn that has just begun will soon be adding to each batch."""
-_THIN_BATCH = 10
+_THIN_BATCH = 20
 """In positions. A pass takes hardly longer with a few more, so then no strategy waits for those that open."""
 _MOST_AHEAD = 100
 """On the strategies' clocks: about half a turn at a share of 1."""
@@ -91,6 +91,8 @@ class Loop(Generic[_Tried]):
         self.strategies = list(strategies)
         self._meter, self._evaluator, self._has_room, self._patience = meter, evaluator, has_room, patience
         self._proposing: set[Strategy] = set()
+        self._awaiting: set[Strategy] = set()
+        """Those that cannot go on until their last proposal has been scored."""
         self._resting: set[Strategy] = set()
         """Those that had nothing new. They are asked again once another has."""
         self._under_way = self._empty_rounds = 0
@@ -156,23 +158,25 @@ class Loop(Generic[_Tried]):
     def _next(self, positions: int) -> Strategy | None:
         awake = [each for each in self.strategies if each not in self._resting]
         opening = [each for each in awake if each.opens or each.share == FIRST]
+        awake = [each for each in awake if each not in self._awaiting]
         # One that proposes at once must not take all the turns of one that has to ask the model first.
         latest = min((each.clock for each in awake), default=0) + _MOST_AHEAD
         due = opening or [each for each in awake if each.clock <= latest]
-        ready = [each for each in due if each not in self._proposing]
+        ready = [each for each in due if each not in self._proposing | self._awaiting]
         if not ready and self.spent and positions < _THIN_BATCH:
             ready = [each for each in awake if each not in self._proposing]
         return min(ready, key=lambda each: (each.share != FIRST, each.clock), default=None)
 
     def _take(self, turn: _Turn[_Tried]) -> _Turn[_Tried]:
-        strategy, held, proposal = turn.strategy, True, None
+        strategy, held_in, proposal = turn.strategy, self._proposing, None
         try:
             self._meter.charge(0)
             if (proposal := next(strategy.proposals, None)) is None:
                 self.strategies.remove(strategy)
                 return turn
-            if not (held := proposal.awaited or strategy.opens):
-                self._proposing.remove(strategy)
+            self._proposing.remove(strategy)
+            held_in = self._awaiting if proposal.awaited or strategy.opens else set()
+            held_in.add(strategy)
             turn.tried = self._evaluator.examine(proposal, strategy.name)
         except Exhausted:
             # The other turns may yet finish what has been paid for. If it was only this strategy that asked
@@ -182,8 +186,7 @@ class Loop(Generic[_Tried]):
                 self._stopping = self._exhausted = True
         finally:
             turn.cost = max(scheduler.asked(), _LEAST_COST)
-            if held:
-                self._proposing.remove(strategy)
+            held_in.remove(strategy)
         return turn
 
     def _end(self, turn: _Turn[_Tried]) -> float:

@@ -80,7 +80,7 @@ class DraftedEvaluator:
         wanted = problem.spellings[0][:-1][:_READ_AHEAD] if problem.spellings else ()
         sequences = [
             (space.frame.context(each.prompt) + wanted)[: model.info.context]
-            for each in self._evaluator.candidates(prompts, "")
+            for each in self._evaluator.candidates(prompts, "", proposal.must_read)
             if self._evaluator.is_worth_scoring(each, proposal)
         ]
         list(model.read(sequences, [1] * len(sequences), winners, problem.detail))
