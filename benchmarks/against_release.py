@@ -148,7 +148,10 @@ def main():
     parser.add_argument("workload", choices=["audit", "driver", "calls", "hybrid", "search"])
     parser.add_argument("quotes", nargs="?")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cpu-clock", action="store_true", help="for one thread on a busy machine")
     given = parser.parse_args()
+    if given.cpu_clock:
+        time.perf_counter = time.process_time
     if given.commit == "-":
         globals()[given.workload](given.quotes, given.seed)
         return
