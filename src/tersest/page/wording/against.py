@@ -1,16 +1,16 @@
 """A new prompt or model beside the old one, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 
 from tersest.page.blocks import Block, Fact, Facts, Prose, Table, Text
 from tersest.page.wording import prompts
 from tersest.page.words import percent, plural, points, server_facts, spending
 from tersest.results.against import Against, ComparedRow
+from tersest.results.base import Document
 from tersest.results.tasks import CertifyResult
 
 _LOST_ON_A_SCREEN = 3
-SCREEN = 22
-"""Lines, with two to spare for a server's bill."""
+_SCREEN, _LINES_OF_A_BILL = 24, 2
 _LINES_OF_A_ROW, _ABOVE_THE_ROWS = 4, 2
 _QUOTED = 96
 UNSTEADY = "An unsteady row differs, but no more than it does under a harmless rewording."
@@ -73,6 +73,11 @@ def facts(found: Against) -> Iterator[Fact]:
 
 def lost_rows(found: Against) -> list[ComparedRow]:
     return [row for row in found.rows if row.verdict == "lost"]
+
+
+def room_below(facts: Sized, result: Document) -> int:
+    """The lines that they leave of one screen."""
+    return _SCREEN - len(facts) - (_LINES_OF_A_BILL if result.bill else 0)
 
 
 def _rows_that_fit(found: Against, room: int) -> int:
@@ -142,7 +147,7 @@ def certify_blocks(result: CertifyResult, found: Against) -> Iterator[Block]:
     setting += [("Spent", spending(result.spent))] if result.spent else []
     listed = [("Verdict", headline(found)), *sizes(result), *facts(found), *setting]
     yield Facts(listed)
-    yield from blocks(found, SCREEN - len(listed))
+    yield from blocks(found, room_below(listed, result))
     if result.prompt != result.original:
         yield Text("The old prompt", result.original or "", page_only=True)
     yield Text("The new prompt", result.prompt or "", page_only=True)

@@ -30,13 +30,12 @@ def shrink_blocks(result: ShrinkResult) -> Iterator[Block]:
     facts = [*_verdict(result), *_size(result), *goal_facts(result), *rules, *_evidence(result)]
     facts += _setting(result)
     yield Facts(facts, clipped=True)
-    room = against.SCREEN - len(facts)
-    if found and found.verdict == "worse":  # the rows that show it matter more than other lengths
-        room -= against.lines_for_lost_rows(found, room)
-    lengths = _telling_lengths(result, room - _ABOVE_A_TABLE)
+    room, for_a_loss = against.room_below(facts, result), 0
+    if found and found.verdict == "worse" and not result.drifted:  # that matters more than other lengths
+        for_a_loss = against.lines_for_lost_rows(found, room)
+    lengths = _telling_lengths(result, room - for_a_loss - _ABOVE_A_TABLE)
     if found:
-        above = len(facts) + (_ABOVE_A_TABLE + len(lengths) if lengths else 0)
-        yield from against.blocks(found, against.SCREEN - above)
+        yield from against.blocks(found, room - (_ABOVE_A_TABLE + len(lengths) if lengths else 0))
     yield from _trade(result, lengths)
     yield from (
         replace(each, page_only=bool(result.output)) for each in prompts.in_full("The prompt", result.prompt)
