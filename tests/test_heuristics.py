@@ -8,11 +8,18 @@ from pupil import pupil, reply
 from rapidfuzz.distance import Levenshtein
 
 import tersest
+from tersest.api.find import run_find
 from tersest.cli.blocks import result_lines
 from tersest.models.meter import Exhausted
-from tersest.options.models import SpaceOptions
+from tersest.options.find import FindOptions
+from tersest.options.models import ModelOptions, SpaceOptions
+from tersest.search import heuristics
+from tersest.search.evaluator import TargetEvaluator
 from tersest.search.forecast import Forecast
+from tersest.search.strategies.edits import repair
+from tersest.search.strategies.seeds import seeds
 from tersest.search.target_problem import TargetProblem
+from tersest.session.loading import load_model
 from tersest.session.spaces import open_space
 from tersest.targets.text import Prefix
 
@@ -42,6 +49,28 @@ def test_a_text_with_no_witness_gets_its_nearest_miss(seed):
     assert result.near.shared == len("The lemon is a lemon")
     assert result.spent.model_tokens <= 1500 * 1.05
     assert any("bounds nothing" in line for line in result_lines(result))
+
+
+def test_turns_grow_with_the_batch_that_the_device_takes(monkeypatch):
+    sizes, examine = [], TargetEvaluator.examine
+
+    def counted(self, proposal, strategy):
+        if strategy == "repair" and proposal.prompts:
+            sizes.append(len(proposal.prompts))
+            raise KeyboardInterrupt
+        return examine(self, proposal, strategy)
+
+    monkeypatch.setattr(TargetEvaluator, "examine", counted)
+    monkeypatch.setattr(
+        heuristics, "STRATEGIES", [s for s in heuristics.STRATEGIES if s.start in (seeds, repair)]
+    )
+    for jobs in (32, 128):
+        loaded = load_model(ModelOptions.parse(model=pupil()))
+        loaded.model.jobs_at_once = jobs
+        options = FindOptions.parse(no_cache=True, no_sweep=True, rho=1, budget=100_000)
+        with pytest.raises(tersest.Interrupted):
+            run_find("The lemon is a lemon, said nobody, ever.", options, loaded)
+    assert sizes == [10, 40]
 
 
 def test_a_miss_costs_no_more_on_a_longer_text():

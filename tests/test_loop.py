@@ -53,6 +53,21 @@ def test_strategies_get_their_shares_and_more_if_they_gain():
     assert rewarded.count("b") > 4 * rewarded.count("a")
 
 
+def test_a_strategy_that_asks_the_model_keeps_its_share_beside_one_that_proposes_at_once():
+    evaluator = Counting(12_000)
+
+    def slowly():
+        for number in count():
+            for _ in range(2):
+                evaluator.meter.charge(20)
+                scheduler.ask(evaluator, None, 20)
+            yield Proposal([str(number)])
+
+    strategies = [Strategy("slow", slowly(), 5), endless("quick", 1)]
+    order = spend(evaluator, strategies, has_room=lambda turns, positions: turns < 8)
+    assert order.count("slow") > 2 * order.count("quick")
+
+
 def test_turns_share_batches_and_the_budget_holds():
     evaluator = Counting(6000)
     spend(evaluator, [endless("a", 1), endless("b", 1)], has_room=lambda turns, positions: positions < 100)

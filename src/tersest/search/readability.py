@@ -130,8 +130,8 @@ class Proofreader:
 
         def reduce(logits: "Tensor", first: int) -> list[_Place]:
             chances = logits.softmax(-1)
-            own = chances.gather(1, indices(logits, wanted[first : first + len(logits)]))
-            own, kinds = received(own, chances @ sent(self._kinds, logits.device))
+            listed = chances.gather(1, indices(logits, wanted[first : first + len(logits)]))
+            own, kinds = received(listed, chances @ sent(self._kinds, logits.device))
             columns = np.column_stack([own[:, 1], own[:, 0], own[:, 1:].max(1), kinds])
             return [_Place(*row) for row in (-np.log2(np.maximum(columns, _LEAST_CHANCE))).tolist()]
 
