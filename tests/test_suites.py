@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -23,6 +25,7 @@ from tersest.results.suite import SuiteResult
 from tersest.search.target_problem import TargetProblem
 from tersest.search.watching import trials_to_bound
 from tersest.session.spaces import open_space
+from tersest.storage.run import stored_result
 from tersest.suites.messages import Messages
 from tersest.suites.rates import Sampler, Watched
 from tersest.suites.suite_file import stated_behaviours, suite_options
@@ -396,3 +399,10 @@ def test_messages_fill_the_passes_and_none_is_computed_twice(monkeypatch):
     once = sum(len(space.frame.read(text)) - len(space.frame.prefix) + 24 for text in logs)
     assert watched.rate.trials == 200 and space.model.meter.tokens < once
     assert space.model.meter.tokens / len(passes) > 24
+
+
+def test_a_stored_run_opens_and_reports(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "run.sqlite")) as connection:
+        connection.executescript((DATA / "run-3-suite.sql").read_text())
+    assert [each.verdict for each in stored_result(tmp_path).behaviours] == ["fail", "pass"]
+    assert "the rate is under 10%" in Path(tersest.report(tmp_path).page).read_text()
