@@ -44,6 +44,8 @@ class Pace:
             most = max(_FEWEST, int(min(_OVERBOOKING * room / cost, _FOR_A_JOB * model.jobs_at_once)))
             group = max(1, most // _GROUPS)
             self._due += most / cost  # a trial takes about one pass for each of its positions
+            if (self._under_way + wanted) * cost <= room:  # these few fit even at their longest
+                self._due = group
         # What a limit cuts off half done is lost.
         size = int(min(group, wanted, max(1, model.meter.outlook() / cost) - self._under_way))
         if size <= 0 or self._under_way + size > most or (self._under_way and self._due < size):
