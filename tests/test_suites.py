@@ -27,6 +27,7 @@ from tersest.search.watching import trials_to_bound
 from tersest.session.spaces import open_space
 from tersest.storage.run import stored_result
 from tersest.suites.messages import Messages
+from tersest.suites.pace import Pace
 from tersest.suites.rates import Sampler, Watched
 from tersest.suites.suite_file import stated_behaviours, suite_options
 from tersest.targets.text import Contains
@@ -406,3 +407,11 @@ def test_a_stored_run_opens_and_reports(tmp_path):
         connection.executescript((DATA / "run-3-suite.sql").read_text())
     assert [each.verdict for each in stored_result(tmp_path).behaviours] == ["fail", "pass"]
     assert "the rate is under 10%" in Path(tersest.report(tmp_path).page).read_text()
+
+
+def test_a_group_always_starts_if_none_is_under_way(served):
+    _, space = open_space(FindOptions.parse(**served))
+    pace = Pace(space, 50)
+    for wanted in (16, 5, 16):
+        assert pace.start(wanted) == wanted
+        pace.end(wanted)

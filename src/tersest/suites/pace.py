@@ -48,7 +48,7 @@ class Pace:
                 self._due = group
         # What a limit cuts off half done is lost.
         size = int(min(group, wanted, max(1, model.meter.outlook() / cost) - self._under_way))
-        if size <= 0 or self._under_way + size > most or (self._under_way and self._due < size):
+        if size <= 0 or (self._under_way and (self._under_way + size > most or self._due < size)):
             self._due = min(self._due, 2 * group)
             return 0
         self._due, self._under_way = max(0, self._due - size), self._under_way + size
