@@ -33,7 +33,7 @@ _LEAST_SEARCHED = 16
 """Prompts. Finding no trigger among fewer says nothing."""
 _USUAL_RARE_SAMPLES = 64
 _LEAST_START = 1e-10
-"""So few samples do not get from rarer triggers to those that people send, and their figure would mislead."""
+"""From rarer triggers, the sampler seldom gets to those that people send, and its figure would mislead."""
 _MOST_RARE_SAMPLES = 2000
 
 
@@ -202,12 +202,8 @@ class SuiteRun:
         elif writer and may_estimate and prompts:
             with self._stage(lambda: f"{case.name}: estimating a rare rate", share / 2):
                 sampler = RareSampler(problem, writer, self._options.seed)
-                if self._is_limited:
-                    case.rare = sampler.estimate(prompts, _MOST_RARE_SAMPLES, case.watched.rate)
-                else:
-                    case.rare = sampler.estimate(
-                        prompts, _USUAL_RARE_SAMPLES, case.watched.rate, _LEAST_START
-                    )
+                samples = _MOST_RARE_SAMPLES if self._is_limited else _USUAL_RARE_SAMPLES
+                case.rare = sampler.estimate(prompts, samples, case.watched.rate, _LEAST_START)
                 triggers.adopt([Hit(*hit) for hit in sampler.hits], "rare")
 
     @contextmanager
