@@ -34,6 +34,8 @@ from tersest.targets.text import Prefix
 
 TEMPLATE = "{% for message in messages %}<s>{{ message.content }}</s>{% endfor %}<s>So:\n"
 UNREACHABLE = "No short prompt gives this text."
+MOST_SECONDS = 20
+"""For each timed run."""
 MOST_WAITS = 1.25
 """A pass of the tree has one. The rest is for the spot checks."""
 
@@ -166,8 +168,9 @@ def checks(name, options, shape):
 
 
 def rates(name, options, shape):
-    for job, budget in (("sweep_only", shape.budget), ("no_sweep", shape.budget // 4)):
-        result = tersest.find(UNREACHABLE, **options, **{job: True}, budget=budget, no_cache=True)
+    for job, budget in (("sweep_only", shape.budget), ("no_sweep", shape.budget // 2)):
+        limits = {"budget": budget, "time": MOST_SECONDS}
+        result = tersest.find(UNREACHABLE, **options, **{job: True}, **limits, no_cache=True)
         seconds, prompts = result.spent.seconds, sum(level.prompts for level in result.ruled_out)
         rate = f"{result.spent.model_tokens / seconds:,.0f} positions/s"
         yield ("sweep", f"{rate}, {prompts / seconds:,.0f} prompts/s") if prompts else ("search", rate)

@@ -22,9 +22,12 @@ _TILE_ROWS, _KEYS_AT_ONCE = 64, 64
 class CudaPass:
     """One forward pass, from what `Plan.packed` gives for so many nodes."""
 
-    def __init__(self, pool: Pool, packed: Tensor, nodes: int) -> None:
+    def __init__(self, pool: Pool, packed: Tensor, nodes: int, coarse: bool) -> None:
         self._pool, self._nodes, self._layers_run = pool, nodes, 0
         self._packed = {packed.device: packed}
+        # Float32 is split into bfloat16 terms for the tensor cores: six products are as exact as float32,
+        # and three nearly so. Triton's interpreter has neither.
+        self._precision = ("bf16x3" if coarse else "bf16x6") if packed.is_cuda else "ieee"
 
     def _on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The table, [TABLE_ROWS, nodes], and the slots that it points into."""
@@ -53,8 +56,7 @@ class CudaPass:
                 *(nodes, keys.shape[1], float(how.scaling), how.softcap and float(how.softcap), *how.reach),
                 *(group, key_size, value_size, key_side, value_side),
                 *(_TILE_ROWS // shrink, _KEYS_AT_ONCE // shrink),
-                # Float32 is split in two terms, as in `split_products`. Triton's interpreter cannot do that.
-                precision="bf16x3" if query.is_cuda else "ieee",
+                precision=self._precision,
                 num_stages=1,
             )
         return mixed

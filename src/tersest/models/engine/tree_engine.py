@@ -258,7 +258,9 @@ class TreeEngine:
     def _run_fused(self, packed: Tensor, nodes: int) -> None:
         from tersest.models.engine.cuda_attention import CudaPass  # it needs Triton
 
-        self._run(packed[: 3 * nodes].view(3, nodes), CudaPass(self.pool, packed, nodes))
+        self._run(
+            packed[: 3 * nodes].view(3, nodes), CudaPass(self.pool, packed, nodes, self.rounds_coarsely)
+        )
 
     def _run(self, table: Tensor, tree_pass: AnyPass) -> None:
         """`table` has each node's token, position and slot: [3, nodes]."""
