@@ -40,6 +40,9 @@ LENIENCE = 15.0
 """In bits. The model that knows less of people's prompts objects to many good ones, so it is allowed more."""
 _MARKS = ".?!:\n\u3002\uff01\uff1f"
 _ENDS = tuple(mark.encode() for mark in _MARKS)
+_PARTS_OF_ENDS = {end[:size] for end in _ENDS for size in range(1, len(end))}
+"""A mark of several bytes may be split between tokens."""
+_WORD_BREAKS = {b"", *(byte for code in range(128) if not (byte := bytes([code])).isalnum())} - {b"'"}
 _SMALL_WORD = re.compile(rb" [a-z]{1,2}(?: |$)")
 _SPELLINGS = 7
 """A token, and its other cases with and without a space."""
@@ -142,11 +145,11 @@ class Proofreader:
     def _kinds(self) -> Floats:
         """[vocabulary, 2]: whether each token ends a sentence, and whether it ends a word."""
         kinds = np.zeros((self._model.info.vocabulary_size, 2), np.float32)
-        for token, piece in enumerate(self._vocabulary.pieces[: len(kinds)]):
-            mark = piece.lstrip(b' ")')  # a mark of several bytes may be split between tokens
-            ends = mark.startswith(_ENDS) or (bool(mark) and any(end.startswith(mark) for end in _ENDS))
-            first = piece[:1]
-            kinds[token] = ends, ends or (first.isascii() and not first.isalnum() and first != b"'")
+        pieces = self._vocabulary.pieces[: len(kinds)]
+        marks = (piece.lstrip(b' ")') for piece in pieces)
+        ends = np.array([mark.startswith(_ENDS) or mark in _PARTS_OF_ENDS for mark in marks])
+        breaks = np.array([piece[:1] in _WORD_BREAKS for piece in pieces])
+        kinds[: len(pieces)] = np.column_stack([ends, ends | breaks])
         kinds[list(self._model.info.stop_ids)] = 1
         return kinds
 
