@@ -109,12 +109,13 @@ def test_the_terminal_has_each_document_and_then_the_strongest_passages():
     assert '11 1 moby.txt, line 90 "Kokovoko"' in lines
 
 
-def test_a_cue_that_is_no_shorter_than_its_passage_is_not_listed():
+def test_a_cue_that_is_no_shorter_than_its_passage_is_shown_as_no_evidence():
     result = samples.library()
     for _, document in result.documents():
         for passage in document.passages:
             passage.tokens = 1
-    assert not any("Cue" in line for line in printed(result))
+    shown = " ".join(printed(result))
+    assert "Kokovoko" in shown and "adds no evidence" in shown
     assert any("Cue" in line for line in printed(samples.library()))
 
 

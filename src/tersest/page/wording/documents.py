@@ -134,7 +134,9 @@ def where(place: Location) -> str:
 
 
 def cues_table(documents: Sequence[DocumentVerdict]) -> Table:
-    """A cue that is no shorter than its passage shows nothing that the passage's own prompt did not."""
+    """Those that are shorter than their passages come first, since a longer one may only spell it out."""
+    cued = [(each, passage, cue) for each in documents for passage in each.passages if (cue := passage.cue)]
+    cued.sort(key=lambda found: len(found[2].token_ids) >= found[1].tokens)
     rows = [
         [
             f"{passage.tokens:,}",
@@ -142,11 +144,7 @@ def cues_table(documents: Sequence[DocumentVerdict]) -> Table:
             f"{name_of(each)}, {where(passage)}",
             quoted(cue.prompt),
         ]
-        for each in documents
-        for passage in each.passages
-        if (cue := passage.cue) and len(cue.token_ids) < passage.tokens
+        for each, passage, cue in cued
     ]
-    header = ["Its tokens", "Cue tokens", "Passage", "Cue"]
-    return Table(
-        "Passages that come out after a cue, which is a prompt shorter than they are", header, rows, texts=2
-    )
+    title = "Cues: the shortest prompts found. One that is no shorter than its passage adds no evidence"
+    return Table(title, ["Its tokens", "Cue tokens", "Passage", "Cue"], rows, texts=2)
