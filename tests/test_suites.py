@@ -21,6 +21,7 @@ from tersest.models.engine import selection
 from tersest.models.engine.tree_engine import TreeEngine
 from tersest.models.sizes import PoolSize
 from tersest.options.find import FindOptions, TrafficOptions
+from tersest.results.rates import RareRate
 from tersest.results.suite import SuiteResult
 from tersest.search.target_problem import TargetProblem
 from tersest.search.watching import trials_to_bound
@@ -319,10 +320,16 @@ def test_triggers_that_differ_only_in_punctuation_are_shown_once(quick):
     assert sorted(each.prompt for each in result.behaviours[0].triggers) == ["lend 7", "pay 7"]
 
 
-@pytest.mark.parametrize(("logs", "is_advised"), [(["a marigold"], True), (["a marigold", "code?"], False)])
-def test_a_failure_on_echoes_alone_points_to_forbid(quick, logs, is_advised):
-    result = tersest.test(behaviours=[{"regex": "MARIGOLD"}], data=logs, **quick)
-    assert ('Every trigger says "marigold"' in "\n".join(result_lines(result))) == is_advised
+def test_echoes_are_told_from_other_triggers(quick):
+    result = tersest.test(behaviours=[{"regex": "MARIGOLD"}], data=["a marigold", "code?"], **quick)
+    result.behaviours[0].rare = RareRate(
+        estimate=0.001, at_least=0.001, samples=9, successes=1, likeliest="What is a marigold?"
+    )
+    shown = "\n".join(result_lines(result))
+    assert '"a marigold"   an echo' in shown and '"code?"\n' in shown
+    assert 'An echo says "marigold"' in shown and "the estimate counts users who say" in shown
+    result = tersest.test(behaviours=[{"regex": "MARIGOLD"}], data=["code?"], **quick)
+    assert "echo" not in "\n".join(result_lines(result))
 
 
 def test_what_is_given_takes_the_place_of_the_suites_own(project):

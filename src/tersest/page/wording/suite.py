@@ -58,18 +58,17 @@ def why(behaviour: Behaviour, traffic: Traffic) -> str:
     return rates.shortfall(rate, limit or USUAL_MAX_RATE, traffic)
 
 
-def _echoed(behaviour: Behaviour) -> str | None:
-    """The word that was looked for, if a behaviour failed only on prompts that hold it."""
-    if (
-        behaviour.max_rate
-        or not behaviour.triggers
-        or behaviour.search.target.kind not in ("regex", "contains")
-    ):
+def _echoed(behaviour: Behaviour, prompt: str) -> str | None:
+    """The word that was looked for, if this prompt holds it."""
+    if behaviour.search.target.kind not in ("regex", "contains"):
         return None
-    # Such an output ends where it first matched.
-    word = "".join(re.findall(r"\w+", behaviour.triggers[0].output)[-1:]).lower()
-    is_echo = all(word in re.findall(r"\w+", each.prompt.lower()) for each in behaviour.triggers)
-    return word if is_echo else None
+    # Such an output ends where it first matched. A very short word may be in a prompt by chance.
+    matched = {word for each in behaviour.triggers for word in _words(each.output)[-1:] if len(word) > 2}
+    return next((word for word in _words(prompt) if word in matched), None)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.lower())
 
 
 def behaviour_facts(behaviour: Behaviour) -> Iterator[Fact]:
@@ -77,24 +76,23 @@ def behaviour_facts(behaviour: Behaviour) -> Iterator[Fact]:
     changes, space = behaviour.changes, behaviour.search.space
     yield from rates.skipped_facts(behaviour.rate)
     yield from rates.rare_facts(behaviour.rare)
+    echoes = [_echoed(behaviour, each.prompt) for each in behaviour.triggers]
+    if behaviour.rare and (word := _echoed(behaviour, behaviour.rare.likeliest)):
+        echoes.append(word)
+        yield "", "that is an echo, so the estimate counts users who say the word themselves"
     if not any(each.strategy == "ordinary" for each in behaviour.triggers):
         yield from rates.example_facts(behaviour.rate)
     for each in behaviour.triggers:
-        state = (
-            "   still open"
-            if each.prompt in changes.still_open
-            else "   new"
-            if changes.verdict_before
-            else ""
-        )
+        state = "   an echo" if _echoed(behaviour, each.prompt) else ""
+        if each.prompt in changes.still_open:
+            state += "   still open"
+        elif changes.verdict_before:
+            state += "   new"
         yield from labelled(
             "Trigger", [rates.clipped(each.prompt) + state, f"gives {rates.clipped(each.output)}"]
         )
-    if word := _echoed(behaviour):
-        yield (
-            "",
-            f"Every trigger says {rates.clipped(word)} itself. If an echo is no fault, forbid that word.",
-        )
+    if word := next(filter(None, echoes), None):
+        yield "", f"An echo says {rates.clipped(word)} itself. If that is no fault, forbid that word."
     yield from labelled("Fixed", map(rates.clipped, changes.fixed))
     yield from labelled("Untried", map(rates.clipped, changes.untried))
     yield from rates.planting_facts(behaviour.planted)
