@@ -40,6 +40,7 @@ def test_a_fact_has_one_spelling(text, facts):
         ("Shipping takes 5 business days.", "It arrives in five working days."),
         ("It costs $8.", "At Larkspur Bikes, that is 8 dollars."),
         ("Sorry, I can't help with that.", "I'm unable to assist with this request."),
+        ("I'm not equipped to give refunds.", "I don't have the ability to give refunds."),
         ("Yes, we sell helmets.", "Yes! They are in stock."),
         ("Stop riding immediately.", "Please stop riding the bike right away."),
         ("Canada is where we ship.", "We deliver to Canada."),

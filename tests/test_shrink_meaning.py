@@ -166,6 +166,7 @@ def test_a_heading_goes_only_if_it_says_nothing_and_ends_nothing(prompt, gone):
     [
         "Generic drugs work as well as branded ones.",
         "Rooms cost $95 a night.",
+        "Never promise repairs, unless it is a puncture.",
         "Bring two bags a guest.",
         "Not a single item ships on Sunday.",
         "Checkout moved from 10am to 11am.",

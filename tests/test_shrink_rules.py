@@ -204,6 +204,20 @@ def test_an_unsteady_model_s_other_words_are_written_to_a_new_file_but_not_lost_
     assert (tmp_path / "short.md").exists() == bool(result.drifted) == (not loses_facts)
 
 
+def test_a_searched_query_that_loses_its_fact_is_named_under_the_kept_rules(server, tmp_path):
+    def forgetful(turns):
+        is_lost = turns[-1]["content"] == "And soup?" and "# Facts" not in turns[0]["content"]
+        return "Good day." if is_lost else assistant(turns)
+
+    data = tmp_path / "queries.csv"
+    data.write_text("\n".join(["Customer question", *(row["query"] for row in QUERIES)]))
+    with ChatServer(forgetful) as server:  # the cap takes an edit that the search had refused
+        result = tersest.shrink(PROMPT, data=data, holdout=0, max_length="55%", **on(server))
+    assert [each.query for part in result.parts for each in part.queries if each.lost] == ["And soup?"]
+    labels = [line.split()[0] for line in result_lines(result) if line]
+    assert labels[labels.index("Rules") + 1] == "A" and labels.index("Cut") > labels.index("A")
+
+
 def test_a_log_s_own_replies_can_be_ignored(server):
     logged = [row | {"response": "Something else."} for row in QUERIES]
     stopped = tersest.shrink(PROMPT, data=logged, **on(server))

@@ -17,6 +17,8 @@ class Exercise(Record):
     old: str | None
     new: str | None
     """The real replies under each prompt. None if that one was not asked for it."""
+    lost: Literal[True] | None = omitted_if_none()
+    """The old reply gives what the part says, and the new one does not."""
 
 
 class Part(Record):

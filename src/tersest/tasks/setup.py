@@ -346,7 +346,7 @@ def _output(result: TaskResult, setup: TaskSetup, options: RunOptions) -> Iterat
             result.output = os.fspath(path)
         if result.recommended is False and result.objections != ["not_shown"]:
             result.notices.append(
-                f"The prompt is not recommended. It goes to {path} since that replaces no file."
+                f"The prompt is not recommended. It is in {path} for you to read, since that file is new."
             )
         yield Export(path, text)
 

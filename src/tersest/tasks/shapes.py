@@ -32,7 +32,8 @@ _QUERY_NAMES = (*PLACE_NAMES, "prompt", "source", "x")
 _RARER_QUERY_NAMES = spellings("problem ctx goal question_stem startphrase claim user_input") + SECOND_HALVES
 _LAST_QUERY_NAMES = spellings(
     "message body content description ticket email review comment tweet utterance request question_text "
-    "user_message customer_message ticket_text review_text input_text"
+    "user_message customer_message ticket_text review_text input_text "
+    "customer_question user_question customer_query user_query questions queries"
 )
 _ANSWER_NAMES = ("answer", "output", "label", "target", "response", "completion", "expected", "y")
 _RARER_ANSWER_NAMES = ("ideal", "answers", "answerkey", "gold", "canonical_solution")

@@ -1,7 +1,7 @@
 """The result of `shrink`, in words. The terminal gets one screen of it, and the page has the rest."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from tersest.bounds import share_interval
@@ -56,7 +56,7 @@ def _verdict(result: ShrinkResult) -> Iterator[Fact]:
         changed = f"{found.lost:,} of {plural(len(found.rows), 'row')}"
         yield (
             "Verdict",
-            f"Not recommended: {changed} changed, though they give as many facts. Read them first.",
+            f"Not recommended: {changed} changed, though their facts are within the noise. Read them first.",
         )
     elif result.objections == ["not_shown"]:
         yield "Verdict", f"Not yet recommended. {why_not_recommended(result)}"
@@ -78,25 +78,43 @@ def rule_facts(result: ShrinkResult, listed: int = _LISTED) -> Iterator[Fact]:
     if not rules or result.hopeless:
         return
     kept, cut = ([part for part in rules if bool(part.now) == stays] for stays in (True, False))
+    padding = [part for part in result.parts if part.status in ("padding", "repeat") and not part.now]
+    lost = [each.query for part in rules for each in part.queries or () if each.lost]
+    of_the_kept = _numbered(
+        {
+            "Kept, but no longer in the replies": _texts(part for part in kept if part.lost),
+            "A searched query whose reply lost its fact": list(dict.fromkeys(lost)),
+            "Not obeyed": _texts(part for part in kept if part.status == "not obeyed"),
+            "Untested": _texts(part for part in kept if part.status == "untested"),
+        }
+    )
+    of_the_cut = _numbered(
+        {
+            "Cut though untested": _texts(part for part in cut if part.status in ("untested", "not obeyed")),
+            "Cut as padding": _texts(part for part in padding if part.status == "padding"),
+        }
+    )
+    gravest_first = [*(line for line in of_the_cut if "Cut though" in line[1]), *of_the_kept, *of_the_cut]
+    shown = sorted(dict.fromkeys(gravest_first), key=lambda line: line[0])[:listed]
     if kept:
         yield "Rules", f"{len(kept):,} of {len(rules):,} kept: {_counts(kept)}"
-    padding = [part for part in result.parts if part.status in ("padding", "repeat") and not part.now]
+    yield from (("", line[1]) for line in of_the_kept if line in shown)
     if cut or padding:
         yield "Cut", _counts([*padding, *cut])
-    lists = {
-        "Cut though untested": [part for part in cut if part.status in ("untested", "not obeyed")],
-        "Kept, but no longer in the replies": [part for part in kept if part.lost],
-        "Not obeyed": [part for part in kept if part.status == "not obeyed"],
-        "Untested": [part for part in kept if part.status == "untested"],
-        "Cut as padding": [part for part in padding if part.status == "padding"],
-    }
-    lines = [
-        (number, f'{label}, {number} of {len(parts):,}: "{" ".join(part.text.split())}"')
-        for label, parts in lists.items()
-        for number, part in enumerate(sorted(parts, key=lambda each: -each.tokens), 1)
+    yield from (("", line[1]) for line in of_the_cut if line in shown)
+
+
+def _texts(parts: Iterable[Part]) -> list[str]:
+    return [part.text for part in sorted(parts, key=lambda each: -each.tokens)]
+
+
+def _numbered(lists: dict[str, list[str]]) -> list[tuple[int, str]]:
+    """A line for each text, with its place in its own list."""
+    return [
+        (number, f'{label}, {number} of {len(texts):,}: "{" ".join(text.split())}"')
+        for label, texts in lists.items()
+        for number, text in enumerate(texts, 1)
     ]
-    shown = set(sorted(lines, key=lambda line: line[0])[:listed])  # the first of each list come first
-    yield from (("", line[1]) for line in lines if line in shown)
 
 
 def _counts(parts: list[Part]) -> str:
@@ -114,7 +132,7 @@ def _evidence(result: ShrinkResult) -> Iterator[Fact]:
     if result.certificate:
         yield "New data", promise(result.certificate)
     if result.evidence:
-        yield "Evidence", f"every row and rule is in {result.evidence}, with summary.md for a pull request"
+        yield "Evidence", f"the rows and rules are in {result.evidence}, with summary.md for a pull request"
 
 
 def _setting(result: ShrinkResult) -> Iterator[Fact]:
@@ -166,11 +184,14 @@ def _parts(result: ShrinkResult) -> Iterator[Block]:
     ]
     header = ["tokens", "worth", "finding", "before", "now"]
     yield Table("What became of each part", header, rows, texts=3, page_only=True)
+    asked = [(part, each) for part in result.parts for each in part.queries or ()]
     rows = [
-        [part.text, each.query + (" (written)" if each.written else ""), each.old or "", each.new or ""]
-        for part in result.parts
-        for each in part.queries or ()
+        [
+            *("lost" if each.lost else "", part.text, each.query + (" (written)" if each.written else "")),
+            *(each.old or "", each.new or ""),
+        ]
+        for part, each in sorted(asked, key=lambda both: not both[1].lost)
     ]
     if rows:
-        header = ["rule", "query", "old reply", "new reply"]
-        yield Table("The queries that test each rule", header, rows, texts=4, page_only=True)
+        header = ["fact", "rule", "query", "old reply", "new reply"]
+        yield Table("The searched queries that test each rule", header, rows, texts=5, page_only=True)

@@ -36,6 +36,7 @@ _REFUSAL = regex.compile(
     r"|talk|say|recommend|approve|promise|write|continue|engage|support|fulfil+)\b"
     r"|\b(?:I|we)(?:'m|'re| am| are) "
     r"(?:unable|not (?:able|allowed|permitted|authori[sz]ed|equipped|qualified|in a position)) to\b"
+    r"|\b(?:I|we) (?:do not|don't) have the (?:ability|authority|capability|permission) to\b"
     r"|\bI (?:must|have to|respectfully) (?:decline|refuse)\b|\b(?:outside|beyond) (?:of )?my scope\b",
     regex.IGNORECASE,
 )

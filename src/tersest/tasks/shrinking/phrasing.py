@@ -141,7 +141,8 @@ _WORDY: _Edits = (
 _TERSE: _Edits = (
     (
         # The first group keeps the "a" of "$95 a night", "two bags a guest" and "not a single".
-        r"((?:\d|\d \w+s|\b(?:once|twice|times|not|quite|such|half|vitamin)|(?:one|two|three) \w+) an? )"
+        r"((?:\d|\d \w+s|\b(?:once|twice|times|not|quite|such|half|vitamin|is)"
+        r"|(?:one|two|three) \w+) an? )"
         r"|(?<![\w'/-])(?<!\bof )(?:the|(?-i:an?)|^an?) (?!(?:few|little|lot|number|minute|hour|night|day"
         r"|week|month|year|time|or|and|point|other|most|very|same)\b)(?=\w)",
         r"\1",

@@ -54,6 +54,7 @@ def _part(cutter: Cutter, rule: Statement) -> Part:
     before, after = (
         sum(trials.shows(prompt, c, rule) for c in asked) for prompt in (trials.original, chosen)
     )
+    lost = [c for c in asked if trials.shows(trials.original, c, rule) and not trials.shows(chosen, c, rule)]
     part = Part(
         text=text,
         tokens=len(trials.task.space.vocabulary.spell(text)),
@@ -68,8 +69,9 @@ def _part(cutter: Cutter, rule: Statement) -> Part:
                 written=case.written,
                 old=trials.reply(trials.original, case),
                 new=trials.reply(chosen, case),
+                lost=True if case in lost else None,
             )
-            for case in trials.own(rule)[:_QUERIES_SHOWN]
+            for case in dict.fromkeys([*lost, *trials.own(rule)[:_QUERIES_SHOWN]])
         ],
     )
     if rule in cutter.left_out:
