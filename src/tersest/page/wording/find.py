@@ -27,6 +27,7 @@ from tersest.segments import copied_share
 NONE_READS = "No prompt was found that a person might have typed."
 GATE_VERDICTS = {"pass": "passed", "fail": "FAILED", "inconclusive": "INCONCLUSIVE, which does not pass"}
 _FRONTIER_STEPS = 4
+_ABOUT_RHO = "a lower --rho allows only likelier words in a prompt, which may then have to be longer"
 _TOO_LONG = f"is {OUT_OF_REACH}"
 
 
@@ -242,8 +243,8 @@ def _frontier(result: FindResult) -> Iterable[str]:
     for point in result.frontier:
         low, high, start = need(start), mass(point.rho), point.rho
         if float(low) < float(high):  # steps too fine to print are left out
-            steps.append(f"{low} to {high}: {length_span(point.lower, point.upper)}")
-    return steps[-_FRONTIER_STEPS:] if len(steps) > 1 else []
+            steps.append(f"at rho {low} to {high}, the shortest: {length_span(point.lower, point.upper)}")
+    return [_ABOUT_RHO, *steps[-_FRONTIER_STEPS:]] if len(steps) > 1 else []
 
 
 def _gate(result: FindResult, gate: Gate) -> Iterator[str]:
