@@ -23,7 +23,7 @@ lint: $(INSTALLED)
 
 gpu-check: $(QUANTISERS)
 	PYTHONPATH=$(QUANTISERS) $(BIN)/python benchmarks/gpu_check.py
-	PYTHONPATH=$(QUANTISERS) $(BIN)/pytest -q tests/test_quantised.py
+	PYTHONPATH=$(QUANTISERS) $(BIN)/pytest -q tests/test_quantised.py tests/test_cuda_attention.py
 
 # Kept apart, since transformers and peft import them whenever they can, which slows every start.
 $(QUANTISERS): $(INSTALLED)
