@@ -164,6 +164,12 @@ def test_fit_keeps_to_a_cap_that_the_users_prompt_is_past(monkeypatch, path):
     assert_withheld(result, path, "did worse than the original")
 
 
+def test_fit_recommends_nothing_if_no_row_is_right(monkeypatch, path):
+    result = tersest.fit(ROWS, **grade_by(monkeypatch, lambda shown, pair: False), budget=3000, output=path)
+    assert (result.prompt, result.recommended, result.objections) == ("", False, ["none_right"])
+    assert_withheld(result, path, "got none of its searched rows right")
+
+
 def test_a_prompt_without_the_users_placeholders_does_not_replace_theirs(monkeypatch, path):
     options = grade_by(monkeypatch, lambda shown, pair: "dry" not in shown)
     data = [{"query": query, "answer": answer, "tone": "dry"} for query, answer in ROWS]

@@ -9,7 +9,7 @@ from tersest.page.wording.baselines import name_of
 from tersest.page.words import percent, plural
 from tersest.results.tasks import Change, Objection, PairedCounts, Recommendation
 
-_WEAKNESSES = {"constant", "worse", "worse_on_held_out", "not_shown"}
+_WEAKNESSES = {"constant", "worse", "worse_on_held_out", "not_shown", "none_right"}
 
 
 def withheld(result: Recommendation, path: FilePath) -> str | None:
@@ -58,6 +58,8 @@ def _reasons(result: Recommendation, objection: Objection) -> Iterator[str]:
             yield "was not shown to reach --goal"
         case "placeholders":
             yield f"has no place for your prompt's {', '.join(result.lacks or ()):.200}"
+        case "none_right":
+            yield "got none of its searched rows right"
         case "constant":
             yield "gives nearly every row the same answer"
         case "worse":

@@ -272,6 +272,7 @@ Objection = Literal[
     "worse_on_held_out",
     "not_shown",
     "hopeless",
+    "none_right",
 ]
 
 
@@ -390,6 +391,14 @@ class FitResult(Recommendation):
     """The user's own prompt."""
     without_nucleus: Tried | None = omitted_if_none()
     """A prompt that beat the recommended one on the same searched rows, but fails the nucleus test."""
+
+    def verdict(self) -> tuple[bool | None, list[Objection]]:
+        """A prompt that fails every row ties with baselines that do too, which is no reason to use it."""
+        recommended, objections = super().verdict()
+        fails_all = self.searched is not None and not (self.searched.correct or self.by_loss)
+        if recommended and fails_all and self.margin is not None:
+            return False, ["none_right"]
+        return recommended, objections
 
 
 class CertifyResult(Document):
