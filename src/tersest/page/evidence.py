@@ -55,7 +55,7 @@ def _summary(result: CertifyResult | ShrinkResult, found: Against) -> Iterator[s
         for row in lost[:_LOST_IN_A_SUMMARY]:
             cells = (_code(text or "") for text in (row.query, row.old, row.new, against.reason(row)))
             yield f"| {' | '.join(cells)} |"
-    yield from ("", f"Every row's two replies are in {ROWS} and {PAGE}, the lost ones first.")
+    yield from ("", f"Each compared row is in {ROWS} and {PAGE} with both replies, the lost ones first.")
 
 
 def _code(text: str) -> str:
