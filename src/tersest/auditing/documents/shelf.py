@@ -22,7 +22,7 @@ from tersest.segments import spaced
 
 _BEYOND_DOUBT = 20
 """Different words of its own, in one chain of passages, that make a document memorised."""
-FALSE_ALARMS = FalseAlarms(documents=223, memorised=0, words=44_613, model="EleutherAI/pythia-160m")
+FALSE_ALARMS = FalseAlarms(documents=223, memorised=0, words=44_612, model="EleutherAI/pythia-160m")
 """By `benchmarks/documents.py unseen`. Measure it again when a threshold in this package changes."""
 _LETTERS_AT_ONCE = 2**16
 _NOTHING = Effort()
