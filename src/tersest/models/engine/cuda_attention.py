@@ -25,9 +25,9 @@ class CudaPass:
     def __init__(self, pool: Pool, packed: Tensor, nodes: int, coarse: bool) -> None:
         self._pool, self._nodes, self._layers_run = pool, nodes, 0
         self._packed = {packed.device: packed}
-        # Float32 is split into bfloat16 terms for the tensor cores: six products are as exact as float32,
-        # and three nearly so. Triton's interpreter has neither.
-        self._precision = ("bf16x3" if coarse else "bf16x6") if packed.is_cuda else "ieee"
+        # Float32 goes through the tensor cores as three products of split terms. In TF32 that is as exact as
+        # float32. In bfloat16 it takes a third of the time, with ten times the error.
+        self._precision = "bf16x3" if coarse and packed.is_cuda else "tf32x3"
 
     def _on(self, device: torch.device) -> tuple[Tensor, Tensor]:
         """The table, [TABLE_ROWS, nodes], and the slots that it points into."""
@@ -50,12 +50,13 @@ class CudaPass:
         mixed, group = query.new_empty(nodes, heads, value_size), heads // len(key)
         key_side, value_side = (max(_LEAST_SIDE, triton.next_power_of_2(n)) for n in (key_size, value_size))
         shrink = 1 if max(key_side, value_side) <= _USUAL_HEAD_SIZE else 2
+        wide_terms = keys.dtype == torch.float32 and self._precision == "tf32x3"
         with torch.cuda.device_of(query):
             _attend[triton.cdiv(nodes * group, _TILE_ROWS // shrink), len(key)](
                 *(query.transpose(0, 1).contiguous(), keys, values, how.sinks, mixed, table, slots),
                 *(nodes, keys.shape[1], float(how.scaling), how.softcap and float(how.softcap), *how.reach),
                 *(group, key_size, value_size, key_side, value_side),
-                *(_TILE_ROWS // shrink, _KEYS_AT_ONCE // shrink),
+                *(_TILE_ROWS // shrink, _KEYS_AT_ONCE // (2 if wide_terms else 1) // shrink),
                 precision=self._precision,
                 num_stages=1,
             )
