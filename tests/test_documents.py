@@ -414,6 +414,11 @@ def test_a_narrow_column_is_read_unwrapped_and_a_half_known_text_in_the_usual_la
     assert all(each.applied(text).split() == text.split() for each in wide if each)
 
 
+def test_paragraphs_are_found_again_in_a_text_with_no_empty_lines():
+    pages = "The ferry left at noon, as ever.\nIt came back.\nNobody was on it."
+    assert Wrapping().applied(pages) == "The ferry left at noon, as ever. It came back.\n\nNobody was on it."
+
+
 def test_awkward_documents_are_read_whole():
     result = audit([*AWKWARD, "知之为知之。" * 60], window=8, secrets=False)
     assert [(each.share_read, each.verdict) for each in documents(result)] == [(1, "nothing_found")] * 6

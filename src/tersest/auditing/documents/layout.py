@@ -63,13 +63,24 @@ class Wrapping(NamedTuple):
     """As on a typewriter: each paragraph is indented, and two spaces follow a sentence."""
 
     def applied(self, text: str) -> str:
-        paragraphs = [flattened(each) for each in _PARAGRAPH_BREAK.split(text)]
+        paragraphs = [flattened(each) for each in _paragraphs(text)]
         if self.is_typed:
             paragraphs = ["  " + _SENTENCE_GAP.sub("  ", each) for each in paragraphs]
         if self.width:
             wrapper = textwrap.TextWrapper(self.width, break_long_words=False, break_on_hyphens=False)
             paragraphs = list(map(wrapper.fill, paragraphs))
         return "\n\n".join(paragraphs)
+
+
+def _paragraphs(text: str) -> list[str]:
+    """A PDF has no empty lines. There a paragraph ends where a sentence leaves its line short."""
+    if not _PARAGRAPH_BREAK.search(text.strip()):
+        lines = text.split("\n")
+        full = 0.9 * max(map(len, lines))
+        text = "\n".join(
+            f"{line}\n" if len(line) < full and line.endswith((".", ":")) else line for line in lines
+        )
+    return _PARAGRAPH_BREAK.split(text.strip())
 
 
 def is_narrow(text: str) -> bool:
