@@ -85,13 +85,14 @@ def test_the_bill_is_not_too_low_however_a_server_reports_usage(fault, how):
     assert bill.output_tokens == sum(r.usage["completion_tokens"] for r in probes) + last.body["max_tokens"]
 
 
-def test_a_resume_pays_for_nothing_twice(tmp_path):
+def test_a_resume_pays_for_nothing_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr("tersest.servers.text_model._REPEAT_EVERY", 2**40)  # none to watch for noise
     with scripted() as server:
         for limit in (20, 40, 60):
             tersest.find("ace", **options_for(server, max_length=4, run=tmp_path, max_requests=limit))
     asked = [json.dumps(request.body) for request in searched(server)]
     assert len(asked) > 20
-    assert len(asked) - len(set(asked)) <= 3  # the repeats that watch for noise
+    assert len(asked) == len(set(asked))
     assert sum(map(asks("Begin a strange story."), server.generations)) == 4
 
 

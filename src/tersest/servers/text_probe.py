@@ -107,7 +107,8 @@ def _markers(client: Client, chat: Chat, reasoning: Reasoning, first: Reply) -> 
     # answers this in a word or two, so the room for a trace is asked for only after that has failed.
     reply = client.one(_reply(chat, _QUICK_PROMPT, _TOKENS))
     if reply.ending == "length":
-        reply = client.one(_reply(chat, _QUICK_PROMPT, _TOKENS + reasoning.max_tokens))
+        with suppress(Refused):  # its context may have no room for a trace
+            reply = client.one(_reply(chat, _QUICK_PROMPT, _TOKENS + reasoning.max_tokens))
     return markers_seen(expected, reply, "")
 
 
