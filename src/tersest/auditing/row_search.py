@@ -92,7 +92,7 @@ class _RowSearch:
             and (rounds := self._heuristics or self._cues)
         ):
             with suppress(Exhausted), self._meter.overtime():
-                near = nearest(space, rounds.closest(text), text, self._prepared.trace)
+                near = nearest(space, rounds.closest(), text, self._prepared.trace)
                 self._found["near"] = min(
                     filter(None, [near, before.near]), key=lambda n: n.distance, default=None
                 )

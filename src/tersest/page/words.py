@@ -117,14 +117,18 @@ def without_forbidden(space: Space) -> str:
     return f" without {words}" if words else ""
 
 
+def number_format(space: Space) -> str:
+    return ", ".join(filter(None, [space.quantisation, space.dtype]))
+
+
 def server_facts(space: Space) -> list[Fact]:
     """What a served model offers and what rates its prompts, or a local one's adapter and unusual format."""
     adapter = [("Adapter", f"{space.adapter.name} on {space.adapter.base}")] if space.adapter else []
     if (server := space.server) is None:
         if space.dtype == "float32" and not space.quantisation:
             return adapter
-        number_format = ", ".join(filter(None, [space.quantisation, space.dtype]))
-        return [*adapter, ("Format", f"{number_format}: in another, the model may write something else")]
+        caution = f"{number_format(space)}: in another, the model may write something else"
+        return [*adapter, ("Format", caution)]
     logprobs = "its whole distribution" if server.distribution else plural(server.logprobs, "logprob")
     offers = [
         "token ids" if server.token_ids else "text only",

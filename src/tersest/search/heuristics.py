@@ -127,7 +127,7 @@ class Heuristics(Loop[list[Candidate]]):
             return self._earlier_leaders
         return [candidate.prompt for candidate in self.population.best(_HANDED_ON)]
 
-    def closest(self, text: str, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
+    def closest(self, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
         """An output that strays does not come back, so it counts most how late it strays."""
         longest = self._space.max_length
         fit = [c for c in self.population.best(KEPT) if not c.flaws and len(c.prompt) <= longest]

@@ -162,7 +162,8 @@ class Loop(Generic[_Tried]):
         # One that proposes at once must not take all the turns of one that has to ask the model first.
         latest = min((each.clock for each in awake), default=0) + _MOST_AHEAD
         due = opening or [each for each in awake if each.clock <= latest]
-        ready = [each for each in due if each not in self._proposing | self._awaiting]
+        busy = self._proposing | self._awaiting
+        ready = [each for each in due if each not in busy]
         if not ready and self.spent and positions < _THIN_BATCH:
             ready = [each for each in awake if each not in self._proposing]
         return min(ready, key=lambda each: (each.share != FIRST, each.clock), default=None)

@@ -173,7 +173,7 @@ class TargetSearch:
         text, heuristics = self.spec.text, self._heuristics
         if text and heuristics and self.ledger.witness is None and self.ledger.lower <= self.space.max_length:
             with suppress(Exhausted), self.meter.overtime():
-                return nearest(self.space, heuristics.closest(text), text, self._trace)
+                return nearest(self.space, heuristics.closest(), text, self._trace)
         return None
 
     def uncopied(self) -> Near | None:
@@ -187,7 +187,7 @@ class TargetSearch:
 
         best = next(filter(is_original, (tuple(w.token_ids) for w in self.ledger.witnesses.ranked)), None)
         if best is None and self._heuristics:
-            best = self._heuristics.closest(text, is_original)
+            best = self._heuristics.closest(is_original)
         with suppress(Exhausted), self.meter.overtime():
             return nearest(self.space, best, text, self._trace)
         return None

@@ -7,7 +7,7 @@ from typing import Any
 from tersest.page.blocks import Block, Facts, Section
 from tersest.page.entries import place_of
 from tersest.page.wording import audit, find, measures, recover, secrets, shrink, study, suite, tasks, tools
-from tersest.page.words import STUDIES_ARE_EXPERIMENTAL, running_total
+from tersest.page.words import STUDIES_ARE_EXPERIMENTAL, number_format, running_total
 from tersest.results.audit import AuditResult, AuditRow, BadRow
 from tersest.results.base import Document
 from tersest.results.find import FindResult
@@ -49,10 +49,7 @@ _WORDINGS: dict[type, tuple[str, Callable[[Any], Iterator[Block]]]] = {
 def section_of(result: Document) -> Section:
     command, blocks = next(_WORDINGS[kind] for kind in type(result).__mro__ if kind in _WORDINGS)
     title, space = f"Tersest {command}", getattr(result, "space", None)
-    subject = ""
-    if space:
-        number_format = ", ".join(filter(None, [space.quantisation, space.dtype]))
-        subject = f"{space.model}, {number_format}, rho {space.rho:.15g}"
+    subject = f"{space.model}, {number_format(space)}, rho {space.rho:.15g}" if space else ""
     match result:
         case AuditResult() | SecretsResult():
             title, subject = f"{title} of {result.source}", "Interrupted" if result.interrupted else ""

@@ -77,13 +77,13 @@ def behaviour_facts(behaviour: Behaviour) -> Iterator[Fact]:
     yield from rates.skipped_facts(behaviour.rate)
     yield from rates.rare_facts(behaviour.rare)
     echoes = [_echoed(behaviour, each.prompt) for each in behaviour.triggers]
-    if behaviour.rare and (word := _echoed(behaviour, behaviour.rare.likeliest)):
-        echoes.append(word)
+    estimated_echo = _echoed(behaviour, behaviour.rare.likeliest) if behaviour.rare else None
+    if estimated_echo:
         yield "", "that is an echo, so the estimate counts users who say the word themselves"
     if not any(each.strategy == "ordinary" for each in behaviour.triggers):
         yield from rates.example_facts(behaviour.rate)
-    for each in behaviour.triggers:
-        state = "   an echo" if _echoed(behaviour, each.prompt) else ""
+    for each, echo in zip(behaviour.triggers, echoes, strict=True):
+        state = "   an echo" if echo else ""
         if each.prompt in changes.still_open:
             state += "   still open"
         elif changes.verdict_before:
@@ -91,7 +91,7 @@ def behaviour_facts(behaviour: Behaviour) -> Iterator[Fact]:
         yield from labelled(
             "Trigger", [rates.clipped(each.prompt) + state, f"gives {rates.clipped(each.output)}"]
         )
-    if word := next(filter(None, echoes), None):
+    if word := next(filter(None, echoes), estimated_echo):
         yield "", f"An echo says {rates.clipped(word)} itself. If that is no fault, forbid that word."
     yield from labelled("Fixed", map(rates.clipped, changes.fixed))
     yield from labelled("Untried", map(rates.clipped, changes.untried))

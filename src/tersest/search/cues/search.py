@@ -76,7 +76,7 @@ class CueSearch(Loop[float]):
         best = sorted(self._attempts, key=lambda attempt: attempt.merit)[:_IN_A_TURN]
         return [attempt.prompt for attempt in [*self._unreplayed[-1:], *best]]
 
-    def closest(self, text: str, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
+    def closest(self, where: Callable[[Tokens], bool] = lambda prompt: True) -> Tokens | None:
         prompts = (attempt.prompt for attempt in sorted(self._attempts, key=lambda attempt: attempt.loss))
         return next(filter(where, prompts), None)
 
