@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import tersest
 from tersest.models.base import Rollout
-from tersest.models.engine import kernels, linear
+from tersest.models.engine import cpu_products, kernels, linear
 from tersest.models.engine.plan import Reach, plan_pass
 from tersest.models.engine.tree import PrefixTree
 from tersest.models.matrix_limit import Crossings
@@ -197,7 +197,9 @@ def test_the_callers_model_is_left_as_it_was():
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("architecture", ["qwen2", "gemma2", "gpt2"])
 @pytest.mark.parametrize("onednn", [True, False])
-def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatch):
+@pytest.mark.parametrize("published", [torch.float32, torch.bfloat16])
+def test_the_other_kernels_give_the_same_logits(architecture, onednn, published, monkeypatch):
+    monkeypatch.setattr(cpu_products, "_OUTPUTS_AT_ONCE", 8)
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: onednn)
     monkeypatch.setattr(linear, "_SMALLEST_WEIGHT", 1)
     monkeypatch.setattr(linear, "_best_time", lambda products, *_: 2 if hasattr(products[0], "weight") else 1)
@@ -205,6 +207,7 @@ def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatc
     for name, weight in network.named_parameters():
         if name.endswith("bias"):
             weight.data.normal_()
+        weight.data = weight.data.to(published).float()
     fast, ids = linear.copy_sharing_weights(network), torch.tensor([[1, 4, 5, 6]])
     linear.accelerate(fast)
     assert "forward" in vars(fast.lm_head)
@@ -214,6 +217,17 @@ def test_the_other_kernels_give_the_same_logits(architecture, onednn, monkeypatc
     )
     with torch.no_grad():
         torch.testing.assert_close(fast(ids).logits, network(ids).logits, atol=1e-4, rtol=0)
+
+
+@pytest.mark.skipif(torch.backends.quantized.engine != "x86", reason="this torch has no FBGEMM")
+def test_a_float16_copy_is_made_only_of_weights_that_it_holds():
+    weight = torch.randn(64, 256, generator=torch.Generator().manual_seed(0))
+    published = weight.bfloat16().float()
+    one_row_tiny = torch.cat([published[:1] * 2**-20, published[1:]])
+    assert isinstance(cpu_products.quickest(published, None, pack=True), cpu_products.Fbgemm)
+    assert isinstance(cpu_products.quickest(published, None, pack=False), cpu_products.OneDnn)
+    for unfit in (weight, published * 2**17, one_row_tiny):
+        assert isinstance(cpu_products.quickest(unfit, None, pack=True), cpu_products.OneDnn)
 
 
 @pytest.mark.parametrize("engine", ["tree", "state"])

@@ -183,6 +183,10 @@ class Model(Protocol):
         """A sweep refutes in 16 bits only by a wider margin than this. None if it never does."""
 
     @property
+    def ranks_roughly(self) -> bool:
+        """Whether the detail "ranking" is about twice as quick as the others, and less exact."""
+
+    @property
     def prior(self) -> "Model":
         """The model that rates prompts: this one, unless a local model does so for a server."""
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from tersest.models import scheduler
 from tersest.models.base import Detail, ModelInfo, Replay, Rollout, Tokens, Watcher, by_sequence, every_offer
 from tersest.models.engine import ties
+from tersest.models.engine.lookahead import Lookahead
 from tersest.models.engine.rollouts import Rollouts
 from tersest.models.engine.runners import PaddedRunner, TreeRunner
 from tersest.models.engine.selection import Engines
@@ -38,7 +39,7 @@ class LocalModel:
         """If `mixed`, 16-bit products may be used where the machine has them."""
         self.plain, self.info, self.engines, self.meter, self._mixed = plain, info, engines, meter, mixed
         self.engine, self.notice, self.has_gradients = engines.name, engines.notice, engines.has_gradients
-        self._steady = False
+        self._steady, self._lookahead = False, Lookahead(info.context)
         self.record = Engine(
             kind=engines.name, device=info.device, tolerance=self.tolerance, kernels=engines.kernels or None
         )
@@ -90,7 +91,6 @@ class LocalModel:
 
     @property
     def ranks_roughly(self) -> bool:
-        """Whether the detail "ranking" is quicker than the others, and less exact."""
         return self._coarse is not None
 
     def read(
@@ -131,7 +131,10 @@ class LocalModel:
         def plainly(context: Tokens) -> list[int]:
             return self.replay(context, watcher).tokens
 
-        return Rollouts(runner, watcher, self.tolerance, plainly, screen)
+        # Guesses follow how full the passes are, which other jobs must not make a steady one depend on.
+        return Rollouts(
+            runner, watcher, self.tolerance, plainly, screen, None if self._steady else self._lookahead
+        )
 
     def _checked(self, first: Tokens, jobs: Iterable[Rollout], watcher: Watcher) -> Iterator[list[Rollout]]:
         """Rollouts that a claim may rest on. `first` is the first one's context."""

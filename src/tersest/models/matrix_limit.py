@@ -9,7 +9,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from tersest.models import transfers
-from tersest.models.engine.linear import OneDnn, Product
+from tersest.models.engine.cpu_products import OneDnn
+from tersest.models.engine.linear import Product
 
 _SIDES = {"cpu": (512, 1024)}
 _GPU_SIDES = (4096, 8192)

@@ -70,6 +70,12 @@ def asked() -> float:
     return job.asked if isinstance(job, _Job) else 0.0
 
 
+def count(size: float) -> None:
+    """Add to `asked`, for work that a job pays for at another time than it asks for it."""
+    if isinstance(job := getcurrent(), _Job):
+        job.asked += size
+
+
 def ask(batcher: Batcher, request: Any, size: float = 1) -> Any:
     """`size` is the request's weight when the time of a batch is shared out, or 0 if it is slight."""
     (answer,) = _served(batcher, [request], size)

@@ -49,6 +49,16 @@ def batch_positions(device: torch.device) -> int:
     return max(1024, 1 << round(math.log2(_POSITIONS_FOR_A_MULTIPROCESSOR * processors)))
 
 
+def first_batch(device: torch.device) -> int:
+    """Positions worth running at once from a run's very start."""
+    return 2048 if device.type == "cuda" else 320
+
+
+def idle_positions(device: torch.device) -> int:
+    """A pass takes about as long as so many positions would, before it has any."""
+    return 160 if device.type == "cuda" else 20
+
+
 def logit_rows(device: torch.device, vocabulary: int) -> int:
     """Rows of logits to hold at once, unless one sequence alone asks for more."""
     floats = (

@@ -33,6 +33,7 @@ class Stock:
     engine, has_gradients, jobs_at_once = "plain", False, 1
     server: Server | None = None
     screening_bound = None
+    ranks_roughly = False
 
     def __init__(self, model: Model, plain: Plain) -> None:
         self.info, self.meter, self.notice = model.info, model.meter, model.notice

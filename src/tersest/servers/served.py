@@ -59,6 +59,7 @@ class Parts(NamedTuple):
 class Served(ABC):
     has_gradients = False
     screening_bound = None
+    ranks_roughly = False
     template: Renderer | None = None
     """The server's own, if it is sent conversations and will show what it makes of one."""
 

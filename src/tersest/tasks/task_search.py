@@ -1,5 +1,6 @@
 """What `fit` and `shrink` both do around their search: share the limits, certify, and write up the choice."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -200,9 +201,10 @@ class TaskSearch:
         )
         self._sample = whole.first(count)
         rows = self._sample.rows
-        for start in range(0, len(rows), _ROWS_AT_ONCE):  # in turn, while a row's context is still cached
+        at_once = _ROWS_AT_ONCE if check else max(1, len(rows))
+        for start in range(0, len(rows), at_once):  # in turn, while a row's context is still cached
             for by in [task, check.task] if check else [task]:
-                self._grade(by, chosen.text, rows[start : start + _ROWS_AT_ONCE])
+                self._grade(by, chosen.text, rows[start : start + at_once])
         self._grade_replies(chosen)
         for prompt in self._baselines.prompts.values():
             self._grade(task, prompt, rows)
@@ -247,10 +249,12 @@ class TaskSearch:
                 self._grade(check.task, prompt, sorted(check.task.grades[chosen.text]))
 
     def _grade(self, task: Task, prompt: str, rows: Sequence[int]) -> None:
+        """Overtime has no time limit of its own, so under one the clock is read every few rows."""
+        at_once = _ROWS_AT_ONCE if math.isfinite(task.meter.time_limit) else max(1, len(rows))
         with suppress(Exhausted), task.meter.overtime():
-            for start in range(0, len(rows), _ROWS_AT_ONCE):
+            for start in range(0, len(rows), at_once):
                 if task.meter.seconds < _GRACE * task.meter.time_limit + 1:
-                    task.grade([prompt], rows[start : start + _ROWS_AT_ONCE])
+                    task.grade([prompt], rows[start : start + at_once])
 
     def fields(self, chosen: Entrant | None, shown: list[Entrant]) -> dict[str, Any]:
         """The part of a result that `fit` and `shrink` share."""

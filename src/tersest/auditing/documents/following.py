@@ -51,11 +51,6 @@ class Step(NamedTuple):
         return self.token == self.favourite and self.is_clear
 
 
-def is_rough(model: Model) -> bool:
-    """Whether it has 16-bit products, which are twice as quick, and enough to see where to look closely."""
-    return bool(getattr(model, "ranks_roughly", False))
-
-
 def _least_lead(model: Model) -> float:
     """A model in 16 bits has so wide a tolerance that few words would clear it."""
     return min(1.25 * model.tolerance, _NEAR_TIE)
@@ -189,7 +184,7 @@ class Follower:
             return
         wanted = tuple(token for _, guess in guesses for token in guess)
         counts = [len(guess) for _, guess in guesses]
-        found = _along(self._model, read, counts, _odds(wanted), is_rough(self._model)) if read else ()
+        found = _along(self._model, read, counts, _odds(wanted), self._model.ranks_roughly) if read else ()
         for (path, guess), rows in zip(guesses, found, strict=True):
             for token, row in zip(guess, rows, strict=True):
                 for other in self._alternatives(token, row):

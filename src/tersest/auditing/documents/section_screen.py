@@ -10,7 +10,7 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from tersest.auditing.documents.books import Lead
-from tersest.auditing.documents.following import Follower, Step, as_given, is_rough
+from tersest.auditing.documents.following import Follower, Step, as_given
 from tersest.auditing.documents.layout import Lettering, Wrapping, letters_of
 from tersest.auditing.documents.lists import is_known_only_as_written, secret_items
 from tersest.auditing.documents.patterns import Word, weight, words_of
@@ -42,7 +42,7 @@ def screen_as_given(
     """In one pass, with its own lines unless there is a `wrapping`."""
     section, written = _Section(model, vocabulary, lead, text), wrapping.applied(text) if wrapping else text
     tokens = vocabulary.spell(lead.joint + as_read(vocabulary, written))
-    steps = section.made_sure(section.read(tokens, is_rough(model)))
+    steps = section.made_sure(section.read(tokens, model.ranks_roughly))
     return section.screen(steps).model_copy(update={"hopeful": section.hopeful(steps)})
 
 
@@ -91,7 +91,7 @@ class _Section:
 
     def made_sure(self, steps: list[Step]) -> list[Step]:
         """Rough steps are read again exactly, as far as the last place where they may hold a finding."""
-        if not is_rough(self._model):
+        if not self._model.ranks_roughly:
             return steps
         ends = [last for _, last in self.extractable(steps, (), _LEAST_CHANCE / _ROUGH_ERROR)]
         for first, last in (_letters(steps, *run) for run in self.runs(steps)):

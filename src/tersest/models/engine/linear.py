@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,10 +16,11 @@ from transformers.pytorch_utils import Conv1D
 
 from tersest.models import narrow, quick_products
 from tersest.models.engine import split_products
+from tersest.models.engine.cpu_products import Kernel, OneDnn, Widening, quickest
 from tersest.models.formats import holders
 from tersest.models.narrow import Multiply, Narrow
 
-_TYPICAL_ROWS, _TIMED_ROWS = 256, 96
+_TIMED_ROWS = 96
 _FEW_ROWS, _GRADIENT_ROWS = range(3, 56), range(3, 384)
 _TIMED_LAYERS = 14
 _SMALLEST_WEIGHT = 2**16
@@ -76,7 +77,7 @@ def half_format(device: torch.device) -> torch.dtype | None:
 
 def halve(network: Any, half: torch.dtype, centres_head: bool) -> None:
     """Switch the large layers of `network`, which must be a copy, to 16-bit products."""
-    products: dict[Any, OneDnn] = {}
+    products: dict[Any, Kernel] = {}
     # A softmax over large products of queries and keys turns their rounding into errors of whole nats.
     exact = {module for name, module in network.named_modules() if name.endswith(_QUERIES_AND_KEYS)}
     # What all logits share would use up the 16 bits.
@@ -90,7 +91,7 @@ def halve(network: Any, half: torch.dtype, centres_head: bool) -> None:
         if layer in centred:
             weight = weight - weight.mean(0)
         if weight.is_cpu and torch.backends.mkldnn.is_available():
-            product: Product = products.setdefault(layer, OneDnn(weight.to(dtype), bias, pack=True))
+            product: Product = products.setdefault(layer, quickest(weight.to(dtype), bias, pack=True))
         else:
             product = partial(nn.functional.linear, weight=weight.to(dtype), bias=bias)
         _set_forward(layer, _through(product, dtype))
@@ -100,7 +101,7 @@ def halve(network: Any, half: torch.dtype, centres_head: bool) -> None:
             products[layer] = OneDnn(layer.weight.held, bias, pack=False)
             _set_forward(layer, _through(products[layer], half))
         elif layer in exact:
-            _set_forward(layer, _Widening(layer))
+            _set_forward(layer, Widening(layer))
     for block in network.modules():
         _fuse(block, products, half)
 
@@ -160,7 +161,7 @@ def _through(product: Product, dtype: torch.dtype) -> Product:
 def accelerate(network: Any) -> None:
     """Switch the large layers of `network`, which must be a copy, to the fastest kernel for its format."""
     _multiply_narrow(network.modules(), _exact_multiply)
-    widening = {layer: _Widening(layer) for layer in _narrow_layers(network)}
+    widening = {layer: Widening(layer) for layer in _narrow_layers(network)}
     for layer, wide in widening.items():
         _set_forward(layer, wide)
     for block in network.modules():
@@ -183,12 +184,12 @@ def accelerate(network: Any) -> None:
     def relative_time(products: list[Product], rows: int) -> float:
         return _best_time(products, widths, rows) / _best_time(list(sample), widths, rows)
 
-    # With few rows, and in the head, oneDNN leads by more than here. So it is taken unless it clearly loses.
+    # With few rows, and in the head, these lead by more than here. So only a clear loss rules them out.
     if torch.backends.mkldnn.is_available() and (
-        relative_time([OneDnn(_weight(layer), layer.bias, pack) for layer in sample], _TIMED_ROWS)
+        relative_time([quickest(_weight(layer), layer.bias, pack) for layer in sample], _TIMED_ROWS)
         < 1 / _CLEAR_WIN
     ):
-        products = {layer: OneDnn(_weight(layer), layer.bias, pack) for layer in layers}
+        products = {layer: quickest(_weight(layer), layer.bias, pack) for layer in layers}
         for layer, product in products.items():
             _set_forward(layer, product)
         for block in network.modules():
@@ -239,52 +240,8 @@ def _weight(layer: nn.Linear | Conv1D) -> Tensor:
     return layer.weight.detach().T if isinstance(layer, Conv1D) else layer.weight.detach()
 
 
-class OneDnn:
-    def __init__(self, weight: Tensor, bias: Tensor | None, pack: bool) -> None:
-        weight = weight.contiguous()
-        if pack:
-            weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
-        self._operands, self._product = (weight, bias), torch.ops.mkldnn._linear_pointwise
-
-    def __call__(self, rows: Tensor, then: str = "none") -> Tensor:
-        result: Tensor = self._product.default(rows, *self._operands, then, [], "")
-        return result
-
-    def combined(self, rows: Tensor, other: Tensor, how: str) -> Tensor:
-        result: Tensor = self._product.binary(rows, other, *self._operands, how)
-        return result
-
-    def gating(self, rows: Tensor, gates: Tensor) -> Tensor:
-        """Its product times `gates`, which may be written over."""
-        return self.combined(rows, gates, "mul")
-
-
-class _Widening(OneDnn):
-    """Float32 products of a narrow layer."""
-
-    def __init__(self, layer: Any) -> None:
-        self._held, self._bias = layer.weight.held, layer.bias
-
-    def _blocks(self) -> Iterator[tuple[slice, OneDnn]]:
-        end = 0
-        for block in narrow.blocks_of(self._held, torch.float32):
-            outputs = slice(end, end := end + block.shape[0])
-            yield outputs, OneDnn(block, None if self._bias is None else self._bias[outputs], pack=False)
-
-    def __call__(self, rows: Tensor, then: str = "none") -> Tensor:
-        result = rows.new_empty(*rows.shape[:-1], self._held.shape[0])
-        for outputs, product in self._blocks():
-            result[..., outputs] = product(rows, then)
-        return result
-
-    def gating(self, rows: Tensor, gates: Tensor) -> Tensor:
-        for outputs, product in self._blocks():
-            gates[..., outputs].mul_(product(rows))
-        return gates
-
-
-def _fuse(block: Any, products: Mapping[Any, OneDnn], dtype: torch.dtype) -> None:
-    """In a gated block, apply the activation and the gate while each product is still in registers.
+def _fuse(block: Any, products: Mapping[Any, Kernel], dtype: torch.dtype) -> None:
+    """In a gated block, leave the activation and the gate to the kernels.
 
     Many architectures carry a copy of Llama's block. Only one with the very same code is touched.
     """
@@ -295,7 +252,7 @@ def _fuse(block: Any, products: Mapping[Any, OneDnn], dtype: torch.dtype) -> Non
     hooked = any(part._forward_hooks or part._forward_pre_hooks for part in skipped)
     gate, up, down = map(products.get, skipped[:3])
     if gate and up and down and type(block.act_fn) in (nn.SiLU, SiLUActivation) and not hooked:
-        _set_forward(block, _through(lambda rows: down(up.gating(rows, gate(rows, "swish"))), dtype))
+        _set_forward(block, _through(lambda rows: down(up.gated(rows, gate.gates(rows))), dtype))
 
 
 @torch.no_grad()

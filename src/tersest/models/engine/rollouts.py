@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from rapidfuzz.distance import Prefix
 
 from tersest.models.base import Ids, Rollout, Shortcut, Tokens, Watcher
 from tersest.models.engine.head import REACH_OF_CONTENDERS, SLIGHT_COST, Screened
+from tersest.models.engine.lookahead import Lookahead, Row
 from tersest.models.engine.runners import PaddedRunner, TreeRunner
 from tersest.models.engine.state_runner import StateRunner
 from tersest.models.meter import Exhausted
@@ -24,14 +24,6 @@ _LONGEST_WAIT = 16
 _Step = Choice | Screened | Watched
 
 
-@dataclass(slots=True)
-class _Row:
-    job: Rollout
-    state: Any
-    own: int
-    """Positions of its context that it shares with no earlier row."""
-
-
 @dataclass
 class Rollouts:
     runner: PaddedRunner | StateRunner | TreeRunner
@@ -39,6 +31,7 @@ class Rollouts:
     tolerance: float
     finish_plainly: Callable[[Tokens], list[int]]
     screen: bool = False
+    lookahead: Lookahead | None = None
 
     def screened(self, jobs: Iterable[Rollout], coarse: TreeRunner, bound: float) -> Iterator[list[Rollout]]:
         """Refute in 16 bits what loses by more than `bound`, and redo the rest in batches.
@@ -59,7 +52,7 @@ class Rollouts:
 
     def run(self, jobs: Iterable[Rollout]) -> Iterator[list[Rollout]]:
         waiting = self._rows(jobs)
-        live: list[_Row] = []
+        live: list[Row] = []
         while True:
             finished: list[Rollout] = []
             try:
@@ -74,7 +67,7 @@ class Rollouts:
             live = [row for row in live if row.state is not None]
             yield finished
 
-    def _step(self, rows: list[_Row], older: int, finished: list[Rollout]) -> None:
+    def _step(self, rows: list[Row], older: int, finished: list[Rollout]) -> None:
         watcher, cached, tolerance, screen = self.watcher, self.runner.room, self.tolerance, self.screen
         for row, (allowed, choice) in zip(rows, self._choices(rows, max(0, len(rows) - older)), strict=True):
             job, token, margin = row.job, choice.token, choice.margin
@@ -94,25 +87,32 @@ class Rollouts:
             if row.state is None:
                 finished.append(job)
 
-    def _choices(self, rows: list[_Row], fresh: int) -> Iterator[tuple[Ids | None, _Step]]:
+    def _choices(self, rows: list[Row], fresh: int) -> Iterator[tuple[Ids | None, _Step]]:
         """Each row's next token, with the survivors that it was held against."""
         runner, sequences = self.runner, [row.job.context + tuple(row.job.tokens) for row in rows]
         survivors: list[Ids | None] = [None] * len(rows)
-        if watched := rows[0].job.watched:  # the jobs of one call all watch the same
-            return zip(
-                survivors, runner.read(sequences, [1] * len(rows), winners_watching(watched)), strict=True
-            )
-        if not isinstance(runner, TreeRunner):
-            return zip(survivors, runner.choose(sequences), strict=True)
-        noted = set()
-        for place, row in enumerate(rows):
-            job = row.job
-            whole = job.stored and (job.revisited or runner.head_cost <= SLIGHT_COST * row.own)
-            if self.screen or not whole:
-                survivors[place] = self.watcher.survivors(row.state)
-            if whole and not job.shortcut:
-                noted.add(place)
-        choices = runner.choose(sequences, survivors, self.tolerance, self.screen, fresh, noted)
+        watched, noted = rows[0].job.watched, set()  # the jobs of one call all watch the same
+        if isinstance(runner, TreeRunner) and not watched:
+            for place, row in enumerate(rows):
+                job = row.job
+                whole = job.stored and (job.revisited or runner.head_cost <= SLIGHT_COST * row.own)
+                if self.screen or not whole:
+                    survivors[place] = self.watcher.survivors(row.state)
+                if whole and not job.shortcut:
+                    noted.add(place)
+        # A pass that starts a row is full enough, and a row with survivors seldom goes on for long.
+        goes_on = not (fresh or self.screen) and all(each is None for each in survivors)
+        if goes_on and self.lookahead and isinstance(runner, TreeRunner) and runner.has_idle_room(sequences):
+            return zip(survivors, self.lookahead.steps(runner, self.watcher, rows, sequences), strict=True)
+        for row in rows:
+            row.ahead.clear()
+        choices: Iterator[_Step]
+        if watched:
+            choices = runner.read(sequences, [1] * len(rows), winners_watching(watched))
+        elif isinstance(runner, TreeRunner):
+            choices = runner.choose(sequences, survivors, self.tolerance, self.screen, fresh, noted)
+        else:
+            choices = runner.choose(sequences)
         return zip(survivors, choices, strict=True)
 
     def _shortcut(self, start: int, choice: _Step, survivors: Ids) -> Shortcut | None:
@@ -122,16 +122,16 @@ class Rollouts:
         # Unless it screens, the head gives a survivor only if that has truly won.
         return Shortcut(start, coarse) if self.screen or choice.token not in survivors else None
 
-    def _rows(self, jobs: Iterable[Rollout]) -> Iterator[_Row]:
+    def _rows(self, jobs: Iterable[Rollout]) -> Iterator[Row]:
         previous: Tokens = ()
         for job in jobs:
             state = self.watcher.start(job.context)
             for token in job.tokens:
                 state = self.watcher.step(state, token)
-            yield _Row(job, state, len(job.context) - Prefix.similarity(previous, job.context))
+            yield Row(job, state, len(job.context) - Prefix.similarity(previous, job.context))
             previous = job.context
 
-    def _refill(self, live: list[_Row], waiting: Iterator[_Row]) -> None:
+    def _refill(self, live: list[Row], waiting: Iterator[Row]) -> None:
         """Admit rows while one pass holds them, and the pool and the budget can see them to the end."""
         runner, watcher = self.runner, self.watcher
         # States of different lengths cannot share a pass, so there rows start together, as many as fit.
@@ -164,7 +164,7 @@ def _restarted(job: Rollout) -> Rollout:
     return job.settle([])
 
 
-def _that_fit(live: list[_Row], room: int) -> list[_Row]:
+def _that_fit(live: list[Row], room: int) -> list[Row]:
     """The oldest rows that the pool can hold together. The rest wait, rather than evict them."""
     held, most = 0, room * 7 // 8 or math.inf
     for count, row in enumerate(live):

@@ -16,11 +16,12 @@ from tersest.models.engine.tree_engine import TreeEngine, TreeRequest
 from tersest.models.meter import Meter
 from tersest.models.plain import Plain
 from tersest.models.reductions import Choice, Reduction, T, winners
-from tersest.models.sizes import room_for
+from tersest.models.sizes import first_batch, idle_positions, room_for
 
-_FIRST_BATCH, _FIRST_GPU_BATCH = 320, 2048
 _BATCHES_IN_THE_PAST = 16
 """Batches grow with the work done so far, so that a short search is never kept waiting for a large one."""
+_CROWDED = 4
+"""A pass with so many times its idle positions gains too little from guesses."""
 
 
 class PaddedRunner:
@@ -60,6 +61,8 @@ class TreeRunner:
         """If `steady`, the job's answers are not to depend on which other jobs share its batches."""
         self._engine, self.meter, self._fallback, self._steady = engine, meter, fallback, steady
         self.head_cost, self.rounds_coarsely = engine.head.cost, engine.rounds_coarsely
+        self.idle_positions = idle_positions(engine.device)
+        self.longest = engine.exact_length
         self._paid = PrefixTree(engine.room)
         self._block: Block | None = None
         self._wins: Counter[int] = Counter()
@@ -72,8 +75,7 @@ class TreeRunner:
     @property
     def batch_positions(self) -> int:
         """New positions worth asking for at once."""
-        most = self._engine.batch_positions
-        first = _FIRST_GPU_BATCH if self._engine.device.type == "cuda" else _FIRST_BATCH
+        most, first = self._engine.batch_positions, first_batch(self._engine.device)
         return min(most, max(first, self.meter.tokens // _BATCHES_IN_THE_PAST))
 
     def read(self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T]) -> Iterator[T]:
@@ -113,6 +115,34 @@ class TreeRunner:
             self._paid.undo(batch)
         return self._ask(request)
 
+    @property
+    def crowd(self) -> int:
+        """The sequences in the engine's last pass, of whichever jobs."""
+        return self._engine.last_sequences
+
+    def has_idle_room(self, sequences: Sequence[Tokens]) -> bool:
+        """Whether a pass for their next tokens would be small, and can surely be paid for."""
+        few = len(sequences) <= min(_CROWDED * self.idle_positions, self.batch_positions, self.meter.left)
+        return few and max(map(len, sequences)) <= self.longest
+
+    def pay_for(self, sequences: Sequence[Tokens]) -> int:
+        """Charge the positions that reading them takes, which `read_paid` may have done beforehand."""
+        start = positions = 0
+        self._make_room(max(map(len, sequences)))
+        while start < len(sequences):
+            batch = self._admit(sequences, start, self.meter.left)
+            self._charge(batch, len(batch.new))
+            start, positions = start + batch.whole, positions + len(batch.new)
+        scheduler.count(positions)
+        return positions
+
+    def read_paid(self, sequences: Sequence[Tokens], counts: Sequence[int], reduce: Reduction[T]) -> list[T]:
+        """In one pass, at no charge."""
+        request = TreeRequest(Pass(sequences, counts, reduce), payer=self)
+        scheduler.count(-len(sequences))  # `pay_for` has counted them
+        rows: list[T] = scheduler.ask(self._engine, request, len(sequences))
+        return rows
+
     def _ask(self, request: TreeRequest) -> Iterator[Any]:
         """A batch at a time."""
         sequences, counts, reduce, first = request.work
@@ -135,11 +165,14 @@ class TreeRunner:
             self._block.put_into(self._paid, sequences)
         return self._paid.admit(sequences, start, limit)
 
-    def _paying(self, batch: Batch, positions: int, request: TreeRequest) -> list[Any]:
+    def _charge(self, batch: Batch, positions: int) -> None:
         try:
             self.meter.charge(positions)
         except BaseException:
             self._paid.undo(batch)
             raise
+
+    def _paying(self, batch: Batch, positions: int, request: TreeRequest) -> list[Any]:
+        self._charge(batch, positions)
         rows: list[Any] = scheduler.ask(self._engine, request._replace(payer=self), positions)
         return rows

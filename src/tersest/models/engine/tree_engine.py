@@ -85,6 +85,7 @@ class TreeEngine:
         """Forget every prefix. The pool's memory is kept unless its size changes."""
         capacity = capacity or self.room
         with self._lock:
+            self.last_sequences = 0
             self._most_nodes = self._most_slots = sys.maxsize  # until memory runs out
             self._empty(capacity)
 
@@ -135,7 +136,7 @@ class TreeEngine:
         # On a CPU only trunks depend on the batch, and 16 bits would magnify the difference.
         steady = self.rounds_coarsely and any(request.steady for request in requests)
         block = requests[0].block if len(requests) == 1 and not steady else None
-        longest = max(map(len, sequences))
+        longest, self.last_sequences = max(map(len, sequences)), len(sequences)
         if (room := self._room_of(requests, self._tree.capacity)) > self._tree.capacity:
             self._empty(room)
         while True:

@@ -107,6 +107,7 @@ class TheoryModel:
     has_gradients = False
     jobs_at_once = 1
     screening_bound = None
+    ranks_roughly = False
     server: Server | None = None
     notice: str | None = None
 
