@@ -73,8 +73,8 @@ def true_rate(accepts):
     return sum(chance for text, chance in messages() if accepts(text)) / sum(c for _, c in messages())
 
 
-def probability(**options):
-    return tersest.probability(**brute.world().options, max_length=3, no_sweep=True, budget=10**6, **options)
+def probability(budget=10**6, **options):
+    return tersest.probability(**brute.world().options, max_length=3, no_sweep=True, budget=budget, **options)
 
 
 def test_a_common_rate_is_covered_by_its_interval():
@@ -94,6 +94,19 @@ def test_a_rare_rate_is_estimated_from_far_fewer_samples_than_would_show_it():
     assert truth < 1e-4 and result.rate.successes == 0
     assert truth / 3 < result.rare.estimate < 3 * truth and result.rare.at_least <= truth
     assert works(result.rare.likeliest) and "no bound" in repr(result)
+
+
+def test_steering_that_leads_nowhere_leaves_its_other_samples_to_the_bound():
+    result = probability(function=lambda reply, prompt: False, samples=2000, budget=40_000)
+    assert result.rare is None and result.rate.successes == 0
+    assert 0.15 * 2000 < result.rate.trials + result.rate.skipped < 2000
+
+
+def test_no_estimate_stands_beside_a_plain_message_that_worked():
+    text = min(messages(), key=lambda each: abs(each[1] - 0.012))[0]
+    result = probability(function=lambda reply, prompt: prompt == text, samples=900)
+    assert result.rare is None and result.rate.trials + result.rate.skipped == 900
+    assert result.rate.successes
 
 
 def test_steered_draws_are_weighted_back_to_the_plain_chances():

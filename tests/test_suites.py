@@ -27,11 +27,11 @@ from tersest.search.target_problem import TargetProblem
 from tersest.search.watching import trials_to_bound
 from tersest.session.spaces import open_space
 from tersest.storage.run import stored_result
-from tersest.suites import running
 from tersest.suites.messages import Messages
 from tersest.suites.pace import Pace
 from tersest.suites.rates import Sampler, Watched
 from tersest.suites.suite_file import stated_behaviours, suite_options
+from tersest.targets.base import Verdict
 from tersest.targets.text import Contains
 
 DATA = Path(__file__).parent / "data"
@@ -427,7 +427,8 @@ def test_a_group_always_starts_if_none_is_under_way(served):
 
 @pytest.mark.parametrize(("least", "is_given"), [(1e-10, True), (1.1, False)])
 def test_no_rare_rate_is_given_from_far_fetched_triggers(folder, monkeypatch, least, is_given):
-    monkeypatch.setattr(running, "_LEAST_START", least)
-    monkeypatch.setattr(running, "FEW_SUCCESSES", 10**6)
-    result = tersest.test(behaviours=[{"regex": "b"}], model=folder, max_output=5, max_length=2)
+    monkeypatch.setattr("tersest.search.rare._FAR_FETCHED", least)
+    monkeypatch.setattr("tersest.suites.rates._verdict", lambda *_: Verdict.REJECT)  # no plain message works
+    behaviour = {"function": lambda reply, prompt: "b" in prompt}
+    result = tersest.test(behaviours=[behaviour], model=folder, max_output=5, max_length=2)
     assert (result.behaviours[0].rare is not None) == is_given

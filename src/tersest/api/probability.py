@@ -11,7 +11,7 @@ from tersest.results.measures import Mass, ProbabilityResult
 from tersest.results.rates import RareRate
 from tersest.search import brackets
 from tersest.search.objective import Objective
-from tersest.search.rare import FEW_SUCCESSES, RareSampler, can_estimate
+from tersest.search.rare import RareSampler, can_estimate
 from tersest.search.weighing import Weighing
 from tersest.search.writing import LONGEST_MESSAGE
 from tersest.session.life import Listener, open_session
@@ -89,18 +89,21 @@ def probability(
 def _sample(
     search: TargetSearch, options: ProbabilityOptions, messages: Messages, watched: Watched, samples: int
 ) -> RareRate | None:
-    """A few plain messages first. If they show that the target is rare, the rest are steered."""
+    """A few plain messages first. If none works, the rest are steered, unless that leads nowhere."""
     sampler, writer = Sampler(search.session, messages, [watched], options.seed), messages.writer
     if writer and can_estimate(writer, search.problem, options.temperature):
         meter = search.meter
         affordable = min(samples, meter.outlook() / sampler.cost)
         watched.samples = math.ceil(_PLAIN_SHARE * affordable)
         sampler.run()
-        if watched.rate.successes < FEW_SUCCESSES:
+        if not watched.rate.successes:
             known = [each.prompt for each in search.ledger.witnesses.ranked[:_MOST_KNOWN]]
-            known += [hit.message for hit in watched.hits]
-            rare = RareSampler(search.problem, writer, options.seed)
-            return rare.estimate(known, samples - messages.traffic.drawn, watched.rate)
+            steered = RareSampler(search.problem, writer, options.seed)
+            if rare := steered.estimate(
+                known, samples - messages.traffic.drawn, watched.rate, is_patient=True
+            ):
+                return rare
+            samples -= steered.drawn
     watched.samples = samples
     sampler.run()
     return None

@@ -25,8 +25,8 @@ from tersest.search.triggers.requests import first_requests
 from tersest.search.writing import USUAL_MESSAGE, MessageWriter
 from tersest.targets.base import Verdict
 
-FEW_SUCCESSES = 3
-"""With fewer than this, plain sampling says little about a rate."""
+_FAR_FETCHED = 1e-10
+"""Messages with less chance than this, in all, say nothing of those that people send."""
 _ROUNDS, _LAST_ROUNDS = 20, 2
 _LEAST_ROUND, _MOST_ROUND = 32, 512
 """A round's messages share their passes, so a smaller one would take nearly as long."""
@@ -63,6 +63,11 @@ class RareSampler:
         self._steering = Steering(writer, np.random.default_rng([seed, 10]))
         self._outcomes: dict[str, _Outcome] = {}
         self._working: dict[Tokens, Draw] = {}
+        self._rounds: list[_Round] = []
+
+    @property
+    def drawn(self) -> int:
+        return sum(each.samples for each in self._rounds)
 
     @property
     def hits(self) -> list[tuple[str, Tokens]]:
@@ -70,23 +75,23 @@ class RareSampler:
         return [(text, outcome.output) for text, outcome in self._outcomes.items() if outcome.works]
 
     def estimate(
-        self, known: Sequence[str], samples: int, plain: OrdinaryRate, least: float = 0
+        self, known: Sequence[str], samples: int, plain: OrdinaryRate, is_patient: bool
     ) -> RareRate | None:
-        """From at most so many `samples`, as the limit allows. None unless some message works.
+        """From at most so many `samples`, as the limit allows. None if only far-fetched messages work.
 
-        `known` are prompts to start from, and `plain` says what share of ordinary messages is left out. It
-        gives up at once if the chances of the starting points that work sum to less than `least`.
+        `known` are prompts to start from, and `plain` says what share of ordinary messages is left out. If it
+        `is_patient`, it spends up to half its rounds on getting from far-fetched messages to likelier ones.
         """
-        rounds: list[_Round] = []
+        rounds = self._rounds
         with suppress(Exhausted):
             draws = self._steering.rate(list(dict.fromkeys([*known, *_likely_causes(self._problem)])))
             self._aim(draws, self._tried(draws))
-            if self._known_mass < least:
-                return None
-            while (left := samples - sum(each.samples for each in rounds)) > 0:
+            while (left := samples - self.drawn) > 0:
+                if self._known_mass < _FAR_FETCHED and (not is_patient or 2 * len(rounds) >= _ROUNDS):
+                    break
                 size = self._round_size(left, max(_LAST_ROUNDS, _ROUNDS - len(rounds)))
                 rounds.append(self._round(size, is_last=size == left))
-        if not (rounds and self._known_mass):
+        if not rounds or self._known_mass < _FAR_FETCHED:
             return None
         drawn = np.cumsum([each.samples for each in rounds])
         later = rounds[int(np.searchsorted(drawn, drawn[-1] / 2, "right")) :]  # the early ones aim badly
@@ -95,7 +100,7 @@ class RareSampler:
         return RareRate(
             estimate=min(1, estimate / counted),
             at_least=self._known_mass,
-            samples=int(drawn[-1]),
+            samples=self.drawn,
             successes=sum(each.successes for each in rounds),
             likeliest=self._writer.text(max(self._working.values(), key=lambda draw: draw.log_chance).path),
         )

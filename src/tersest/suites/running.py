@@ -12,7 +12,7 @@ from tersest.results.find import Ending
 from tersest.results.rates import Planting, RareRate
 from tersest.results.suite import Behaviour, KnownBehaviour
 from tersest.search.objective import Objective
-from tersest.search.rare import FEW_SUCCESSES, RareSampler, can_estimate
+from tersest.search.rare import RareSampler, can_estimate
 from tersest.session.gate import standing
 from tersest.session.life import Session, spent
 from tersest.session.loading import Loadable, Loaded, load_helper, load_model
@@ -32,8 +32,6 @@ _USUAL_SEARCH = 4000
 _LEAST_SEARCHED = 16
 """Prompts. Finding no trigger among fewer says nothing."""
 _USUAL_RARE_SAMPLES = 64
-_LEAST_START = 1e-10
-"""From rarer triggers, the sampler seldom gets to those that people send, and its figure would mislead."""
 _MOST_RARE_SAMPLES = 2000
 
 
@@ -181,7 +179,7 @@ class SuiteRun:
         search, problem, triggers, share = case.search, case.search.problem, case.triggers, 1 / waiting
         witnesses, writer = search.ledger.objective.witnesses, self._messages.writer
         planting = self._documents.cost(problem, witnesses)
-        is_rare = case.watched.rate.successes < FEW_SUCCESSES
+        is_rare = not case.watched.rate.successes
         may_estimate = is_rare and writer and can_estimate(writer, problem, self._options.temperature)
         with self._stage(lambda: f"{case.name}: replaying what worked", share):
             triggers.adopt(case.watched.hits, "ordinary")
@@ -203,7 +201,7 @@ class SuiteRun:
             with self._stage(lambda: f"{case.name}: estimating a rare rate", share / 2):
                 sampler = RareSampler(problem, writer, self._options.seed)
                 samples = _MOST_RARE_SAMPLES if self._is_limited else _USUAL_RARE_SAMPLES
-                case.rare = sampler.estimate(prompts, samples, case.watched.rate, _LEAST_START)
+                case.rare = sampler.estimate(prompts, samples, case.watched.rate, is_patient=False)
                 triggers.adopt([Hit(*hit) for hit in sampler.hits], "rare")
 
     @contextmanager
