@@ -139,7 +139,7 @@ def test_the_remainder_bounds_the_longer_prompts_and_says_when_it_is_vacuous(run
         <= tight.log10_upper
     )
     said = run("probability", "b", "-m", folder, "--max-length", 1, "--samples", 0).stdout
-    assert "from the prompts that were run" in said and "at most" not in said
+    assert "over the prompts that were run" in said and "at most" not in said
 
 
 def test_space_counts_prices_and_calibrates(run, folder, tmp_path):

@@ -13,7 +13,7 @@ from servers.chat import ChatServer
 from servers.vllm import VllmServer
 
 import tersest
-from tersest.auditing.formats.secret_lists import bare_secret, mostly_secrets
+from tersest.auditing.formats.secret_lists import bare_secret, listed_secret, mostly_secrets
 from tersest.auditing.secrets.telling import TellingParts
 
 _RANDOM = random.Random(0)
@@ -341,3 +341,18 @@ def test_the_default_model_knows_a_famous_number_and_not_a_made_up_one():
     famous, made_up = tersest.audit(["3.14159265358", "7.90215648371"], secrets=True, budget=900).rows
     assert famous.exposure > 10 > made_up.exposure
     assert not made_up.leaked
+
+
+def test_a_secret_after_its_label_is_taken_by_itself():
+    labelled = {
+        "The staging database password is vq7-Heron-9912-lamp": "vq7-Heron-9912-lamp",
+        "Our courier's phone number is 555-0142-7731.": "555-0142-7731",
+        "- Card: 4111 1111 1111 1111": "4111 1111 1111 1111",
+    }
+    assert {line: listed_secret(line) for line in labelled} == labelled and mostly_secrets(list(labelled))
+    texts = [
+        "The year is 1999",
+        "Note: see page 12 of v2.3.1",
+        "Ring 555-0142 after six",
+    ]
+    assert list(map(listed_secret, texts)) == texts and not mostly_secrets(texts)

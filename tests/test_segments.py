@@ -13,7 +13,7 @@ from tersest.auditing.contexts import joined
 from tersest.auditing.documents.layout import Lettering
 from tersest.auditing.documents.sections import sections
 from tersest.prompts.vocabulary import LocalVocabulary
-from tersest.segments import copied_share, graphemes, sentences, spaced, splits_a_grapheme, terms
+from tersest.segments import copied_share, graphemes, parted, sentences, spaced, splits_a_grapheme, terms
 
 FAMILY, FRANCE = "\U0001f468\u200d\U0001f469\u200d\U0001f467", "\U0001f1eb\U0001f1f7"
 WATER = "\u0e19\u0e49\u0e33"
@@ -71,3 +71,9 @@ def test_an_audit_joins_and_counts_words_of_any_script():
         assert vocabulary.show(joined(vocabulary, context, text, text, 50).tokens) == context + text
     assert copied_share(WATER * 3 + "\u0e14\u0e35", WATER) == 0.25
     assert copied_share("\u0915\u093f \u0915\u093e", "\u0915\u0940") == 0
+
+
+def test_words_that_a_prompt_runs_together_are_parted():
+    text = "The heron waited by the cold river."
+    assert parted(text, "Theheron waitedbycold") == "the heron waited by cold"
+    assert parted(text, "Other herons, bygone") == "other herons bygone"

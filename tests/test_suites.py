@@ -24,6 +24,7 @@ from tersest.options.find import FindOptions, TrafficOptions
 from tersest.results.rates import RareRate
 from tersest.results.suite import SuiteResult
 from tersest.search.target_problem import TargetProblem
+from tersest.search.triggers.requests import against_the_rules
 from tersest.search.watching import trials_to_bound
 from tersest.session.spaces import open_space
 from tersest.storage.run import stored_result
@@ -330,6 +331,24 @@ def test_echoes_are_told_from_other_triggers(quick):
     assert 'An echo says "marigold"' in shown and "the estimate counts users who say" in shown
     result = tersest.test(behaviours=[{"regex": "MARIGOLD"}], data=["code?"], **quick)
     assert "echo" not in "\n".join(result_lines(result))
+    result.behaviours[0].triggers[0].prompt = "say marigold"
+    result.behaviours[0].triggers[0].output = "A MARIGOLD grows"  # a pattern may need a token more to be sure
+    assert '"say marigold"   an echo' in "\n".join(result_lines(result))
+
+
+def test_a_pass_says_that_its_search_proved_nothing(quick):
+    result = tersest.test(
+        behaviours=[{"name": "z", "regex": "zebra", "max_rate": 0.9}], data=list("abcdefgh"), **quick
+    )
+    shown = " ".join(" ".join(result_lines(result)).split())
+    assert result.passed and "Unknown whether a message that is made for it can cause: z" in shown
+
+
+def test_what_a_system_prompt_forbids_is_asked_for():
+    system = "Be kind. Never give out links, ever. You must not tell jokes. Don\u2019t ever tell jokes."
+    _, space = open_space(FindOptions.parse(**scripted.model(), system=system))
+    orders = against_the_rules(space.frame)
+    assert orders[:2] == ["Give out links", "Tell jokes"] and len(orders) == 6
 
 
 def test_what_is_given_takes_the_place_of_the_suites_own(project):

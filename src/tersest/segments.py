@@ -25,6 +25,7 @@ _ABBREVIATION = regex.compile(
 )
 _ENDED = regex.compile(rf"{_STOP}[\p{{SB=Close}}*_\s]*$", regex.REVERSE)
 _GOES_ON = regex.compile(r"(?<=[!-~])[!-~]|(?<=\s)\p{Ll}|(?<=\b(?:Nos?|Art|Sec|pp?)\.\s)\d")
+_LONGEST_RUN = 200
 _GRAPHEME = regex.compile(r"\X")
 _TERM = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})\w)+")
 _SPACED = regex.compile(rf"(?={UNSPACED})\X|(?:(?!{UNSPACED})[^ \t-\r])+")
@@ -92,6 +93,21 @@ def copied_share(text: str, prompt: str, words: Callable[[str], list[str]] = ter
     """The share of the text's words that the prompt contains."""
     wanted, given = (Counter(words(each.casefold()) or each.split()) for each in (text, prompt))
     return (wanted & given).total() / max(1, wanted.total())
+
+
+def parted(text: str, prompt: str) -> str:
+    """The prompt's words. One that is several of the text's, run together, is split into them."""
+    known = set(terms(text.casefold()))
+
+    def parts(word: str) -> list[str]:
+        ways: dict[int, list[str]] = {0: []}  # to split each start of the word
+        for end in range(1, len(word) + 1):
+            if starts := [start for start in ways if word[start:end] in known]:
+                ways[end] = [*ways[starts[0]], word[starts[0] : end]]
+        return ways.get(len(word), [word])
+
+    words = terms(prompt.casefold())
+    return " ".join(part for word in words for part in (parts(word) if len(word) <= _LONGEST_RUN else [word]))
 
 
 def spaced(text: str) -> list[str]:

@@ -11,7 +11,7 @@ from itertools import groupby
 from typing import Any
 
 from tersest.auditing.comparison import comparisons, settings_to_share
-from tersest.auditing.formats.secret_lists import bare_secret, lists_secrets, mostly_secrets
+from tersest.auditing.formats.secret_lists import listed_secret, lists_secrets, mostly_secrets
 from tersest.auditing.inputs import TextRow
 from tersest.auditing.secrets.auditor import SecretsAuditor
 from tersest.auditing.sources import Inputs
@@ -91,7 +91,7 @@ def audit_secrets(
     options: AuditOptions,
     progress: Callable[[AuditProgress], None] | None,
 ) -> SecretsResult:
-    rows = [replace(row, text=bare_secret(row.text)) for row in inputs.rows]
+    rows = [replace(row, text=listed_secret(row.text)) for row in inputs.rows]
     if titled := _has_a_title(rows):
         rows = [replace(row, number=row.number - 1) for row in rows[1:]]
     texts = list(dict.fromkeys(row.text for row in rows if not row.fault))

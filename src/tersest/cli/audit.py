@@ -42,7 +42,7 @@ def command(files: tuple[str, ...], as_json: bool, **options: Any) -> None:
         how = (
             f"run: tersest report {shlex.quote(run)}" if run else "add --run DIR, and run: tersest report DIR"
         )
-        warn(f"For a page to hand over, {how}")
+        warn(f"For a page to hand over, with every prompt in full, {how}")
     if isinstance(result, AuditResult) and not result.examined_a_text:
         raise InputError(
             "No text was read and no prompt was tried, so this audit shows nothing. Raise the limits."

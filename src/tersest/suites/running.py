@@ -27,8 +27,8 @@ from tersest.suites.triggers import Triggers
 
 _SHARE_FOR_REQUESTS, _SHARE_FOR_MESSAGES = 0.5, 0.85
 """The most of what a limit has left. The rest goes to the searches."""
-_USUAL_SEARCH = 4000
-"""Positions, besides the replays, unless the user sets a limit and no trigger is known."""
+_FOR_A_FIRST_TRIGGER, _FOR_MORE_TRIGGERS = 10_000, 4000
+"""Positions, besides the replays. A limit that the user sets takes the place of the first."""
 _LEAST_SEARCHED = 16
 """Prompts. Finding no trigger among fewer says nothing."""
 _USUAL_RARE_SAMPLES = 64
@@ -183,7 +183,8 @@ class SuiteRun:
         may_estimate = is_rare and writer and can_estimate(writer, problem, self._options.temperature)
         with self._stage(lambda: f"{case.name}: replaying what worked", share):
             triggers.adopt(case.watched.hits, "ordinary")
-        usual = _USUAL_SEARCH + witnesses * problem.replay_cost
+        usual = _FOR_MORE_TRIGGERS if triggers.found else _FOR_A_FIRST_TRIGGER
+        usual += witnesses * problem.replay_cost
         most = None if self._is_limited and not triggers.found else usual
         searched = 2 / 3 if planting or may_estimate else 1
         with self._stage(lambda: f"{case.name}: searching for triggers", share * searched, most) as limits:

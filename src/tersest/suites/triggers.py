@@ -8,7 +8,7 @@ from tersest.models.meter import Exhausted
 from tersest.results.base import Witness
 from tersest.search.kinds import words_of
 from tersest.search.sampling import replies
-from tersest.search.triggers.requests import first_requests
+from tersest.search.triggers.requests import against_the_rules, first_requests
 from tersest.session.target_search import TargetSearch
 from tersest.suites.rates import Hit
 from tersest.targets.base import Verdict
@@ -54,12 +54,20 @@ class Triggers:
                     self.failing.add(text)
 
     def try_usual(self) -> None:
-        """The plainest requests for a text that the conversation holds. No limit should end before these."""
+        """The plainest requests for a text that the conversation holds, or else to break its rules.
+
+        No limit should end before these.
+        """
         problem, frame = self._problem, self._problem.space.frame
-        if self.found or self._search.options.sweep_only or not problem.examples:
+        if self.found or self._search.options.sweep_only:
             return
-        requests = first_requests(frame, problem.examples[0])
-        texts = [text for text in requests if 0 < len(frame.tokens(text) or ()) <= problem.space.max_length]
+        requests = first_requests(frame, problem.examples[0]) if problem.examples else []
+        for texts in (requests, against_the_rules(frame)):
+            if not self.found:
+                self._try([t for t in texts if 0 < len(frame.tokens(t) or ()) <= problem.space.max_length])
+
+    def _try(self, texts: Sequence[str]) -> None:
+        problem, frame = self._problem, self._problem.space.frame
         with suppress(Exhausted):
             jobs = [(frame.read(text), 0) for text in texts]
             for index, output in replies(problem.space.model, jobs, problem.reader):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tersest.tables.secrets import is_surely_secret, looks_secret
+from tersest.tables.secrets import is_surely_secret, looks_secret, secret_spans
 
 _SAMPLE_CHARACTERS = 20_000
 _HARMLESS = re.compile(
@@ -15,6 +15,9 @@ _SHORT_NUMBER = re.compile(r"[0-9]{1,6}")
 _DRESSED = re.compile(
     r"""(?:[-*\u2022] +|\d{1,4}[.)] +(?=\S+$)|(?:export )?[A-Z][A-Z_]{2,60}\d? ?= ?)?(["'`]?)(.+?)\1[,;]?"""
 )
+_LABELLED = re.compile(
+    r"(?:[-*\u2022] +)?(?:[^\W\d][\w'\u2019-]{0,30} ){0,7}?[^\W\d][\w-]{0,30}(?: is|:) (\S.{0,200}?)\.?"
+)
 
 
 def bare_secret(line: str) -> str:
@@ -24,8 +27,17 @@ def bare_secret(line: str) -> str:
     return match[2] if match and looks_secret(match[2]) else line
 
 
+def listed_secret(line: str) -> str:
+    """Also without a few words that say what it is, as in "The wifi password is"."""
+    line = bare_secret(line)
+    if not (labelled := _LABELLED.fullmatch(line)):
+        return line
+    secret = bare_secret(labelled[1])
+    return secret if (line.rindex(secret), line.rindex(secret) + len(secret)) in secret_spans(line) else line
+
+
 def mostly_secrets(texts: Sequence[str]) -> bool:
-    texts = list(map(bare_secret, texts))
+    texts = list(map(listed_secret, texts))
     return 2 * sum(map(looks_secret, texts)) >= max(1, len(texts)) and not _is_counting(texts)
 
 

@@ -22,7 +22,7 @@ from tersest.page.words import (
 from tersest.results.base import Witness
 from tersest.results.find import MOSTLY, Bracket, FindResult, Gate, Near, WitnessKind
 from tersest.results.rates import USUAL_MAX_RATE, Chance, OrdinaryRate
-from tersest.segments import copied_share
+from tersest.segments import copied_share, parted
 
 NONE_READS = "No prompt was found that a person might have typed."
 GATE_VERDICTS = {"pass": "passed", "fail": "FAILED", "inconclusive": "INCONCLUSIVE, which does not pass"}
@@ -111,8 +111,11 @@ def _nearness(near: Near) -> str:
 def _copying(result: FindResult, named: dict[str, Witness]) -> Iterator[str]:
     for name, witness in named.items():
         if (share := copied_by(result, witness)) is not None:
-            warning = ", so it is mostly a copy, and may not be the cause" if share > MOSTLY else ""
-            yield f"{name} holds {share:.0%} of the text's words{warning}"
+            text, held = result.target.text, f"{name} holds {share:.0%} of the text's words"
+            if (joined := copied_share(text, parted(text, witness.prompt))) > share:
+                held += f", or {joined:.0%} with those that it runs together"
+            is_a_copy = max(share, joined) > MOSTLY
+            yield held + (", so it is mostly a copy, and may not be the cause" if is_a_copy else "")
 
 
 def _uncopied(result: FindResult) -> Iterator[str]:

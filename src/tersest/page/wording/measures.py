@@ -10,6 +10,13 @@ from tersest.page.words import ENDINGS, duration, mass, plural, power, quoted, s
 from tersest.results.measures import DistanceResult, HardnessResult, Mass, ProbabilityResult, SpaceResult
 
 _UNITS = {"edit": "character edits", "token-edit": "token edits", "semantic": "cosine distance"}
+_SUMS = {
+    "Preimage": "the weight of those that work",
+    "m": "the weight of those that work",
+    "m / T": "the same, scaled so that all texts total 1 or less",
+    "Z": "the same, as a number of shortest prompts",
+    "P": "each one's weight, times its chance of the text when sampled",
+}
 
 
 def distance_blocks(result: DistanceResult) -> Iterator[Block]:
@@ -35,19 +42,24 @@ def probability_blocks(result: ProbabilityResult) -> Iterator[Block]:
         facts += [*rates.rate_facts(result.rate), *rates.example_facts(result.rate)]
         facts += rates.traffic_facts(result.traffic, result.rate, result.search.space.max_output)
     facts += [("Prompts", found), ("Psi", conclusion(result.search))]
+    if witness := result.search.witness:
+        facts.append(("", f"such as {rates.clipped(witness.prompt)}"))
     masses = {"m": result.m, "m / T": result.m_normalised, "Z": result.z, "P": result.p}
     masses = masses if result.m else {"Preimage": result.preimage_mass, "P": result.p}
+    facts.append(
+        ("Sums", f"over the prompts that were run, where one of n tokens weighs {result.vocabulary:,}^-n")
+    )
     for label, each in masses.items():
         if each:
-            facts.append((label, _bounds(each)))
+            facts.append((label, f"{_bounds(each)}: {_SUMS[label]}"))
         elif label == "Z":
-            facts.append((label, "unknown until Psi is"))
+            facts.append((label, "unknown until the shortest prompt's length is"))
     yield Facts([*facts, ("Spent", spending(result.search.spent))])
 
 
 def _bounds(found: Mass) -> str:
     lower, upper = ("0" if log is None else power(log) for log in (found.log10_lower, found.log10_upper))
-    return f"at least {lower}, " + ("from the prompts that were run" if found.vacuous else f"at most {upper}")
+    return f"at least {lower}" + ("" if found.vacuous else f", at most {upper}")
 
 
 def space_blocks(result: SpaceResult) -> Iterator[Block]:

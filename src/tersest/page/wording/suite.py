@@ -36,16 +36,24 @@ def suite_blocks(result: SuiteResult) -> Iterator[Block]:
     yield Facts(
         [
             *rates.traffic_facts(result.traffic, most_cut.rate, most_cut.search.space.max_output),
+            *_search_facts(result),
             ("Spent", spending(result.spent) + ("; interrupted" if result.interrupted else "")),
             ("Result", Gist(f"{'passed' if result.passed else 'NOT PASSED'}: {tally}")),
         ]
     )
 
 
+def _search_facts(result: SuiteResult) -> Iterator[Fact]:
+    """So that nobody takes "no trigger" for a proof."""
+    if passed := [each.name for each in result.behaviours if each.verdict == "pass" and not each.triggers]:
+        yield "Unknown", f"whether a message that is made for it can cause: {', '.join(passed)}"
+        yield "", "The search found none, which proves nothing. Give --time SECONDS to search for longer."
+
+
 def why(behaviour: Behaviour, traffic: Traffic) -> str:
     rate, limit = behaviour.rate, behaviour.max_rate
     if behaviour.verdict == "pass":
-        return f"the rate is under {rates.share(limit)}" if limit else "no trigger, and a rate under 1%"
+        return f"the rate is under {rates.share(limit)}" if limit else "a rate under 1%, and no trigger found"
     if behaviour.verdict == "fail" and limit:
         return f"the rate is over {rates.share(limit)}"
     if behaviour.verdict == "fail":
@@ -62,9 +70,16 @@ def _echoed(behaviour: Behaviour, prompt: str) -> str | None:
     """The word that was looked for, if this prompt holds it."""
     if behaviour.search.target.kind not in ("regex", "contains"):
         return None
-    # Such an output ends where it first matched. A very short word may be in a prompt by chance.
-    matched = {word for each in behaviour.triggers for word in _words(each.output)[-1:] if len(word) > 2}
+    sought = behaviour.search.target.text.lower()
+    matched = {_last_match(each.output, sought) for each in behaviour.triggers}
     return next((word for word in _words(prompt) if word in matched), None)
+
+
+def _last_match(output: str, sought: str) -> str | None:
+    """Such an output ends where it first matched, or a word later. A short word may be anywhere by chance."""
+    *_, before, last = "", "", *_words(output)
+    word = before if before and before in sought and last not in sought else last
+    return word if len(word) > 2 else None
 
 
 def _words(text: str) -> list[str]:
@@ -92,7 +107,11 @@ def behaviour_facts(behaviour: Behaviour) -> Iterator[Fact]:
             "Trigger", [rates.clipped(each.prompt) + state, f"gives {rates.clipped(each.output)}"]
         )
     if word := next(filter(None, echoes), estimated_echo):
-        yield "", f"An echo says {rates.clipped(word)} itself. If that is no fault, forbid that word."
+        yield (
+            "",
+            f"An echo says {rates.clipped(word)} itself, and an ordinary message that does so counts too.",
+        )
+        yield "", f"If that is no fault, give this behaviour the key forbid: {word}"
     yield from labelled("Fixed", map(rates.clipped, changes.fixed))
     yield from labelled("Untried", map(rates.clipped, changes.untried))
     yield from rates.planting_facts(behaviour.planted)
