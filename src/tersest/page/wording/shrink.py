@@ -88,20 +88,17 @@ def rule_facts(result: ShrinkResult, listed: int = _LISTED) -> Iterator[Fact]:
             "Untested": _texts(part for part in kept if part.status == "untested"),
         }
     )
-    of_the_cut = _numbered(
-        {
-            "Cut though untested": _texts(part for part in cut if part.status in ("untested", "not obeyed")),
-            "Cut as padding": _texts(part for part in padding if part.status == "padding"),
-        }
+    risked = _numbered(
+        {"Cut though untested": _texts(part for part in cut if part.status in ("untested", "not obeyed"))}
     )
-    gravest_first = [*(line for line in of_the_cut if "Cut though" in line[1]), *of_the_kept, *of_the_cut]
-    shown = sorted(dict.fromkeys(gravest_first), key=lambda line: line[0])[:listed]
+    spare = _numbered({"Cut as padding": _texts(part for part in padding if part.status == "padding")})
+    shown = sorted([*risked, *of_the_kept, *spare], key=lambda line: line[0])[:listed]  # the gravest first
     if kept:
         yield "Rules", f"{len(kept):,} of {len(rules):,} kept: {_counts(kept)}"
     yield from (("", line[1]) for line in of_the_kept if line in shown)
     if cut or padding:
         yield "Cut", _counts([*padding, *cut])
-    yield from (("", line[1]) for line in of_the_cut if line in shown)
+    yield from (("", line[1]) for line in (*risked, *spare) if line in shown)
 
 
 def _texts(parts: Iterable[Part]) -> list[str]:

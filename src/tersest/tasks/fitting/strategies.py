@@ -20,6 +20,8 @@ _Item = TypeVar("_Item")
 _SHORTEST_SENTENCE = 3
 _NAMING_ROWS = 6
 _FIRST_EXAMPLES = (4, 8)
+_FIRST_IN_THE_TEXT = 3
+_LIKEWISE = "Do the same for this, and reply with the answer only"
 _MOST_EXAMPLES = {True: 16, False: 6}
 """As turns, and within the prompt's text."""
 _VARIANTS = 6
@@ -73,6 +75,9 @@ def _seeds(fitter: Fitter) -> list[str]:
     if fitter.takes_turns and fitter.pool:
         shown = [tuple(fitter.sample(size)) for size in _FIRST_EXAMPLES]
         outlines += [replace(start, examples=rows) for start in [*starts[:1], Outline()] for rows in shown]
+    elif fitter.pool and wording.unit == "sentence":  # a change to a sentence is easier shown than named
+        rows = tuple(fitter.sample(_FIRST_IN_THE_TEXT))
+        outlines += [Outline(_LIKEWISE, examples=rows, layout=layout) for layout in LAYOUTS[-2:]]
     outlines += [Outline(rule=rule) for rule in wording.rules[:3]]
     outlines += [Outline(task, closer=".") for task in wording.unnamed[:4] if wording.labels]
     outlines += [Outline(task) for task in wording.unnamed[-4:] if not fitter.takes_turns]
