@@ -1,5 +1,6 @@
 """Token-by-token decoding for the stand-ins. It shares no code with the product."""
 
+import copy
 import threading
 
 import torch
@@ -13,7 +14,8 @@ _BYTES = {letter: byte for byte, letter in bytes_to_unicode().items()}
 class Decoder:
     def __init__(self, model, tokenizer, logits=False):
         """With `logits`, what it gives as logprobs is not normalised."""
-        self.model, self.tokenizer = model, tokenizer
+        # A tokenizer keeps each call's options, so the client's calls could change a request under way.
+        self.model, self.tokenizer = model, copy.deepcopy(tokenizer)
         self._reported = (lambda rows: rows) if logits else (lambda rows: rows.log_softmax(-1))
         self.context = getattr(model.config, "max_position_embeddings", 2048)
         shipped = model.generation_config.eos_token_id
