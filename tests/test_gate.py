@@ -45,6 +45,12 @@ def test_the_gate_exits_and_says_why(gate, flags, code, words):
     assert words in outcome.output
 
 
+def test_a_gate_that_drew_no_message_shows_no_rate(gate):
+    outcome = gate(text_with_psi(2), "--match", "prefix", "--fail-if-found", "--budget", 1)
+    assert "no ordinary message was tried" in outcome.output
+    assert not any(line.startswith(("Rate", "Messages")) for line in outcome.output.splitlines())
+
+
 def test_an_undecided_prompt_fails_the_gate():
     result = search(brute.world(), function=lambda text: 1 / 0, require_lower=1)
     assert (result.gate.passed, result.gate.reason) == (False, "undecided")

@@ -227,7 +227,7 @@ def _extras(result: FindResult) -> Iterator[Fact]:
         yield "Given", f"free of charge; as a prompt it {passes}{needs}"
     yield from labelled("Curve", (f"from distance {at.distance:.3g}: {_bracket(at)}" for at in result.curve))
     yield from labelled("By rho", _frontier(result))
-    if result.rate and result.traffic:
+    if result.rate and result.traffic and result.traffic.drawn:
         yield from rates.rate_facts(result.rate)
         yield from rates.example_facts(result.rate)
         yield from rates.traffic_facts(result.traffic, result.rate, result.space.max_output)
