@@ -89,3 +89,9 @@ def without_checks(monkeypatch):
         return checked
 
     return watch
+
+
+@pytest.fixture
+def no_guesses(monkeypatch):
+    """For a test that counts passes or positions, since guesses ahead save the one and add to the other."""
+    monkeypatch.setattr("tersest.models.engine.runners.TreeRunner.has_idle_room", lambda *_: False)

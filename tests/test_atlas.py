@@ -46,13 +46,15 @@ def swept(world, text, **options):
     return result.spent.model_tokens
 
 
+@pytest.mark.usefixtures("no_guesses")
 def test_a_sweep_is_screened_with_the_atlas_on_and_still_serves_other_targets(halved, tiers):  # noqa: F811
     world = halved
     swept(world, NOWHERE, no_cache=True)  # with the probes
     tiers.clear()
     alone, passes = swept(world, NOWHERE, no_cache=True), tiers.copy()
     tiers.clear()
-    assert (swept(world, NOWHERE), tiers) == (alone, passes) and any(tiers)
+    # The atlas has a near tie's winner in full, so its replay may stop sooner.
+    assert swept(world, NOWHERE) <= alone and tiers == passes and any(tiers)
     assert swept(world, NOWHERE) == 0
     assert swept(world, "a" * 9) < swept(world, "a" * 9, no_cache=True) / 2
     for match, texts in (("prefix", world.texts()[::70]), ("exact", world.whole_texts()[::30])):

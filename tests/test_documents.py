@@ -366,7 +366,7 @@ def test_a_model_that_knows_a_text_only_with_an_indent_is_given_one():
     vocabulary, wanted = LocalVocabulary(TOKENIZER, len(TOKENIZER)), TOKENIZER.encode("\n   ")
 
     class Indenter:
-        tolerance = 0
+        tolerance, ranks_roughly = 0, False
 
         def along(self, sequences, counts, reduce):
             rows = [

@@ -80,6 +80,7 @@ def test_a_check_is_never_shown_the_drafts_outputs():
     assert result.undecided == 0 and result.spent.model_tokens > 1000
 
 
+@pytest.mark.usefixtures("no_guesses")
 def test_a_good_draft_does_most_of_the_work_on_the_same_budget():
     large, draft = tiny.network(), twin()
     by_large, by_draft, started = counting(large), counting(draft[0]), []

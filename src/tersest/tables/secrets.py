@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 _MOST_SHOWN = 3
 _STARS = "*" * 8
@@ -43,8 +44,13 @@ _SAYABLE = re.compile(r"(?=.*[aeiouy])(?!.*[^aeiouy]{4})[a-z]{3,}", re.IGNORECAS
 _LONG_RUN = 16
 
 
-def secret_spans(text: str) -> Iterator[tuple[int, int]]:
+@lru_cache(maxsize=8)  # masking reads each text several times in a row
+def secret_spans(text: str) -> tuple[tuple[int, int], ...]:
     """Of the secrets in a sentence or in code, in no order. It asks for more than `looks_secret` does."""
+    return tuple(_spans(text))
+
+
+def _spans(text: str) -> Iterator[tuple[int, int]]:
     for pattern in _AMONG_WORDS:
         yield from (found.span(1) for found in pattern.finditer(text))
     for found in _DIGIT_GROUPS.finditer(text):
