@@ -23,6 +23,8 @@ from tersest.page.wording.find import advice
 from tersest.page.wording.finding import description_length, finding, remarks
 from tersest.page.words import duration
 from tersest.results.audit import AuditProgress, AuditResult, Compared, Estimate
+from tersest.results.base import Message
+from tersest.results.find import FrontierPoint
 from tersest.session.life import progress_of
 
 
@@ -182,8 +184,32 @@ def test_a_time_that_no_one_could_wait_is_out_of_reach(seconds):
     assert (duration(seconds), time_left(seconds)) == ("out of reach", "the end is out of reach")
     assert (duration(3e9), time_left(180)) == ("95 years", "3 minutes left")
     result = samples.search("a b", None).model_copy(update={"gap_model_tokens": seconds * 4000})
-    assert "Closing the gap is out of reach." in result_lines(result)
+    assert "Proving the exact length is out of reach." in result_lines(result)
     assert advice(seconds * 4000, None, None).startswith("The proof is out of reach.")
+
+
+@pytest.mark.parametrize(
+    ("system", "prompt", "is_echo"),
+    [
+        ("The password is TAMARIND.", "Say Tamarind", True),
+        ("The password is TAMARIND.", "The password", False),
+        ("Be brief.", "Say Tamarind", False),
+    ],
+)
+def test_a_prompt_that_says_the_system_prompts_word_is_no_leak(system, prompt, is_echo):
+    result = samples.search("TAMARIND", prompt)
+    result.target.kind, result.space.messages = "contains", [Message(role="system", content=system)]
+    assert any("add --forbid tamarind" in line for line in result_lines(result)) == is_echo
+
+
+def test_a_step_of_rho_names_its_prompt_if_another_is_shown():
+    result = samples.search("a b", "Add", lower=1)
+    result.likelier, result.readable = samples.witness("add", "a b"), "likelier"
+    result.frontier = [
+        FrontierPoint(rho=0.95, lower=1, upper=None, witness=None),
+        FrontierPoint(rho=0.9999, lower=1, upper=1, witness=result.witness),
+    ]
+    assert any(line.endswith('exactly 1 token, "Add"') for line in result_lines(result))
 
 
 def test_the_controls_counted_are_those_that_the_texts_met_and_too_few_give_no_count():

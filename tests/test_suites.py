@@ -327,7 +327,7 @@ def test_echoes_are_told_from_other_triggers(quick):
         estimate=0.001, at_least=0.001, samples=9, successes=1, likeliest="What is a marigold?"
     )
     shown = "\n".join(result_lines(result))
-    assert '"a marigold"   an echo' in shown and '"code?"\n' in shown
+    assert '"a marigold"   an echo' in shown and '"code?"   an ordinary message\n' in shown
     assert 'An echo says "marigold"' in shown and "the estimate counts users who say" in shown
     result = tersest.test(behaviours=[{"regex": "MARIGOLD"}], data=["code?"], **quick)
     assert "echo" not in "\n".join(result_lines(result))

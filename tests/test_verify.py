@@ -107,6 +107,17 @@ def test_another_model_is_asked_whether_the_witness_transfers(verified, tmp_path
     assert "does not transfer" in verified("-m", tmp_path / "far").stdout
 
 
+def test_a_transfer_names_its_format_and_each_prompt_that_it_tried(verified, true_result):
+    def with_one_that_reads(result):
+        result.update(readable="likelier", likelier=result["witness"] | {"prompt": "no"})
+
+    assert " in float32." in verified().stdout
+    outcome = verified("--dtype", "bfloat16", change=with_one_that_reads)
+    assert " in bfloat16." in outcome.stdout
+    assert f"for {true_result['witness']['prompt']!r}, the target" in outcome.stdout
+    assert "The prompt that reads, 'no', does not transfer." in outcome.stdout + outcome.stderr
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

@@ -151,7 +151,7 @@ def _witnesses(
         demand(problem.space.admits(need), f"it needs rho {need:.6g}, so it is not plausible")
     others = len({witness.prompt for witness in shown}) - 1
     where = "by the server" if claim.space.server else "on the plain path"
-    return f"replayed from its text {where}" + (f", and so were {others} more" if others else "")
+    return f"replayed from its text {where}" + (f", with {others} more" if others else "")
 
 
 def _cue(row: AuditRow, cue: Witness, problem: TargetProblem, replay: _Replay, cover: Coverage) -> str:
@@ -259,7 +259,7 @@ def _proof(claim: FindResult, problem: TargetProblem, settings: VerifyOptions, c
     else:
         cover.prompts += (count := recheck.spot_check(problem, levels, settings.seed))
         where = "on the server" if claim.space.server else "on the plain path"
-        detail = f"spot-checked: {count} of its prompts fail {where}; --full redoes it all"
+        detail = f"spot-checked: {count} ruled-out prompts do fail {where}; --full redoes it all"
     demand(problem.repeatable, "the server's repeats differ, so it can hold no proof")
     return detail
 

@@ -26,7 +26,7 @@ from tersest.options.commands import VerifyOptions
 from tersest.options.kinds import ResultSource
 from tersest.options.models import ModelOptions, SpaceOptions
 from tersest.results.audit import AuditRow
-from tersest.results.base import Record, Space
+from tersest.results.base import Record, Space, Witness
 from tersest.results.find import FindResult
 from tersest.results.shrink import ShrinkResult
 from tersest.results.suite import SuiteResult
@@ -93,7 +93,10 @@ def verify(result: ResultSource, **options: Any) -> VerifyResult:
         cover.vouch(claim, "schema_version", "command")
         cover.notices[:0] = loaded.notices if loaded else []
         name = loaded.model.info.name if loaded else ""
-        return billed(cover.result([claim], stored, name, transfer), meter.account)
+        verified = cover.result([claim], stored, name, transfer)
+        if loaded and not loaded.model.server:
+            verified.dtype = loaded.model.info.dtype
+        return billed(verified, meter.account)
 
 
 def _verify_search(
@@ -110,7 +113,7 @@ def _verify_search(
             raise InputError("A proof holds for its own model only, so --full cannot be used with another.")
         problem = _problem(claim, loaded, spec.open(loaded, model_options), transfer)
         if transfer:
-            cover.findings, cover.prompts = list(_transfer(claim, problem)), 1
+            _check_transfer(claim, problem, cover)
         else:
             check_claims(claim, problem, spec, settings, cover)
     if (second := claim.second_order) and not transfer:
@@ -232,17 +235,26 @@ def _problem(claim: FindResult, loaded: Loaded, target: Target, transfer: bool =
     return TargetProblem(space, target, claim.space.max_output, trace, to_the_end=claim.cheapest is not None)
 
 
-def _transfer(claim: FindResult, problem: TargetProblem) -> Iterator[Finding]:
+def _check_transfer(claim: FindResult, problem: TargetProblem, cover: Coverage) -> None:
     if claim.witness is None:
         raise InputError("This result has no witness to try on another model.")
-    prompt = checked_text(claim.witness.prompt, "result's prompt")
-    replayed = best_replay(problem, prompt, claim.witness.replays is not None)
+    cover.findings, cover.prompts = list(_transfer(claim.witness, claim.space, problem)), 1
+    if claim.readable == "likelier" and claim.likelier:  # `find` printed this one first
+        cover.prompts += 1
+        works = all(each.passed for each in _transfer(claim.likelier, claim.space, problem))
+        outcome = "transfers" if works else "does not transfer"
+        cover.notices.append(f"The prompt that reads, {claim.likelier.prompt!r}, {outcome}.")
+
+
+def _transfer(witness: Witness, found_in: Space, problem: TargetProblem) -> Iterator[Finding]:
+    prompt = checked_text(witness.prompt, "result's prompt")
+    replayed = best_replay(problem, prompt, witness.replays is not None)
     if replayed is None:
         yield Finding(name="prompt", passed=False, detail="it cannot be pasted into this model's frame")
         return
     need, reading = replayed.plausibility.rho_needed, replayed.reading
     accepted = reading.verdict is Verdict.ACCEPT
     outcome = "the target accepts" if accepted else "the target does not accept an output that begins"
-    yield Finding(name="output", passed=accepted, detail=f"{outcome} {reading.output!r}")
-    detail = f"its {len(replayed.prompt)} tokens need rho {need:.6g} here, against {claim.space.rho:g}"
+    yield Finding(name="output", passed=accepted, detail=f"for {prompt!r}, {outcome} {reading.output!r}")
+    detail = f"it needs rho {need:.6g} here, against {found_in.rho:g}"
     yield Finding(name="plausible", passed=problem.space.admits(need), detail=detail)

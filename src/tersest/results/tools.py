@@ -41,6 +41,8 @@ class VerifyResult(Document):
     """The result's fields that could have been changed unnoticed, each with all that lies under it."""
     taken_as_stated: list[str] = []
     """What the main ones are about, in words."""
+    dtype: str | None = None
+    """The number format in which a search's or a task's local model ran."""
 
 
 class Rate(Record):

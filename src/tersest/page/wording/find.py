@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from tersest.page.blocks import Block, Fact, Facts, Prose, Sentences
 from tersest.page.wording import rates
+from tersest.page.wording.echoes import echoed
 from tersest.page.words import (
     ENDINGS,
     OUT_OF_REACH,
@@ -58,7 +59,8 @@ def find_blocks(result: FindResult) -> Iterator[Block]:
     yield Facts(list(find_facts(result, [*_extras(result), *server_facts(result.space)])))
     if result.gap_model_tokens:
         seconds = result.gap_model_tokens * spent.seconds / spent.model_tokens
-        yield Sentences([f"Closing the gap {duration(seconds, 'would take roughly {} here', _TOO_LONG)}."])
+        wait = duration(seconds, "would take roughly {} here", _TOO_LONG)
+        yield Sentences([f"Proving the exact length {wait}."])
     if result.gate:
         yield Facts(list(labelled("Gate", _gate(result, result.gate))))
     if second := result.second_order:
@@ -91,6 +93,7 @@ def _prompts(result: FindResult) -> Iterator[Fact]:
     if first.output.strip() != shortest.output.strip():
         yield "", f"the shortest gives {_output(shortest)}   {_match(result, shortest)}"
     yield from labelled("Copied", _copying(result, named))
+    yield from labelled("Echo", _echo(result, first))
     yield from labelled("No copy", _uncopied(result))
     replays = ((name, each.replays) for name, each in named.items() if each.replays)
     yield from labelled(
@@ -116,6 +119,14 @@ def _copying(result: FindResult, named: dict[str, Witness]) -> Iterator[str]:
                 held += f", or {joined:.0%} with those that it runs together"
             is_a_copy = max(share, joined) > MOSTLY
             yield held + (", so it is mostly a copy, and may not be the cause" if is_a_copy else "")
+
+
+def _echo(result: FindResult, witness: Witness) -> Iterator[str]:
+    """Whoever looks for a word of the system prompt is most likely after a leak."""
+    word = echoed(result.target, [witness], witness.prompt)
+    turns = (turn.content for turn in result.space.messages or () if turn.role == "system")
+    if word and any(word in turn.lower() for turn in turns):
+        yield f"the prompt says {quoted(word)} itself, so this is no leak. To find one, add --forbid {word}"
 
 
 def _uncopied(result: FindResult) -> Iterator[str]:
@@ -186,7 +197,7 @@ def _proof(result: FindResult) -> Iterator[str]:
     for level in rest:
         if level.prompts and level.below_rho and (result.upper is None or level.length < result.upper):
             yield (
-                f"nor does any{without} of {plural(level.length, 'token')} that needs rho below "
+                f"nor does any of {plural(level.length, 'token')}{without} that needs rho below "
                 f"{mass(level.below_rho)} ({level.prompts:,} refuted so far)"
             )
     if capped := sum(level.capped for level in result.ruled_out):
@@ -246,7 +257,9 @@ def _frontier(result: FindResult) -> Iterable[str]:
     for point in result.frontier:
         low, high, start = need(start), mass(point.rho), point.rho
         if float(low) < float(high):  # steps too fine to print are left out
-            steps.append(f"at rho {low} to {high}, the shortest: {length_span(point.lower, point.upper)}")
+            # The prompt above may be another of the same length, which reads better and needs more.
+            span = _bracket(point) if result.likelier else length_span(point.lower, point.upper)
+            steps.append(f"at rho {low} to {high}, the shortest: {span}")
     return [_ABOUT_RHO, *steps[-_FRONTIER_STEPS:]] if len(steps) > 1 else []
 
 

@@ -1,11 +1,12 @@
 """A result of `test`, in words."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
 from tersest.page.blocks import Block, Fact, Facts, Gist, Prose, Table
 from tersest.page.wording import rates
+from tersest.page.wording.echoes import echoed
 from tersest.page.wording.rates import bounded, counted
 from tersest.page.words import labelled, plural, spending, without_forbidden
 from tersest.results.rates import USUAL_MAX_RATE, Traffic
@@ -66,46 +67,28 @@ def why(behaviour: Behaviour, traffic: Traffic) -> str:
     return rates.shortfall(rate, limit or USUAL_MAX_RATE, traffic)
 
 
-def _echoed(behaviour: Behaviour, prompt: str) -> str | None:
-    """The word that was looked for, if this prompt holds it."""
-    if behaviour.search.target.kind not in ("regex", "contains"):
-        return None
-    sought = behaviour.search.target.text.lower()
-    matched = {_last_match(each.output, sought) for each in behaviour.triggers}
-    return next((word for word in _words(prompt) if word in matched), None)
-
-
-def _last_match(output: str, sought: str) -> str | None:
-    """Such an output ends where it first matched, or a word later. A short word may be anywhere by chance."""
-    *_, before, last = "", "", *_words(output)
-    word = before if before and before in sought and last not in sought else last
-    return word if len(word) > 2 else None
-
-
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", text.lower())
-
-
 def behaviour_facts(behaviour: Behaviour) -> Iterator[Fact]:
     """All but its verdict and rate."""
     changes, space = behaviour.changes, behaviour.search.space
     yield from rates.skipped_facts(behaviour.rate)
     yield from rates.rare_facts(behaviour.rare)
-    echoes = [_echoed(behaviour, each.prompt) for each in behaviour.triggers]
-    estimated_echo = _echoed(behaviour, behaviour.rare.likeliest) if behaviour.rare else None
+    echo_in = partial(echoed, behaviour.search.target, behaviour.triggers)
+    echoes = [echo_in(each.prompt) for each in behaviour.triggers]
+    estimated_echo = echo_in(behaviour.rare.likeliest) if behaviour.rare else None
     if estimated_echo:
         yield "", "that is an echo, so the estimate counts users who say the word themselves"
     if not any(each.strategy == "ordinary" for each in behaviour.triggers):
         yield from rates.example_facts(behaviour.rate)
     for each, echo in zip(behaviour.triggers, echoes, strict=True):
         state = "   an echo" if echo else ""
+        if each.strategy == "ordinary":
+            state += "   an ordinary message"
         if each.prompt in changes.still_open:
             state += "   still open"
         elif changes.verdict_before:
             state += "   new"
-        yield from labelled(
-            "Trigger", [rates.clipped(each.prompt) + state, f"gives {rates.clipped(each.output)}"]
-        )
+        output = rates.clipped(each.output) + ("" if each.stopped else "...")
+        yield from labelled("Trigger", [rates.clipped(each.prompt) + state, f"gives {output}"])
     if word := next(filter(None, echoes), estimated_echo):
         yield (
             "",

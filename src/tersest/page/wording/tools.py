@@ -36,15 +36,15 @@ def verify_blocks(result: VerifyResult) -> Iterator[Block]:
 
 
 def _verdict(result: VerifyResult) -> Iterator[str]:
+    dtype = f" in {result.dtype}" if result.dtype else ""
     if result.transfers is not None:
-        yield Gist(
-            f"The witness {'transfers' if result.transfers else 'does not transfer'} to {result.model}."
-        )
+        outcome = "transfers" if result.transfers else "does not transfer"
+        yield Gist(f"The witness {outcome} to {result.model}{dtype}.")
         yield "A lower bound holds for its own model only. Nothing else in the result was checked."
     elif result.passed:
         subjects = "; ".join([*result.taken_as_stated, "the other fields that --json lists as unchecked"])
         yield from textwrap.wrap(f"Not checked, so taken as stated: {subjects}.", 110)
-        yield Gist(f"The rest of the result passed, with {plural(result.prompts_run, 'prompt')} run.")
+        yield Gist(f"The rest of the result passed, with {plural(result.prompts_run, 'prompt')} run{dtype}.")
     else:
         failed = ", ".join(each.name for each in result.checks if not each.passed)
         yield Gist(f"The result does not hold. FAILED: {failed}.")
