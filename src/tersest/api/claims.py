@@ -259,7 +259,7 @@ def _proof(claim: FindResult, problem: TargetProblem, settings: VerifyOptions, c
     else:
         cover.prompts += (count := recheck.spot_check(problem, levels, settings.seed))
         where = "on the server" if claim.space.server else "on the plain path"
-        detail = f"spot-checked: {count} ruled-out prompts do fail {where}; --full redoes it all"
+        detail = f"spot-checked with {count} of its prompts, and held {where}; --full redoes it all"
     demand(problem.repeatable, "the server's repeats differ, so it can hold no proof")
     return detail
 
